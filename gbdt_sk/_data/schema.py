@@ -1,0 +1,23 @@
+"""What a model remembers of its training columns."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+Kind: TypeAlias = Literal["number", "category", "datetime", "duration"]
+Level: TypeAlias = str | int | float | bool
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One column. A categorical one is encoded as each value's position in `levels`."""
+
+    kind: Kind
+    levels: tuple[Level, ...] = ()
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns in order, with their names if the table had text names."""
+
+    features: tuple[Feature, ...]
+    names: tuple[str, ...] | None = None

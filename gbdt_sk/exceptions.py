@@ -1,0 +1,15 @@
+"""The errors and warnings that gbdt_sk adds to Python's own."""
+
+__all__ = ["DeviceError", "DeviceFallbackWarning", "ModelFormatError"]
+
+
+class DeviceError(RuntimeError):
+    """The requested device cannot be used. The message says why, and what to do."""
+
+
+class DeviceFallbackWarning(UserWarning):
+    """A model set to a GPU that is not there predicts on the CPU, with the same result."""
+
+
+class ModelFormatError(ValueError):
+    """A model file or pickle is damaged, too large, or from a newer version of gbdt_sk."""
