@@ -1,6 +1,7 @@
 """What a model remembers of its training columns."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 Kind: TypeAlias = Literal["number", "category", "datetime", "duration"]
@@ -21,3 +22,8 @@ class Schema:
 
     features: tuple[Feature, ...]
     names: tuple[str, ...] | None = None
+
+    @cached_property
+    def is_all_numbers(self) -> bool:
+        """Cached, so that predicting one row takes no time for each column."""
+        return all(feature.kind == "number" for feature in self.features)

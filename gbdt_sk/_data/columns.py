@@ -1,0 +1,232 @@
+"""One column of the user's table, whichever library holds it."""
+
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gbdt_sk._data.messages import quote
+from gbdt_sk._data.scalars import (
+    Content,
+    content_of_type,
+    is_missing,
+    times_to_microseconds,
+    to_level,
+)
+from gbdt_sk._data.schema import Level
+
+Array: TypeAlias = Any  # NumPy's or CuPy's
+Rows: TypeAlias = slice | Array  # a slice with a start, a stop and no step, or sorted positions
+Reader: TypeAlias = Callable[[Rows], Array]
+
+WINDOW_ROWS = 1 << 18  # Bounds the temporary arrays of a pass over a column.
+_TIME_CONTENT: dict[str, Content] = {"M": "datetime", "m": "duration"}
+
+
+def array_module(array: Array) -> Any:
+    """NumPy or CuPy. Whoever made a CuPy array has imported CuPy already."""
+    return np if isinstance(array, np.ndarray) else sys.modules["cupy"]
+
+
+def fits_float32(dtype: np.dtype) -> bool:
+    """Whether float32 holds every value of this type exactly."""
+    return dtype.itemsize <= (4 if dtype.kind == "f" else 2)
+
+
+def code_dtype(n_values: int) -> np.dtype:
+    """The narrowest type that holds -1 to `n_values`."""
+    return np.min_scalar_type(-n_values - 1)
+
+
+def check_types(types: Iterable[type], values: Iterable[Any], label: str) -> None:
+    """Refuse values that are neither numbers, times nor levels."""
+    for cls in sorted(types, key=str):
+        content = content_of_type(cls)
+        if content in ("complex", "unusable"):
+            example = quote(next(value for value in values if type(value) is cls))
+            if content == "complex":
+                raise ValueError(f"Complex data not supported: {label} holds {example}.")
+            raise TypeError(
+                f"Cannot use {example} in {label}: each argument must be a string, a number or "
+                f"a date, not {cls.__name__!r}."
+            )
+
+
+@dataclass
+class Factors:
+    """A column as `values[codes]`. Code -1 is missing; values may repeat, or be missing too."""
+
+    values: list[Any]
+    codes: Array
+
+    def __post_init__(self) -> None:
+        dtype = code_dtype(len(self.values))
+        if self.codes.dtype.itemsize > dtype.itemsize:
+            self.codes = self.codes.astype(dtype)
+
+    @cached_property
+    def levels(self) -> list[Level | None]:
+        return [to_level(value) for value in self.values]
+
+    def count(self, rows: np.ndarray | None = None, repeats: np.ndarray | None = None) -> Array:
+        """How often each value occurs among `rows`, as a NumPy array."""
+        xp = array_module(self.codes)
+        codes = self.codes if rows is None else self.codes[xp.asarray(rows)]
+        bins = codes.astype(np.intp)
+        bins += 1
+        weights = None if repeats is None else xp.asarray(repeats)
+        counts = xp.bincount(bins, weights=weights, minlength=len(self.values) + 1)[1:]
+        return counts if xp is np else counts.get()
+
+    def values_in_use(self) -> list[Any]:
+        """The values that some row has, missing ones aside."""
+        values = (self.values[code] for code in np.flatnonzero(self.count()))
+        return [value for value in values if not is_missing(value)]
+
+
+class Column:
+    """A column's content and the two ways to read it: as numbers, and as factors."""
+
+    content: Content
+    fits_float32 = False
+    has_category_dtype = False
+
+    def read(self, rows: Rows) -> Array:
+        """The rows as numbers of any real type, with NaN for missing. Not for text."""
+        raise NotImplementedError
+
+    def factorise(self) -> Factors:
+        raise NotImplementedError
+
+    @cached_property
+    def factors(self) -> Factors:
+        return self.factorise()
+
+
+class TextColumn(Column):
+    """Strings, or a category dtype with values of any type."""
+
+    content = "text"
+
+    def __init__(self, factors: Factors, label: str, *, has_category_dtype: bool = False) -> None:
+        check_types(set(map(type, factors.values)), factors.values, label)
+        self.factors = factors
+        self.has_category_dtype = has_category_dtype
+
+
+class MissingColumn(Column):
+    """No values, and no dtype to say what they would have been."""
+
+    content = "missing"
+    fits_float32 = True
+
+    def __init__(self, n_rows: int) -> None:
+        self._n_rows = n_rows
+
+    def read(self, rows: Rows) -> Array:
+        return np.broadcast_to(np.float32("nan"), self._n_rows)[rows]
+
+    def factorise(self) -> Factors:
+        return Factors([], np.broadcast_to(np.int8(-1), self._n_rows))
+
+
+class ArrayColumn(Column):
+    """A view of numbers or times in a NumPy or CuPy array. `mask` marks missing rows."""
+
+    def __init__(self, values: Array, mask: np.ndarray | None = None) -> None:
+        self._values = values
+        self._mask = mask
+        self.content = _TIME_CONTENT.get(values.dtype.kind, "number")
+        self.fits_float32 = fits_float32(values.dtype)
+
+    def read(self, rows: Rows) -> Array:
+        block = as_numbers(self._values[rows])
+        return block if self._mask is None else np.where(self._mask[rows], np.nan, block)
+
+    def factorise(self) -> Factors:
+        if self.content != "number":
+            return factorise_numbers(self.read(slice(None)), self.content)
+        # Not through `read`, whose floats would merge large integer ids.
+        factors = factorise_numbers(self._values, self.content)
+        if self._mask is not None:
+            factors.codes[self._mask] = -1
+        return factors
+
+
+class BlockColumn(Column):
+    """Numbers or times that have no NumPy view, so that their library converts each block."""
+
+    def __init__(
+        self,
+        array: Any,
+        content: Content,
+        convert: Callable[[Any], np.ndarray],
+        *,
+        fits_float32: bool = False,
+        factorise: Callable[[Any], Factors] | None = None,
+    ) -> None:
+        self._array = array
+        self._convert = convert
+        self._factorise = factorise
+        self.content = content
+        self.fits_float32 = fits_float32
+
+    def read(self, rows: Rows) -> Array:
+        if isinstance(rows, slice):
+            return as_numbers(self._convert(self._array[rows]))
+        # Arrow joins all of an array's chunks before it gathers, so gather window by window.
+        numbers = np.empty(len(rows))
+        start = 0
+        while start < len(rows):
+            first = int(rows[start])
+            stop = int(np.searchsorted(rows, first + WINDOW_ROWS))
+            window = self._array[first : int(rows[stop - 1]) + 1]
+            numbers[start:stop] = as_numbers(self._convert(window[rows[start:stop] - first]))
+            start = stop
+        return numbers
+
+    def factorise(self) -> Factors:
+        if self._factorise is not None:
+            return self._factorise(self._array)
+        return factorise_numbers(self.read(slice(0, len(self._array))), self.content)
+
+
+class ConvertedColumn(Column):
+    """Python objects that were all numbers, or all times, and have been converted."""
+
+    def __init__(
+        self, numbers: np.ndarray, content: Content, factorise: Callable[[], Factors]
+    ) -> None:
+        self._numbers = numbers
+        self._factorise = factorise
+        self.content = content
+
+    def read(self, rows: Rows) -> Array:
+        return self._numbers[rows]
+
+    def factorise(self) -> Factors:
+        return self._factorise()
+
+
+def as_numbers(block: Array) -> Array:
+    """Times as microseconds, and numbers as they are."""
+    return times_to_microseconds(block) if block.dtype.kind in "Mm" else block
+
+
+def factorise_numbers(numbers: Array, content: Content) -> Factors:
+    """Factorise on the array's own device. Only the distinct values come to the host."""
+    xp = array_module(numbers)
+    distinct = xp.unique(numbers[numbers == numbers])
+    codes = xp.empty(len(numbers), dtype=code_dtype(len(distinct)))
+    for start in range(0, len(numbers), WINDOW_ROWS):
+        window = xp.ascontiguousarray(numbers[start : start + WINDOW_ROWS])
+        found = xp.searchsorted(distinct, window) if len(distinct) else -1
+        codes[start : start + WINDOW_ROWS] = xp.where(window == window, found, -1)
+    values = distinct.tolist()
+    if content != "number":
+        time_type: Any = np.datetime64 if content == "datetime" else np.timedelta64
+        values = [time_type(int(value), "us") for value in values]
+    return Factors(values, codes)

@@ -1,0 +1,193 @@
+"""Check a source against a schema, and say how each column becomes numbers."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from gbdt_sk._data.columns import (
+    WINDOW_ROWS,
+    Column,
+    Factors,
+    MissingColumn,
+    Reader,
+    array_module,
+    fits_float32,
+)
+from gbdt_sk._data.messages import quote, warn_user
+from gbdt_sk._data.scalars import content_of_type, to_number
+from gbdt_sk._data.schema import Feature, Level, Schema
+from gbdt_sk._data.source import Source
+from gbdt_sk._data.table import Table
+from gbdt_sk._data.untidy import warn_if_respelt
+
+_FLOAT32 = np.dtype(np.float32)
+_FLOAT64 = np.dtype(np.float64)
+_PLURAL = {"number": "numbers", "datetime": "dates", "duration": "durations", "text": "text"}
+# The keys that `to_level` gives to each content. A column can match no other level.
+_KEY_PATTERN = {
+    "number": re.compile(r"-?(\d+(\.\d+)?(e[-+]\d+)?|inf)|True|False"),
+    "datetime": re.compile(r"\d{4}-\d\d-\d\d(T[\d:.]+)?"),
+    "duration": re.compile(r"-?\d+ microseconds"),
+}
+
+
+def encode(source: Source, schema: Schema, *, estimator_name: str) -> Table:
+    """The source as the numbers that a model with this schema reads.
+
+    Every error about the data is raised here, so that reading the table cannot fail.
+    """
+    _check_columns(source, schema, estimator_name)
+    matrix = source.matrix
+    is_narrow = matrix is None or fits_float32(matrix.dtype)
+    readers: dict[int, Reader] = {}
+    if matrix is None or not schema.is_all_numbers:
+        for position, feature in enumerate(schema.features):
+            if feature.kind == "category":
+                readers[position] = _level_reader(source, position, feature)
+            elif matrix is None or feature.kind != "number":
+                readers[position], fits = _number_reader(source, position, feature)
+                is_narrow = is_narrow and fits
+        if len(readers) == source.n_columns and not source.on_gpu and matrix is not None:
+            matrix, is_narrow = None, True  # Only levels and missing values are left.
+    dtype = _FLOAT32 if is_narrow else _FLOAT64
+    return Table(
+        source.n_rows, source.n_columns, source.on_gpu, dtype, matrix, source.mask, readers
+    )
+
+
+def _check_columns(source: Source, schema: Schema, estimator_name: str) -> None:
+    if source.names is not None and schema.names is not None and source.names != schema.names:
+        raise ValueError(_describe_other_names(source.name, source.names, schema.names))
+    if source.n_columns != len(schema.features):
+        raise ValueError(
+            f"{source.name} has {source.n_columns} features, but {estimator_name} is expecting "
+            f"{len(schema.features)} features as input."
+        )
+    if source.names is None and schema.names is not None:
+        warn_user(
+            f"{source.name} does not have valid feature names, but {estimator_name} was fitted "
+            "with feature names"
+        )
+    elif source.names is not None and schema.names is None:
+        warn_user(
+            f"{source.name} has feature names, but {estimator_name} was fitted without feature "
+            "names"
+        )
+
+
+def _describe_other_names(table: str, names: tuple[str, ...], fitted: tuple[str, ...]) -> str:
+    def listing(heading: str, items: list[str]) -> str:
+        shown = items if len(items) <= 5 else [*items[:5], "..."]
+        return heading + "\n" + "".join(f"- {item}\n" for item in shown) if items else ""
+
+    details = listing("Feature names unseen at fit time:", sorted({*names} - {*fitted}))
+    details += listing(
+        "Feature names seen at fit time, yet now missing:", sorted({*fitted} - {*names})
+    )
+    if not details:
+        details = listing(
+            "Feature names must be in the same order as they were in fit.",
+            [f"{a} is where {b} was" for a, b in zip(names, fitted, strict=True) if a != b],
+        )
+    return (
+        "The feature names should match those that were passed during fit.\n"
+        f"{details}Check the columns of {table}."
+    )
+
+
+def _number_reader(source: Source, position: int, feature: Feature) -> tuple[Reader, bool]:
+    """A reader for a number, date or duration feature, and whether float32 holds its values."""
+    column = source.column(position)
+    if column.content == feature.kind:
+        return column.read, column.fits_float32
+    label = source.label(position)
+    expected = _PLURAL[feature.kind]
+    if column.content != "text":
+        if not _is_all_missing(column, source.n_rows):
+            raise ValueError(
+                f"Cannot use {label}: it holds {_PLURAL[column.content]}, but held {expected} "
+                "in fit."
+            )
+        return column.read if source.on_gpu else MissingColumn(source.n_rows).read, True
+
+    # A category dtype can hold numbers or times, and a text dtype can hold nothing.
+    in_use = column.factors.values_in_use()
+    strangers = [value for value in in_use if content_of_type(type(value)) != feature.kind]
+    if strangers:
+        example = _worst_example(strangers)
+        found = _PLURAL[content_of_type(type(example))]
+        is_parse = found == "text" and feature.kind == "number"
+        raise ValueError(
+            f"Cannot use {label}: it holds {found}, but held {expected} in fit (could not "
+            f"convert {'string to float: ' if is_parse else ''}{quote(example)}). "
+            f"Convert it to {expected}."
+        )
+    numbers = [
+        to_number(value) if content_of_type(type(value)) == feature.kind else np.nan
+        for value in column.factors.values
+    ]
+    return _lookup_reader(column.factors, numbers, _FLOAT64), not in_use
+
+
+def _worst_example(values: list[Any]) -> Any:
+    """Prefer the "n/a" that made a column text to the "3.2" that came along with it."""
+    is_number = _KEY_PATTERN["number"].fullmatch
+    return next((value for value in values if not is_number(str(value))), values[0])
+
+
+def _is_all_missing(column: Column, n_rows: int) -> bool:
+    for start in range(0, n_rows, WINDOW_ROWS):
+        window = column.read(slice(start, min(start + WINDOW_ROWS, n_rows)))
+        if (window == window).any():
+            return False
+    return True
+
+
+def _level_reader(source: Source, position: int, feature: Feature) -> Reader:
+    column = source.column(position)
+    label = source.label(position)
+    position_of = _positions_by_key(feature.levels)
+    pattern = _KEY_PATTERN.get(column.content)
+    can_match = pattern is None or not position_of or any(map(pattern.fullmatch, position_of))
+    if not can_match and not _is_all_missing(column, source.n_rows):
+        raise ValueError(
+            f"Cannot use {label}: it holds {_PLURAL[column.content]}, but in fit it had levels "
+            f"such as {quote(feature.levels[0])}. Pass the values themselves, in the same form."
+        )
+
+    levels = column.factors.levels
+    if column.content == "text" and not (column.has_category_dtype or source.is_training_data):
+        unseen = [level for level in levels if isinstance(level, str) and level not in position_of]
+        warn_if_respelt(label, unseen, feature.levels)
+    positions = (
+        np.nan if level is None else position_of.get(str(level), np.nan) for level in levels
+    )
+    return _lookup_reader(column.factors, positions, _FLOAT32)
+
+
+def _positions_by_key(levels: tuple[Level, ...]) -> dict[str, int]:
+    """Each level's position, under its key and the keys that a change of dtype would give it."""
+    position_of = {str(level): position for position, level in enumerate(levels)}
+    for position, level in enumerate(levels):
+        if isinstance(level, int):
+            aliases = [f"{level:d}", f"{level:d}.0"]
+            if level in (0, 1):
+                aliases += [str(bool(level)), str(bool(level)).lower()]
+        elif isinstance(level, str) and level.endswith(".0") and level[:-2].lstrip("-").isdigit():
+            aliases = [level[:-2]]
+        elif level in ("true", "false"):
+            aliases = [str(level).title()]
+        else:
+            continue
+        for alias in aliases:
+            position_of.setdefault(alias, position)
+    return position_of
+
+
+def _lookup_reader(factors: Factors, numbers: Iterable[float], dtype: np.dtype) -> Reader:
+    """A reader that gives each row its value's number. Code -1 picks the NaN at the end."""
+    codes = factors.codes
+    lookup = array_module(codes).asarray(np.array([*numbers, np.nan], dtype=dtype))
+    return lambda rows: lookup.take(codes[rows])

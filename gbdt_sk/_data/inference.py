@@ -1,0 +1,133 @@
+"""Decide, at fit, what each column is and which levels it keeps."""
+
+from typing import Any
+
+import numpy as np
+
+from gbdt_sk._data.columns import Factors
+from gbdt_sk._data.messages import quote
+from gbdt_sk._data.schema import Feature, Level, Schema
+from gbdt_sk._data.source import Source
+from gbdt_sk._data.untidy import warn_if_untidy
+
+# Above this many levels, one that occurs once is more likely an id than a category.
+_FEW_LEVELS = 32
+_NUMBER = Feature("number")
+
+
+def infer_schema(
+    source: Source,
+    *,
+    categorical_features: Any,
+    rows: np.ndarray | None,
+    repeats: np.ndarray | None,
+    max_levels: int,
+) -> Schema:
+    """Describe the columns of the training data, and warn about any that look misread.
+
+    Only `rows` (None for all) give levels, and each counts `repeats` times (None for once).
+    """
+    declared = _declared_positions(categorical_features, source)
+    features = []
+    undeclared_text = []
+    for position in range(source.n_columns):
+        if source.matrix is not None and position not in declared:
+            features.append(_NUMBER)
+            continue
+        column = source.column(position)
+        content = column.content
+        if content == "text" and categorical_features is None:
+            _refuse_levels(column.factors, source.label(position))
+            features.append(_NUMBER)
+        elif content == "text" or position in declared:
+            levels = _choose_levels(column.factors, rows, repeats, max_levels)
+            features.append(Feature("category", levels))
+            if position not in declared and not column.has_category_dtype:
+                undeclared_text.append(position)
+        else:
+            features.append(_NUMBER if content == "missing" else Feature(content))
+    warn_if_untidy(source, undeclared_text, declared)
+    source.is_training_data = True
+    return Schema(tuple(features), source.names)
+
+
+def _refuse_levels(factors: Factors, label: str) -> None:
+    values = factors.values_in_use()
+    if values:
+        raise ValueError(
+            f"categorical_features=None allows no categorical column, but {label} holds text or "
+            f"categories, such as {quote(values[0])}. Convert it to numbers, or pass "
+            "categorical_features='from_dtype'."
+        )
+
+
+def _choose_levels(
+    factors: Factors, rows: np.ndarray | None, repeats: np.ndarray | None, max_levels: int
+) -> tuple[Level, ...]:
+    count_of: dict[str, float] = {}
+    level_of: dict[str, Level] = {}
+    for level, count in zip(factors.levels, factors.count(rows, repeats).tolist(), strict=True):
+        if level is None or count == 0:
+            continue
+        key = str(level)
+        count_of[key] = count_of.get(key, 0) + count
+        # Of 1 and "1", keep the number, whichever came first.
+        if not isinstance(level, str):
+            level_of[key] = level
+
+    least_count = 1 if len(count_of) <= _FEW_LEVELS else 2
+    keys = sorted(key for key, count in count_of.items() if count >= least_count)
+    keys.sort(key=count_of.__getitem__, reverse=True)  # Stable, so ties stay in text order.
+    return tuple(level_of.get(key, key) for key in sorted(keys[:max_levels]))
+
+
+def _declared_positions(categorical_features: Any, source: Source) -> set[int]:
+    is_text = isinstance(categorical_features, str)
+    if categorical_features is None or (is_text and categorical_features == "from_dtype"):
+        return set()
+    forms = (
+        "categorical_features must be 'from_dtype', None, a boolean mask, a list of column "
+        f"positions or a list of column names, got {quote(categorical_features)}."
+    )
+    if is_text:
+        raise ValueError(forms)
+    if isinstance(categorical_features, dict | bytes) or not np.iterable(categorical_features):
+        raise TypeError(forms)
+
+    items: list[Any] = list(categorical_features)
+    if not items:
+        return set()
+    if all(isinstance(item, str) for item in items):
+        return _positions_of_names([str(item) for item in items], source)
+    is_flag = [isinstance(item, bool | np.bool_) for item in items]
+    if all(is_flag):
+        if len(items) != source.n_columns:
+            raise ValueError(
+                "categorical_features set as a boolean mask must have shape (n_features,) = "
+                f"({source.n_columns},), got ({len(items)},)."
+            )
+        return set(np.flatnonzero(items).tolist())
+    if any(is_flag) or not all(isinstance(item, int | np.integer) for item in items):
+        raise TypeError(forms)
+    outside = [int(item) for item in items if not 0 <= item < source.n_columns]
+    if outside:
+        raise ValueError(
+            "categorical_features set as integer indices must be in [0, n_features - 1] = "
+            f"[0, {source.n_columns - 1}], got {outside}."
+        )
+    return {int(item) for item in items}
+
+
+def _positions_of_names(names: list[str], source: Source) -> set[int]:
+    if source.names is None:
+        raise ValueError(
+            f"categorical_features holds column names, but {source.name} has no feature names. "
+            "Pass column positions or a boolean mask instead."
+        )
+    position_of = {name: position for position, name in enumerate(source.names)}
+    unknown = [name for name in names if name not in position_of]
+    if unknown:
+        raise ValueError(
+            f"categorical_features names {unknown}, which {source.name} has no column for."
+        )
+    return {position_of[name] for name in names}

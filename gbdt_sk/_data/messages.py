@@ -1,0 +1,27 @@
+"""How errors and warnings name a column, and where warnings point."""
+
+import inspect
+import warnings
+
+_LIBRARIES = frozenset({"gbdt_sk", "sklearn", "joblib", "contextlib"})
+
+
+def column_label(table_name: str, names: tuple[str, ...] | None, position: int) -> str:
+    """For example "column 'age' of X", or "column 3 of X_val" in a table without names."""
+    return f"column {position if names is None else names[position]!r} of {table_name}"
+
+
+def quote(value: object) -> str:
+    """The value's repr, cut short enough for a message."""
+    text = repr(value)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def warn_user(message: str) -> None:
+    """Warn at the user's own call, however many pipelines and searches lie between."""
+    frame = inspect.currentframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+        frame = frame.f_back
+        level += 1
+    warnings.warn(message, UserWarning, stacklevel=level)

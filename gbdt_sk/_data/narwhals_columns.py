@@ -1,0 +1,103 @@
+"""Columns of polars frames, pyarrow tables and whatever else narwhals reads."""
+
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from gbdt_sk._data.columns import (
+    ArrayColumn,
+    BlockColumn,
+    Column,
+    Factors,
+    MissingColumn,
+    TextColumn,
+    code_dtype,
+)
+from gbdt_sk._data.object_columns import read_objects
+
+_FIT_FLOAT32 = (nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16, nw.Float32)
+_NUMPY_NUMBERS = (*_FIT_FLOAT32[1:], nw.Int32, nw.UInt32, nw.Int64, nw.UInt64, nw.Float64)
+
+
+def read_series(series: nw.Series[Any], label: str) -> Column:
+    """Make a column of a narwhals series, as a view where its memory allows."""
+    dtype = series.dtype
+    if isinstance(dtype, _NUMPY_NUMBERS):
+        if _is_one_plain_buffer(series):
+            return ArrayColumn(series.to_numpy())
+        return BlockColumn(
+            series,
+            "number",
+            nw.Series.to_numpy,
+            fits_float32=isinstance(dtype, _FIT_FLOAT32),
+            factorise=_factorise if dtype.is_integer() else None,
+        )
+    if isinstance(dtype, nw.String | nw.Categorical | nw.Enum):
+        is_category = not isinstance(dtype, nw.String)
+        return TextColumn(_factorise(series), label, has_category_dtype=is_category)
+    if isinstance(dtype, nw.Datetime | nw.Date):
+        return BlockColumn(series, "datetime", nw.Series.to_numpy)
+    if isinstance(dtype, nw.Duration):
+        return BlockColumn(series, "duration", nw.Series.to_numpy)
+    if isinstance(dtype, nw.Boolean):
+        return BlockColumn(series, "number", _to_floats, fits_float32=True, factorise=_factorise)
+    if isinstance(dtype, nw.Decimal):
+        return BlockColumn(series, "number", _decimals_to_floats, factorise=_factorise)
+    if dtype.is_numeric():
+        return BlockColumn(series, "number", _to_floats, fits_float32=dtype.is_float())
+    if series.null_count() == len(series):
+        return MissingColumn(len(series))
+    return read_objects(np.fromiter(series.to_list(), object, len(series)), label)
+
+
+def _is_one_plain_buffer(series: nw.Series[Any]) -> bool:
+    native = series.to_native()
+    if series.implementation.is_polars():
+        return bool(native.n_chunks() == 1 and native.null_count() == 0)
+    if series.implementation.is_pyarrow():
+        return bool(native.num_chunks == 1 and native.null_count == 0)
+    return False
+
+
+def _to_floats(block: nw.Series[Any]) -> np.ndarray:
+    return block.cast(nw.Float64).to_numpy()
+
+
+def _decimals_to_floats(block: nw.Series[Any]) -> np.ndarray:
+    # A direct cast can miss the nearest float, and so differ from `float(Decimal(...))`.
+    return _to_floats(block.cast(nw.String))
+
+
+def _factorise(series: nw.Series[Any]) -> Factors:
+    if series.implementation.is_pyarrow():
+        return _factorise_arrow(series.to_native())
+    if isinstance(series.dtype, nw.Categorical | nw.Enum):
+        series = series.cast(nw.String)
+    values = series.unique().drop_nulls().to_list()
+    if not values:
+        return Factors([], np.full(len(series), -1, dtype=np.int8))
+    codes = series.replace_strict(values, range(len(values)), default=-1, return_dtype=nw.Int32)
+    return Factors(values, codes.to_numpy())
+
+
+def _factorise_arrow(chunked: Any) -> Factors:
+    """Read Arrow's own codes, which narwhals hides. Each chunk can have its own dictionary."""
+    chunks = chunked.dictionary_encode().chunks
+    values: list[Any] = []
+    first_codes = []
+    dictionary = None
+    first_code = 0
+    for chunk in chunks:
+        if dictionary is None or not chunk.dictionary.equals(dictionary):
+            dictionary = chunk.dictionary
+            first_code = len(values)
+            values += dictionary.to_pylist()
+        first_codes.append(first_code)
+
+    dtype = code_dtype(len(values))
+    parts = []
+    for chunk, first_code in zip(chunks, first_codes, strict=True):
+        codes = chunk.indices.cast(dtype.name).fill_null(-1).to_numpy()
+        parts.append(np.where(codes < 0, codes, codes + first_code))
+    return Factors(values, np.concatenate(parts))

@@ -1,0 +1,179 @@
+"""Recognise what the user passed as a table, and check its shape and names."""
+
+import sys
+from collections import Counter
+from collections.abc import Sequence, Sized
+from functools import partial
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from narwhals.dependencies import is_pandas_dataframe
+from scipy.sparse import issparse
+
+from gbdt_sk._data.columns import Array, ArrayColumn, Column
+from gbdt_sk._data.narwhals_columns import read_series
+from gbdt_sk._data.object_columns import read_objects
+from gbdt_sk._data.pandas_columns import read_pandas_series, view_as_matrix
+from gbdt_sk._data.source import Source
+
+_DLPACK_CUDA_DEVICES = (2, 13)  # kDLCUDA and kDLCUDAManaged
+
+
+def is_on_gpu(x: object) -> bool:
+    """Whether `x` is in a CUDA device's memory. Imports nothing and touches no device."""
+    cls = type(x)
+    if cls is np.ndarray:
+        return False
+    if hasattr(cls, "__dlpack_device__"):
+        try:
+            return x.__dlpack_device__()[0] in _DLPACK_CUDA_DEVICES  # type: ignore[attr-defined]
+        except (TypeError, ValueError, BufferError, RuntimeError):
+            pass  # Arrow arrays with nulls, for one, refuse to answer.
+    try:
+        return hasattr(x, "__cuda_array_interface__")
+    except RuntimeError:
+        return True  # A torch tensor that requires grad raises this, but only on a GPU.
+
+
+def read_source(X: Any, *, name: str = "X") -> Source:
+    """Open a 2-D array, a list of rows or a frame. `name` is what messages call it."""
+    if type(X) is np.ndarray or _is_instance(X, "cupy", "ndarray"):
+        return _read_array(X, name)
+    if isinstance(X, np.ma.MaskedArray):
+        mask = None if X.mask is np.ma.nomask else np.asarray(X.mask)
+        return _read_array(np.asarray(X.data), name, mask)
+    if isinstance(X, list | tuple):
+        return _read_array(_rows_to_array(X, name), name)
+    if is_pandas_dataframe(X):
+        return _read_pandas(X, name)
+    if issparse(X):
+        raise TypeError(
+            f"{name} is a sparse matrix, and sparse input is not supported. "
+            f"Pass {name}.toarray() if that fits in memory."
+        )
+    if is_on_gpu(X):
+        raise TypeError(f"{name} is on a GPU, where only a CuPy array can be read.")
+    if _is_instance(X, "torch", "Tensor"):
+        is_bfloat16 = str(X.dtype) == "torch.bfloat16"  # NumPy has no such type.
+        return _read_array((X.float() if is_bfloat16 else X).detach().numpy(), name)
+    if _is_instance(X, "pyarrow", "RecordBatch"):
+        X = sys.modules["pyarrow"].Table.from_batches([X])
+    if _is_instance(X, "pyarrow", "Table"):
+        _check_names(X.column_names, name)  # Before narwhals refuses them in its own words.
+
+    frame = nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.DataFrame):
+        return _read_frame(frame, name)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError(f"{name} is a lazy frame. Collect or compute it first.")
+    array = np.asarray(X)
+    if array.ndim == 0 and array.dtype == object:
+        raise TypeError(
+            f"Expected a 2D array, a list of rows or a data frame for {name}, "
+            f"got {type(X).__name__} instead."
+        )
+    return _read_array(array, name)
+
+
+def _is_instance(x: object, module: str, class_name: str) -> bool:
+    """`isinstance` for a class of an optional library, without importing that."""
+    return isinstance(x, getattr(sys.modules.get(module), class_name, ()))
+
+
+def _rows_to_array(rows: Sequence[Any], name: str) -> np.ndarray:
+    try:
+        array = np.asarray(rows)
+        if array.dtype.kind not in "US":  # NumPy would have turned numbers into text.
+            return array
+    except ValueError:
+        widths = [len(row) if isinstance(row, Sized) else 1 for row in rows]
+        for position, width in enumerate(widths):
+            if width != widths[0]:
+                raise ValueError(
+                    f"The rows of {name} differ in length: row 0 has {widths[0]} value(s), "
+                    f"and row {position} has {width}."
+                ) from None
+    return np.array(rows, dtype=object)
+
+
+def _read_array(array: Array, name: str, mask: np.ndarray | None = None) -> Source:
+    _check_shape(array.shape, name)
+    kind = array.dtype.kind
+    if kind == "c":
+        raise ValueError(f"Complex data not supported: {name} has dtype {array.dtype}.")
+    if kind == "V":
+        raise TypeError(f"{name} has dtype {array.dtype}, which is neither numbers nor text.")
+    matrix = array if kind in "biuf" else None
+    open_column = partial(_open_array_column, array, mask)
+    return Source(name, array.shape, open_column, matrix=matrix, mask=mask)
+
+
+def _open_array_column(array: Array, mask: np.ndarray | None, position: int, label: str) -> Column:
+    values = array[:, position]
+    missing = None if mask is None else mask[:, position]
+    if values.dtype.kind in "biufMm":
+        return ArrayColumn(values, missing)
+    objects = values.astype(object, copy=missing is not None)
+    if missing is not None:
+        objects[missing] = None
+    return read_objects(objects, label)
+
+
+def _read_pandas(frame: Any, name: str) -> Source:
+    _check_shape(frame.shape, name)
+    names = _check_names(frame.columns.tolist(), name)
+    matrix = view_as_matrix(frame)
+    if matrix is not None:
+        open_view = partial(_open_array_column, matrix, None)
+        return Source(name, frame.shape, open_view, names=names, matrix=matrix)
+    series = [column for _, column in frame.items()]
+
+    def open_column(position: int, label: str) -> Column:
+        return read_pandas_series(series[position], label)
+
+    return Source(name, frame.shape, open_column, names=names)
+
+
+def _read_frame(frame: nw.DataFrame[Any], name: str) -> Source:
+    _check_shape(frame.shape, name)
+    headers = frame.columns
+
+    def open_column(position: int, label: str) -> Column:
+        return read_series(frame.get_column(headers[position]), label)
+
+    return Source(name, frame.shape, open_column, names=_check_names(headers, name))
+
+
+def _check_shape(shape: tuple[int, ...], name: str) -> None:
+    if len(shape) < 2:
+        raise ValueError(
+            f"Expected 2D array for {name}, got {len(shape)}D array instead (shape={shape}). "
+            "Reshape your data either using array.reshape(-1, 1) if it has a single feature "
+            "or array.reshape(1, -1) if it contains a single sample."
+        )
+    if len(shape) > 2:
+        raise ValueError(f"Found array with dim {len(shape)} (shape={shape}): {name} must be 2D.")
+    if 0 in shape:
+        lacking = "sample" if shape[0] == 0 else "feature"
+        raise ValueError(
+            f"Found array with 0 {lacking}(s) (shape={shape}) while a minimum of 1 is required "
+            f"in {name}."
+        )
+
+
+def _check_names(headers: Sequence[Any], name: str) -> tuple[str, ...] | None:
+    """The feature names. As in scikit-learn, only text counts as a name."""
+    if len(set(headers)) < len(headers):
+        repeated = [header for header, count in Counter(headers).items() if count > 1]
+        raise ValueError(f"{name} has duplicate column names: {repeated}. Rename or drop them.")
+    others = [header for header in headers if not isinstance(header, str)]
+    if not others:
+        return tuple(map(str, headers))
+    if len(others) < len(headers):
+        raise TypeError(
+            "Feature names are only supported if all input features have string names, but "
+            f"{name} also has a column named {others[0]!r}. "
+            f"Convert them with {name}.columns = {name}.columns.astype(str)."
+        )
+    return None

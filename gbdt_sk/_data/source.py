@@ -1,0 +1,45 @@
+"""The user's table, opened but not yet interpreted."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gbdt_sk._data.columns import Array, Column
+from gbdt_sk._data.messages import column_label
+
+
+class Source:
+    """A table's shape and names, and its columns, each opened on first use and then kept.
+
+    `matrix` is the whole table where that is one 2-D array of numbers, and `mask` marks the
+    missing cells of a masked one.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        shape: tuple[int, ...],
+        open_column: Callable[[int, str], Column],
+        *,
+        names: tuple[str, ...] | None = None,
+        matrix: Array | None = None,
+        mask: np.ndarray | None = None,
+    ) -> None:
+        self.name = name
+        self.n_rows, self.n_columns = shape
+        self.names = names
+        self.matrix = matrix
+        self.mask = mask
+        self.on_gpu = matrix is not None and not isinstance(matrix, np.ndarray)
+        self.is_training_data = False
+        self._open_column = open_column
+        self._columns: dict[int, Column] = {}
+
+    def label(self, position: int) -> str:
+        """How messages name a column."""
+        return column_label(self.name, self.names, position)
+
+    def column(self, position: int) -> Column:
+        if position not in self._columns:
+            self._columns[position] = self._open_column(position, self.label(position))
+        return self._columns[position]

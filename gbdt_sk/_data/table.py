@@ -1,0 +1,79 @@
+"""The encoded table that the backends read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gbdt_sk._data.columns import Array, Reader, Rows, array_module
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Table:
+    """The user's data as floats, converted a block at a time. Reading changes no state.
+
+    A column comes from its entry in `readers` if it has one, and otherwise from `matrix`,
+    where `mask` marks missing cells. `selection` holds the source's row for each of ours.
+    """
+
+    n_rows: int
+    n_columns: int
+    on_gpu: bool
+    dtype: np.dtype
+    matrix: Array | None
+    mask: np.ndarray | None
+    readers: Mapping[int, Reader]
+    selection: np.ndarray | None = None
+
+    def take(self, rows: np.ndarray) -> "Table":
+        """The table of these rows, given in increasing order. No data is copied."""
+        selection = rows if self.selection is None else self.selection[rows]
+        return replace(self, n_rows=len(rows), selection=selection)
+
+    def read(self, rows: slice, columns: slice = slice(None)) -> Array:
+        """An aligned 2-D block of `dtype`, with any strides. It may be the caller's memory.
+
+        Missing is NaN, a level is its position, and a time is microseconds.
+        """
+        source_rows, n_rows = self._locate(rows)
+        if self.matrix is not None and not self.readers and self.mask is None:
+            return self._as_floats(self.matrix[:, columns][source_rows], copy=False)
+
+        positions = range(self.n_columns)[columns]
+        if self.matrix is None:
+            block = np.empty((n_rows, len(positions)), dtype=self.dtype, order="F")
+        else:
+            is_view = isinstance(source_rows, slice)
+            block = self._as_floats(self.matrix[:, columns][source_rows], copy=is_view)
+            if self.mask is not None:
+                block[self.mask[:, columns][source_rows]] = np.nan
+        with np.errstate(over="ignore"):
+            for index, position in enumerate(positions):
+                if n_rows and position in self.readers:
+                    block[:, index] = self.readers[position](source_rows)
+        return block
+
+    def _locate(self, rows: slice) -> tuple[Rows, int]:
+        """The source's rows and their count: a slice if they are consecutive, to give views."""
+        start, stop, step = rows.indices(self.n_rows)
+        if step < 0:
+            raise ValueError("Rows are read in increasing order.")
+        if stop <= start:
+            return slice(0, 0), 0
+        if self.selection is not None:
+            positions = self.selection[rows]
+        elif step == 1:
+            return slice(start, stop), stop - start
+        else:
+            positions = np.arange(start, stop, step)
+        first, count = int(positions[0]), len(positions)
+        if positions[-1] == first + count - 1 and (positions[1:] != positions[:-1]).all():
+            return slice(first, first + count), count
+        return array_module(self.matrix).asarray(positions) if self.on_gpu else positions, count
+
+    def _as_floats(self, block: Array, *, copy: bool) -> Array:
+        if not copy and block.dtype == self.dtype and (self.on_gpu or block.flags.aligned):
+            return block
+        # A long double beyond float64's range becomes infinite, which is as extreme to a tree.
+        with np.errstate(over="ignore"):
+            return block.astype(self.dtype)

@@ -1,0 +1,230 @@
+"""Warn about tables that were probably misread from a file. Nothing is repaired or guessed."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from gbdt_sk._data import spelling
+from gbdt_sk._data.columns import Factors
+from gbdt_sk._data.messages import quote, warn_user
+from gbdt_sk._data.schema import Level
+from gbdt_sk._data.source import Source
+
+_MAX_WARNINGS = 10
+_MAX_TEXTS = 2_000  # Enough to tell what a column is, and cheap in one with millions of ids.
+_MAX_TEXT_LENGTH = 64  # Longer text is no number or date.
+_NO_NAME = re.compile(r"Unnamed: \d+|_duplicated_\d+|\s*")
+_SEPARATORS = (";", "\t", "|", ",")
+_SILENCE = "If it is meant as it is, give it a category dtype or list it in categorical_features."
+
+
+def warn_if_untidy(source: Source, text_positions: Sequence[int], declared: set[int]) -> None:
+    """Look at the header, and at the text columns that the user has not called categorical."""
+    problems = list(_header_problems(source, text_positions, declared))
+    for position in text_positions:
+        problem = _text_problem(source, position)
+        if problem:
+            problems.append(f"Check {source.label(position)}: {problem} {_SILENCE}")
+    for problem in problems[:_MAX_WARNINGS]:
+        warn_user(problem)
+    if len(problems) > _MAX_WARNINGS:
+        n_more = len(problems) - _MAX_WARNINGS
+        warn_user(f"{n_more} more column(s) of {source.name} look misread in such ways.")
+
+
+def warn_if_respelt(label: str, unseen: Sequence[str], levels: Sequence[Level]) -> None:
+    """Warn where new data spells a known level with other space or case."""
+    if not unseen:
+        return
+    level_of = {spelling.fold(str(level)): level for level in levels}
+    for text in unseen[:_MAX_TEXTS]:
+        level = level_of.get(spelling.fold(text))
+        if level is not None:
+            warn_user(
+                f"Check {label}: {quote(text)} is not a level of the model and counts as missing, "
+                f"but differs from the level {quote(level)} only by space or case. Spell it as in "
+                "fit. If it is meant as it is, give the column a category dtype."
+            )
+            return
+
+
+def _header_problems(
+    source: Source, text_positions: Sequence[int], declared: set[int]
+) -> Iterator[str]:
+    names = source.names
+    if names is None:
+        return
+    nameless = [n for i, n in enumerate(names) if i not in declared and _NO_NAME.fullmatch(n)]
+    if nameless:
+        yield (
+            f"Check column {nameless[0]!r} of {source.name}: it had no name in its file "
+            f"({len(nameless)} such column(s)). A saved index, a trailing separator or a title "
+            "above the header does this. Skip the title rows, or drop or rename the column."
+        )
+
+    # Numbers make fair names when they count columns or rise like wavelengths or years.
+    numeric = [name for name in names if spelling.PLAIN_NUMBER.fullmatch(name)]
+    numbers = [float(name) for name in numeric]
+    is_scale = sorted(numbers) in (numbers, numbers[::-1]) or all(map(str.isdigit, numeric))
+    is_data = not is_scale and 2 * len(numeric) >= len(names)
+    if is_data or (
+        numeric and any(names[i] in source.column(i).factors.levels for i in text_positions)
+    ):
+        yield (
+            f"Check column {numeric[0]!r} of {source.name}: the column names look like a row of "
+            "data. If the file has no header, say so when reading it; otherwise rename them."
+        )
+
+
+def _text_problem(source: Source, position: int) -> str | None:
+    """The likeliest thing wrong with a text column, and its cure."""
+    factors = source.column(position).factors
+    counts = _commonest_texts(factors)
+    if not counts:
+        return None
+    name = None if source.names is None else source.names[position]
+    return (
+        (_wrong_separator(counts, name) if source.n_columns == 1 else None)
+        or _dates_as_text(counts, name)
+        or _numbers_as_text(counts, name, factors)
+        or _totals_row(counts, factors)
+        or _repeated_header(source, position)
+        or _near_duplicates(counts)
+        or _missing_as_text(counts)
+    )
+
+
+def _commonest_texts(factors: Factors) -> Counter[str]:
+    n_rows = factors.count()
+    counts: Counter[str] = Counter()
+    for code in np.argsort(-n_rows, kind="stable")[:_MAX_TEXTS].tolist():
+        level = factors.levels[code]
+        if level is not None and n_rows[code]:
+            counts[str(level)] += int(n_rows[code])
+    return counts
+
+
+def _is_filler(text: str, name: str | None) -> bool:
+    """Whether this is a missing mark, a header or a total: no evidence of a column's type."""
+    folded = spelling.fold(text)
+    is_mark = folded in spelling.MISSING_MARKS or folded in spelling.WEAK_MISSING_MARKS
+    return is_mark or text == name or spelling.TOTAL.fullmatch(folded) is not None
+
+
+def _majority(pattern: re.Pattern[str], counts: Counter[str], name: str | None) -> list[str]:
+    """The texts that match, if they fill most of the rows that hold a real value."""
+    matches = [
+        text for text in counts if len(text) <= _MAX_TEXT_LENGTH and pattern.fullmatch(text.strip())
+    ]
+    if not matches:
+        return []
+    n_values = sum(count for text, count in counts.items() if not _is_filler(text, name))
+    return matches if 2 * sum(counts[text] for text in matches) > n_values else []
+
+
+def _wrong_separator(counts: Counter[str], name: str | None) -> str | None:
+    for separator in _SEPARATORS:
+        n_split = sum(count for text, count in counts.items() if separator in text)
+        in_header = name is not None and separator in name
+        if in_header or (separator != "," and 2 * n_split > counts.total()):
+            return (
+                f"it is the only column and contains {separator!r}, so the file was probably read "
+                "with the wrong separator, or has a line above its header. Read it again."
+            )
+    return None
+
+
+def _dates_as_text(counts: Counter[str], name: str | None) -> str | None:
+    dates = _majority(spelling.DATE, counts, name)
+    if not dates:
+        return None
+    return (
+        f"it looks like dates or times, such as {quote(dates[0])}, but holds text, so it is "
+        "treated as categorical and loses its order. Convert it to a date or time type."
+    )
+
+
+def _numbers_as_text(counts: Counter[str], name: str | None, factors: Factors) -> str | None:
+    if not _majority(spelling.WRITTEN_NUMBER, counts, name):
+        # A few texts such as "36 months" are fair levels, and hexadecimal ids share no unit.
+        measures = _majority(spelling.NUMBER_WITH_UNIT, counts, name)
+        units = {re.sub(r"[\d\W]", "", text) for text in measures}
+        if len(measures) <= 10 or len(units) > 1:
+            return None
+    texts = (level for level in factors.levels if isinstance(level, str))
+    culprit = next((text for text in texts if not spelling.PLAIN_NUMBER.fullmatch(text)), None)
+    if culprit is None:
+        cause = f"its numbers are stored as text, such as {quote(next(iter(counts)))}"
+    else:
+        cause = f"{quote(culprit)} {_why_not_a_number(culprit, name)}"
+    return (
+        f"it looks like numbers but holds text, so it is treated as categorical: {cause}. "
+        "Convert it to numbers."
+    )
+
+
+def _why_not_a_number(text: str, name: str | None) -> str:
+    stripped = text.strip()
+    if text == name:
+        return "repeats the header"
+    if spelling.TOTAL.fullmatch(stripped):
+        return "looks like a totals row"
+    if _is_filler(text, name):
+        return "is not read as a missing value"
+    if spelling.PLAIN_NUMBER.fullmatch(stripped):
+        return "has space around it"
+    if re.fullmatch(r"-?\d[\d\s.,'\u2019_]*", stripped):
+        return "has a decimal comma or a thousands separator"
+    if spelling.WRITTEN_NUMBER.fullmatch(stripped) or spelling.NUMBER_WITH_UNIT.fullmatch(stripped):
+        return "has a symbol or a unit"
+    return "is not a number"
+
+
+def _totals_row(counts: Counter[str], factors: Factors) -> str | None:
+    last_code = int(factors.codes[-1])
+    last = "" if last_code < 0 else str(factors.levels[last_code])
+    if counts[last] > 1 or not spelling.TOTAL.fullmatch(last.strip()):
+        return None
+    return f"its last value is {quote(last)}, which looks like a totals row. Drop that row."
+
+
+def _repeated_header(source: Source, position: int) -> str | None:
+    """A row in which each of several columns holds its own name. Reported on the first."""
+    if position > 0 or source.names is None or source.n_columns < 2:
+        return None
+    is_header = np.True_
+    for other, name in enumerate(source.names):
+        column = source.column(other)
+        if column.content != "text" or name not in column.factors.levels:
+            return None
+        is_header = is_header & (column.factors.codes == column.factors.levels.index(name))
+    if not 0 < 2 * np.count_nonzero(is_header) < source.n_rows:
+        return None
+    return f"row {int(np.argmax(is_header))} repeats the header. Drop that row."
+
+
+def _near_duplicates(counts: Counter[str]) -> str | None:
+    first_of: dict[str, str] = {}
+    for text in counts:
+        first = first_of.setdefault(spelling.fold(text), text)
+        if first != text:
+            return (
+                f"{quote(first)} and {quote(text)} are separate levels, but differ only by space, "
+                "case or Unicode form. Spell them alike."
+            )
+    return None
+
+
+def _missing_as_text(counts: Counter[str]) -> str | None:
+    marks = [text for text in counts if spelling.fold(text) in spelling.MISSING_MARKS]
+    # "Na" and "Nat" are names, and so is "NA" among other codes of countries or regions.
+    has_codes = any(len(text) <= 5 and text.isupper() for text in counts if text not in marks)
+    for text in marks:
+        if text not in ("Na", "Nan", "Nat") and not (text == "NA" and has_codes):
+            return (
+                f"{quote(text)} looks like a missing value but is text, so it is a level of its "
+                "own. Replace it with None or NaN."
+            )
+    return None
