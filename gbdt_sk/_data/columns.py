@@ -219,7 +219,8 @@ def as_numbers(block: Array) -> Array:
 def factorise_numbers(numbers: Array, content: Content) -> Factors:
     """Factorise on the array's own device. Only the distinct values come to the host."""
     xp = array_module(numbers)
-    distinct = xp.unique(numbers[numbers == numbers])
+    present = numbers[numbers == numbers]
+    distinct = xp.unique(present) if len(present) else present
     codes = xp.empty(len(numbers), dtype=code_dtype(len(distinct)))
     for start in range(0, len(numbers), WINDOW_ROWS):
         window = xp.ascontiguousarray(numbers[start : start + WINDOW_ROWS])

@@ -16,12 +16,14 @@ from gbdt_sk._data.columns import (
 )
 from gbdt_sk._data.object_columns import read_objects
 
+_FEW_ROWS = 1_000  # Below this, starting polars' queries takes longer than a Python loop.
 _FIT_FLOAT32 = (nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16, nw.Float32)
 _NUMPY_NUMBERS = (*_FIT_FLOAT32[1:], nw.Int32, nw.UInt32, nw.Int64, nw.UInt64, nw.Float64)
 
 
 def read_series(series: nw.Series[Any], label: str) -> Column:
     """Make a column of a narwhals series, as a view where its memory allows."""
+    series = series.alias("x")  # polars would take a name such as "^a.*$" for a pattern.
     dtype = series.dtype
     if isinstance(dtype, _NUMPY_NUMBERS):
         if _is_one_plain_buffer(series):
@@ -72,6 +74,10 @@ def _decimals_to_floats(block: nw.Series[Any]) -> np.ndarray:
 def _factorise(series: nw.Series[Any]) -> Factors:
     if series.implementation.is_pyarrow():
         return _factorise_arrow(series.to_native())
+    if len(series) < _FEW_ROWS:
+        code_of: dict[Any, int] = {}
+        few_codes = [code_of.setdefault(value, len(code_of)) for value in series.to_list()]
+        return Factors(list(code_of), np.array(few_codes))
     if isinstance(series.dtype, nw.Categorical | nw.Enum):
         series = series.cast(nw.String)
     values = series.unique().drop_nulls().to_list()

@@ -30,9 +30,17 @@ TOTAL = re.compile(r"(?:grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
 MISSING_MARKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat", "\\n"})
 WEAK_MISSING_MARKS = frozenset({"-", "--", "\u2013", "\u2014", "?", ".", "none", "missing"})
 
+# What copying from a terminal, a web page or a chat leaves in a cell.
+_DECORATION = re.compile(
+    r"\x1b\[[\d;]*m|[\x00-\x08\u200b\ufeff]|</?(?:b|i|em|strong|span|p|br)\s?/?>|&nbsp;"
+)
+
 
 def fold(text: str) -> str:
-    """The text without what a reader would not notice: space, case and Unicode form."""
+    """The text without what a reader would not notice: space, case, Unicode form, markup."""
     if not text.isascii():
-        text = unicodedata.normalize("NFKC", text).replace("\u200b", "").replace("\ufeff", "")
-    return " ".join(text.split()).casefold()
+        text = unicodedata.normalize("NFKC", text)
+    if text.startswith("**") and text.endswith("**"):
+        text = text[2:-2] or text
+    text = " ".join(_DECORATION.sub("", text).split()).casefold()
+    return text.removesuffix(".") or text

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import filterfalse
 
 import numpy as np
 
@@ -22,6 +23,14 @@ _SILENCE = "If it is meant as it is, give it a category dtype or list it in cate
 
 def warn_if_untidy(source: Source, text_positions: Sequence[int], declared: set[int]) -> None:
     """Look at the header, and at the text columns that the user has not called categorical."""
+    separator = _wrong_separator(source) if source.n_columns == 1 and not declared else None
+    if separator:
+        warn_user(
+            f"Check {source.label(0)}: it is the only column and contains {separator!r}, so the "
+            "file was probably read with the wrong separator, or has a line above its header. "
+            f"Read it again. {_SILENCE}"
+        )
+        return
     problems = list(_header_problems(source, text_positions, declared))
     for position in text_positions:
         problem = _text_problem(source, position)
@@ -44,10 +53,27 @@ def warn_if_respelt(label: str, unseen: Sequence[str], levels: Sequence[Level]) 
         if level is not None:
             warn_user(
                 f"Check {label}: {quote(text)} is not a level of the model and counts as missing, "
-                f"but differs from the level {quote(level)} only by space or case. Spell it as in "
-                "fit. If it is meant as it is, give the column a category dtype."
+                f"but differs from the level {quote(level)} only by space, case or the like. "
+                "Spell it as in fit. If it is meant as it is, give the column a category dtype."
             )
             return
+
+
+def _wrong_separator(source: Source) -> str | None:
+    """The separator that a table's only column should have been split at, if any."""
+    column = source.column(0)
+    if column.has_category_dtype:
+        return None
+    name = source.names[0] if source.names else ""
+    counts = _commonest_texts(column.factors) if column.content == "text" else Counter[str]()
+    for separator in _SEPARATORS:
+        in_header = separator in name
+        in_rows = 2 * sum(n for text, n in counts.items() if separator in text) > counts.total()
+        # Commas are common in names and levels. The header alone counts for the others, since
+        # pandas leaves one column of numbers from a file of semicolons and decimal commas.
+        if (in_header and in_rows) if separator == "," else (in_header or in_rows):
+            return separator
+    return None
 
 
 def _header_problems(
@@ -86,8 +112,7 @@ def _text_problem(source: Source, position: int) -> str | None:
         return None
     name = None if source.names is None else source.names[position]
     return (
-        (_wrong_separator(counts, name) if source.n_columns == 1 else None)
-        or _dates_as_text(counts, name)
+        _dates_as_text(counts, name)
         or _numbers_as_text(counts, name, factors)
         or _totals_row(counts, factors)
         or _repeated_header(source, position)
@@ -103,7 +128,7 @@ def _commonest_texts(factors: Factors) -> Counter[str]:
         level = factors.levels[code]
         if level is not None and n_rows[code]:
             counts[str(level)] += int(n_rows[code])
-    return counts
+    return Counter(dict(sorted(counts.items())))  # polars' order differs from run to run.
 
 
 def _is_filler(text: str, name: str | None) -> bool:
@@ -124,18 +149,6 @@ def _majority(pattern: re.Pattern[str], counts: Counter[str], name: str | None) 
     return matches if 2 * sum(counts[text] for text in matches) > n_values else []
 
 
-def _wrong_separator(counts: Counter[str], name: str | None) -> str | None:
-    for separator in _SEPARATORS:
-        n_split = sum(count for text, count in counts.items() if separator in text)
-        in_header = name is not None and separator in name
-        if in_header or (separator != "," and 2 * n_split > counts.total()):
-            return (
-                f"it is the only column and contains {separator!r}, so the file was probably read "
-                "with the wrong separator, or has a line above its header. Read it again."
-            )
-    return None
-
-
 def _dates_as_text(counts: Counter[str], name: str | None) -> str | None:
     dates = _majority(spelling.DATE, counts, name)
     if not dates:
@@ -154,7 +167,7 @@ def _numbers_as_text(counts: Counter[str], name: str | None, factors: Factors) -
         if len(measures) <= 10 or len(units) > 1:
             return None
     texts = (level for level in factors.levels if isinstance(level, str))
-    culprit = next((text for text in texts if not spelling.PLAIN_NUMBER.fullmatch(text)), None)
+    culprit = min(filterfalse(spelling.PLAIN_NUMBER.fullmatch, texts), default=None)
     if culprit is None:
         cause = f"its numbers are stored as text, such as {quote(next(iter(counts)))}"
     else:
@@ -212,7 +225,7 @@ def _near_duplicates(counts: Counter[str]) -> str | None:
         if first != text:
             return (
                 f"{quote(first)} and {quote(text)} are separate levels, but differ only by space, "
-                "case or Unicode form. Spell them alike."
+                "case, markup or a full stop. Spell them alike."
             )
     return None
 
