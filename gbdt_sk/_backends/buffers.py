@@ -1,0 +1,135 @@
+"""Sizes and allocation of the shared structs."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gbdt_sk._backends.layout import (
+    BLOCK_FEATURES,
+    MIN_EXPONENT,
+    N_BINS,
+    NARROW_ROWS,
+    REPEATED,
+    Binning,
+    Growth,
+    Node,
+    Route,
+    Rows,
+    Split,
+)
+from gbdt_sk._backends.protocol import Dataset, TreeProblem
+from gbdt_sk._backends.structs import Arrays, address_of
+
+HISTOGRAM_BYTES_PER_BLOCK = BLOCK_FEATURES * N_BINS * 16
+MAX_BATCH = 256
+MIN_SLOTS = 4
+
+
+def count_blocks(n_features: int) -> int:
+    return -(-n_features // BLOCK_FEATURES)
+
+
+def spans(length: int, step: int) -> Iterator[slice]:
+    step = max(step, 1)
+    return (slice(start, min(start + step, length)) for start in range(0, length, step))
+
+
+def empty_bins(xp: Arrays, n_rows: int, n_features: int) -> Any:
+    """Allocate [block][row][feature], aligned so that no row straddles two cache lines."""
+    size = count_blocks(n_features) * n_rows * BLOCK_FEATURES
+    memory = xp.empty(size + 64, np.uint8)
+    skipped = -address_of(memory) % 64
+    return memory[skipped : skipped + size]
+
+
+def describe_block(values: Any, **fields: Any) -> Binning:
+    """Point a `Binning` at a 2-D array, which the caller keeps alive."""
+    return Binning(
+        source=address_of(values),
+        row_stride=values.strides[0],
+        column_stride=values.strides[1],
+        is_float32=values.dtype == np.float32,
+        n_block_rows=values.shape[0],
+        n_features=values.shape[1],
+        **fields,
+    )
+
+
+def allocate_rows(xp: Arrays, problem: TreeProblem, data: Dataset, n_planes: int) -> Rows:
+    n_rows, weights = data.table.n_rows, data.weights
+    count, chunk_rows = n_rows, NARROW_ROWS
+    if weights.values is not None and weights.weighting == REPEATED:
+        count, chunk_rows = int(weights.total), NARROW_ROWS // int(weights.values.max())
+    scores = xp.empty((len(problem.base_scores), n_rows))
+    for output, base_score in enumerate(problem.base_scores):
+        scores[output].fill(base_score)
+    return Rows(
+        n_rows=n_rows,
+        n_outputs=len(scores),
+        n_planes=n_planes,
+        loss=problem.loss,
+        weighting=weights.weighting,
+        count_bits=count.bit_length(),
+        chunk_rows=chunk_rows,
+        bins=empty_bins(xp, n_rows, data.table.n_columns),
+        targets=xp.ascontiguousarray(data.targets),
+        weights=xp.empty(1) if weights.values is None else xp.ascontiguousarray(weights.values),
+        scores=scores,
+        planes=xp.empty((n_planes, n_rows)),
+        peaks=xp.zeros(n_planes, np.int64),
+        totals=xp.zeros(n_planes, np.int64),
+    )
+
+
+def allocate_growth(xp: Arrays, problem: TreeProblem, pool_bytes: int) -> Growth:
+    """Allocate everything but the histograms, whose layout is each backend's own.
+
+    A step needs two free slots for each node that it splits. The other slots keep histograms
+    for subtraction; a node that gets none has both children built from their rows.
+    """
+    rules, table = problem.rules, problem.train.table
+    n_rows, n_features = table.n_rows, table.n_columns
+    n_blocks = count_blocks(n_features)
+    node_capacity = 2 * rules.max_leaves - 1
+    # Nodes on the last level get no histogram, so at most a quarter of a full tree's leaves do.
+    widest_batch = min(rules.max_leaves // 2, 2 ** min(max(rules.max_depth - 2, 0), 30))
+    max_batch = 1 if rules.best_first else min(max(widest_batch, 1), MAX_BATCH)
+    most_kept = rules.max_leaves if rules.best_first else 2 * widest_batch
+    affordable = max(pool_bytes // (n_blocks * HISTOGRAM_BYTES_PER_BLOCK), MIN_SLOTS)
+    max_batch = min(max_batch, affordable // MIN_SLOTS)
+    n_slots = min(most_kept + 2 * max_batch, affordable)
+    n_bins = np.isfinite(problem.edges).sum(axis=1) + 2
+    growth = Growth(
+        train=allocate_rows(xp, problem, problem.train, 1 + 2 * len(problem.base_scores)),
+        rules=rules,
+        n_features=n_features,
+        n_blocks=n_blocks,
+        node_capacity=node_capacity,
+        n_slots=n_slots,
+        max_batch=max_batch,
+        n_bins=xp.ascontiguousarray(n_bins.astype(np.int32)),
+        is_categorical=xp.ascontiguousarray(problem.is_categorical.astype(np.uint8)),
+        columns=xp.empty((n_features, n_rows), np.uint8),
+        packed=xp.empty(n_rows, np.int64),
+        row_lists=xp.empty((2, n_rows), np.uint32),
+        leaf_of_row=xp.empty(n_rows, np.uint32),
+        nodes=xp.empty(node_capacity, Node.dtype),
+        routes=xp.empty(node_capacity, Route.dtype),
+        values=xp.empty(node_capacity),
+        leaf_sums=xp.empty((node_capacity, 2), np.int64),
+        candidates=xp.empty(2 * max_batch * n_features, Split.dtype),
+        free_slots=xp.empty(n_slots, np.int32),
+    )
+    if problem.validation is not None:
+        growth.update(validation=allocate_rows(xp, problem, problem.validation, 1))
+    return growth
+
+
+def mean_loss(rows: Rows, peak_bits: int, total: int, total_weight: float) -> float:
+    """Undo the fixed point of plane 0; the twin of the kernels' `total_scale`."""
+    exponent = max((int(peak_bits) >> 52) - 1022, MIN_EXPONENT)
+    if exponent > 900:  # the sum may overflow, or the peak has
+        return math.inf
+    return math.ldexp(int(total), exponent + rows.count_bits - 62) / total_weight

@@ -1,0 +1,100 @@
+"""Functions that must give the same bits as kernels/arithmetic.cu: same operations, same order."""
+
+import numpy as np
+
+from gbdt_sk._backends.cpu.intrinsics import bits_of, float_from_bits, greater
+from gbdt_sk._backends.cpu.jit import inline
+from gbdt_sk._backends.layout import MIN_EXPONENT
+from gbdt_sk._backends.structs import UInt64
+
+_LOG2_E = 1.4426950408889634
+# ln 2 in two parts; the first has trailing zeros, so its product with an exponent is exact.
+_LN2_HIGH = 0.6931471803691238
+_LN2_LOW = 1.9082149292705877e-10
+_SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+@inline
+def power_of_two(exponent: int) -> float:
+    return float_from_bits((exponent + 1023) << 52)
+
+
+@inline
+def exponent_above(value: float) -> int:
+    """Return the least e with `value < 2 ** e`, but not so low that a scale would overflow."""
+    return greater((bits_of(value) >> 52) - 1022, MIN_EXPONENT)
+
+
+@inline
+def exp_negative(x: float) -> float:
+    """Return exp(x) for x <= 0, by a Taylor series on [-ln 2 / 2, ln 2 / 2]."""
+    x = greater(x, -700.0)
+    k = np.floor(x * _LOG2_E + 0.5)
+    r = (x - k * _LN2_HIGH) - k * _LN2_LOW
+    r2 = r * r
+    r4 = r2 * r2
+    low = (1 / 2 + r * (1 / 6)) + r2 * (1 / 24 + r * (1 / 120))
+    middle = (1 / 720 + r * (1 / 5040)) + r2 * (1 / 40320 + r * (1 / 362880))
+    high = (1 / 3628800 + r * (1 / 39916800)) + r2 * (1 / 479001600 + r * (1 / 6227020800))
+    series = 1.0 + (r + r2 * (low + r4 * (middle + r4 * high)))
+    return series * power_of_two(np.int32(k))
+
+
+@inline
+def log_positive(x: float) -> float:
+    """Return log(x) for a normal x > 0, as 2 atanh((m - 1) / (m + 1)) with m near 1."""
+    k = (bits_of(x) - _SQRT_HALF_BITS) >> 52
+    m = float_from_bits(bits_of(x) - (k << 52))
+    s = (m - 1.0) / (m + 1.0)
+    z = s * s
+    z2 = z * z
+    z4 = z2 * z2
+    low = (2 / 3 + z * (2 / 5)) + z2 * (2 / 7 + z * (2 / 9))
+    middle = (2 / 11 + z * (2 / 13)) + z2 * (2 / 15 + z * (2 / 17))
+    high = 2 / 19 + z * (2 / 21)
+    series = 2.0 * s + s * z * (low + z4 * (middle + z4 * high))
+    power = np.float64(np.int32(k))
+    return power * _LN2_HIGH + (series + power * _LN2_LOW)
+
+
+@inline
+def mix(key: UInt64, counter: int) -> UInt64:
+    """Hash a counter under a key (the SplitMix64 function)."""
+    x = key + (np.uint64(counter) + np.uint64(1)) * _GOLDEN
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))
+
+
+@inline
+def unit_interval(hashed: UInt64) -> float:
+    return np.float64(np.int32(hashed >> np.uint64(33))) * 2.0**-31
+
+
+@inline
+def dither(key: UInt64, value: float) -> float:
+    """Return a number in [0, 1) that depends on the value alone, so repeated rows round alike."""
+    x = (np.uint64(bits_of(value)) ^ key) * _GOLDEN
+    return unit_interval((x ^ (x >> np.uint64(32))) * _GOLDEN)
+
+
+@inline
+def shuffled_position(key: UInt64, index: int, count: int) -> int:
+    """Return where a random permutation of `range(count)` puts `index`, with no table.
+
+    A Feistel network permutes the next power of four; repeating it walks back into the range.
+    """
+    half_bits = 1
+    while 1 << (2 * half_bits) < count:
+        half_bits += 1
+    mask = (1 << half_bits) - 1
+    # The rotation makes every position equally likely, however few they are.
+    position = (index + np.int64(key >> np.uint64(1)) % count) % count
+    while True:
+        high, low = position >> half_bits, position & mask
+        for step in range(4):
+            high, low = low, high ^ (np.int64(mix(key, 4 * low + step)) & mask)
+        position = high << half_bits | low
+        if position < count:
+            return position

@@ -1,0 +1,160 @@
+"""Cut points from sorted samples, and values to bins.
+
+A value's bin is 1 plus the number of cut points below it; a missing value's is 0.
+"""
+
+import numpy as np
+
+from gbdt_sk._backends.cpu.intrinsics import advance, greater, lesser, pointer_at, stack_array
+from gbdt_sk._backends.cpu.jit import Kernel, inline
+from gbdt_sk._backends.layout import BLOCK_FEATURES, MISSING_BIN, N_BINS, Binning, Cutting
+from gbdt_sk._backends.structs import Float64, Pointer
+
+BINNING_TASK_ROWS = 512
+_LARGEST = float(np.finfo(np.float64).max)
+
+
+@inline
+def _count_at_most(values: Pointer[Float64], limit: float, stop: int) -> int:
+    start = 0
+    while start < stop:
+        middle = (start + stop) >> 1
+        if values[middle] <= limit:
+            start = middle + 1
+        else:
+            stop = middle
+    return start
+
+
+@inline
+def _weight_before(cutting: Cutting, column: int, position: int) -> int:
+    if position == 0 or not cutting.is_weighted:
+        return position
+    return cutting.cumulative_weights[column * cutting.n_samples + position - 1]
+
+
+@inline
+def _run_reaching(cutting: Cutting, column: int, weight: int, n_values: int) -> tuple[int, int]:
+    """Return the span of equal values in which the cumulative weight reaches `weight`."""
+    low, high = 0, n_values - 1
+    while low < high:
+        middle = (low + high) >> 1
+        if _weight_before(cutting, column, middle + 1) < weight:
+            low = middle + 1
+        else:
+            high = middle
+    values = advance(cutting.values, column * cutting.n_samples)
+    value = values[low]
+    start = 0
+    while start < low:
+        middle = (start + low) >> 1
+        if values[middle] < value:
+            start = middle + 1
+        else:
+            low = middle
+    return start, _count_at_most(values, value, n_values)
+
+
+@inline
+def _cut_between(lower: float, upper: float) -> float:
+    """Return a finite point that `lower` is at most and `upper` exceeds, midway if possible."""
+    lower = greater(lower, -_LARGEST)
+    middle = lower * 0.5 + lesser(upper, _LARGEST) * 0.5
+    return (middle if lower <= middle < upper else lower) + 0.0  # never -0.0
+
+
+@Kernel
+def find_cuts(cutting: Cutting, column: int) -> None:
+    """Give each distinct value a bin if they are few enough, else cut at weighted quantiles.
+
+    A value heavier than an even share gets a bin to itself, and the others share the rest.
+    """
+    values = advance(cutting.values, column * cutting.n_samples)
+    edges = advance(cutting.edges, column * N_BINS)
+    max_bins = cutting.max_value_bins
+    n_values = _count_at_most(values, np.inf, cutting.n_samples)
+    for edge in range(N_BINS):
+        edges[edge] = np.inf
+
+    n_distinct = 0
+    position = 0
+    while position < n_values and n_distinct <= max_bins:
+        position = _count_at_most(values, values[position], n_values)
+        n_distinct += 1
+
+    total = _weight_before(cutting, column, n_values)
+    heavy_weight = total // max_bins + 1
+    light_total = total
+    n_heavy = 0
+    position = 0
+    for probe in range(max_bins if n_distinct > max_bins else 0):
+        start, stop = _run_reaching(cutting, column, (probe + 1) * heavy_weight, n_values)
+        weight = _weight_before(cutting, column, stop) - _weight_before(cutting, column, start)
+        if stop > position and weight >= heavy_weight:
+            light_total -= weight
+            n_heavy += 1
+        position = stop
+
+    position = 0
+    for edge in range(max_bins - 1 if n_values else 0):
+        used = _weight_before(cutting, column, position)
+        if n_distinct <= max_bins:
+            position = _count_at_most(values, values[position], n_values)
+        else:
+            light_bins = greater(max_bins - edge - n_heavy, 1)
+            share = lesser(greater((light_total + light_bins - 1) // light_bins, 1), heavy_weight)
+            start, stop = _run_reaching(cutting, column, used + share, n_values)
+            weight = _weight_before(cutting, column, stop) - _weight_before(cutting, column, start)
+            if weight >= heavy_weight and start == position:
+                n_heavy -= 1
+                position = stop
+            else:
+                position = start if weight >= heavy_weight else stop
+                light_total -= _weight_before(cutting, column, position) - used
+        if position == n_values:
+            break
+        edges[edge] = _cut_between(values[position - 1], values[position])
+
+
+@Kernel
+def bin_rows(binning: Binning, task: int) -> None:
+    start = task * BINNING_TASK_ROWS
+    count = lesser(BINNING_TASK_ROWS, binning.n_block_rows - start)
+    first_row = binning.first_row + start
+    row_stride = binning.row_stride
+    values = stack_array(BINNING_TASK_ROWS, np.float64)
+    below = stack_array(BINNING_TASK_ROWS, np.int64)
+    for feature in range(binning.n_features):
+        address = np.int64(binning.source) + start * row_stride + feature * binning.column_stride
+        if binning.is_float32:
+            for row in range(count):
+                values[row] = pointer_at(address + row * row_stride, np.float32)[0]
+        else:
+            for row in range(count):
+                values[row] = pointer_at(address + row * row_stride, np.float64)[0]
+
+        # One step of the binary search for all rows at a time: no branch, and no row waits.
+        edges = advance(binning.edges, feature * N_BINS)
+        step = N_BINS // 2
+        while step and edges[step - 1] == np.inf:
+            step >>= 1
+        for row in range(count):
+            below[row] = 0
+        while step:
+            for row in range(count):
+                below[row] += step * (edges[below[row] + step - 1] < values[row])
+            step >>= 1
+        for row in range(count):
+            below[row] = below[row] + 1 if values[row] == values[row] else MISSING_BIN
+
+        block, lane = feature // BLOCK_FEATURES, feature % BLOCK_FEATURES
+        bins = advance(binning.bins, (block * binning.n_rows + first_row) * BLOCK_FEATURES)
+        if lane == 0:  # lanes past the last feature are read too
+            for cell in range(count * BLOCK_FEATURES):
+                bins[cell] = MISSING_BIN
+        for row in range(count):
+            bins[row * BLOCK_FEATURES + lane] = below[row]
+        if binning.with_columns:
+            column = advance(binning.columns, feature * binning.n_rows + first_row)
+            for row in range(count):
+                column[row] = below[row]

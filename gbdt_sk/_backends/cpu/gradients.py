@@ -1,0 +1,153 @@
+"""From real gradients to integers: magnitudes, scales and rounding."""
+
+import numpy as np
+
+from gbdt_sk._backends.cpu.arithmetic import (
+    dither,
+    exponent_above,
+    mix,
+    power_of_two,
+    unit_interval,
+)
+from gbdt_sk._backends.cpu.intrinsics import (
+    advance,
+    atomic_add,
+    atomic_max,
+    bits_of,
+    call_kernel,
+    float_from_bits,
+    greater,
+    lesser,
+    stack_array,
+    struct_address,
+)
+from gbdt_sk._backends.cpu.jit import Kernel, inline
+from gbdt_sk._backends.cpu.losses import LOSS_TASK_ROWS
+from gbdt_sk._backends.cpu.partition import SPAN_ROWS, place_rows
+from gbdt_sk._backends.cpu.state import Evaluation, Grower
+from gbdt_sk._backends.layout import (
+    DITHER_STREAM,
+    HEADROOM,
+    MAX_NARROW_LAMBDA,
+    NARROW_ROWS,
+    REPEATED,
+    ROW_STREAM,
+    SCALED,
+    Rows,
+    Scales,
+    TreeRules,
+)
+
+
+@Kernel
+def evaluate_loss(evaluation: Evaluation, task: int) -> None:
+    """Fill the planes, and raise their peaks."""
+    rows = evaluation.rows
+    call_kernel(evaluation.loss_kernel, struct_address(rows), task)
+    start = task * LOSS_TASK_ROWS
+    count = lesser(LOSS_TASK_ROWS, rows.n_rows - start)
+    weights = advance(rows.weights, start)
+    for plane in range(rows.n_planes):
+        values = advance(rows.planes, plane * rows.n_rows + start)
+        if rows.weighting == SCALED:
+            for row in range(count):
+                values[row] *= weights[row]
+        peak = 0
+        for row in range(count):
+            peak = greater(peak, bits_of(abs(values[row])))
+        atomic_max(rows.peaks, plane, peak)
+
+
+@inline
+def total_scale(rows: Rows, plane: int) -> float:
+    """Return the largest scale at which a plane's sum is sure to stay below 2 ** 62."""
+    return power_of_two(62 - rows.count_bits - exponent_above(float_from_bits(rows.peaks[plane])))
+
+
+@Kernel
+def sum_planes(evaluation: Evaluation, task: int) -> None:
+    rows = evaluation.rows
+    start = task * LOSS_TASK_ROWS
+    count = lesser(LOSS_TASK_ROWS, rows.n_rows - start)
+    weights = advance(rows.weights, start)
+    is_repeated = rows.weighting == REPEATED
+    for plane in range(rows.n_planes):
+        values = advance(rows.planes, plane * rows.n_rows + start)
+        scale = total_scale(rows, plane)
+        total = 0
+        for row in range(count):
+            repeats = np.int32(weights[row]) if is_repeated else 1
+            total += np.int64(np.ceil(abs(values[row]) * scale)) * repeats
+        atomic_add(rows.totals, plane, total)
+
+
+@inline
+def _plane_scales(rows: Rows, plane: int) -> tuple[float, float]:
+    """Return the narrow scale, for the sum of a chunk of rows, and the wide one, for all."""
+    total = np.float64(rows.totals[plane]) / total_scale(rows, plane)
+    chunk = lesser(NARROW_ROWS * float_from_bits(rows.peaks[plane]), total)
+    narrow = power_of_two(31 - exponent_above(chunk * HEADROOM))
+    return narrow, power_of_two(62 - exponent_above(total))
+
+
+@inline
+def set_scales(scales: Scales, rows: Rows, rules: TreeRules, output: int) -> None:
+    gradient, scales.wide_gradient = _plane_scales(rows, 1 + 2 * output)
+    hessian, scales.wide_hessian = _plane_scales(rows, 2 + 2 * output)
+    scales.gradient = gradient
+    scales.hessian = hessian
+    scales.reg_lambda = lesser(rules.reg_lambda * hessian, MAX_NARROW_LAMBDA)
+    scales.reg_alpha = rules.reg_alpha * gradient
+    scales.min_hessian = greater(rules.min_child_weight * hessian, 1.0)
+    scales.min_gain = rules.min_split_gain * gradient / hessian * gradient
+    scales.max_step = rules.max_delta_step * gradient / hessian
+    scales.is_plain_newton = rules.reg_alpha == 0.0 and rules.max_delta_step == np.inf
+
+
+@Kernel
+def quantise(grower: Grower, task: int) -> None:
+    """Pack each row's gradient and hessian, and list the rows: sampled ones first.
+
+    A hessian is at least 1, so a bin is empty exactly when its hessian sum is zero.
+    """
+    growth, rows = grower.growth, grower.growth.train
+    start = task * SPAN_ROWS
+    count = lesser(SPAN_ROWS, rows.n_rows - start)
+    gradients = advance(rows.planes, (1 + 2 * grower.output) * rows.n_rows + start)
+    hessians = advance(gradients, rows.n_rows)
+    packed, weights = advance(growth.packed, start), advance(rows.weights, start)
+    gradient_scale, hessian_scale = grower.scales.gradient, grower.scales.hessian
+    dither_key = mix(grower.key, DITHER_STREAM)
+    for row in range(count):
+        gradient = np.floor(gradients[row] * gradient_scale + dither(dither_key, gradients[row]))
+        hessian = greater(np.floor(hessians[row] * hessian_scale + 0.5), 1.0)
+        packed[row] = (np.int64(np.int32(gradient)) << 32) + np.int32(hessian)
+    if rows.weighting == REPEATED:
+        for row in range(count):
+            packed[row] *= np.int32(weights[row])
+
+    subsample = growth.rules.subsample
+    if subsample < 1.0:
+        row_key = mix(grower.key, ROW_STREAM)
+        for row in range(count):
+            packed[row] = packed[row] if unit_interval(mix(row_key, start + row)) < subsample else 0
+        sampled, left_out = stack_array(SPAN_ROWS, np.uint32), stack_array(SPAN_ROWS, np.uint32)
+        n_sampled = 0
+        for row in range(count):
+            sampled[n_sampled] = start + row
+            left_out[row - n_sampled] = start + row
+            n_sampled += packed[row] != 0
+        place_rows(growth.row_lists, grower.cursors, sampled, n_sampled, left_out, count)
+    else:
+        row_list = advance(growth.row_lists, start)
+        for row in range(count):
+            row_list[row] = start + row
+        atomic_add(grower.cursors, 0, count)
+
+    sum_gradients = 0
+    sum_hessians = 0
+    for row in range(count):
+        sum_gradients += packed[row] >> 32
+        sum_hessians += packed[row] & 0xFFFFFFFF
+    atomic_add(grower.root_sums, 0, sum_gradients)
+    atomic_add(grower.root_sums, 1, sum_hessians)

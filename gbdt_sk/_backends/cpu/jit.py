@@ -1,0 +1,79 @@
+"""How kernels are compiled: lazily, with one signature each, and cached on disk if possible.
+
+A kernel is a C function `(struct, task)`. It takes no arrays, only raw pointers in its struct, so
+it needs no reference counts and no Python wrapper, and it runs without the GIL.
+"""
+
+import ctypes
+import functools
+import hashlib
+import os
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast, get_type_hints
+
+import numba
+from numba import types
+
+from gbdt_sk._backends.cpu.struct_types import numba_type
+from gbdt_sk._backends.structs import Struct
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {"error_model": "numpy", "_nrt": False}
+_PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+
+# Held across a fork, so that a child never inherits a half-finished compilation.
+_compiling = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_compiling.acquire,
+        after_in_parent=_compiling.release,
+        after_in_child=_compiling.release,
+    )
+
+
+def inline(function: Function) -> Function:
+    """Mark a function that kernels call. It is compiled into each of them."""
+    decorate = numba.njit(
+        no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **_OPTIONS
+    )
+    return cast(Function, decorate(function))
+
+
+@functools.cache
+def _source_digest() -> str:
+    here = Path(__file__).parent
+    sources = [*sorted(here.glob("*.py")), here.parent / "layout.py", here.parent / "structs.py"]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+
+
+class Kernel:
+    """Decorator for `def kernel(state: SomeStruct, task: int) -> None`."""
+
+    def __init__(self, function: Callable[[Any, int], None]) -> None:
+        self._function = function
+        self._compiled: Any = None
+
+    @property
+    def address(self) -> int:
+        if self._compiled is None:
+            with _compiling:
+                if self._compiled is None:
+                    self._compiled = self._compile()
+        return int(self._compiled.address)
+
+    def __call__(self, state: Struct, task: int = 0) -> None:
+        _PROTOTYPE(self.address)(state.memory.ctypes.data, task)
+
+    def _compile(self) -> Any:
+        function = self._function
+        struct = next(iter(get_type_hints(function).values()))
+        signature = types.void(numba_type(struct), types.int64)
+        # The name keys numba's cache, which by itself would miss a change to another file.
+        function.__qualname__ = f"{function.__name__}_{_source_digest()}"
+        try:
+            return numba.cfunc(signature, cache=True, **_OPTIONS)(function)
+        except Exception:  # no writable folder, or a damaged entry; a real error comes again
+            return numba.cfunc(signature, **_OPTIONS)(function)

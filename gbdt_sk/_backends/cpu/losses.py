@@ -1,0 +1,121 @@
+"""Each loss's value, derivatives and link. Twin of kernels/losses.cu."""
+
+import numpy as np
+
+from gbdt_sk._backends.cpu.arithmetic import exp_negative, log_positive
+from gbdt_sk._backends.cpu.intrinsics import advance, greater, lesser, stack_array
+from gbdt_sk._backends.cpu.jit import Kernel, inline
+from gbdt_sk._backends.layout import (
+    BINARY_LOG_LOSS,
+    MIN_HESSIAN,
+    PROBABILITIES,
+    SOFTMAX_LOG_LOSS,
+    SQUARED_ERROR,
+    Linking,
+    Rows,
+)
+
+LOSS_TASK_ROWS = 4096
+
+
+@Kernel
+def _squared_error(rows: Rows, task: int) -> None:
+    start = task * LOSS_TASK_ROWS
+    scores, targets = advance(rows.scores, start), advance(rows.targets, start)
+    losses = advance(rows.planes, start)
+    gradients, hessians = advance(losses, rows.n_rows), advance(losses, 2 * rows.n_rows)
+    with_derivatives = rows.n_planes > 1
+    for row in range(lesser(LOSS_TASK_ROWS, rows.n_rows - start)):
+        residual = scores[row] - targets[row]
+        losses[row] = residual * residual
+        if with_derivatives:
+            gradients[row] = residual
+            hessians[row] = 1.0
+
+
+@Kernel
+def _binary_log_loss(rows: Rows, task: int) -> None:
+    start = task * LOSS_TASK_ROWS
+    scores, targets = advance(rows.scores, start), advance(rows.targets, start)
+    losses = advance(rows.planes, start)
+    gradients, hessians = advance(losses, rows.n_rows), advance(losses, 2 * rows.n_rows)
+    with_derivatives = rows.n_planes > 1
+    for row in range(lesser(LOSS_TASK_ROWS, rows.n_rows - start)):
+        sign = 1.0 - 2.0 * targets[row]
+        wrong_score = sign * scores[row]
+        odds = exp_negative(-abs(wrong_score))
+        losses[row] = log_positive(1.0 + odds) + greater(wrong_score, 0.0)
+        if with_derivatives:
+            likelier = 1.0 / (1.0 + odds)
+            rarer = odds * likelier
+            gradients[row] = sign * (likelier if wrong_score > 0.0 else rarer)
+            hessians[row] = greater(likelier * rarer, MIN_HESSIAN)
+
+
+@Kernel
+def _softmax_log_loss(rows: Rows, task: int) -> None:
+    start, n_rows = task * LOSS_TASK_ROWS, rows.n_rows
+    count = lesser(LOSS_TASK_ROWS, n_rows - start)
+    scores, targets = advance(rows.scores, start), advance(rows.targets, start)
+    losses = advance(rows.planes, start)
+    with_derivatives = rows.n_planes > 1
+    highest = stack_array(LOSS_TASK_ROWS, np.float64)
+    total = stack_array(LOSS_TASK_ROWS, np.float64)
+    for row in range(count):
+        highest[row] = -np.inf
+        total[row] = 0.0
+    for output in range(rows.n_outputs):
+        for row in range(count):
+            highest[row] = greater(highest[row], scores[output * n_rows + row])
+    for output in range(rows.n_outputs):
+        # The gradient's plane holds the odds until their total is known.
+        odds = advance(losses, (1 + 2 * output) * n_rows if with_derivatives else 0)
+        for row in range(count):
+            odds[row] = exp_negative(scores[output * n_rows + row] - highest[row])
+            total[row] += odds[row]
+    for row in range(count):
+        true_score = scores[np.int32(targets[row]) * n_rows + row]
+        losses[row] = log_positive(total[row]) + (highest[row] - true_score)
+    for output in range(rows.n_outputs if with_derivatives else 0):
+        gradients = advance(losses, (1 + 2 * output) * n_rows)
+        hessians = advance(gradients, n_rows)
+        for row in range(count):
+            probability = gradients[row] / total[row]
+            gradients[row] = probability - (1.0 if targets[row] == output else 0.0)
+            hessians[row] = greater(probability * (1.0 - probability), MIN_HESSIAN)
+
+
+LOSS_KERNELS = {
+    SQUARED_ERROR: _squared_error,
+    BINARY_LOG_LOSS: _binary_log_loss,
+    SOFTMAX_LOG_LOSS: _softmax_log_loss,
+}
+
+
+@inline
+def _class_score(linking: Linking, row: int, label: int) -> float:
+    """Binary scores are the second class's, against zero for the first."""
+    if linking.n_outputs > 1:
+        return linking.scores[row * linking.n_outputs + label]
+    return linking.scores[row] if label else 0.0
+
+
+@Kernel
+def link_scores(linking: Linking, task: int) -> None:
+    n_classes = greater(linking.n_outputs, 2)
+    for row in range(task * LOSS_TASK_ROWS, lesser((task + 1) * LOSS_TASK_ROWS, linking.n_rows)):
+        results = advance(linking.results, row * n_classes)
+        highest = -np.inf
+        for label in range(n_classes):
+            highest = greater(highest, _class_score(linking, row, label))
+        total = 0.0
+        for label in range(n_classes):
+            results[label] = exp_negative(_class_score(linking, row, label) - highest)
+            total += results[label]
+        if linking.response == PROBABILITIES:
+            for label in range(n_classes):
+                results[label] /= total
+        else:
+            log_total = log_positive(total)
+            for label in range(n_classes):
+                results[label] = (_class_score(linking, row, label) - highest) - log_total

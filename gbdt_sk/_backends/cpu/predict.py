@@ -1,0 +1,63 @@
+"""Walking trees over binned rows."""
+
+import numpy as np
+
+from gbdt_sk._backends.cpu.intrinsics import advance, lesser, stack_array
+from gbdt_sk._backends.cpu.jit import Kernel, inline
+from gbdt_sk._backends.layout import BLOCK_FEATURES, Prediction, Route
+from gbdt_sk._backends.structs import Pointer, UInt8, UInt32
+
+WALK_ROWS = 512
+
+
+@inline
+def walk_rows(
+    routes: Pointer[Route],
+    root: int,
+    depth: int,
+    bins: Pointer[UInt8],
+    n_rows: int,
+    rows: Pointer[UInt32],
+    leaves: Pointer[UInt32],
+    count: int,
+) -> None:
+    """Take all rows down one level at a time: no branch, and no row waits for another."""
+    for position in range(count):
+        leaves[position] = root
+    for _ in range(depth):
+        moved = 0
+        for position in range(count):
+            route = routes[leaves[position]]
+            block, lane = route.feature // BLOCK_FEATURES, route.feature % BLOCK_FEATURES
+            bin = bins[(block * n_rows + rows[position]) * BLOCK_FEATURES + lane]
+            child = route.left + ((route.right_bins[np.uint64(bin >> 5)] >> (bin & 31)) & 1)
+            moved |= child ^ leaves[position]
+            leaves[position] = child
+        if not moved:
+            break
+
+
+@Kernel
+def predict_rows(prediction: Prediction, task: int) -> None:
+    """Write the raw scores, or the leaves reached."""
+    start, n_outputs = task * WALK_ROWS, prediction.n_outputs
+    count = lesser(WALK_ROWS, prediction.n_rows - start)
+    rows, leaves = stack_array(WALK_ROWS, np.uint32), stack_array(WALK_ROWS, np.uint32)
+    scores, values = advance(prediction.scores, start * n_outputs), prediction.values
+    for position in range(count):
+        rows[position] = start + position
+        for output in range(0 if prediction.wants_leaves else n_outputs):
+            scores[position * n_outputs + output] = prediction.base_scores[output]
+    for index in range(prediction.n_trees):
+        tree = prediction.first_tree + index
+        root, depth = prediction.roots[tree], prediction.depths[tree]
+        bins, n_rows = prediction.bins, prediction.n_rows
+        walk_rows(prediction.routes, root, depth, bins, n_rows, rows, leaves, count)
+        if prediction.wants_leaves:
+            for position in range(count):
+                at = (start + position) * prediction.n_trees + index
+                prediction.leaves[at] = leaves[position] - root
+        else:
+            output_scores = advance(scores, tree % n_outputs)
+            for position in range(count):
+                output_scores[position * n_outputs] += values[leaves[position]]

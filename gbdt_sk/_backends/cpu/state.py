@@ -1,0 +1,66 @@
+"""The structs that only the CPU's kernels use."""
+
+from gbdt_sk._backends.cpu.team import Board
+from gbdt_sk._backends.layout import Growth, Rows, Scales
+from gbdt_sk._backends.structs import Float64, Int64, Pointer, Struct, UInt64
+
+
+class Evaluation(Struct):
+    rows: Rows
+    loss_kernel: Int64
+
+
+class Build(Struct):
+    """A histogram to build from a node's rows, in `n_parts` spans of rows."""
+
+    node: Int64
+    sibling: Int64  # whose histogram is the parent's minus this one; zero if there is none
+    first_candidate: Int64  # the node's; the sibling's follow
+    n_parts: Int64
+    first_task: Int64
+
+
+class Span(Struct):
+    """Some of one node's rows."""
+
+    node: Int64
+    start: Int64
+    stop: Int64
+    cursors: Int64  # where in `Grower.cursors` its parent's are
+
+
+class Grower(Struct):
+    """One tree's growth.
+
+    A histogram is [feature][gradient, hessian][bin], each bin summed with those before it.
+    Its cells are integers, held as float64 (exact below 2 ** 53) so that scans need no conversion.
+    """
+
+    growth: Growth
+    board: Board
+    scales: Scales
+    output: Int64
+    key: UInt64
+    n_nodes: Int64
+    depth: Int64
+    n_sampled: Int64
+    next_node: Int64  # depth-wise growth has dealt with all before it
+    level_stop: Int64
+    n_free_slots: Int64
+    n_builds: Int64
+    group_features: Int64  # how many features a histogram task takes
+    histograms: Pointer[Float64]
+    batch: Pointer[Int64]
+    builds: Pointer[Build]
+    gates: Pointer[Int64]  # [build][feature group][lock, parts added]
+    spans: Pointer[Span]
+    cursors: Pointer[Int64]  # [node of the batch][next left place, last right place]
+    root_sums: Pointer[Int64]
+    quantise_kernel: Int64
+    histogram_kernel: Int64
+    search_kernel: Int64
+    partition_kernel: Int64
+    label_kernel: Int64
+    walk_kernel: Int64
+    sum_leaves_kernel: Int64
+    add_leaves_kernel: Int64

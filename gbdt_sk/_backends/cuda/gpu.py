@@ -1,0 +1,126 @@
+"""One call's hold on a GPU: a private stream and memory pool, and the kernels."""
+
+import ctypes
+import functools
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import runtime
+from numpy.typing import NDArray
+
+from gbdt_sk._backends.cuda.source import OPTIONS, kernel_source
+from gbdt_sk._backends.cuda.state import ROW_THREADS
+from gbdt_sk._backends.structs import Struct, address_of
+from gbdt_sk.exceptions import DeviceError
+
+_MIN_COMPUTE_CAPABILITY = 70
+_BLOCKS_PER_MULTIPROCESSOR = 8
+
+
+@functools.cache
+def _module(ordinal: int) -> Any:
+    capability = int(cupy.cuda.Device(ordinal).compute_capability)
+    if capability < _MIN_COMPUTE_CAPABILITY:
+        raise DeviceError(f"GPU {ordinal} has compute capability {capability / 10}; 7.0 is needed.")
+    module = cupy.RawModule(code=kernel_source(), options=OPTIONS)
+    try:
+        module.compile()
+    except Exception as error:  # what a missing NVRTC raises depends on CuPy's version
+        raise DeviceError(
+            f"The CUDA kernels could not be compiled ({error}). Install gbdt-sk's "
+            '"cuda12" or "cuda13" extra, which brings the compiler.'
+        ) from error
+    return module
+
+
+@functools.cache
+def _kernel(ordinal: int, name: str) -> Any:
+    return _module(ordinal).get_function(name)
+
+
+class Gpu:
+    """Makes arrays (see `structs.Arrays`) and launches kernels, all on the private stream."""
+
+    def __init__(self, ordinal: int, stream: Any) -> None:
+        self.stream = stream
+        self._ordinal = ordinal
+        self.n_multiprocessors = self.attribute(runtime.cudaDevAttrMultiProcessorCount)
+
+    def attribute(self, which: int) -> int:
+        return int(runtime.deviceGetAttribute(which, self._ordinal))
+
+    def kernel(self, name: str) -> Any:
+        return _kernel(self._ordinal, name)
+
+    def blocks_for(self, n_items: int, items_per_block: int = ROW_THREADS) -> int:
+        """Return a grid that fills the GPU; kernels stride over the rest."""
+        most = _BLOCKS_PER_MULTIPROCESSOR * self.n_multiprocessors
+        return max(1, min(-(-n_items // items_per_block), most))
+
+    def launch(
+        self, name: str, n_blocks: int, state: Struct, *more: Any, n_threads: int = ROW_THREADS
+    ) -> None:
+        self.kernel(name)((n_blocks,), (n_threads,), (state.memory, *more))
+
+    def empty(self, shape: Any, dtype: Any = np.float64, /) -> Any:
+        if np.dtype(dtype).names:
+            return cupy.empty((shape, dtype.itemsize), np.uint8)
+        return cupy.empty(shape, dtype)
+
+    def zeros(self, shape: Any, dtype: Any = np.float64, /) -> Any:
+        array = self.empty(shape, dtype)
+        self.clear(array)
+        return array
+
+    def clear(self, array: Any) -> None:
+        runtime.memsetAsync(address_of(array), 0, array.nbytes, self.stream.ptr)
+
+    def ascontiguousarray(self, array: NDArray[Any], /) -> Any:
+        """Upload. `cupy.asarray` would leave a pinned copy in CuPy's global pool."""
+        array = np.ascontiguousarray(array)
+        on_device = self.empty(len(array) if array.dtype.names else array.shape, array.dtype)
+        self.copy(on_device, array, array.nbytes)
+        return on_device
+
+    def copy(self, target: Any, source: Any, n_bytes: int) -> None:
+        """Queue a copy. Unless the host's side is pinned, CUDA is done with it on return."""
+        runtime.memcpyAsync(
+            address_of(target), address_of(source), n_bytes, runtime.memcpyDefault, self.stream.ptr
+        )
+
+    def download(self, target: NDArray[Any], source: Any) -> None:
+        self.copy(target, source, target.nbytes)
+        self.stream.synchronize()
+
+    def pinned(self, n_bytes: int) -> NDArray[np.uint8]:
+        """Return page-locked host memory, freed with the array."""
+        memory = cupy.cuda.PinnedMemory(n_bytes)
+        buffer: Any = (ctypes.c_uint8 * n_bytes).from_address(memory.ptr)
+        buffer.owner = memory
+        return np.frombuffer(buffer, np.uint8)
+
+
+@contextmanager
+def hold_gpu(ordinal: int) -> Iterator[Gpu]:
+    """Leave the caller's device, stream and allocator as they were, and no memory in use."""
+    with cupy.cuda.Device(ordinal):
+        _module(ordinal)
+        pool = cupy.cuda.MemoryPool()
+        stream = cupy.cuda.Stream(non_blocking=True)
+        try:
+            with stream, cupy.cuda.using_allocator(pool.malloc):
+                yield Gpu(ordinal, stream)
+        except BaseException as error:
+            traceback.clear_frames(error.__traceback__)  # their locals hold device memory
+            if isinstance(error, cupy.cuda.memory.OutOfMemoryError):
+                raise MemoryError(
+                    f"GPU {ordinal} is out of memory; at least this much more was needed. {error}"
+                ) from None
+            raise
+        finally:
+            stream.synchronize()
+            pool.free_all_blocks()

@@ -1,0 +1,141 @@
+// Cut points from sorted samples, and values to bins. Twin of cpu/binning.py.
+
+__device__ double read_value(const Binning &binning, i64 row, i64 feature) {
+  u64 address = binning.source + row * binning.row_stride + feature * binning.column_stride;
+  if (!binning.is_float32) return *(const double *)address;
+  // CuPy compiles with -ftz, under which a plain conversion would lose subnormals.
+  double value;
+  asm("cvt.f64.f32 %0, %1;" : "=d"(value) : "f"(*(const float *)address));
+  return value;
+}
+
+// Copies a block into float64 [feature][row], ready to be sorted.
+extern "C" __global__ void gather_columns(Binning binning, double *columns) {
+  for (i64 row = grid_index(); row < binning.n_block_rows; row += grid_threads()) {
+    for (i64 feature = 0; feature < binning.n_features; feature++) {
+      columns[feature * binning.n_rows + binning.first_row + row] =
+          read_value(binning, row, feature);
+    }
+  }
+}
+
+struct SortedColumn {
+  const double *values;
+  const i64 *cumulative_weights;  // null if every weight is 1
+  int n_values;
+
+  __device__ int count_at_most(double limit) const {
+    int start = 0, stop = n_values;
+    while (start < stop) {
+      int middle = (start + stop) >> 1;
+      if (values[middle] <= limit) start = middle + 1; else stop = middle;
+    }
+    return start;
+  }
+
+  __device__ i64 weight_before(int position) const {
+    return position && cumulative_weights ? cumulative_weights[position - 1] : position;
+  }
+
+  // Finds the span of equal values in which the cumulative weight reaches `weight`, and returns
+  // that span's weight.
+  __device__ i64 run_reaching(i64 weight, int &start, int &stop) const {
+    int low = 0, high = n_values - 1;
+    while (low < high) {
+      int middle = (low + high) >> 1;
+      if (weight_before(middle + 1) < weight) low = middle + 1; else high = middle;
+    }
+    double value = values[low];
+    start = 0;
+    while (start < low) {
+      int middle = (start + low) >> 1;
+      if (values[middle] < value) start = middle + 1; else low = middle;
+    }
+    stop = count_at_most(value);
+    return weight_before(stop) - weight_before(start);
+  }
+};
+
+__device__ double cut_between(double lower, double upper) {
+  lower = greater(lower, -LARGEST);
+  double middle = lower * 0.5 + lesser(upper, LARGEST) * 0.5;
+  return (lower <= middle && middle < upper ? middle : lower) + 0.0;
+}
+
+// One block of one thread for each column: the search is a chain of dependent loads.
+extern "C" __global__ void find_cuts(Cutting cutting) {
+  i64 offset = blockIdx.x * cutting.n_samples;
+  SortedColumn column = {cutting.values + offset,
+                         cutting.is_weighted ? cutting.cumulative_weights + offset : nullptr,
+                         (int)cutting.n_samples};
+  int n_values = column.n_values = column.count_at_most(infinity());
+  double *edges = cutting.edges + blockIdx.x * (i64)N_BINS;
+  int max_bins = cutting.max_value_bins;
+  for (int edge = 0; edge < N_BINS; edge++) edges[edge] = infinity();
+
+  int n_distinct = 0;
+  for (int position = 0; position < n_values && n_distinct <= max_bins; n_distinct++) {
+    position = column.count_at_most(column.values[position]);
+  }
+
+  i64 light_total = column.weight_before(n_values);
+  i64 heavy_weight = light_total / max_bins + 1;
+  int n_heavy = 0, position = 0, start, stop;
+  for (int probe = 0; probe < max_bins && n_distinct > max_bins; probe++) {
+    i64 weight = column.run_reaching((probe + 1) * heavy_weight, start, stop);
+    if (stop > position && weight >= heavy_weight) {
+      light_total -= weight;
+      n_heavy++;
+    }
+    position = stop;
+  }
+
+  position = 0;
+  for (int edge = 0; edge < max_bins - 1 && n_values; edge++) {
+    i64 used = column.weight_before(position);
+    if (n_distinct <= max_bins) {
+      position = column.count_at_most(column.values[position]);
+    } else {
+      i64 light_bins = greater(max_bins - edge - n_heavy, 1);
+      i64 share = lesser(greater((light_total + light_bins - 1) / light_bins, 1LL), heavy_weight);
+      i64 weight = column.run_reaching(used + share, start, stop);
+      if (weight >= heavy_weight && start == position) {
+        n_heavy--;
+        position = stop;
+      } else {
+        position = weight >= heavy_weight ? start : stop;
+        light_total -= column.weight_before(position) - used;
+      }
+    }
+    if (position == n_values) break;
+    edges[edge] = cut_between(column.values[position - 1], column.values[position]);
+  }
+}
+
+// A thread bins four features of one row, so a warp searches the same edges.
+extern "C" __global__ void bin_rows(Binning binning) {
+  constexpr int WORDS = BLOCK_FEATURES / 4;
+  i64 n_blocks = (binning.n_features + BLOCK_FEATURES - 1) / BLOCK_FEATURES;
+  i64 n_tiles = (binning.n_block_rows + 31) / 32;
+  for (i64 task = blockIdx.x; task < n_tiles * n_blocks; task += gridDim.x) {
+    i64 block = task % n_blocks, row = task / n_blocks * 32 + lane_index();
+    if (row >= binning.n_block_rows) continue;
+    i64 target_row = binning.first_row + row;
+    for (int word = warp_index(); word < WORDS; word += blockDim.x / 32) {
+      u32 bins = 0;
+#pragma unroll
+      for (int byte = 0; byte < 4; byte++) {
+        i64 feature = block * BLOCK_FEATURES + word * 4 + byte;
+        if (feature >= binning.n_features) break;
+        double value = read_value(binning, row, feature);
+        const double *edges = binning.edges + feature * N_BINS;
+        int below = 0;
+        for (int step = N_BINS / 2; step; step /= 2) below += step * (edges[below + step - 1] < value);
+        u32 bin = value == value ? below + 1 : MISSING_BIN;
+        if (binning.with_columns) binning.columns[feature * binning.n_rows + target_row] = bin;
+        bins |= bin << (8 * byte);
+      }
+      ((u32 *)binning.bins)[(block * binning.n_rows + target_row) * WORDS + word] = bins;
+    }
+  }
+}

@@ -1,0 +1,101 @@
+// From real gradients to integers: magnitudes, scales and rounding. Twin of cpu/gradients.py.
+
+// Fills the planes, and raises their peaks.
+extern "C" __global__ void __launch_bounds__(ROW_THREADS) evaluate_loss(Rows rows) {
+  __shared__ i64 peaks[ROW_THREADS];
+  peaks[threadIdx.x] = 0;
+  __syncthreads();
+  // Whole warps stay in the loop. Lanes past the end repeat the last row, and store nothing.
+  for (i64 place = grid_index(); place - lane_index() < rows.n_rows; place += grid_threads()) {
+    i64 row = lesser(place, rows.n_rows - 1);
+    double factor = rows.weighting == SCALED ? rows.weights[row] : 1.0;
+    evaluate_row(rows, row, [&](int plane, double value) {
+      value *= factor;
+      if (place == row) rows.planes[plane * rows.n_rows + row] = value;
+      i64 peak = bits_of(fabs(value));
+      for (int step = 16; step; step /= 2) peak = greater(peak, __shfl_xor_sync(FULL_WARP, peak, step));
+      if (lane_index() > 0) return;
+      if (plane < ROW_THREADS) atomicMax(peaks + plane, peak); else atomicMax(rows.peaks + plane, peak);
+    });
+  }
+  __syncthreads();
+  if (threadIdx.x < rows.n_planes) atomicMax(rows.peaks + threadIdx.x, peaks[threadIdx.x]);
+}
+
+__device__ double total_scale(const Rows &rows, i64 plane) {
+  return power_of_two(62 - rows.count_bits - exponent_above(float_from_bits(rows.peaks[plane])));
+}
+
+__device__ i64 repeats_of(const Rows &rows, i64 row) {
+  return rows.weighting == REPEATED ? (int)rows.weights[row] : 1;
+}
+
+extern "C" __global__ void __launch_bounds__(ROW_THREADS) sum_planes(Rows rows) {
+  __shared__ i64 scratch[32];
+  for (i64 plane = 0; plane < rows.n_planes; plane++) {
+    const double *values = rows.planes + plane * rows.n_rows;
+    double scale = total_scale(rows, plane);
+    i64 sum = 0, block_sum;
+#pragma unroll 4
+    for (i64 row = grid_index(); row < rows.n_rows; row += grid_threads()) {
+      sum += __double2ll_ru(fabs(values[row]) * scale) * repeats_of(rows, row);
+    }
+    block_prefix(sum, block_sum, scratch);
+    if (threadIdx.x == 0) atomic_add(rows.totals + plane, block_sum);
+  }
+}
+
+__device__ void plane_scales(const Rows &rows, i64 plane, double &narrow, double &wide) {
+  double total = (double)rows.totals[plane] / total_scale(rows, plane);
+  double chunk = lesser(NARROW_ROWS * float_from_bits(rows.peaks[plane]), total);
+  narrow = power_of_two(31 - exponent_above(chunk * HEADROOM));
+  wide = power_of_two(62 - exponent_above(total));
+}
+
+__device__ Scales find_scales(const Rows &rows, const TreeRules &rules, i64 output) {
+  Scales scales;
+  plane_scales(rows, 1 + 2 * output, scales.gradient, scales.wide_gradient);
+  plane_scales(rows, 2 + 2 * output, scales.hessian, scales.wide_hessian);
+  scales.reg_lambda = lesser(rules.reg_lambda * scales.hessian, MAX_NARROW_LAMBDA);
+  scales.reg_alpha = rules.reg_alpha * scales.gradient;
+  scales.min_hessian = greater(rules.min_child_weight * scales.hessian, 1.0);
+  scales.min_gain = rules.min_split_gain * scales.gradient / scales.hessian * scales.gradient;
+  scales.max_step = rules.max_delta_step * scales.gradient / scales.hessian;
+  scales.is_plain_newton = rules.reg_alpha == 0.0 && rules.max_delta_step == infinity();
+  return scales;
+}
+
+// Packs each row's gradient and hessian, and lists the sampled rows as the root's.
+extern "C" __global__ void __launch_bounds__(ROW_THREADS) quantise(Grower grower) {
+  const Growth &growth = grower.growth;
+  const Rows &train = growth.train;
+  const Progress &progress = *grower.progress;
+  const double *gradients = train.planes + (1 + 2 * progress.output) * train.n_rows;
+  const double *hessians = gradients + train.n_rows;
+  double gradient_scale = progress.scales.gradient, hessian_scale = progress.scales.hessian;
+  u64 dither_key = mix(progress.key, DITHER_STREAM), row_key = mix(progress.key, ROW_STREAM);
+  bool samples = growth.rules.subsample < 1.0;
+  clear_histograms(grower);
+  for (i64 start = blockIdx.x * (i64)TILE_ROWS; start < train.n_rows; start += gridDim.x * TILE_ROWS) {
+    u32 rows[TILE_ITEMS];
+    int sides[TILE_ITEMS];
+    i64 packed[TILE_ITEMS];
+#pragma unroll
+    for (int item = 0; item < TILE_ITEMS; item++) {
+      i64 row = rows[item] = lesser(start + place_in_tile(item), train.n_rows - 1);
+      double value = gradients[row];
+      int gradient = __double2int_rd(value * gradient_scale + dither(dither_key, value));
+      int hessian = greater(__double2int_rd(hessians[row] * hessian_scale + 0.5), 1);
+      packed[item] = (gradient * (1LL << 32) + hessian) * repeats_of(train, row);
+    }
+#pragma unroll
+    for (int item = 0; item < TILE_ITEMS; item++) {
+      bool is_sampled = !samples || unit_interval(mix(row_key, rows[item])) < growth.rules.subsample;
+      bool exists = start + place_in_tile(item) < train.n_rows;
+      sides[item] = exists && is_sampled ? 0 : NO_SIDE;
+      if (exists) growth.packed[rows[item]] = is_sampled ? packed[item] : 0;
+      if (exists && !samples) growth.row_lists[rows[item]] = rows[item];
+    }
+    if (samples) place_rows(growth.row_lists, grower.expansions[0], rows, sides);
+  }
+}

@@ -1,0 +1,74 @@
+// Each loss's value, derivatives and link. Twin of cpu/losses.py.
+// A loss calls `emit(plane, value)` once for each plane of the row.
+
+template <class Emit> __device__ void squared_error(const Rows &rows, i64 row, Emit emit) {
+  double residual = rows.scores[row] - rows.targets[row];
+  emit(0, residual * residual);
+  if (rows.n_planes == 1) return;
+  emit(1, residual);
+  emit(2, 1.0);
+}
+
+template <class Emit> __device__ void binary_log_loss(const Rows &rows, i64 row, Emit emit) {
+  double sign = 1.0 - 2.0 * rows.targets[row];
+  double wrong_score = sign * rows.scores[row];
+  double odds = exp_negative(-fabs(wrong_score));
+  emit(0, log_positive(1.0 + odds) + greater(wrong_score, 0.0));
+  if (rows.n_planes == 1) return;
+  double likelier = 1.0 / (1.0 + odds);
+  double rarer = odds * likelier;
+  emit(1, sign * (wrong_score > 0.0 ? likelier : rarer));
+  emit(2, greater(likelier * rarer, MIN_HESSIAN));
+}
+
+template <class Emit> __device__ void softmax_log_loss(const Rows &rows, i64 row, Emit emit) {
+  const double *scores = rows.scores + row;
+  int label = rows.targets[row];
+  double highest = -infinity(), total = 0.0;
+  for (int output = 0; output < rows.n_outputs; output++) {
+    highest = greater(highest, scores[output * rows.n_rows]);
+  }
+  for (int output = 0; output < rows.n_outputs; output++) {
+    total += exp_negative(scores[output * rows.n_rows] - highest);
+  }
+  emit(0, log_positive(total) + (highest - scores[label * rows.n_rows]));
+  if (rows.n_planes == 1) return;
+  for (int output = 0; output < rows.n_outputs; output++) {
+    double probability = exp_negative(scores[output * rows.n_rows] - highest) / total;
+    emit(1 + 2 * output, probability - (label == output ? 1.0 : 0.0));
+    emit(2 + 2 * output, greater(probability * (1.0 - probability), MIN_HESSIAN));
+  }
+}
+
+template <class Emit> __device__ void evaluate_row(const Rows &rows, i64 row, Emit emit) {
+  switch (rows.loss) {
+    case SQUARED_ERROR: return squared_error(rows, row, emit);
+    case BINARY_LOG_LOSS: return binary_log_loss(rows, row, emit);
+    case SOFTMAX_LOG_LOSS: return softmax_log_loss(rows, row, emit);
+  }
+}
+
+// Binary scores are the second class's, against zero for the first.
+__device__ double class_score(const Linking &linking, i64 row, int label) {
+  if (linking.n_outputs > 1) return linking.scores[row * linking.n_outputs + label];
+  return label ? linking.scores[row] : 0.0;
+}
+
+extern "C" __global__ void link_scores(Linking linking) {
+  int n_classes = greater(linking.n_outputs, 2LL);
+  for (i64 row = grid_index(); row < linking.n_rows; row += grid_threads()) {
+    double highest = -infinity(), total = 0.0;
+    for (int label = 0; label < n_classes; label++) {
+      highest = greater(highest, class_score(linking, row, label));
+    }
+    for (int label = 0; label < n_classes; label++) {
+      total += exp_negative(class_score(linking, row, label) - highest);
+    }
+    for (int label = 0; label < n_classes; label++) {
+      double shifted = class_score(linking, row, label) - highest;
+      linking.results[row * n_classes + label] = linking.response == PROBABILITIES
+                                                     ? exp_negative(shifted) / total
+                                                     : shifted - log_positive(total);
+    }
+  }
+}

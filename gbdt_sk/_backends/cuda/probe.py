@@ -1,0 +1,55 @@
+"""Finding out whether a GPU can be used, and if not, why. Only this module may lack CuPy."""
+
+import os
+from typing import Any
+
+from gbdt_sk.exceptions import DeviceError
+
+_INITIALISATION_ERROR = 3
+_FORKED = (
+    "CUDA cannot be used in a process that was forked after CUDA was initialised. Start workers "
+    'with multiprocessing\'s "spawn" method or joblib\'s "loky" backend, or set device="cpu".'
+)
+
+
+class GpuNotFoundError(DeviceError):
+    """This machine lacks the GPU, or the software for it. Prediction may use the CPU instead."""
+
+
+# Processes in which we have called CUDA. A forked child inherits its parent's entry.
+_initialised_in: set[int] = set()
+
+
+def resolve_ordinal(ordinal: int | None) -> int:
+    """Return the GPU to use (None: the caller's current one), or raise `DeviceError`."""
+    if _initialised_in - {os.getpid()}:
+        raise DeviceError(_FORKED)
+    cupy = _import_cupy()
+    try:
+        count = cupy.cuda.runtime.getDeviceCount()
+        current = int(cupy.cuda.runtime.getDevice())
+    except (RuntimeError, OSError) as error:
+        if getattr(error, "status", None) == _INITIALISATION_ERROR:
+            raise DeviceError(f"CUDA could not be initialised ({error}). {_FORKED}") from error
+        raise GpuNotFoundError(
+            f"No usable NVIDIA driver or GPU was found ({error}). Install a driver that supports "
+            'your CuPy\'s CUDA version, check CUDA_VISIBLE_DEVICES, or set device="cpu".'
+        ) from error
+    _initialised_in.add(os.getpid())
+    if ordinal is not None and ordinal >= count:
+        raise GpuNotFoundError(
+            f'device="cuda:{ordinal}" is out of range: this process sees {count} GPU(s), '
+            "numbered from 0."
+        )
+    return current if ordinal is None else ordinal
+
+
+def _import_cupy() -> Any:
+    try:
+        import cupy
+    except (ImportError, OSError) as error:
+        raise GpuNotFoundError(
+            f"A CUDA device needs CuPy, which could not be imported ({error}). Install gbdt-sk's "
+            '"cuda12" or "cuda13" extra to match your driver, or set device="cpu".'
+        ) from error
+    return cupy

@@ -1,0 +1,49 @@
+"""The structs and sizes that only the GPU's kernels use."""
+
+from gbdt_sk._backends.layout import Growth, Scales
+from gbdt_sk._backends.structs import Int32, Int64, Pointer, Struct, UInt64
+
+ROW_THREADS = 256
+HISTOGRAM_THREADS = 1024
+PLAN_THREADS = 1024
+TILE_ROWS = 2048
+
+
+class Expansion(Struct):
+    """A node being split in this step. The root is the only child of an imaginary node, -1."""
+
+    node: Int32
+    left: Int32
+    child_depth: Int32
+    start: Int32
+    stop: Int32
+    left_stop: Int32  # these two meet when the partition is done
+    right_start: Int32
+    first_tile: Int32
+    smaller_slot: Int32
+    larger_slot: Int32
+    subtracts: Int32  # `larger_slot` holds the parent's histogram
+
+
+class Progress(Struct):
+    """All that changes while a tree grows, so that no launch waits for the host."""
+
+    n_nodes: Int32
+    n_expansions: Int32  # zero once the tree is whole
+    n_tiles: Int32
+    next_node: Int32  # depth-wise growth has dealt with all before it
+    level_stop: Int32
+    n_free_slots: Int32
+    n_kept_slots: Int32
+    output: Int32
+    key: UInt64
+    scales: Scales
+
+
+class Grower(Struct):
+    """One tree's growth. A histogram is [block][bin][feature in block][gradient, hessian]."""
+
+    growth: Growth
+    progress: Pointer[Progress]
+    expansions: Pointer[Expansion]
+    histograms: Pointer[Int64]

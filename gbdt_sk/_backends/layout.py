@@ -1,0 +1,240 @@
+"""The memory layout that the kernels of both backends share.
+
+Every upper-case name and every struct here is also declared to the CUDA compiler.
+"""
+
+from typing import Annotated, Any, TypeAlias
+
+import numpy as np
+
+from gbdt_sk._backends.structs import (
+    Float64,
+    Int32,
+    Int64,
+    Pointer,
+    Struct,
+    UInt8,
+    UInt32,
+    UInt64,
+)
+
+N_BINS = 256
+MISSING_BIN = 0
+# Bins are stored [block][row][feature in block]: one row of a block is half a cache line.
+BLOCK_FEATURES = 32
+# A narrow (32-bit) histogram cell holds the sum of this many rows, repeats counted.
+NARROW_ROWS = 32768
+
+# Losses.
+SQUARED_ERROR = 0
+BINARY_LOG_LOSS = 1
+SOFTMAX_LOG_LOSS = 2
+
+# What a prediction returns.
+RAW_SCORES = 0
+PROBABILITIES = 1
+LOG_PROBABILITIES = 2
+
+# How weights enter the sums: not at all, after rounding (exactly as repeated rows), or before.
+UNWEIGHTED = 0
+REPEATED = 1
+SCALED = 2
+
+# Independent random streams of one tree.
+ROW_STREAM = 1
+COLUMN_STREAM = 2
+DITHER_STREAM = 3
+NODE_STREAM = 4
+
+NO_SLOT = -1
+
+# Keeps a Newton step finite where a probability has saturated.
+MIN_HESSIAN = 1e-16
+# Leaves room in a narrow cell for every row to round up.
+HEADROOM = 1.0 + 2.0**-10
+# An L2 term this large allows no step; a larger one would overflow the gain.
+MAX_NARROW_LAMBDA = 2.0**200
+# A smaller share of the parent's score is rounding error, not gain.
+MIN_RELATIVE_GAIN = 2.0**-44
+# Smaller magnitudes count as 2 ** MIN_EXPONENT, so that no scale overflows.
+MIN_EXPONENT = -600
+
+BinSet: TypeAlias = Annotated[Any, (np.uint32, (N_BINS // 32,))]
+
+
+class Route(Struct):
+    """Where a node sends a row: to `left`, or to `left + 1` if its bin is in `right_bins`.
+
+    A leaf has no right bins and is its own left child, so walking past it changes nothing.
+    """
+
+    feature: Int32
+    left: Int32
+    right_bins: BinSet
+
+
+class Split(Struct):
+    """The best way found to split a node. Sums are integers, in the tree's narrow scale."""
+
+    score: Float64  # zero if there is no allowed split
+    left_gradient: Float64
+    left_hessian: Float64
+    feature: Int32
+    last_left_bin: Int32  # of a numeric feature
+    right_bins: BinSet
+
+
+class Node(Struct):
+    """A node of a growing tree. Its rows are `start:stop` of row list `depth % 2`."""
+
+    split: Split
+    sum_gradients: Float64
+    sum_hessians: Float64
+    gain: Float64  # of `split`, in the loss's units; zero if the node cannot be split
+    cover: Float64  # `sum_hessians` in the loss's units
+    value: Float64
+    key: UInt64  # hash of the path from the root, so randomness ignores the order of growth
+    start: Int32
+    stop: Int32
+    depth: Int32
+    left: Int32  # zero in a leaf
+    slot: Int32  # of its histogram in the pool
+    is_open: Int32  # has a split that has not been applied
+
+
+class TreeRules(Struct):
+    """The hyperparameters, with every limit a number."""
+
+    learning_rate: Float64
+    reg_lambda: Float64
+    reg_alpha: Float64
+    min_child_weight: Float64
+    min_split_gain: Float64
+    max_delta_step: Float64
+    subsample: Float64
+    max_depth: Int32
+    max_leaves: Int32
+    best_first: Int32
+    n_tree_features: Int32
+    n_node_features: Int32
+
+
+class Scales(Struct):
+    """One tree's powers of two from real values to integers, and its rules in narrow units."""
+
+    gradient: Float64
+    hessian: Float64
+    wide_gradient: Float64
+    wide_hessian: Float64
+    reg_lambda: Float64
+    reg_alpha: Float64
+    min_hessian: Float64
+    min_gain: Float64
+    max_step: Float64
+    is_plain_newton: Int64  # no L1 and no step limit: scores take one division
+
+
+class Rows(Struct):
+    """Binned rows with their labels, and the state of the loss on them.
+
+    `planes` is [plane][row]: the loss, then (for training rows) the gradient and the hessian of
+    each output. `peaks` has each plane's largest magnitude as its bits, which order as the values
+    do. `totals` has each plane's sum of magnitudes, in fixed point.
+    """
+
+    n_rows: Int64
+    n_outputs: Int64
+    n_planes: Int64
+    loss: Int64
+    weighting: Int64
+    count_bits: Int64  # the rows, repeats counted, are fewer than 2 ** count_bits
+    chunk_rows: Int64  # how many rows may be added into one narrow cell
+    bins: Pointer[UInt8]
+    targets: Pointer[Float64]
+    weights: Pointer[Float64]
+    scores: Pointer[Float64]  # [output][row]
+    planes: Pointer[Float64]
+    peaks: Pointer[Int64]
+    totals: Pointer[Int64]
+
+
+class Growth(Struct):
+    """What growing a tree needs on any device."""
+
+    train: Rows
+    validation: Rows
+    rules: TreeRules
+    n_features: Int64
+    n_blocks: Int64
+    node_capacity: Int64
+    n_slots: Int64
+    max_batch: Int64  # nodes split in one step
+    n_bins: Pointer[Int32]  # of each feature, the missing bin included
+    is_categorical: Pointer[UInt8]
+    columns: Pointer[UInt8]  # the training bins again, [feature][row], for partitioning
+    packed: Pointer[Int64]  # gradient << 32 | hessian; zero for a row left out of the sample
+    row_lists: Pointer[UInt32]  # [2][row]; a level reads one and writes the other
+    leaf_of_row: Pointer[UInt32]
+    nodes: Pointer[Node]
+    routes: Pointer[Route]
+    values: Pointer[Float64]
+    leaf_sums: Pointer[Int64]  # [node][gradient, hessian], in the wide scale
+    candidates: Pointer[Split]  # [node of the batch][side][feature]
+    free_slots: Pointer[Int32]
+
+
+class Binning(Struct):
+    """A block of float32 or float64 values with any strides, and where its bins go."""
+
+    source: UInt64
+    row_stride: Int64  # in bytes
+    column_stride: Int64
+    is_float32: Int64
+    n_block_rows: Int64
+    n_features: Int64
+    first_row: Int64
+    n_rows: Int64  # of `bins`
+    edges: Pointer[Float64]  # [feature][N_BINS], padded with infinity
+    bins: Pointer[UInt8]
+    with_columns: Int64
+    columns: Pointer[UInt8]
+
+
+class Cutting(Struct):
+    """Sorted samples of some columns, and where their cut points go."""
+
+    n_columns: Int64
+    n_samples: Int64
+    max_value_bins: Int64
+    is_weighted: Int64
+    values: Pointer[Float64]  # [column][sample], missing values last
+    cumulative_weights: Pointer[Int64]  # likewise
+    edges: Pointer[Float64]
+
+
+class Prediction(Struct):
+    """A range of trees to walk, for a block of binned rows."""
+
+    n_rows: Int64
+    n_outputs: Int64
+    first_tree: Int64
+    n_trees: Int64
+    wants_leaves: Int64
+    bins: Pointer[UInt8]
+    routes: Pointer[Route]
+    values: Pointer[Float64]
+    roots: Pointer[Int32]
+    depths: Pointer[Int32]
+    base_scores: Pointer[Float64]
+    scores: Pointer[Float64]  # [row][output]
+    leaves: Pointer[Int32]  # [row][tree]
+
+
+class Linking(Struct):
+    """Raw scores to turn into probabilities, or their logarithms."""
+
+    n_rows: Int64
+    n_outputs: Int64
+    response: Int64
+    scores: Pointer[Float64]  # [row][output]
+    results: Pointer[Float64]  # [row][class]

@@ -1,0 +1,1 @@
+"""scikit-learn's side: parameters, labels, tags and saving."""

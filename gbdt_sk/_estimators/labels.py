@@ -1,0 +1,120 @@
+"""Class labels and class weights."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt_sk._data.messages import warn_user
+from gbdt_sk._estimators.parameters import CLASS_WEIGHT
+from gbdt_sk._estimators.targets import check_heaviest
+from gbdt_sk._learner.examples import Examples
+from gbdt_sk._learner.weights import class_totals, describe_weights
+from gbdt_sk._model.document import MAX_LABEL_CHARACTERS
+from gbdt_sk._model.fitted import MAX_CLASSES
+
+
+def find_classes(examples: Examples) -> tuple[NDArray[Any], Examples]:
+    """Return the sorted labels, and the examples with each label's position as the target."""
+    classes, positions = _factorise(examples.targets, "y")
+    if len(classes) < 2:
+        raise ValueError(
+            f"y has only one class, {classes.tolist()[0]!r}, among its rows of positive weight. "
+            "A classifier needs at least two."
+        )
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(f"y has {len(classes):,} classes, over the limit of {MAX_CLASSES:,}.")
+    if classes.dtype.kind in "USO":
+        if len(classes) * max(map(len, classes)) > MAX_LABEL_CHARACTERS:
+            raise ValueError("The labels in y are too long to be class names.")
+        classes = np.array(classes.tolist(), classes.dtype.kind)  # as narrow as a loaded model's
+    return classes, replace(examples, targets=positions.astype(np.float64))
+
+
+def match_classes(examples: Examples, classes: NDArray[Any]) -> Examples:
+    """Give validation rows their labels' positions, leaving out labels that training lacks."""
+    labels, positions = _factorise(examples.targets, "y_val")
+    known = {label: position for position, label in enumerate(classes)}
+    lookup = np.array([known.get(label, -1) for label in labels], np.float64)
+    if (lookup < 0).any():
+        unknown = labels[lookup < 0][:10].tolist()
+        if (lookup < 0).all():
+            raise ValueError(f"No label of y_val is among those of y: y_val has {unknown}.")
+        warn_user(f"y_val has labels that y lacks, {unknown}. Their rows are not scored.")
+    targets = lookup[positions]
+    return replace(examples, targets=targets).where(targets >= 0)
+
+
+def _factorise(y: NDArray[Any], name: str) -> tuple[NDArray[Any], NDArray[Any]]:
+    if y.dtype.kind in "OT":
+        y = y.astype(object, copy=False)
+        if all(issubclass(kind, str) for kind in set(map(type, y))):
+            position = {str(label): index for index, label in enumerate(sorted(set(y)))}
+            return np.array(list(position), object), np.array([position[label] for label in y])
+        y = _as_typed_labels(y, name)
+    if y.dtype.kind not in "biufUSMm":
+        raise ValueError(f"Unknown label type: {name} has dtype {y.dtype}.")
+    if y.dtype.kind == "f" and (y != np.floor(y)).any():
+        raise ValueError(
+            f"Unknown label type: {name} is continuous, but a classifier expects discrete "
+            "classes. Maybe you want a regressor."
+        )
+    dtype = np.dtype(np.float64) if y.dtype.char == "g" else y.dtype.newbyteorder("=")
+    if y.dtype.kind in "biuf" and y.min() >= 0 and int(y.max()) < MAX_CLASSES:
+        codes = y.astype(np.intp, copy=False)  # counting is much faster than sorting
+        is_present = np.bincount(codes) > 0
+        positions = codes if is_present.all() else (np.cumsum(is_present) - 1)[codes]
+        return np.flatnonzero(is_present).astype(dtype), positions
+    return np.unique(y.astype(dtype, copy=False), return_inverse=True)
+
+
+def _as_typed_labels(y: NDArray[Any], name: str) -> NDArray[Any]:
+    kinds = set(map(type, y))
+    if all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds):
+        return np.array(y.tolist())
+    if kinds == {bytes}:
+        return y.astype(bytes)
+    raise ValueError(
+        f"Unknown label type: {name} holds {', '.join(sorted(kind.__name__ for kind in kinds))}. "
+        "Labels must be all text or all numbers."
+    )
+
+
+def check_class_weight(class_weight: Any) -> Any:
+    if isinstance(class_weight, Mapping):
+        return {
+            label: CLASS_WEIGHT.check(f"class_weight[{label!r}]", weight)
+            for label, weight in class_weight.items()
+        }
+    if class_weight is None or (isinstance(class_weight, str) and class_weight == "balanced"):
+        return class_weight
+    raise ValueError(f'class_weight must be None, "balanced" or a dict; got {class_weight!r}.')
+
+
+def weights_of_classes(
+    class_weight: Any, classes: NDArray[Any], train: Examples
+) -> NDArray[np.float64]:
+    if class_weight == "balanced":
+        weights = describe_weights(train.weights, len(train))
+        totals = class_totals(train.targets, weights, len(classes))
+        return np.asarray(totals.sum() / totals / len(classes))
+    # A label that only this fold lacks is fine; one that replaces a real label is a slip.
+    unknown = [label for label in class_weight if label not in set(classes)]
+    unweighted = [label for label in classes if label not in class_weight]
+    if unknown and unweighted:
+        raise ValueError(
+            f"class_weight has the labels {unknown}, which are not in y, and lacks "
+            f"{np.array(unweighted).tolist()}, which are."
+        )
+    return np.array([class_weight.get(label, 1.0) for label in classes])
+
+
+def apply_class_weights(examples: Examples, of_class: NDArray[np.float64]) -> Examples:
+    weights = of_class[examples.targets.astype(np.intp)]
+    if examples.weights is not None:
+        with np.errstate(over="ignore"):
+            weights *= examples.weights
+    check_heaviest(weights, "class_weight")
+    return replace(examples, weights=weights).where(weights > 0)

@@ -1,0 +1,78 @@
+"""Estimators in model files: which class, and with which parameters."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gbdt_sk._estimators.labels import check_class_weight
+from gbdt_sk._estimators.parameters import VERBOSE, check_parameters, check_random_state
+from gbdt_sk._learner.context import count_threads
+from gbdt_sk._model.document import read_model, stamp, unstamp, write_model
+from gbdt_sk._model.fields import SCALARS, is_scalar, items, require
+from gbdt_sk._model.files import read_file, write_file
+from gbdt_sk._model.fitted import Model
+from gbdt_sk.exceptions import ModelFormatError
+
+
+def save_estimator(estimator: Any, model: Model, path: str | os.PathLike[str]) -> None:
+    # A subclass of the user's is saved as the class of ours that it extends.
+    public = next(cls for cls in type(estimator).__mro__ if cls.__module__ == "gbdt_sk")
+    _check_all(estimator)
+    names = [name for name in public().get_params() if name != "device"]
+    params = {name: _write_param(name, getattr(estimator, name)) for name in names}
+    write_file(path, stamp(estimator=public.__name__, params=params, model=write_model(model)))
+
+
+def load_estimator(path: str | os.PathLike[str], classes: Mapping[str, Any], device: str) -> Any:
+    name, params, document = unstamp(read_file(path), "estimator", "params", "model")
+    require(type(name) is str and name in classes, "the estimator is unknown")
+    estimator = classes[name](device=device)
+    require(isinstance(params, dict), "params is not an object")
+    require(params.keys() <= estimator.get_params().keys() - {"device"}, "a parameter is unknown")
+    estimator.set_params(**{name: _read_param(name, value) for name, value in params.items()})
+    try:
+        _check_all(estimator)
+    except ValueError as error:
+        raise ModelFormatError(f"The model is invalid: {error}") from None
+    model = read_model(document)
+    is_classifier = hasattr(estimator, "predict_proba")
+    require((model.classes is not None) == is_classifier, f"the classes do not suit {name}")
+    require(model.resolved_params.get("loss") == estimator.loss, f"the loss does not suit {name}")
+    estimator._set_model(model)
+    return estimator
+
+
+def _check_all(estimator: Any) -> None:
+    check_parameters(estimator, estimator._allowed)
+    check_random_state(estimator.random_state)
+    check_class_weight(getattr(estimator, "class_weight", None))
+    VERBOSE.check("verbose", estimator.verbose)
+    count_threads(estimator.n_jobs)
+
+
+def _write_param(name: str, value: Any) -> Any:
+    if isinstance(value, np.random.RandomState):
+        return None  # the seed that it gave is in resolved_params
+    if isinstance(value, Mapping):  # JSON's keys could only be text
+        keys, values = _write_param(name, list(value)), _write_param(name, list(value.values()))
+        return {"keys": keys, "values": values}
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or is_scalar(value, *SCALARS):
+        return value
+    if isinstance(value, bytes) or not hasattr(value, "__iter__"):
+        raise TypeError(f"{name} holds {value!r}, which a model file cannot. Pickle the model.")
+    return [_write_param(name, item) for item in value]
+
+
+def _read_param(name: str, value: Any) -> Any:
+    if isinstance(value, dict):
+        keys, values = (items(value.get(part), name, *SCALARS) for part in ("keys", "values"))
+        require(len(keys) == len(values) and len(value) == 2, f"{name} is malformed")
+        return dict(zip(keys, values, strict=True))
+    if isinstance(value, list):
+        return items(value, name, *SCALARS)
+    require(is_scalar(value, *SCALARS, type(None)), f"{name} is not finite")
+    return value

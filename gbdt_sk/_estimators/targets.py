@@ -1,0 +1,118 @@
+"""Checking `y` and `sample_weight`."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import issparse
+from sklearn.exceptions import DataConversionWarning
+
+from gbdt_sk._data import Source
+from gbdt_sk._data.messages import warn_user
+from gbdt_sk._learner.examples import Examples
+
+# Within these, sums of squares cannot overflow, nor a scale.
+_MAX_TARGET = 1e100
+_MIN_HEAVIEST, _MAX_WEIGHT = 1e-50, 1e50
+
+
+def read_vector(values: Any, name: str, source: Source) -> NDArray[Any]:
+    """Return one value for each row of the source, none of them missing or infinite."""
+    if issparse(values):
+        raise TypeError(f"{name} is sparse. Pass a dense array.")
+    if np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked (missing) values.")
+    try:
+        vector = np.asarray(values.detach() if hasattr(values, "detach") else values)
+    except ValueError as error:
+        raise ValueError(f"{name} must hold one value for each row: {error}") from None
+    if vector.dtype.kind in "UST" and not isinstance(values, np.ndarray):
+        # NumPy turns a NaN in a list of text into "nan".
+        _check_present(np.asarray(values, dtype=object).ravel(), name)
+    if vector.ndim == 2 and vector.shape[1] == 1 and name.startswith("y"):
+        message = f"A column-vector y was passed when a 1d array was expected. Use {name}.ravel()."
+        warn_user(message, DataConversionWarning)
+        vector = vector[:, 0]
+    if vector.ndim != 1:
+        raise ValueError(f"{name} should be a 1d array, got an array of shape {vector.shape}.")
+    if len(vector) != source.n_rows:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: {source.name} has "
+            f"{source.n_rows} rows, and {name} has {len(vector)}."
+        )
+    if vector.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} has dtype {vector.dtype}.")
+    _check_present(vector, name)
+    return vector
+
+
+def _check_present(vector: NDArray[Any], name: str) -> None:
+    if vector.dtype.kind in "fMm":
+        is_bad = ~np.isfinite(vector)
+    elif vector.dtype.kind == "O" and set(map(type, vector)) != {str}:
+        is_bad = np.array([_is_missing(value) for value in vector])
+    else:
+        return
+    if is_bad.any():
+        row = int(is_bad.argmax())
+        what = "infinity" if str(vector[row]).endswith("inf") else "NaN or another missing value"
+        raise ValueError(
+            f"Input {name} contains {what}, in {is_bad.sum()} row(s), first in row {row}. "
+            "Drop those rows; blank rows in a file are a common cause."
+        )
+
+
+def _is_missing(value: Any) -> bool:
+    try:
+        return value is None or bool(value != value)
+    except TypeError:  # pandas' NA refuses to answer
+        return True
+
+
+def as_numbers(vector: NDArray[Any], name: str) -> NDArray[np.float64]:
+    if vector.dtype.kind in "Mm":
+        raise TypeError(f"{name} must be numbers, not {vector.dtype}. Convert it, say to seconds.")
+    try:
+        with np.errstate(over="ignore"):
+            numbers = np.asarray(vector, np.float64)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"{name} must be numbers: {error}") from None
+    if vector.dtype.kind not in "biu":
+        _check_present(numbers, name)
+    return np.require(numbers, requirements=["C", "A"])
+
+
+def read_weights(values: Any, name: str, source: Source) -> NDArray[np.float64] | None:
+    if values is None:
+        return None
+    if np.isscalar(values):
+        values = np.full(source.n_rows, values)
+    weights = as_numbers(read_vector(values, name, source), name)
+    if weights.min() < 0:
+        raise ValueError(f"{name} must not be negative; row {weights.argmin()} is {weights.min()}.")
+    check_heaviest(weights, name)
+    return weights
+
+
+def check_heaviest(weights: NDArray[np.float64], name: str) -> None:
+    if not weights.any():
+        raise ValueError(f"{name} gives every row a weight of zero; one must be positive.")
+    if not _MIN_HEAVIEST <= weights.max() <= _MAX_WEIGHT:
+        raise ValueError(
+            f"The largest weight from {name} is {weights.max():g}, outside [{_MIN_HEAVIEST:g}, "
+            f"{_MAX_WEIGHT:g}]. Rescale the weights."
+        )
+
+
+def weighted_examples(source: Source, y: NDArray[Any], weights: Any) -> Examples:
+    """Return the rows of positive weight, their targets still as the user gave them."""
+    examples = Examples(source, y, weights, weights)
+    return examples if weights is None else examples.where(weights > 0)
+
+
+def with_numeric_targets(examples: Examples, name: str) -> Examples:
+    targets = as_numbers(examples.targets, name)
+    if max(targets.max(), -targets.min()) > _MAX_TARGET:
+        raise ValueError(f"{name} has values beyond {_MAX_TARGET:g} in magnitude. Rescale it.")
+    return replace(examples, targets=targets)

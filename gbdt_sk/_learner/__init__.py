@@ -1,0 +1,1 @@
+"""Boosting, written once for every device."""

@@ -1,0 +1,50 @@
+"""Labelled rows, from the estimator to the backend."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt_sk._backends.protocol import Dataset
+from gbdt_sk._data import Schema, Source, encode
+from gbdt_sk._learner.weights import are_whole, describe_weights
+
+# Kernels number rows with 32-bit integers.
+_MAX_ROWS = 2**31 - 2**16
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Some rows of a source, with one target and weight for each."""
+
+    source: Source
+    targets: NDArray[np.float64]
+    weights: NDArray[np.float64] | None = None  # sample weights times class weights
+    sample_weights: NDArray[np.float64] | None = None
+    rows: NDArray[np.int64] | None = None  # None: all
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def where(self, keep: NDArray[np.bool_]) -> "Examples":
+        if keep.all():
+            return self
+        return replace(
+            self,
+            targets=self.targets[keep],
+            weights=None if self.weights is None else self.weights[keep],
+            sample_weights=None if self.sample_weights is None else self.sample_weights[keep],
+            rows=np.flatnonzero(keep) if self.rows is None else self.rows[keep],
+        )
+
+    def repeats(self) -> NDArray[np.float64] | None:
+        """How often each row's levels count. Class weights would let the label choose levels."""
+        weights = self.sample_weights
+        return weights if weights is not None and are_whole(weights) else None
+
+    def encode(self, schema: Schema, estimator_name: str) -> Dataset:
+        if len(self) > _MAX_ROWS:
+            raise ValueError(f"{self.source.name} has more than the limit of {_MAX_ROWS:,} rows.")
+        table = encode(self.source, schema, estimator_name=estimator_name)
+        table = table if self.rows is None else table.take(self.rows)
+        return Dataset(table, self.targets, describe_weights(self.weights, len(self)))

@@ -1,0 +1,122 @@
+"""One fit of a forest, from labelled rows to a model."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt_sk._backends.layout import TreeRules
+from gbdt_sk._backends.packing import pad_edges, unpack_trees
+from gbdt_sk._backends.protocol import Backend, Dataset, TreeProblem
+from gbdt_sk._data import Schema, infer_schema
+from gbdt_sk._learner.boosting import boost
+from gbdt_sk._learner.examples import Examples
+from gbdt_sk._learner.losses import make_loss
+from gbdt_sk._learner.presets import resolve_params
+from gbdt_sk._learner.randomness import choose_validation_rows, sample_rows
+from gbdt_sk._learner.weights import are_whole, as_integers, describe_weights
+from gbdt_sk._model.fitted import MAX_DEPTH, Model
+from gbdt_sk._model.forest import level_cuts
+
+CUT_SAMPLE_ROWS = 2**17
+_MAX_LEAVES = 2**24
+
+
+def fit_forest(
+    backend: Backend,
+    train: Examples,
+    validation: Examples | None,
+    classes: NDArray[Any] | None,
+    params: dict[str, Any],
+    *,
+    categorical_features: Any,
+    estimator_name: str,
+    verbose: int,
+) -> Model:
+    """Fit with checked `params`, in which `random_state` is a seed."""
+    params = resolve_params(
+        params,
+        n_rows=len(train),
+        unit_weight=_unit_weight(train),
+        has_validation=validation is not None,
+    )
+    if params["early_stopping"] and validation is None:
+        strata = None if classes is None else train.targets
+        held_out = choose_validation_rows(
+            params["random_state"], len(train), params["validation_fraction"], strata
+        )
+        train, validation = train.where(~held_out), train.where(held_out)
+    schema = infer_schema(
+        train.source,
+        categorical_features=categorical_features,
+        rows=train.rows,
+        repeats=train.repeats(),
+        max_levels=params["max_bin"] - 1,
+    )
+    train_data = train.encode(schema, estimator_name)
+    validation_data = None if validation is None else validation.encode(schema, estimator_name)
+
+    loss = make_loss(params["loss"], 0 if classes is None else len(classes))
+    cuts = _find_cuts(backend, train_data, schema, params)
+    problem = TreeProblem(
+        train=train_data,
+        validation=validation_data,
+        loss=loss.kernel,
+        base_scores=np.array(loss.best_constant(train_data.targets, train_data.weights)),
+        edges=pad_edges(cuts),
+        is_categorical=np.array([feature.kind == "category" for feature in schema.features]),
+        rules=_tree_rules(params, len(train), len(cuts)),
+    )
+    run = boost(backend.trainer(problem), len(problem.base_scores), params, verbose)
+    trees = [tree for trees in run.rounds for tree in trees]
+    forest = unpack_trees(trees, problem.base_scores, cuts, problem.is_categorical)
+    return Model(schema, classes, params, run.history, run.best_score, forest)
+
+
+def _unit_weight(examples: Examples) -> float:
+    """Whole weights count rows; any others are only in proportion to one another."""
+    if examples.weights is None or are_whole(examples.weights):
+        return 1.0
+    return describe_weights(examples.weights, len(examples)).total / len(examples)
+
+
+def _find_cuts(
+    backend: Backend, data: Dataset, schema: Schema, params: dict[str, Any]
+) -> tuple[NDArray[np.float64], ...]:
+    table, weights = data.table, data.weights.values
+    if table.n_rows > CUT_SAMPLE_ROWS:
+        rows = sample_rows(params["random_state"], table.n_rows, CUT_SAMPLE_ROWS)
+        table, weights = table.take(rows), None if weights is None else weights[rows]
+    integers = None if weights is None else as_integers(weights)
+    edges = backend.find_edges(table, integers, params["max_bin"] - 1)
+    return tuple(
+        level_cuts(len(feature.levels)) if feature.kind == "category" else row[np.isfinite(row)]
+        for feature, row in zip(schema.features, edges, strict=True)
+    )
+
+
+def _tree_rules(params: dict[str, Any], n_rows: int, n_features: int) -> TreeRules:
+    max_depth = min(params["max_depth"] or MAX_DEPTH, MAX_DEPTH)
+    reachable_leaves = min(2**max_depth, max(n_rows, 2))
+    max_leaves = min(params["max_leaves"] or _MAX_LEAVES, _MAX_LEAVES, reachable_leaves)
+    n_tree_features = _share_of(n_features, params["colsample_bytree"])
+    return TreeRules(
+        learning_rate=params["learning_rate"],
+        reg_lambda=params["reg_lambda"],
+        reg_alpha=params["reg_alpha"],
+        min_child_weight=params["min_child_weight"],
+        min_split_gain=params["min_split_gain"],
+        max_delta_step=params["max_delta_step"] or math.inf,
+        subsample=params["subsample"],
+        max_depth=min(max_depth, max_leaves - 1),
+        max_leaves=max_leaves,
+        # With no limit on leaves both orders grow the same tree, and whole levels are faster.
+        best_first=params["grow_policy"] == "lossguide" and max_leaves < reachable_leaves,
+        n_tree_features=n_tree_features,
+        n_node_features=_share_of(n_tree_features, params["colsample_bynode"]),
+    )
+
+
+def _share_of(count: int, share: float) -> int:
+    return max(math.floor(count * share + 0.5), 1)

@@ -1,0 +1,1 @@
+"""The fitted model, as plain arrays that belong to no device."""

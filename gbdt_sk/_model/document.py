@@ -1,0 +1,135 @@
+"""A model as a versioned document of plain values, for files and pickles alike.
+
+docs/model-format.md is the specification. A released version must stay readable for good.
+"""
+
+from typing import Any, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt_sk._data import Feature, Kind, Schema
+from gbdt_sk._model.fields import SCALARS, array, is_scalar, items, record, require
+from gbdt_sk._model.fitted import MAX_CLASSES, History, Model
+from gbdt_sk._model.forest_format import read_forest, write_forest
+from gbdt_sk._version import __version__
+from gbdt_sk.exceptions import ModelFormatError
+
+FORMAT = "gbdt_sk"
+FORMAT_VERSION = 1
+# NumPy pads every text label to the longest.
+MAX_LABEL_CHARACTERS = 1 << 26
+
+_NUMBER_TYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
+_TIME_UNITS = ("Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns")
+_TIME_TYPES = {f"{kind}64[{unit}]" for kind in ("datetime", "timedelta") for unit in _TIME_UNITS}
+_TEXT_TYPES = {"U": "str", "S": "bytes", "O": "object"}
+
+
+def stamp(**fields: Any) -> dict[str, Any]:
+    """Return a document: these fields under the format's name and version."""
+    return {"format": FORMAT, "format_version": FORMAT_VERSION, "written_by": __version__, **fields}
+
+
+def unstamp(document: Any, *fields: str) -> list[Any]:
+    """Check a document's name and version, and return these fields."""
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ModelFormatError("This is not a gbdt_sk model.")
+    version = document.get("format_version")
+    require(type(version) is int and version >= 1, "format_version is not a positive integer")
+    if document["format_version"] > FORMAT_VERSION:
+        raise ModelFormatError(
+            f"The model has format version {version}, which is newer than version "
+            f"{FORMAT_VERSION} that gbdt_sk {__version__} reads. Upgrade gbdt-sk."
+        )
+    values = record(document, "the document", "format", "format_version", "written_by", *fields)
+    require(type(document["written_by"]) is str, "written_by is not text")
+    return values[3:]
+
+
+def write_model(model: Model) -> dict[str, Any]:
+    schema = model.schema
+    return {
+        "feature_names": None if schema.names is None else list(schema.names),
+        "features": [{"kind": f.kind, "levels": list(f.levels)} for f in schema.features],
+        "classes": None if model.classes is None else _write_classes(model.classes),
+        "resolved_params": model.resolved_params,
+        "history": model.history,
+        "best_score": model.best_score,
+        "forest": write_forest(model.forest),
+    }
+
+
+def read_model(document: Any) -> Model:
+    fields = ("feature_names", "features", "classes", "resolved_params", "history", "best_score")
+    names, features, classes, resolved, history, best_score, forest = record(
+        document, "model", *fields, "forest"
+    )
+    schema = _read_schema(names, features)
+    labels = None if classes is None else _read_classes(classes)
+    require(isinstance(resolved, dict), "resolved_params is not an object")
+    items(list(resolved.values()), "resolved_params", *SCALARS, type(None))
+    require(is_scalar(best_score, float, type(None)), "best_score is not a number")
+    n_outputs = 1 if labels is None or len(labels) == 2 else len(labels)
+    return Model(
+        schema=schema,
+        classes=labels,
+        resolved_params=dict(resolved),
+        history=_read_history(history),
+        best_score=best_score,
+        forest=read_forest(forest, schema, n_outputs),
+    )
+
+
+def _read_schema(names: Any, features: Any) -> Schema:
+    require(type(features) is list and features, "features is not a list of columns")
+    read = []
+    for feature in features:
+        kind, levels = record(feature, "a feature", "kind", "levels")
+        levels = items(levels, "levels", *SCALARS)
+        require(kind in get_args(Kind), "a feature's kind is unknown")
+        require(kind == "category" or not levels, "a feature that is not categorical has levels")
+        read.append(Feature(kind, tuple(levels)))
+    if names is not None:
+        names = tuple(items(names, "feature_names", str))
+        require(len(set(names)) == len(names) == len(read), "the names do not match the features")
+    return Schema(tuple(read), names)
+
+
+def _write_classes(classes: NDArray[Any]) -> dict[str, Any]:
+    kind = classes.dtype.kind
+    values = (classes.astype(np.int64) if kind in "Mm" else classes).tolist()
+    if kind == "S":
+        values = [label.decode("latin-1") for label in values]
+    return {"type": _TEXT_TYPES.get(kind, classes.dtype.name), "values": values}
+
+
+def _read_classes(document: Any) -> NDArray[Any]:
+    kind, values = record(document, "classes", "type", "values")
+    require(type(kind) is str and type(values) is list, "classes is malformed")
+    require(2 <= len(values) <= MAX_CLASSES, f"there must be 2 to {MAX_CLASSES:,} classes")
+    if kind in _NUMBER_TYPES:
+        classes = array(values, "classes", kind)
+    elif kind in _TIME_TYPES:
+        classes = array(values, "classes", np.int64).astype(kind)
+    else:
+        require(kind in _TEXT_TYPES.values(), "the type of the classes is unknown")
+        values = items(values, "classes", str)
+        padded = len(values) * max(map(len, values))
+        require(padded <= MAX_LABEL_CHARACTERS, "the class labels are longer than the limit")
+        if kind == "bytes":
+            require(max("".join(values), default="") <= "\xff", "a label is not bytes")
+            values = [label.encode("latin-1") for label in values]
+        classes = np.array(values, kind)
+    require((classes[:-1] < classes[1:]).all(), "the classes are not sorted and distinct")
+    return classes
+
+
+def _read_history(document: Any) -> History:
+    require(isinstance(document, dict), "history is not an object")
+    require(document.keys() <= {"train", "validation"}, "history has an unknown part")
+    require(all(isinstance(part, dict) for part in document.values()), "history is malformed")
+    return {
+        part: {name: array(values, "history", np.float64).tolist() for name, values in each.items()}
+        for part, each in document.items()
+    }

@@ -1,0 +1,88 @@
+"""Documents as JSON files."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import uuid
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gbdt_sk.exceptions import ModelFormatError
+
+MAX_FILE_BYTES = 2 << 30
+MAX_NESTING = 16
+
+_READ_BYTES = 1 << 24
+_ESCAPE = re.compile(rb"\\.", re.DOTALL)
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+
+
+def write_file(path: str | os.PathLike[str], document: dict[str, Any]) -> None:
+    """Replace the file all at once, or not at all."""
+    text = json.dumps(
+        document,
+        ensure_ascii=False,
+        allow_nan=False,
+        separators=(",", ":"),
+        default=np.ndarray.tolist,
+    )
+    data = text.encode("utf-8", "backslashreplace")  # a lone surrogate becomes its JSON escape
+    if len(data) > MAX_FILE_BYTES:
+        raise ModelFormatError(
+            f"The model takes {len(data):,} bytes, over the limit of {MAX_FILE_BYTES:,} for a "
+            "model file. Pickle it instead."
+        )
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        raise OSError(f"Cannot save the model to {os.fspath(path)!r}: it is not a regular file.")
+    temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            with contextlib.suppress(OSError):
+                shutil.copymode(target, temporary)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
+    finally:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+
+
+def read_file(path: str | os.PathLike[str]) -> Any:
+    data = bytearray()
+    with open(os.fspath(path), "rb") as file:
+        size = os.fstat(file.fileno()).st_size  # zero for a pipe
+        while max(size, len(data)) <= MAX_FILE_BYTES and (chunk := file.read(_READ_BYTES)):
+            data += chunk
+    if max(size, len(data)) > MAX_FILE_BYTES:
+        raise ModelFormatError(f"The file is larger than the limit of {MAX_FILE_BYTES:,} bytes.")
+    if data[:1] == b"\x80":
+        raise ModelFormatError("This is a pickle, not a model file. Open it with pickle or joblib.")
+    _check_nesting(data)
+    try:
+        return json.loads(data.decode("utf-8-sig"))
+    except ValueError as error:
+        raise ModelFormatError(f"The file is truncated, or is not JSON: {error}") from None
+
+
+def _check_nesting(data: bytearray) -> None:
+    """The JSON parser recurses, so depth is limited before it starts."""
+    marks = _ESCAPE.sub(b"", data).translate(None, _NOT_STRUCTURE)
+    depth, in_text = 0, False
+    for start in range(0, len(marks), _READ_BYTES):
+        chunk = np.frombuffer(marks[start : start + _READ_BYTES], np.uint8)
+        is_text = np.logical_xor.accumulate(chunk == ord('"')) ^ in_text
+        steps = np.isin(chunk, list(b"[{")).astype(np.int8) - np.isin(chunk, list(b"]}"))
+        depths = depth + np.where(is_text, np.int8(0), steps).cumsum(dtype=np.int32)
+        if not 0 <= depths.min() <= depths.max() <= MAX_NESTING:
+            raise ModelFormatError(
+                f"The file is not JSON, or its nesting is deeper than the limit of {MAX_NESTING}."
+            )
+        depth, in_text = int(depths[-1]), bool(is_text[-1])

@@ -1,0 +1,69 @@
+"""A fitted forest as plain arrays."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+LEAF = -1
+
+
+def level_cuts(n_levels: int) -> NDArray[np.float64]:
+    """Return the cut points that give each level's position a bin of its own."""
+    return np.arange(n_levels - 1) + 0.5
+
+
+@dataclass(frozen=True)
+class Forest:
+    """Trees laid end to end, round by round and within a round output by output.
+
+    The arrays from `feature` on, but for `right_levels`, have one entry a node. A raw score is
+    the output's base score plus the values of the leaves reached, added in tree order.
+    """
+
+    base_scores: NDArray[np.float64]
+    # Each feature's sorted cut points; `level_cuts` for a categorical one.
+    cuts: tuple[NDArray[np.float64], ...]
+    tree_sizes: NDArray[np.int32]
+    feature: NDArray[np.int32]  # or LEAF
+    left: NDArray[np.int32]  # counted from the tree's root; the right child is next; 0 in a leaf
+    # A value goes left if it is at most `cuts[feature][cut]`; one past the last cut sends every
+    # value left. -1 in a leaf and in a categorical split.
+    cut: NDArray[np.int32]
+    missing_left: NDArray[np.bool_]
+    right_level_counts: NDArray[np.int32]
+    right_levels: NDArray[np.int32]  # the levels that each categorical split sends right, joined
+    value: NDArray[np.float64]  # of a leaf, the learning rate applied
+    gain: NDArray[np.float64]
+    cover: NDArray[np.float64]  # the sum of hessians of the training rows
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.base_scores)
+
+    @property
+    def n_rounds(self) -> int:
+        return len(self.tree_sizes) // self.n_outputs
+
+    def total_gains(self) -> NDArray[np.float64]:
+        """Return the gain of all the splits on each feature."""
+        is_split = self.feature != LEAF
+        gains = np.bincount(self.feature[is_split], self.gain[is_split], len(self.cuts))
+        return gains.astype(np.float64)
+
+    def roots(self) -> NDArray[np.int64]:
+        return np.cumsum(self.tree_sizes, dtype=np.int64) - self.tree_sizes
+
+    def left_children(self) -> NDArray[np.int64]:
+        """Return each node's left child, counted across the forest. A leaf's is itself."""
+        children = self.left + np.repeat(self.roots(), self.tree_sizes)
+        return np.where(self.feature == LEAF, np.arange(len(children)), children)
+
+    def levels(self) -> Iterator[NDArray[np.int64]]:
+        """Yield the nodes of all trees at depth 0, then at depth 1, and so on."""
+        level, left_children = self.roots(), self.left_children()
+        while len(level):
+            yield level
+            children = left_children[level[self.feature[level] != LEAF]]
+            level = np.concatenate([children, children + 1])
