@@ -49,7 +49,7 @@ class Booster(BaseEstimator):
 
     def _store_params(self, arguments: dict[str, Any]) -> None:
         """Keep `__init__`'s arguments as they are; `fit` checks them."""
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
     def fit(
         self,

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gbdt_sk.exceptions import ModelFormatError
 
 SCALARS = (str, int, float, bool)
-_ITEM_TYPES = {"b": {bool}, "i": {int}, "u": {int}, "f": {int, float}}
+_ITEM_TYPES: dict[str, set[type]] = {"b": {bool}, "i": {int}, "u": {int}, "f": {int, float}}
 
 
 def require(condition: Any, problem: str) -> None:

@@ -11,7 +11,7 @@ LEAF = -1
 
 def level_cuts(n_levels: int) -> NDArray[np.float64]:
     """Return the cut points that give each level's position a bin of its own."""
-    return np.arange(n_levels - 1) + 0.5
+    return np.arange(n_levels - 1, dtype=np.float64) + 0.5
 
 
 @dataclass(frozen=True)

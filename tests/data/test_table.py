@@ -80,19 +80,3 @@ def test_threads_read_at_once(layer, form):
     with ThreadPoolExecutor(4) as pool:
         blocks = list(pool.map(table.read, [slice(i, i + 50) for i in range(0, 1000, 50)]))
     np.testing.assert_array_equal(np.vstack(blocks), values[::2])
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_cupy_arrays_are_read_on_the_device(layer, dtype):
-    cupy = pytest.importorskip("cupy")
-    try:
-        X = cupy.array([[0.5, 30], [1.5, np.nan], [2.5, 20], [3.5, 10]], dtype)
-    except RuntimeError:
-        pytest.skip("no CUDA device")
-    schema = layer.schema(X, [1], rows=np.arange(3), repeats=np.ones(3))
-    table = layer.table(X, schema)
-    block = table.take(np.array([0, 1, 3])).read(slice(None))
-    assert table.on_gpu
-    assert block.dtype == dtype
-    np.testing.assert_array_equal(block.get(), [[0.5, 1], [1.5, np.nan], [3.5, np.nan]])

@@ -38,7 +38,7 @@ def exp_negative(x: float) -> float:
     middle = (1 / 720 + r * (1 / 5040)) + r2 * (1 / 40320 + r * (1 / 362880))
     high = (1 / 3628800 + r * (1 / 39916800)) + r2 * (1 / 479001600 + r * (1 / 6227020800))
     series = 1.0 + (r + r2 * (low + r4 * (middle + r4 * high)))
-    return series * power_of_two(np.int32(k))
+    return series * power_of_two(int(np.int32(k)))
 
 
 @inline
@@ -90,11 +90,11 @@ def shuffled_position(key: UInt64, index: int, count: int) -> int:
         half_bits += 1
     mask = (1 << half_bits) - 1
     # The rotation makes every position equally likely, however few they are.
-    position = (index + np.int64(key >> np.uint64(1)) % count) % count
+    position = (index + int(np.int64(key >> np.uint64(1))) % count) % count
     while True:
         high, low = position >> half_bits, position & mask
         for step in range(4):
-            high, low = low, high ^ (np.int64(mix(key, 4 * low + step)) & mask)
+            high, low = low, high ^ (int(np.int64(mix(key, 4 * low + step))) & mask)
         position = high << half_bits | low
         if position < count:
             return position

@@ -76,8 +76,8 @@ def sum_planes(evaluation: Evaluation, task: int) -> None:
         scale = total_scale(rows, plane)
         total = 0
         for row in range(count):
-            repeats = np.int32(weights[row]) if is_repeated else 1
-            total += np.int64(np.ceil(abs(values[row]) * scale)) * repeats
+            repeats = int(np.int32(weights[row])) if is_repeated else 1
+            total += int(np.ceil(abs(values[row]) * scale)) * repeats
         atomic_add(rows.totals, plane, total)
 
 

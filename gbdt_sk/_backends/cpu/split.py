@@ -135,7 +135,7 @@ def _search_feature(grower: Grower, node: Node, feature: int, split: Split) -> N
     missing_gradient, missing_hessian = histogram[MISSING_BIN], histogram[N_BINS + MISSING_BIN]
     is_categorical = growth.is_categorical[feature]
     order, ordered = stack_array(N_BINS, np.int64), stack_array(_HISTOGRAM_CELLS, np.float64)
-    count = np.int64(n_bins)
+    count = n_bins
     if is_categorical:
         count = _sort_levels(histogram, n_bins, scales.reg_lambda, order, ordered)
         histogram = ordered

@@ -112,7 +112,8 @@ class CudaTrainer:
 
     def _plan_launches(self) -> None:
         gpu, growth, arguments = self._gpu, self._growth, (self._grower.memory,)
-        n_rows = max(growth.train.n_rows, growth.validation.n_rows)
+        n_rows, validation = growth.train.n_rows, self._problem.validation
+        n_scored = max(n_rows, validation.table.n_rows if validation else 0)
 
         def launch(name: str, n_blocks: int, n_threads: int, shared: int = 0) -> Callable[[], None]:
             kernel, grid, block = gpu.kernel(name), (n_blocks,), (n_threads,)
@@ -137,7 +138,7 @@ class CudaTrainer:
         self._last_step = [
             launch("sum_leaves", gpu.blocks_for(n_rows), ROW_THREADS),
             launch("set_leaf_values", gpu.blocks_for(growth.node_capacity), ROW_THREADS),
-            launch("add_leaves", gpu.blocks_for(n_rows), ROW_THREADS),
+            launch("add_leaves", gpu.blocks_for(n_scored), ROW_THREADS),
         ]
 
     def _grow_tree(self, output: int, key: int) -> None:

@@ -1,0 +1,56 @@
+"""The CUDA source compiles with NVRTC, which needs no GPU."""
+
+import ctypes
+import importlib.metadata
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+import gbdt_sk
+from gbdt_sk._backends.cuda.source import OPTIONS, kernel_source
+
+CUDA = Path(gbdt_sk.__file__).parent / "_backends" / "cuda"
+
+
+@pytest.fixture(scope="module")
+def nvrtc():
+    if sys.platform != "linux":
+        pytest.skip("the test extra brings NVRTC on Linux only")
+    files = importlib.metadata.files("nvidia-cuda-nvrtc-cu12")
+    paths = {file.name: str(file.locate()) for file in files}
+    builtins = next(name for name in paths if name.startswith("libnvrtc-builtins.so"))
+    ctypes.CDLL(paths[builtins], ctypes.RTLD_GLOBAL)
+    return ctypes.CDLL(paths["libnvrtc.so.12"])
+
+
+def fetch(nvrtc, program, what):
+    size = ctypes.c_size_t()
+    getattr(nvrtc, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
+    text = ctypes.create_string_buffer(size.value)
+    getattr(nvrtc, f"nvrtcGet{what}")(program, text)
+    return text.value.decode()
+
+
+@pytest.mark.parametrize("architecture", ["sm_70", "sm_90"])
+def test_every_kernel_compiles(nvrtc, architecture):
+    program = ctypes.c_void_p()
+    source = kernel_source().encode()
+    assert not nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, b"all.cu", 0, None, None)
+    options = [each.encode() for each in (*OPTIONS, "-ftz=true", f"-arch={architecture}")]
+    status = nvrtc.nvrtcCompileProgram(
+        program, len(options), (ctypes.c_char_p * len(options))(*options)
+    )
+    assert status == 0, fetch(nvrtc, program, "ProgramLog")
+    ptx = fetch(nvrtc, program, "PTX")
+    written = "".join(path.read_text() for path in CUDA.glob("kernels/*.cu"))
+    kernels = re.findall(r"__global__ void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)", written)
+    assert set(re.findall(r"\.entry (\w+)", ptx)) == set(kernels)
+    assert "fma.rn.f64" not in ptx
+    assert "cvt.ftz.f64.f32" not in ptx
+
+
+def test_no_source_file_is_left_out():
+    source = kernel_source()
+    assert all(path.read_text() in source for path in CUDA.glob("kernels/*.cu"))

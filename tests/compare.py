@@ -1,0 +1,39 @@
+"""Comparing models bit for bit."""
+
+import dataclasses
+import hashlib
+
+import numpy as np
+
+
+def forest_of(estimator):
+    return estimator._predictor.model.forest
+
+
+def outputs(estimator, X):
+    methods = ("predict", "predict_proba", "predict_log_proba", "decision_function", "apply")
+    return {name: getattr(estimator, name)(X) for name in methods if hasattr(estimator, name)}
+
+
+def forest_arrays(estimator):
+    arrays = dataclasses.asdict(forest_of(estimator))
+    return arrays | {"cuts": np.concatenate(arrays["cuts"])}
+
+
+def assert_same_bits(first, second):
+    assert first.keys() == second.keys()
+    for name, array in first.items():
+        np.testing.assert_array_equal(array, second[name], err_msg=name, strict=True)
+        assert array.dtype == object or array.tobytes() == second[name].tobytes(), name
+
+
+def assert_same_forest(first, second):
+    assert_same_bits(forest_arrays(first), forest_arrays(second))
+
+
+def digest(estimator, X):
+    """Hash the trees, the history and every output on X."""
+    history = [values for part in estimator.evals_result_.values() for values in part.values()]
+    arrays = [*forest_arrays(estimator).values(), *history, *outputs(estimator, X).values()]
+    data = b"".join(np.asarray(array, "<f8").tobytes() for array in arrays)
+    return hashlib.sha256(data).hexdigest()[:16]

@@ -1,0 +1,126 @@
+"""Parameters: their checks, their "auto" values and their documentation."""
+
+import inspect
+import re
+
+import numpy as np
+import pytest
+
+from gbdt_sk import GBDTClassifier, GBDTRegressor
+from tests.compare import assert_same_forest, forest_of
+from tests.tables import numbers
+
+X, Y = numbers(1500, 6)
+
+BAD = {
+    "loss": ["squared_error", None],
+    "preset": ["fast", 1],
+    "class_weight": ["even", [1, 2], {0: -1}, {0: np.nan}, {0: 0, 1: 0}, {"0": 1, "1": 5}],
+    "n_estimators": [0, 2.5, True, None, "10"],
+    "learning_rate": [0, -1, np.nan, np.inf, np.array([0.1, 0.2])],
+    "max_depth": [0, -1, 3.0],
+    "max_leaves": [0, 1],
+    "grow_policy": ["leafwise"],
+    "max_bin": [2, 257, "auto"],
+    "min_child_weight": [-1],
+    "min_split_gain": [-1e-9],
+    "reg_lambda": [-1, np.inf, 10**400],
+    "reg_alpha": [-1, 1j],
+    "max_delta_step": [-1],
+    "subsample": [0, 1.01],
+    "colsample_bytree": [0, 2],
+    "colsample_bynode": [0, 2],
+    "categorical_features": ["all", [6], [True], ["a"], [0.5]],
+    "early_stopping": ["yes", 10, 1],
+    "validation_fraction": [0, 1],
+    "n_iter_no_change": [0],
+    "tol": [-1],
+    "device": ["gpu", "auto", "CUDA", "cuda:", "cuda:-1", "cuda:0\n", 0, None],
+    "n_jobs": [0, 1.5, "all"],
+    "random_state": [-1, 2**64, 0.5, "seed"],
+    "verbose": [-1, "yes"],
+}
+
+
+@pytest.mark.parametrize(("name", "value"), [(k, v) for k, values in BAD.items() for v in values])
+def test_a_bad_parameter_is_named_before_any_kernel_runs(name, value, monkeypatch):
+    monkeypatch.setattr("gbdt_sk._backends.cpu.jit.Kernel.__call__", None)
+    with pytest.raises((ValueError, TypeError), match=name):
+        GBDTClassifier(**{name: value}).fit(X, (Y > 1).astype(int))
+
+
+def test_every_parameter_has_bad_values():
+    assert BAD.keys() == GBDTClassifier().get_params().keys()
+
+
+@pytest.mark.parametrize("cls", [GBDTRegressor, GBDTClassifier])
+def test_the_docstring_matches_the_signature(cls):
+    section = cls.__doc__.split("Attributes")[0]
+    documented = re.findall(r"^(\w+) : .*default=(.*)$", section, re.MULTILINE)
+    parameters = inspect.signature(cls).parameters.values()
+    assert [(k, eval(v)) for k, v in documented] == [(p.name, p.default) for p in parameters]
+
+
+def test_the_plain_preset_is_fixed():
+    assert GBDTRegressor(preset="plain").fit(X, Y).resolved_params_ == {
+        "loss": "squared_error",
+        "preset": "plain",
+        "n_estimators": 100,
+        "learning_rate": 0.1,
+        "max_depth": 6,
+        "max_leaves": None,
+        "grow_policy": "depthwise",
+        "max_bin": 256,
+        "min_child_weight": 1,
+        "min_split_gain": 0,
+        "reg_lambda": 1,
+        "reg_alpha": 0,
+        "max_delta_step": None,
+        "subsample": 1,
+        "colsample_bytree": 1,
+        "colsample_bynode": 1,
+        "early_stopping": False,
+        "validation_fraction": 0.1,
+        "n_iter_no_change": 10,
+        "tol": 1e-7,
+        "random_state": 0,
+    }
+
+
+def test_resolved_params_reproduce_the_model():
+    model = GBDTRegressor(random_state=None).fit(X, Y)
+    assert "auto" not in model.resolved_params_.values()
+    assert_same_forest(GBDTRegressor(**model.resolved_params_).fit(X, Y), model)
+
+
+@pytest.mark.parametrize("preset", ["plain", "accurate"])
+def test_one_limit_on_size_lifts_the_other(preset):
+    def largest_tree(**params):
+        model = GBDTRegressor(preset=preset, n_estimators=1, **params).fit(X, Y)
+        return (forest_of(model).tree_sizes.max() + 1) // 2
+
+    assert largest_tree(max_leaves=100) == 100
+    assert 64 < largest_tree(max_depth=9) <= 512
+    assert largest_tree(max_leaves=100, max_depth=3) == 8
+
+
+def test_random_state():
+    def predictions(random_state):
+        return GBDTRegressor(n_estimators=3, random_state=random_state).fit(X, Y).predict(X)
+
+    assert np.array_equal(predictions(1), predictions(np.int64(1)))
+    assert not np.array_equal(predictions(1), predictions(2))
+    assert not np.array_equal(predictions(None), predictions(None))
+    state = np.random.RandomState(0)
+    assert np.array_equal(predictions(state), predictions(np.random.RandomState(0)))
+    assert not np.array_equal(predictions(state), predictions(np.random.RandomState(0)))
+
+
+def test_weights_that_sum_to_one_do_not_mislead_the_defaults():
+    weighted = GBDTRegressor().fit(X, Y, np.full(len(Y), 1 / len(Y)))
+    assert weighted.score(X, Y) == pytest.approx(GBDTRegressor().fit(X, Y).score(X, Y), abs=0.01)
+
+
+def test_a_diverging_fit_says_so(device):
+    with pytest.raises(ValueError, match=r"diverged.*learning_rate"):
+        GBDTRegressor(preset="plain", learning_rate=1e6, device=device).fit(X, Y)

@@ -1,0 +1,47 @@
+"""Saved models keep opening, whichever device wrote them and whichever reads them."""
+
+import json
+import pickle
+import sys
+from pathlib import Path
+
+import joblib
+import pytest
+
+from gbdt_sk import load_model
+from gbdt_sk.exceptions import DeviceFallbackWarning
+from tests.model.released import TARGETS, describe
+
+FIXTURES = Path(__file__).with_name("fixtures")
+OPENERS = {
+    "json": load_model,
+    "pickle": lambda path: pickle.loads(path.read_bytes()),
+    "joblib": joblib.load,
+}
+
+
+def assert_as_written(estimator, folder, name):
+    expected = json.loads((FIXTURES / folder / f"{name}.expected").read_text())
+    assert describe(estimator) == expected
+
+
+@pytest.mark.parametrize("folder", ["format-1-cpu", "format-1-cuda"])
+@pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.parametrize("form", OPENERS)
+def test_every_fixture_opens(folder, name, form, device):
+    estimator = OPENERS[form](FIXTURES / folder / f"{name}.{form}")
+    assert_as_written(estimator.set_params(device=device), folder, name)
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_a_gpu_pickle_predicts_where_there_is_no_cupy(name, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    estimator = OPENERS["pickle"](FIXTURES / "format-1-cuda" / f"{name}.pickle")
+    with pytest.warns(DeviceFallbackWarning):
+        assert_as_written(estimator, "format-1-cuda", name)
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_both_devices_wrote_the_same_file(name):
+    cpu, cuda = (FIXTURES / f"format-1-{device}" / f"{name}.json" for device in ("cpu", "cuda"))
+    assert cpu.read_bytes() == cuda.read_bytes()

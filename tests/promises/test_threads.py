@@ -1,0 +1,170 @@
+"""No global state: threads, processes and thread settings change nothing."""
+
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import joblib
+import numpy as np
+import pytest
+
+from gbdt_sk import GBDTRegressor
+from gbdt_sk._learner.context import count_threads
+from tests.processes import run_script
+from tests.tables import numbers
+
+X, Y = numbers(8000, 16)
+
+
+def fit_and_predict(n_jobs):
+    return GBDTRegressor(n_estimators=20, n_jobs=n_jobs).fit(X, Y).predict(X)
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return fit_and_predict(1)
+
+
+def test_concurrent_fits_with_different_thread_counts(expected):
+    with ThreadPoolExecutor(5) as pool:
+        found = list(pool.map(fit_and_predict, [1, 2, 3, 5, 64] * 2))
+    assert np.array_equal(found, [expected] * 10)
+
+
+def test_eight_threads_predict_with_one_model(expected, device):
+    model = GBDTRegressor(n_estimators=20, n_jobs=3, device=device).fit(X, Y)
+    with ThreadPoolExecutor(8) as pool:
+        found = list(pool.map(model.predict, [X] * 24))
+    assert np.array_equal(found, [expected] * 24)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.parametrize("backend", ["loky", "threading", "multiprocessing"])
+def test_joblib_backends_after_use_in_the_parent(backend):
+    script = f"""
+    from joblib import Parallel, delayed
+    model = GBDTRegressor(n_estimators=20, n_jobs=3).fit(X, y)
+    expected = model.predict(X)
+    def work(model, X, y):
+        return model.predict(X), model.fit(X, y).predict(X)
+    found = Parallel(2, "{backend}")(delayed(work)(model, X, y) for _ in range(4))
+    print(np.array_equal(found, [[expected] * 2] * 4))
+    """
+    assert run_script(script) == "True"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_while_another_thread_is_fitting():
+    script = """
+    import os, threading
+    def work():
+        return GBDTRegressor(n_estimators=20, n_jobs=3).fit(X, y).predict(X)
+    expected, done = work(), threading.Event()
+    def keep_working():
+        while not done.is_set():
+            work()
+    thread = threading.Thread(target=keep_working)
+    thread.start()
+    for _ in range(4):
+        if not os.fork():
+            os._exit(0 if np.array_equal(work(), expected) else 1)
+        print(os.wait()[1], end="", flush=True)
+    done.set()
+    """
+    assert run_script(script, PYTHONWARNINGS="ignore::DeprecationWarning") == "0000"
+
+
+def test_thread_settings_are_neither_heeded_during_a_fit_nor_changed():
+    script = """
+    import os, threading, numba, threadpoolctl
+    def work():
+        return GBDTRegressor(n_estimators=200).fit(X, y).predict(X)
+    def settings():
+        pools = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
+        return pools, dict(os.environ)
+    before = settings()
+    expected = work()
+    assert settings() == before
+    try:
+        print("numba started", numba.threading_layer())
+    except ValueError:
+        pass
+
+    found = []
+    thread = threading.Thread(target=lambda: found.append(work()))
+    thread.start()
+    count = 0
+    while thread.is_alive() or count < 2:
+        count += 1
+        os.environ["OMP_NUM_THREADS"] = os.environ["NUMBA_NUM_THREADS"] = str(count % 7 + 1)
+        numba.set_num_threads(count % numba.config.NUMBA_NUM_THREADS + 1)
+        threadpoolctl.threadpool_limits(count % 5 + 1)
+    print(np.array_equal(found, [expected]))
+    """
+    assert run_script(script) == "True"
+
+
+@pytest.mark.parametrize(
+    ("n_jobs", "omp", "numba", "count"),
+    [
+        (None, "", "", 8),
+        (None, "4,2", "6", 4),
+        (None, "64", "3", 3),
+        (None, "many", "0", 8),
+        (5, "1", "1", 5),
+        (-1, "1", "1", 8),
+        (-3, "", "", 6),
+        (-99, "", "", 1),
+    ],
+)
+def test_n_jobs(n_jobs, omp, numba, count, monkeypatch):
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 8)
+    monkeypatch.setenv("OMP_NUM_THREADS", omp)
+    monkeypatch.setenv("NUMBA_NUM_THREADS", numba)
+    assert count_threads(n_jobs) == count
+
+
+@pytest.mark.parametrize(("shape", "started"), [((1000, 16), 0), ((6000, 20), 4)])
+def test_small_fits_start_no_threads_and_none_is_left(shape, started, monkeypatch):
+    threads, start = [], threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", lambda self: (threads.append(self), start(self)))
+    GBDTRegressor(n_estimators=3, n_jobs=5, verbose=1).fit(*numbers(*shape))
+    assert len(threads) == started
+    assert not any(thread.is_alive() for thread in threads)
+
+
+def test_a_model_outlives_the_thread_that_made_it(device):
+    script = f"""
+    import threading
+    made = []
+    def work():
+        model = GBDTRegressor(n_estimators=9, device="{device}").fit(X, y)
+        made.extend([model, model.predict(X)])
+    thread = threading.Thread(target=work)
+    thread.start()
+    thread.join()
+    print(np.array_equal(made[0].predict(X), made[1]))
+    """
+    assert run_script(script) == "True"
+
+
+@pytest.mark.parametrize(
+    "call", ["model.set_params(n_estimators=10**7).fit(X, y)", "model.predict(X)"]
+)
+def test_the_interpreter_exits_cleanly_with_daemon_threads_at_work(call, device):
+    script = f"""
+    import threading, time
+    ready = threading.Barrier(3)
+    def work():
+        model = GBDTRegressor(n_estimators=30, n_jobs=2, device="{device}").fit(X, y)
+        model.predict(X)
+        ready.wait()
+        while True:
+            {call}
+    for _ in range(2):
+        threading.Thread(target=work, daemon=True).start()
+    ready.wait()
+    time.sleep(0.3)
+    print("leaving")
+    """
+    assert run_script(script) == "leaving"

@@ -1,0 +1,43 @@
+"""Every configuration gives its pinned digest, at any thread count and on the GPU."""
+
+import json
+
+import pytest
+
+from gbdt_sk import GBDTClassifier
+from tests.compare import assert_same_forest, digest
+from tests.configurations import CONFIGURATIONS, DIGESTS
+
+PINNED = json.loads(DIGESTS.read_text())
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2, 5])
+@pytest.mark.parametrize("name", CONFIGURATIONS)
+def test_threads(name, n_jobs):
+    assert digest(*CONFIGURATIONS[name].fit(n_jobs=n_jobs)) == PINNED[name]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", CONFIGURATIONS)
+def test_gpu(name):
+    estimator, X = CONFIGURATIONS[name].fit(device="cuda")
+    if digest(estimator, X) != PINNED[name]:
+        assert_same_forest(estimator, CONFIGURATIONS[name].fit()[0])  # says where they part
+        pytest.fail("The trees agree, but the history or a prediction does not.")
+
+
+@pytest.mark.parametrize("name", ["deep", "wide", "depthwise leaves", "best first"])
+@pytest.mark.parametrize("pool_bytes", [0, 3 << 20])
+def test_a_small_histogram_pool_changes_nothing(name, pool_bytes, device, monkeypatch):
+    monkeypatch.setattr(f"gbdt_sk._backends.{device}.trainer.HISTOGRAM_POOL_BYTES", pool_bytes)
+    assert digest(*CONFIGURATIONS[name].fit(device=device)) == PINNED[name]
+
+
+def test_the_table_covers_every_parameter():
+    covered = {name for each in CONFIGURATIONS.values() for name in each.params}
+    assert set(GBDTClassifier().get_params()) - covered == {"device", "n_jobs", "verbose"}
+
+
+def test_no_two_configurations_give_one_model():
+    assert PINNED.keys() == CONFIGURATIONS.keys()
+    assert len(set(PINNED.values())) == len(PINNED)
