@@ -111,6 +111,7 @@ CONFIGURATIONS = {
     "best first": row("frame", 2, grow_policy="lossguide", max_leaves=40),
     "best first with a depth": row(grow_policy="lossguide", max_leaves=20, max_depth=5),
     "many best-first leaves": row(grow_policy="lossguide", max_leaves=1100, n_estimators=1),
+    "rare levels dropped": row("frame", min_level_count=30),
     "few bins": row("frame", max_bin=5),
     "regularised": row("frame", reg_lambda=30, min_child_weight=40, min_split_gain=8),
     "l1": row("frame", 2, reg_alpha=2.5),

@@ -100,19 +100,22 @@ def test_an_instant_is_the_same_in_any_unit_or_zone(exact):
     np.testing.assert_allclose(exact.predict(column(moved)), [1, 2, 3, 4])
 
 
-@pytest.mark.parametrize("n_rows", [400, 80_000])
-def test_useless_columns_do_not_ruin_the_test_error(n_rows, device):
+@pytest.mark.parametrize(
+    ("preset", "n_rows", "rows_a_level"),
+    [("plain", 400, 1), ("plain", 80_000, 1), ("accurate", 400, 1), ("accurate", 80_000, 4)],
+)
+def test_ids_do_not_ruin_the_test_error(preset, n_rows, rows_a_level, device):
     X, y = numbers(n_rows, 5)
     frame = pd.DataFrame(X).add_prefix("x")
-    ids = [f"id{row}" for row in range(n_rows)]
-    groups = [f"g{row // 4}" for row in range(n_rows)]
-    padded = frame.assign(id=ids, empty=np.nan, constant=1, group=groups if n_rows > 400 else "g")
+    ids = [f"id{row // rows_a_level}" for row in range(n_rows)]
+    padded = frame.assign(id=ids, empty=np.nan, constant=1)
 
     def score(table):
-        model = GBDTRegressor(preset="plain", device=device).fit(table[::2], y[::2])
+        model = GBDTRegressor(preset=preset, device=device).fit(table[::2], y[::2])
         return model.score(table[1::2], y[1::2])
 
-    assert score(padded) > score(frame) - 0.01
+    # The same number of columns, since nodes sample them.
+    assert score(padded) > score(padded.assign(id=0)) - 0.01
 
 
 @pytest.mark.parametrize("dtype", [np.int64, np.float64])

@@ -10,7 +10,7 @@ from gbdt_sk._data.schema import Feature, Level, Schema
 from gbdt_sk._data.source import Source
 from gbdt_sk._data.untidy import warn_if_untidy
 
-# Above this many levels, one that occurs once is more likely an id than a category.
+# Above this many levels, a split on the rare ones would memorise their rows.
 _FEW_LEVELS = 32
 _NUMBER = Feature("number")
 
@@ -22,6 +22,7 @@ def infer_schema(
     rows: np.ndarray | None,
     repeats: np.ndarray | None,
     max_levels: int,
+    min_level_count: int,
 ) -> Schema:
     """Describe the columns of the training data, and warn about any that look misread.
 
@@ -40,7 +41,7 @@ def infer_schema(
             _refuse_levels(column.factors, source.label(position))
             features.append(_NUMBER)
         elif content == "text" or position in declared:
-            levels = _choose_levels(column.factors, rows, repeats, max_levels)
+            levels = _choose_levels(column.factors, rows, repeats, max_levels, min_level_count)
             features.append(Feature("category", levels))
             if position not in declared and not column.has_category_dtype:
                 undeclared_text.append(position)
@@ -62,7 +63,11 @@ def _refuse_levels(factors: Factors, label: str) -> None:
 
 
 def _choose_levels(
-    factors: Factors, rows: np.ndarray | None, repeats: np.ndarray | None, max_levels: int
+    factors: Factors,
+    rows: np.ndarray | None,
+    repeats: np.ndarray | None,
+    max_levels: int,
+    min_count: int,
 ) -> tuple[Level, ...]:
     count_of: dict[str, float] = {}
     level_of: dict[str, Level] = {}
@@ -75,7 +80,7 @@ def _choose_levels(
         if not isinstance(level, str):
             level_of[key] = level
 
-    least_count = 1 if len(count_of) <= _FEW_LEVELS else 2
+    least_count = 1 if len(count_of) <= _FEW_LEVELS else min_count
     keys = sorted(key for key, count in count_of.items() if count >= least_count)
     keys.sort(key=count_of.__getitem__, reverse=True)  # Stable, so ties stay in text order.
     return tuple(level_of.get(key, key) for key in sorted(keys[:max_levels]))

@@ -42,6 +42,8 @@ TREE_PARAMETERS = """preset : {"accurate", "plain"}, default="accurate"
     categorical_features : "from_dtype", None or array-like, default="from_dtype"
         Category and text columns are categorical. A mask, positions or names add numeric columns
         to them; None allows no categorical column.
+    min_level_count : int or "auto" [2], default="auto"
+        In a column of more than 32 levels, a level with fewer rows than this counts as missing.
     early_stopping : bool or "auto" [on only with `X_val`], default="auto"
         Stop when the validation loss stops falling, and keep the best round. Without `X_val`,
         rows are held out for it.

@@ -59,6 +59,7 @@ TREE_PARAMETERS = {
     "subsample": _SHARE,
     "colsample_bytree": _SHARE,
     "colsample_bynode": _SHARE,
+    "min_level_count": Allowed((AUTO,), int, 1),
     "early_stopping": Allowed((AUTO, True, False)),
     "validation_fraction": Allowed((AUTO,), float, 0, 1, "()"),
     "n_iter_no_change": Allowed((AUTO,), int, 1),

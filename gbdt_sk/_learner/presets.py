@@ -17,6 +17,7 @@ _PLAIN = {
     "subsample": 1.0,
     "colsample_bytree": 1.0,
     "colsample_bynode": 1.0,
+    "min_level_count": 2,
     "validation_fraction": 0.1,
     "n_iter_no_change": 10,
 }
@@ -55,5 +56,6 @@ def _accurate(given: dict[str, Any], n_rows: int, unit_weight: float) -> dict[st
         "reg_lambda": unit_weight,
         "subsample": 1.0 if is_tiny else 0.8,
         "colsample_bynode": 0.5,
+        "min_level_count": 20,
         "n_iter_no_change": 50,
     }

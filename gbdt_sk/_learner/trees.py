@@ -53,6 +53,7 @@ def fit_forest(
         rows=train.rows,
         repeats=train.repeats(),
         max_levels=params["max_bin"] - 1,
+        min_level_count=params["min_level_count"],
     )
     train_data = train.encode(schema, estimator_name)
     validation_data = None if validation is None else validation.encode(schema, estimator_name)

@@ -15,6 +15,7 @@ class InputLayer:
             rows=rows,
             repeats=repeats,
             max_levels=max_levels,
+            min_level_count=2,
         )
 
     def table(self, X, schema=None):

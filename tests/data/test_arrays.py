@@ -167,7 +167,8 @@ import numpy as np
 from gbdt_sk._data import encode, infer_schema, read_source
 for X in [[1, "b"], [2, "a"]], np.eye(2).view(np.matrix):
     source = read_source(X)
-    schema = infer_schema(source, categorical_features=[1], rows=None, repeats=None, max_levels=9)
+    options = {"rows": None, "repeats": None, "max_levels": 9, "min_level_count": 2}
+    schema = infer_schema(source, categorical_features=[1], **options)
     print(encode(source, schema, estimator_name="Model").read(slice(1)).tolist())
 """
     root = Path(gbdt_sk.__file__).parents[1]

@@ -132,6 +132,8 @@ def test_a_column_is_factorised_once(monkeypatch):
     factorize = pd.Series.factorize
     monkeypatch.setattr(pd.Series, "factorize", lambda self: calls.append(1) or factorize(self))
     source = read_source(pd.DataFrame({"x": ["b", "a"]}, dtype=object))
-    schema = infer_schema(source, categorical_features=[], rows=None, repeats=None, max_levels=9)
+    schema = infer_schema(
+        source, categorical_features=[], rows=None, repeats=None, max_levels=9, min_level_count=2
+    )
     assert encode(source, schema, estimator_name="Model").read(slice(None)).tolist() == [[1], [0]]
     assert calls == [1]

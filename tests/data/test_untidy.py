@@ -104,7 +104,13 @@ def test_a_level_spelt_otherwise_after_fit_warns(layer):
 def test_warnings_point_at_the_caller_and_are_limited():
     step = FunctionTransformer(
         infer_schema,
-        kw_args={"categorical_features": [], "rows": None, "repeats": None, "max_levels": 9},
+        kw_args={
+            "categorical_features": [],
+            "rows": None,
+            "repeats": None,
+            "max_levels": 9,
+            "min_level_count": 2,
+        },
     )
     with pytest.warns(UserWarning, match="looks? (like numbers|misread)") as seen:
         step.transform(read_source(np.ones((2, 25)).astype(str)))

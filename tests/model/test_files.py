@@ -77,11 +77,11 @@ def test_labels_keep_their_type(labels, reopen, path):
 
 
 @ways
+@pytest.mark.filterwarnings("ignore:Check column")  # such a table does look misread
 def test_users_text_stays_text(reopen, path):
     texts = ["[{" * 20, 'a,"b"', "line\nbreak", "日本語", "back\\", "1e5", "null", "\ud800"]
-    levels = pd.Categorical.from_codes(np.arange(80) % 8, pd.Index(texts, dtype=object))
-    frame = pd.DataFrame(dict.fromkeys(range(8), levels)).set_axis(levels.categories, axis=1)
     y = np.array(texts * 10, object)
+    frame = pd.DataFrame(np.tile(y, (8, 1)).T, columns=pd.Index(texts, dtype=object), dtype=object)
     opened = reopen(GBDTClassifier(n_estimators=9).fit(frame, y), path)
     assert opened.feature_names_in_.tolist() == texts
     assert opened.predict(frame).tolist() == y.tolist()

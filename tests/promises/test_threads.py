@@ -133,6 +133,27 @@ def test_small_fits_start_no_threads_and_none_is_left(shape, started, monkeypatc
     assert not any(thread.is_alive() for thread in threads)
 
 
+def test_a_fit_goes_on_when_no_thread_can_start(expected, monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert np.array_equal(fit_and_predict(5), expected)
+
+
+def test_a_thread_can_fit_after_the_main_thread_has_ended(device):
+    script = f"""
+    import threading
+    X, y = np.tile(X, (140, 1)), np.tile(y, 140)
+    def work():
+        threading.main_thread().join()
+        print(GBDTRegressor(n_estimators=2, n_jobs=2, device="{device}").fit(X, y).n_iter_)
+    GBDTRegressor(n_estimators=1, device="{device}").fit(X[:99], y[:99])
+    threading.Thread(target=work).start()
+    """
+    assert run_script(script) == "2"
+
+
 def test_a_model_outlives_the_thread_that_made_it(device):
     script = f"""
     import threading

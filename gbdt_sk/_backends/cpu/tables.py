@@ -1,7 +1,5 @@
 """Reading tables through the binning kernels, a block at a time."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,6 +7,7 @@ from gbdt_sk._backends.buffers import describe_block, spans
 from gbdt_sk._backends.cpu.binning import BINNING_TASK_ROWS, bin_rows, find_cuts
 from gbdt_sk._backends.cpu.team import Team
 from gbdt_sk._backends.layout import N_BINS, Cutting
+from gbdt_sk._backends.threads import for_each
 from gbdt_sk._data import Table
 
 # Bounds what a table that needs converting adds to the peak memory.
@@ -45,7 +44,7 @@ def find_edges(
 ) -> NDArray[np.float64]:
     edges = np.empty((sample.n_columns, N_BINS))
 
-    def cut_columns(columns: slice) -> None:
+    def cut_columns(columns: slice, _: int) -> None:
         values = np.array(sample.read(slice(0, sample.n_rows), columns).T, order="C")
         cutting = Cutting(
             n_samples=sample.n_rows, max_value_bins=max_value_bins, edges=edges[columns]
@@ -60,11 +59,6 @@ def find_edges(
         for column in range(len(values)):
             find_cuts(cutting, column)
 
-    groups = spans(sample.n_columns, _SORTED_COLUMNS)
-    if n_threads == 1:
-        for columns in groups:
-            cut_columns(columns)
-    else:
-        with ThreadPoolExecutor(n_threads, "gbdt_sk") as pool:  # NumPy sorts without the GIL
-            list(pool.map(cut_columns, groups))
+    # NumPy sorts without the GIL.
+    for_each(cut_columns, spans(sample.n_columns, _SORTED_COLUMNS), n_threads)
     return edges

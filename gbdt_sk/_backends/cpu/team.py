@@ -16,6 +16,7 @@ from gbdt_sk._backends.cpu.intrinsics import (
 )
 from gbdt_sk._backends.cpu.jit import Kernel, inline
 from gbdt_sk._backends.structs import Int64, Pointer, Struct
+from gbdt_sk._backends.threads import join_helpers, start_helper
 
 # Signals, a cache line apart. The ticket is `task count << 32 | next task`.
 _TICKET, _FINISHED, _STOP, _KERNEL, _STATE = 0, 16, 32, 48, 49
@@ -106,16 +107,12 @@ class Team:
     def start(self) -> None:
         while len(self._helpers) < self.n_threads - 1:
             _serve.address  # noqa: B018 - compiled here, where an error reaches the caller
-            helper = threading.Thread(target=self._help, name="gbdt_sk", daemon=True)
-            self._helpers.append(helper)
-            helper.start()
+            start_helper(self._helpers, self._help)
 
     def close(self) -> None:
         self.board.array("signals")[_STOP] = 1
         self._stopping.set()
-        for helper in self._helpers:
-            if helper.is_alive():
-                helper.join()
+        join_helpers(self._helpers)
 
     def _help(self) -> None:
         _serve(self.board)

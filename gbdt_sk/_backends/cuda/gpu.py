@@ -45,10 +45,18 @@ def _kernel(ordinal: int, name: str) -> Any:
 class Gpu:
     """Makes arrays (see `structs.Arrays`) and launches kernels, all on the private stream."""
 
-    def __init__(self, ordinal: int, stream: Any) -> None:
-        self.stream = stream
+    def __init__(self, ordinal: int) -> None:
+        self.stream = cupy.cuda.Stream(non_blocking=True)
+        self.pool = cupy.cuda.MemoryPool()
         self._ordinal = ordinal
         self.n_multiprocessors = self.attribute(runtime.cudaDevAttrMultiProcessorCount)
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Make CuPy use this device, stream and pool in the calling thread."""
+        allocator = cupy.cuda.using_allocator(self.pool.malloc)
+        with cupy.cuda.Device(self._ordinal), self.stream, allocator:
+            yield
 
     def attribute(self, which: int) -> int:
         return int(runtime.deviceGetAttribute(which, self._ordinal))
@@ -109,11 +117,10 @@ def hold_gpu(ordinal: int) -> Iterator[Gpu]:
     """Leave the caller's device, stream and allocator as they were, and no memory in use."""
     with cupy.cuda.Device(ordinal):
         _module(ordinal)
-        pool = cupy.cuda.MemoryPool()
-        stream = cupy.cuda.Stream(non_blocking=True)
+        gpu = Gpu(ordinal)
         try:
-            with stream, cupy.cuda.using_allocator(pool.malloc):
-                yield Gpu(ordinal, stream)
+            with gpu.current():
+                yield gpu
         except BaseException as error:
             traceback.clear_frames(error.__traceback__)  # their locals hold device memory
             if isinstance(error, cupy.cuda.memory.OutOfMemoryError):
@@ -122,5 +129,5 @@ def hold_gpu(ordinal: int) -> Iterator[Gpu]:
                 ) from None
             raise
         finally:
-            stream.synchronize()
-            pool.free_all_blocks()
+            gpu.stream.synchronize()
+            gpu.pool.free_all_blocks()

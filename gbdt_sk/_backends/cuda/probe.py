@@ -1,6 +1,9 @@
 """Finding out whether a GPU can be used, and if not, why. Only this module may lack CuPy."""
 
+import importlib.util
 import os
+import sys
+from pathlib import Path
 from typing import Any
 
 from gbdt_sk.exceptions import DeviceError
@@ -44,7 +47,18 @@ def resolve_ordinal(ordinal: int | None) -> int:
     return current if ordinal is None else ordinal
 
 
+def _spare_cupy_an_unwritable_cache() -> None:
+    """CuPy cannot even be imported if it fails to make its cache folder. Run it uncached then."""
+    folder = Path(os.environ.get("CUPY_CACHE_DIR") or os.path.expanduser("~/.cupy/kernel_cache"))
+    existing = next(filter(os.path.exists, (folder, *folder.parents)), folder)
+    if not (os.path.isdir(existing) and os.access(existing, os.W_OK)):
+        os.environ["CUPY_CACHE_IN_MEMORY"] = "1"
+        os.environ["CUPY_CACHE_DIR"] = os.path.dirname(__file__)  # any folder that exists
+
+
 def _import_cupy() -> Any:
+    if not _initialised_in and ("cupy" in sys.modules or importlib.util.find_spec("cupy")):
+        _spare_cupy_an_unwritable_cache()
     try:
         import cupy
     except (ImportError, OSError) as error:

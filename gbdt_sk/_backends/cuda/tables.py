@@ -1,8 +1,6 @@
 """Reading tables through the binning kernels. Host data goes up in blocks: only bins must fit."""
 
-from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import cupy
@@ -12,12 +10,13 @@ from numpy.typing import NDArray
 from gbdt_sk._backends.buffers import count_blocks, describe_block, spans
 from gbdt_sk._backends.cuda.gpu import Gpu
 from gbdt_sk._backends.layout import N_BINS, Cutting
+from gbdt_sk._backends.threads import for_each
 from gbdt_sk._data import Table
 
-_STAGED_BYTES = 2 << 20
+_STAGED_BYTES = 4 << 20
 _MAX_STAGING_THREADS = 8
 # Below this, pinning memory costs more than it saves.
-_MIN_STAGED_BLOCKS = 16
+_MIN_STAGED_BLOCKS = 12
 _DEVICE_BLOCK_CELLS = 1 << 26
 _SORTED_CELLS = 1 << 24
 
@@ -112,30 +111,24 @@ class TableReader:
         block_bytes: int,
         consume: Callable[[Any, int], None],
     ) -> None:
-        """Threads fill a ring of pinned buffers while earlier ones are on their way."""
-        gpu, n_ahead = self._gpu, self._n_threads + 1
-        n_buffers = n_ahead + 3
+        """Each thread fills its own pinned buffer while the others' are on their way."""
+        gpu = self._gpu
         if self._staging.shape[1] < block_bytes:
-            self._staging = gpu.pinned(n_buffers * block_bytes).reshape(n_buffers, block_bytes)
-        uploaded = [cupy.cuda.Event(disable_timing=True) for _ in range(n_buffers)]
+            self._staging = gpu.pinned(self._n_threads * block_bytes).reshape(-1, block_bytes)
+        uploaded = [cupy.cuda.Event(disable_timing=True) for _ in self._staging]
 
-        def stage(index: int) -> NDArray[Any]:
-            values = read(blocks[index])
-            staged = self._staging[index % n_buffers, : values.nbytes].view(values.dtype)
+        def stage(block: slice, worker: int) -> None:
+            values = read(block)
+            staged = self._staging[worker, : values.nbytes].view(values.dtype)
             staged = staged.reshape(values.shape, order="F" if _is_by_columns(values) else "C")
-            np.copyto(staged, values)
-            return staged
+            with gpu.current():
+                uploaded[worker].synchronize()
+                np.copyto(staged, values)
+                on_device = self._upload(staged)
+                uploaded[worker].record(gpu.stream)
+                consume(on_device, block.start)
 
-        with ThreadPoolExecutor(self._n_threads, "gbdt_sk") as pool:
-            pending: deque[Future[NDArray[Any]]] = deque()
-            for index in range(-n_ahead, len(blocks)):
-                if index + n_ahead < len(blocks):
-                    uploaded[(index + n_ahead) % n_buffers].synchronize()
-                    pending.append(pool.submit(stage, index + n_ahead))
-                if index >= 0:
-                    values = self._upload(pending.popleft().result())
-                    uploaded[index % n_buffers].record(gpu.stream)
-                    consume(values, blocks[index].start)
+        for_each(stage, blocks, self._n_threads)
         gpu.stream.synchronize()
 
 

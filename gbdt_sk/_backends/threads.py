@@ -1,0 +1,53 @@
+"""Python threads that help with one call. The call goes on without any that cannot start."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+
+def start_helper(helpers: list[threading.Thread], work: Callable[[], None]) -> None:
+    # Listed first, so that it is joined even if Ctrl-C interrupts its start.
+    helpers.append(threading.Thread(target=work, name="gbdt_sk", daemon=True))
+    # Starting fails at the system's limit on threads, and once the main thread has ended.
+    with suppress(RuntimeError):
+        helpers[-1].start()
+
+
+def join_helpers(helpers: list[threading.Thread]) -> None:
+    while helpers:
+        helper = helpers.pop()
+        if helper.is_alive():
+            helper.join()
+
+
+def for_each(function: Callable[[Item, int], None], items: Iterable[Item], n_threads: int) -> None:
+    """Call `function(item, worker)` for every item. Worker 0 is the calling thread."""
+    queue = deque(items)
+    errors: list[BaseException] = []
+
+    def work(worker: int) -> None:
+        while not errors:
+            try:
+                item = queue.popleft()
+            except IndexError:
+                return
+            try:
+                function(item, worker)
+            except BaseException as error:
+                errors.append(error)
+
+    helpers: list[threading.Thread] = []
+    try:
+        for worker in range(1, min(n_threads, len(queue))):
+            start_helper(helpers, partial(work, worker))
+        work(0)
+    finally:
+        queue.clear()
+        join_helpers(helpers)
+    if errors:
+        raise errors[0]
