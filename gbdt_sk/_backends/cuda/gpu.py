@@ -42,6 +42,11 @@ def _kernel(ordinal: int, name: str) -> Any:
     return _module(ordinal).get_function(name)
 
 
+def by_value(state: Struct) -> NDArray[np.void]:
+    """Return a struct as a kernel argument. CuPy would describe every field at every launch."""
+    return state.memory.view(np.dtype((np.void, state.dtype.itemsize)))
+
+
 class Gpu:
     """Makes arrays (see `structs.Arrays`) and launches kernels, all on the private stream."""
 
@@ -72,7 +77,7 @@ class Gpu:
     def launch(
         self, name: str, n_blocks: int, state: Struct, *more: Any, n_threads: int = ROW_THREADS
     ) -> None:
-        self.kernel(name)((n_blocks,), (n_threads,), (state.memory, *more))
+        self.kernel(name)((n_blocks,), (n_threads,), (by_value(state), *more))
 
     def empty(self, shape: Any, dtype: Any = np.float64, /) -> Any:
         if np.dtype(dtype).names:

@@ -9,7 +9,7 @@ from cupy.cuda import runtime
 from numpy.typing import NDArray
 
 from gbdt_sk._backends.buffers import HISTOGRAM_BYTES_PER_BLOCK, allocate_growth, mean_loss
-from gbdt_sk._backends.cuda.gpu import Gpu
+from gbdt_sk._backends.cuda.gpu import Gpu, by_value
 from gbdt_sk._backends.cuda.state import (
     HISTOGRAM_THREADS,
     PLAN_THREADS,
@@ -111,7 +111,7 @@ class CudaTrainer:
         return self._gpu.pinned((self.lookahead + 1) * mailbox.itemsize).view(mailbox)
 
     def _plan_launches(self) -> None:
-        gpu, growth, arguments = self._gpu, self._growth, (self._grower.memory,)
+        gpu, growth, arguments = self._gpu, self._growth, (by_value(self._grower),)
         n_rows, validation = growth.train.n_rows, self._problem.validation
         n_scored = max(n_rows, validation.table.n_rows if validation else 0)
 
