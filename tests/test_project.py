@@ -1,0 +1,42 @@
+"""The examples, the code in the manual, and the direction of imports."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+CODE = re.compile(r"```python\n(.*?)```", re.DOTALL)
+LAYERS = ["_data", "_model", "_backends", "_learner", "_estimators"]
+
+
+def test_the_quickstart(capsys):
+    runpy.run_path(str(ROOT / "examples" / "quickstart.py"))
+    said = capsys.readouterr().out
+    assert float(re.search(r"accuracy: ([\d.]+),", said)[1]) > 0.94
+    assert said.endswith("the same: True\n")
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if CODE.search(page.read_text("utf-8"))], ids=lambda p: p.name
+)
+def test_the_code_on_each_page_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("\n".join(CODE.findall(page.read_text("utf-8"))), names)
+    assert names["model"].n_iter_ > 0
+
+
+def test_ci_runs_the_readmes_test_command():
+    (command,) = re.findall(r"^python3 .*pytest.*$", PAGES[0].read_text("utf-8"), re.MULTILINE)
+    assert command in (ROOT / ".ci" / "run").read_text().splitlines()
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_point_one_way(layer):
+    source = "".join(path.read_text("utf-8") for path in (ROOT / "gbdt_sk" / layer).rglob("*.py"))
+    imported = set(re.findall(r"(?:from|import) gbdt_sk\.(\w+)", source))
+    assert layer in imported
+    assert not imported & set(LAYERS[LAYERS.index(layer) + 1 :])
