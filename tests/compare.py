@@ -7,12 +7,15 @@ import numpy as np
 
 
 def forest_of(estimator):
-    return estimator._predictor.model.forest
+    return estimator._predictor.model.core
 
 
 def outputs(estimator, X):
     methods = ("predict", "predict_proba", "predict_log_proba", "decision_function", "apply")
-    return {name: getattr(estimator, name)(X) for name in methods if hasattr(estimator, name)}
+    model = estimator._predictor.model
+    offset = {"offset": np.full((X.shape[0], model.n_outputs), 0.25)} if model.has_offset else {}
+    found = {name: getattr(estimator, name) for name in methods if hasattr(estimator, name)}
+    return {name: call(X, **({} if name == "apply" else offset)) for name, call in found.items()}
 
 
 def forest_arrays(estimator):

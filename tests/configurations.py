@@ -46,6 +46,7 @@ TABLES = {
     "tall": lambda: numbers(140_000, 5),
     "wide": lambda: numbers(1500, 101),
     "column": lambda: numbers(3000, 1),
+    "counts": lambda: (numbers()[0], np.floor(np.maximum(numbers()[1], 0))),
     "tiny": lambda: numbers(3, 2),
     "integers": lambda: ((numbers()[0] * 50).astype(np.int16), numbers()[1]),
 }
@@ -63,6 +64,7 @@ class Configuration:
     params: dict = field(default_factory=dict)
     weights: str | None = None
     validates: bool = False
+    offsets: bool = False
 
     def fit(self, **context):
         """Return the fitted estimator and its table."""
@@ -71,6 +73,8 @@ class Configuration:
         data = {"X": X, "y": y}
         if self.weights:
             data["sample_weight"] = WEIGHTS[self.weights](len(y))
+        if self.offsets:
+            data["offset"] = uniform("offsets", len(y), self.classes or 1)
         if self.validates:
             validation = {f"{name}_val": values[-700:] for name, values in data.items()}
             data = {name: values[:-700] for name, values in data.items()} | validation
@@ -78,8 +82,8 @@ class Configuration:
         return (GBDTClassifier if self.classes else GBDTRegressor)(**params).fit(**data), X
 
 
-def row(table="numbers", classes=0, *, weights=None, validates=False, **params):
-    return Configuration(table, classes, params, weights, validates)
+def row(table="numbers", classes=0, *, weights=None, validates=False, offsets=False, **params):
+    return Configuration(table, classes, params, weights, validates, offsets)
 
 
 STOPPING = {"n_estimators": 40, "learning_rate": 0.9, "n_iter_no_change": 3}
@@ -112,6 +116,10 @@ CONFIGURATIONS = {
     "best first with a depth": row(grow_policy="lossguide", max_leaves=20, max_depth=5),
     "many best-first leaves": row(grow_policy="lossguide", max_leaves=1100, n_estimators=1),
     "rare levels dropped": row("frame", min_level_count=30),
+    "poisson": row("counts", loss="poisson", weights="whole"),
+    "poisson with exposure": row("counts", loss="poisson", offsets=True, validates=True),
+    "regression offset": row(offsets=True, weights="fractions"),
+    "class offsets": row(classes=3, offsets=True, early_stopping=True),
     "few bins": row("frame", max_bin=5),
     "regularised": row("frame", reg_lambda=30, min_child_weight=40, min_split_gain=8),
     "l1": row("frame", 2, reg_alpha=2.5),

@@ -1,5 +1,6 @@
 """Inputs that have gone wrong in other boosters, from `fit` to `predict`."""
 
+import io
 import pickle
 from decimal import Decimal
 
@@ -33,6 +34,32 @@ def test_levels_are_matched_by_value(exact):
         np.testing.assert_allclose(exact.predict(column(["b", "c"], dtype)), [2, 3])
     exact.fit(column([1, 2, None] * 5, "Int64").astype("category"), [1, 2, 3] * 5)
     np.testing.assert_allclose(exact.predict(column([2.0, np.nan, 1.0])), [2, 3, 1])
+
+
+def test_levels_survive_a_change_of_number_type(exact):
+    exact.set_params(categorical_features=[0])
+    levels = np.array([[0.1], [0.2], [0.3]])
+    for first, second in (("f8", "f4"), ("f4", "f8")):
+        exact.fit(levels.astype(first), [2, 1, 3])
+        np.testing.assert_allclose(exact.predict(levels.astype(second)), [2, 1, 3])
+    exact.fit(column(["01234", "00501", "A1"]), [2, 1, 3])
+    np.testing.assert_allclose(exact.predict(column([501, 1234])), [1, 2])
+
+
+def test_codes_in_place_of_levels_are_refused():
+    model = GBDTRegressor(n_estimators=1).fit(column(["red", "blue"]), [1, 2])
+    for dtype in (int, "category"):
+        with pytest.raises(ValueError, match=r"'c'.*values themselves"):
+            model.predict(column([0, 1], dtype))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("x,c,z\n0.5,a,1,\n1.5,b,2,\n", "index"), ("x c z\n0.5 a 1\n1.5 b 2\n", "separator")],
+)
+def test_a_file_whose_columns_were_misread_draws_a_warning(text, cause):
+    with pytest.warns(UserWarning, match=cause):
+        GBDTRegressor(n_estimators=1).fit(pd.read_csv(io.StringIO(text)), [1, 2])
 
 
 def test_unseen_and_absent_levels_are_missing(exact):

@@ -3,6 +3,7 @@
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
+from gbdt_sk._backends.cpu import backend as cpu_backend
 from gbdt_sk._backends.protocol import Backend
 
 
@@ -20,11 +21,9 @@ class Context:
 
 
 def select(context: Context) -> AbstractContextManager[Backend]:
-    """Hold the context's device. A backend is imported only here, so the CPU never loads CuPy."""
+    """Hold the context's device. The CUDA backend, which needs CuPy, is imported only here."""
     if context.gpu is None:
-        from gbdt_sk._backends.cpu import backend as cpu
+        return cpu_backend.open_backend(context.n_threads)
+    from gbdt_sk._backends.cuda import backend as cuda_backend
 
-        return cpu.open_backend(context.n_threads)
-    from gbdt_sk._backends.cuda import backend as cuda
-
-    return cuda.open_backend(context.gpu, context.n_threads)
+    return cuda_backend.open_backend(context.gpu, context.n_threads)

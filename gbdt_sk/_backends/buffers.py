@@ -5,15 +5,19 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gbdt_sk._backends.layout import (
     BLOCK_FEATURES,
+    LOG_PROBABILITIES,
     MIN_EXPONENT,
     N_BINS,
     NARROW_ROWS,
+    PROBABILITIES,
     REPEATED,
     Binning,
     Growth,
+    Linking,
     Node,
     Route,
     Rows,
@@ -36,12 +40,16 @@ def spans(length: int, step: int) -> Iterator[slice]:
     return (slice(start, min(start + step, length)) for start in range(0, length, step))
 
 
+def aligned(xp: Arrays, shape: tuple[int, ...], dtype: Any = np.float64) -> Any:
+    """Return an empty array that starts on a cache line."""
+    size, itemsize = math.prod(shape), np.dtype(dtype).itemsize
+    memory = xp.empty(size + 64 // itemsize, dtype)
+    skipped = -address_of(memory) % 64 // itemsize
+    return memory[skipped : skipped + size].reshape(shape)
+
+
 def empty_bins(xp: Arrays, n_rows: int, n_features: int) -> Any:
-    """Allocate [block][row][feature], aligned so that no row straddles two cache lines."""
-    size = count_blocks(n_features) * n_rows * BLOCK_FEATURES
-    memory = xp.empty(size + 64, np.uint8)
-    skipped = -address_of(memory) % 64
-    return memory[skipped : skipped + size]
+    return aligned(xp, (count_blocks(n_features), n_rows, BLOCK_FEATURES), np.uint8)
 
 
 def describe_block(values: Any, **fields: Any) -> Binning:
@@ -57,23 +65,46 @@ def describe_block(values: Any, **fields: Any) -> Binning:
     )
 
 
-def allocate_rows(xp: Arrays, problem: TreeProblem, data: Dataset, n_planes: int) -> Rows:
+def count_results(n_outputs: int, response: int) -> int:
+    is_by_class = response in (PROBABILITIES, LOG_PROBABILITIES)
+    return max(n_outputs, 2) if is_by_class else n_outputs
+
+
+def describe_link(xp: Arrays, scores: Any, response: int) -> Linking:
+    n_rows, n_outputs = scores.shape
+    n_results = count_results(n_outputs, response)
+    return Linking(
+        n_rows=n_rows,
+        n_outputs=n_outputs,
+        n_results=n_results,
+        response=response,
+        scores=scores,
+        results=xp.empty((n_rows, n_results)),
+    )
+
+
+def allocate_rows(
+    xp: Arrays, data: Dataset, loss: int, base_scores: NDArray[np.float64], *, trains: bool
+) -> Rows:
     n_rows, weights = data.table.n_rows, data.weights
+    n_planes = 1 + 2 * len(base_scores) if trains else 1
     count, chunk_rows = n_rows, NARROW_ROWS
     if weights.values is not None and weights.weighting == REPEATED:
         count, chunk_rows = int(weights.total), NARROW_ROWS // int(weights.values.max())
-    scores = xp.empty((len(problem.base_scores), n_rows))
-    for output, base_score in enumerate(problem.base_scores):
-        scores[output].fill(base_score)
+    if data.offsets is None:
+        scores = xp.empty((len(base_scores), n_rows))
+        for output, base_score in enumerate(base_scores):
+            scores[output].fill(base_score)
+    else:
+        scores = xp.ascontiguousarray((data.offsets + base_scores).T)
     return Rows(
         n_rows=n_rows,
         n_outputs=len(scores),
         n_planes=n_planes,
-        loss=problem.loss,
+        loss=loss,
         weighting=weights.weighting,
         count_bits=count.bit_length(),
         chunk_rows=chunk_rows,
-        bins=empty_bins(xp, n_rows, data.table.n_columns),
         targets=xp.ascontiguousarray(data.targets),
         weights=xp.empty(1) if weights.values is None else xp.ascontiguousarray(weights.values),
         scores=scores,
@@ -101,8 +132,14 @@ def allocate_growth(xp: Arrays, problem: TreeProblem, pool_bytes: int) -> Growth
     max_batch = min(max_batch, affordable // MIN_SLOTS)
     n_slots = min(most_kept + 2 * max_batch, affordable)
     n_bins = np.isfinite(problem.edges).sum(axis=1) + 2
+
+    def binned_rows(data: Dataset, trains: bool) -> Rows:
+        rows = allocate_rows(xp, data, problem.loss, problem.base_scores, trains=trains)
+        rows.update(bins=empty_bins(xp, data.table.n_rows, n_features))
+        return rows
+
     growth = Growth(
-        train=allocate_rows(xp, problem, problem.train, 1 + 2 * len(problem.base_scores)),
+        train=binned_rows(problem.train, trains=True),
         rules=rules,
         n_features=n_features,
         n_blocks=n_blocks,
@@ -123,7 +160,7 @@ def allocate_growth(xp: Arrays, problem: TreeProblem, pool_bytes: int) -> Growth
         free_slots=xp.empty(n_slots, np.int32),
     )
     if problem.validation is not None:
-        growth.update(validation=allocate_rows(xp, problem, problem.validation, 1))
+        growth.update(validation=binned_rows(problem.validation, trains=False))
     return growth
 
 

@@ -29,11 +29,13 @@ NARROW_ROWS = 32768
 SQUARED_ERROR = 0
 BINARY_LOG_LOSS = 1
 SOFTMAX_LOG_LOSS = 2
+POISSON = 3
 
 # What a prediction returns.
 RAW_SCORES = 0
 PROBABILITIES = 1
 LOG_PROBABILITIES = 2
+EXPONENTIALS = 3
 
 # How weights enter the sums: not at all, after rounding (exactly as repeated rows), or before.
 UNWEIGHTED = 0
@@ -231,10 +233,11 @@ class Prediction(Struct):
 
 
 class Linking(Struct):
-    """Raw scores to turn into probabilities, or their logarithms."""
+    """Raw scores to turn into another response."""
 
     n_rows: Int64
     n_outputs: Int64
+    n_results: Int64
     response: Int64
     scores: Pointer[Float64]  # [row][output]
-    results: Pointer[Float64]  # [row][class]
+    results: Pointer[Float64]  # [row][result]

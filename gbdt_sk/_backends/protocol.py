@@ -7,8 +7,10 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt_sk._backends.layout import TreeRules
+from gbdt_sk._backends.layout import Rows, TreeRules
+from gbdt_sk._backends.linear_layout import Moments, Product, Sweep
 from gbdt_sk._backends.packing import PackedForest
+from gbdt_sk._backends.structs import Arrays
 from gbdt_sk._data import Table
 
 
@@ -26,6 +28,7 @@ class Dataset:
     table: Table
     targets: NDArray[np.float64]
     weights: Weights
+    offsets: NDArray[np.float64] | None = None  # [row][output]
 
 
 @dataclass(frozen=True)
@@ -41,11 +44,13 @@ class TreeProblem:
 
 @dataclass(frozen=True)
 class RoundReport:
-    """A round's trees (a `Node` array for each output), and the mean losses after it."""
+    """What a round made, and the mean losses after it."""
 
-    trees: list[NDArray[Any]]
+    # For each output, its new tree (a `Node` array), or all its linear coefficients.
+    outputs: list[NDArray[Any]]
     train_loss: float
     validation_loss: float | None = None
+    has_converged: bool = False
 
 
 class Trainer(Protocol):
@@ -54,8 +59,37 @@ class Trainer(Protocol):
     # How many further rounds may be started before a round's report is read.
     lookahead: int
 
-    def start_round(self, tree_keys: list[int]) -> Callable[[], RoundReport]:
-        """Grow one tree for each output. The returned function waits for the report."""
+    def start_round(self, keys: list[int]) -> Callable[[], RoundReport]:
+        """Take a step for each output, under its random key. The function waits for the report."""
+
+
+class LinearKernels(Protocol):
+    """The linear booster's kernels. See linear_layout.py for what each one computes."""
+
+    arrays: Arrays
+
+    def fetch(self, array: Any) -> NDArray[Any]:
+        """Return a copy on the host."""
+
+    def place(self, table: Table) -> Any:
+        """Return a whole dense table on the device: the caller's own array, if it can be."""
+
+    def multiply(self, product: Product) -> None: ...
+
+    def evaluate(self, rows: Rows) -> None:
+        """Bring the planes, peaks and totals up to date with the scores."""
+
+    def sum_moments(self, moments: Moments) -> NDArray[np.float64]:
+        """Return [weighting][row][column], of which only the upper triangle is set."""
+
+    def sweep(self, sweep: Sweep, order: NDArray[np.int32]) -> None:
+        """Step on these columns in turn."""
+
+    def rank_columns(self, sweep: Sweep) -> None:
+        """Write every column's gain."""
+
+    def sweep_greedily(self, sweep: Sweep, n_steps: int) -> None:
+        """Step on the column of highest gain, so many times."""
 
 
 class Backend(Protocol):
@@ -74,11 +108,14 @@ class Backend(Protocol):
 
     def trainer(self, problem: TreeProblem) -> Trainer: ...
 
+    def linear(self, work: int) -> LinearKernels:
+        """`work` is about how many values a pass over the data reads."""
+
     def predict(self, forest: PackedForest, table: Table, response: int) -> NDArray[np.float64]:
-        """Return (rows, outputs) raw scores, or (rows, classes) for any other response."""
+        """Return (rows, outputs) raw scores, or another response as `link` does."""
 
     def apply(self, forest: PackedForest, table: Table, trees: range) -> NDArray[np.int32]:
         """Return (rows, trees): the leaf that each row reaches, counted from its tree's root."""
 
     def link(self, scores: NDArray[np.float64], response: int) -> NDArray[np.float64]:
-        """Turn (rows, outputs) raw scores into (rows, classes) probabilities or their logs."""
+        """Turn (rows, outputs) raw scores into a response; probabilities are (rows, classes)."""

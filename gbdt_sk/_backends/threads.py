@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
@@ -51,3 +52,28 @@ def for_each(function: Callable[[Item, int], None], items: Iterable[Item], n_thr
         join_helpers(helpers)
     if errors:
         raise errors[0]
+
+
+def uninterrupted(function: Callable[[], Item]) -> Item:
+    """Call `function`, holding Ctrl-C back until it is done.
+
+    An interrupt in the middle of an import or a compilation can break that library for good.
+    Signals reach only the main thread, so the work is done on another.
+    """
+    outcome: Future[Item] = Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(function())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    helpers: list[threading.Thread] = []
+    try:
+        if threading.current_thread() is threading.main_thread():
+            start_helper(helpers, work)
+        if not helpers or helpers[0].ident is None:
+            work()
+        return outcome.result()
+    finally:
+        join_helpers(helpers)

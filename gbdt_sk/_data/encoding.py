@@ -39,6 +39,8 @@ def encode(source: Source, schema: Schema, *, estimator_name: str) -> Table:
     Every error about the data is raised here, so that reading the table cannot fail.
     """
     _check_columns(source, schema, estimator_name)
+    if (sparse := source.sparse) is not None and schema.is_all_numbers:
+        return Table(source.n_rows, source.n_columns, False, sparse.dtype, None, None, {}, sparse)
     matrix = source.matrix
     is_narrow = matrix is None or fits_float32(matrix.dtype)
     readers: dict[int, Reader] = {}
@@ -149,11 +151,15 @@ def _level_reader(source: Source, position: int, feature: Feature) -> Reader:
     column = source.column(position)
     label = source.label(position)
     position_of = _positions_by_key(feature.levels)
-    pattern = _KEY_PATTERN.get(column.content)
+    content: str = column.content
+    if column.has_category_dtype and not source.is_training_data:
+        contents = {content_of_type(type(value)) for value in column.factors.values_in_use()}
+        content = contents.pop() if len(contents) == 1 else content
+    pattern = _KEY_PATTERN.get(content)
     can_match = pattern is None or not position_of or any(map(pattern.fullmatch, position_of))
     if not can_match and not _is_all_missing(column, source.n_rows):
         raise ValueError(
-            f"Cannot use {label}: it holds {_PLURAL[column.content]}, but in fit it had levels "
+            f"Cannot use {label}: it holds {_PLURAL[content]}, but in fit it had levels "
             f"such as {quote(feature.levels[0])}. Pass the values themselves, in the same form."
         )
 
@@ -177,6 +183,12 @@ def _positions_by_key(levels: tuple[Level, ...]) -> dict[str, int]:
                 aliases += [str(bool(level)), str(bool(level)).lower()]
         elif isinstance(level, str) and level.endswith(".0") and level[:-2].lstrip("-").isdigit():
             aliases = [level[:-2]]
+        elif isinstance(level, str) and level.isdecimal() and len(level) < 20:
+            aliases = [str(int(level))]  # "007", in a file where nothing keeps it text
+        elif isinstance(level, float):
+            with np.errstate(over="ignore"):
+                narrow = np.float32(level)
+            aliases = [str(float(narrow)), *([str(narrow)] if float(narrow) == level else [])]
         elif level in ("true", "false"):
             aliases = [str(level).title()]
         else:

@@ -29,10 +29,11 @@ def infer_schema(
     Only `rows` (None for all) give levels, and each counts `repeats` times (None for once).
     """
     declared = _declared_positions(categorical_features, source)
+    is_numeric = source.matrix is not None or source.sparse is not None
     features = []
     undeclared_text = []
     for position in range(source.n_columns):
-        if source.matrix is not None and position not in declared:
+        if is_numeric and position not in declared:
             features.append(_NUMBER)
             continue
         column = source.column(position)

@@ -68,3 +68,14 @@ def _to_floats(block: Any) -> np.ndarray:
 def _factorise(array: Any) -> Factors:
     codes, values = array.factorize()
     return Factors(values.tolist(), codes)
+
+
+def has_data_in_index(frame: Any) -> bool:
+    """Whether pandas seems to have taken a file's first fields for an index.
+
+    An index of integers is never suspected, since any subset of a frame's rows has one.
+    """
+    index = frame.index
+    if index.dtype.kind in "iuMm" or any(name is not None for name in index.names):
+        return False
+    return bool(index.dtype.kind == "f" or frame.iloc[:, -1].isna().all())

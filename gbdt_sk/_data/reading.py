@@ -9,12 +9,12 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 from narwhals.dependencies import is_pandas_dataframe
-from scipy.sparse import issparse
+from scipy.sparse import csr_array, issparse
 
-from gbdt_sk._data.columns import Array, ArrayColumn, Column
+from gbdt_sk._data.columns import Array, ArrayColumn, Column, fits_float32
 from gbdt_sk._data.narwhals_columns import read_series
 from gbdt_sk._data.object_columns import read_objects
-from gbdt_sk._data.pandas_columns import read_pandas_series, view_as_matrix
+from gbdt_sk._data.pandas_columns import has_data_in_index, read_pandas_series, view_as_matrix
 from gbdt_sk._data.source import Source
 
 _DLPACK_CUDA_DEVICES = (2, 13)  # kDLCUDA and kDLCUDAManaged
@@ -36,7 +36,7 @@ def is_on_gpu(x: object) -> bool:
         return True  # A torch tensor that requires grad raises this, but only on a GPU.
 
 
-def read_source(X: Any, *, name: str = "X") -> Source:
+def read_source(X: Any, *, name: str = "X", accept_sparse: bool = False) -> Source:
     """Open a 2-D array, a list of rows or a frame. `name` is what messages call it."""
     if type(X) is np.ndarray or _is_instance(X, "cupy", "ndarray"):
         return _read_array(X, name)
@@ -47,6 +47,8 @@ def read_source(X: Any, *, name: str = "X") -> Source:
         return _read_array(_rows_to_array(X, name), name)
     if is_pandas_dataframe(X):
         return _read_pandas(X, name)
+    if issparse(X) and accept_sparse:
+        return _read_sparse(X, name)
     if issparse(X):
         raise TypeError(
             f"{name} is a sparse matrix, and sparse input is not supported. "
@@ -120,19 +122,45 @@ def _open_array_column(array: Array, mask: np.ndarray | None, position: int, lab
     return read_objects(objects, label)
 
 
+def _read_sparse(X: Any, name: str) -> Source:
+    """As CSR with sorted, distinct columns in each row. Only what needs changing is copied."""
+    _check_shape(X.shape, name)
+    if X.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} has dtype {X.dtype}.")
+    rows = csr_array(X)
+    try:
+        rows.check_format()  # Kernels trust the indices.
+    except ValueError as error:
+        raise ValueError(f"{name} is not a valid sparse matrix: {error}") from None
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    if rows.dtype not in (np.float32, np.float64):
+        rows = rows.astype(np.float32 if fits_float32(rows.dtype) else np.float64)
+
+    def refuse_column(position: int, label: str) -> Column:
+        raise ValueError(
+            f"{name} is sparse, so it holds only numbers, but categorical_features or the data "
+            f"of fit has levels or times in {label}."
+        )
+
+    return Source(name, rows.shape, refuse_column, sparse=rows)
+
+
 def _read_pandas(frame: Any, name: str) -> Source:
     _check_shape(frame.shape, name)
     names = _check_names(frame.columns.tolist(), name)
     matrix = view_as_matrix(frame)
-    if matrix is not None:
-        open_view = partial(_open_array_column, matrix, None)
-        return Source(name, frame.shape, open_view, names=names, matrix=matrix)
-    series = [column for _, column in frame.items()]
+    series = [column for _, column in frame.items()] if matrix is None else []
 
     def open_column(position: int, label: str) -> Column:
+        if matrix is not None:
+            return _open_array_column(matrix, None, position, label)
         return read_pandas_series(series[position], label)
 
-    return Source(name, frame.shape, open_column, names=names)
+    source = Source(name, frame.shape, open_column, names=names, matrix=matrix)
+    source.has_data_in_index = has_data_in_index(frame)
+    return source
 
 
 def _read_frame(frame: nw.DataFrame[Any], name: str) -> Source:

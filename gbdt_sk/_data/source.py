@@ -1,6 +1,7 @@
 """The user's table, opened but not yet interpreted."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ class Source:
     """A table's shape and names, and its columns, each opened on first use and then kept.
 
     `matrix` is the whole table where that is one 2-D array of numbers, and `mask` marks the
-    missing cells of a masked one.
+    missing cells of a masked one. `sparse` is the whole table, as CSR, where that is sparse.
     """
 
     def __init__(
@@ -24,14 +25,17 @@ class Source:
         names: tuple[str, ...] | None = None,
         matrix: Array | None = None,
         mask: np.ndarray | None = None,
+        sparse: Any = None,
     ) -> None:
         self.name = name
         self.n_rows, self.n_columns = shape
         self.names = names
         self.matrix = matrix
         self.mask = mask
+        self.sparse = sparse
         self.on_gpu = matrix is not None and not isinstance(matrix, np.ndarray)
         self.is_training_data = False
+        self.has_data_in_index = False
         self._open_column = open_column
         self._columns: dict[int, Column] = {}
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ class Table:
 
     A column comes from its entry in `readers` if it has one, and otherwise from `matrix`,
     where `mask` marks missing cells. `selection` holds the source's row for each of ours.
+    A sparse table is only its CSR array, `sparse`, and cannot be `read`.
     """
 
     n_rows: int
@@ -23,10 +25,13 @@ class Table:
     matrix: Array | None
     mask: np.ndarray | None
     readers: Mapping[int, Reader]
+    sparse: Any = None
     selection: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> "Table":
-        """The table of these rows, given in increasing order. No data is copied."""
+        """The table of these rows, given in increasing order. No dense data is copied."""
+        if self.sparse is not None:
+            return replace(self, n_rows=len(rows), sparse=self.sparse[rows])
         selection = rows if self.selection is None else self.selection[rows]
         return replace(self, n_rows=len(rows), selection=selection)
 

@@ -73,6 +73,9 @@ def _wrong_separator(source: Source) -> str | None:
         # pandas leaves one column of numbers from a file of semicolons and decimal commas.
         if (in_header and in_rows) if separator == "," else (in_header or in_rows):
             return separator
+    n_fields = len(name.split())
+    if n_fields > 2 and counts and all(len(text.split()) == n_fields for text in counts):
+        return " "
     return None
 
 
@@ -82,6 +85,13 @@ def _header_problems(
     names = source.names
     if names is None:
         return
+    if source.has_data_in_index:
+        yield (
+            f"Check {source.label(0)}: the frame's unnamed index looks like a column of data. "
+            "pandas does this, and shifts every name, when a file's rows have more separators "
+            "than its header. Read it with index_col=False and the right decimal mark; "
+            "otherwise name or reset the index."
+        )
     nameless = [n for i, n in enumerate(names) if i not in declared and _NO_NAME.fullmatch(n)]
     if nameless:
         yield (
@@ -160,6 +170,8 @@ def _dates_as_text(counts: Counter[str], name: str | None) -> str | None:
 
 
 def _numbers_as_text(counts: Counter[str], name: str | None, factors: Factors) -> str | None:
+    if len(counts) <= 10 and any(re.fullmatch(r"\d+\+", text) for text in counts):
+        return None  # A scale with an open top, such as "3+".
     if not _majority(spelling.WRITTEN_NUMBER, counts, name):
         # A few texts such as "36 months" are fair levels, and hexadecimal ids share no unit.
         measures = _majority(spelling.NUMBER_WITH_UNIT, counts, name)

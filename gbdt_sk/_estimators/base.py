@@ -3,25 +3,26 @@
 import copy
 import inspect
 import os
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from gbdt_sk._backends import Context, select
 from gbdt_sk._backends.protocol import Backend
-from gbdt_sk._data import is_on_gpu
+from gbdt_sk._data import Source, is_on_gpu
 from gbdt_sk._estimators.parameters import VERBOSE, Allowed, check_parameters, check_random_state
 from gbdt_sk._estimators.saving import save_estimator
-from gbdt_sk._estimators.targets import read_vector, read_weights, weighted_examples
+from gbdt_sk._estimators.targets import read_offsets, read_vector, read_weights
 from gbdt_sk._learner.context import draw_seed, resolve_context
 from gbdt_sk._learner.examples import Examples
-from gbdt_sk._learner.prediction import Predictor, open_source
-from gbdt_sk._learner.trees import fit_forest
+from gbdt_sk._learner.prediction import OffsetReader, Predictor, open_source
+from gbdt_sk._learner.task import Task
 from gbdt_sk._model.document import read_model, stamp, unstamp, write_model
+from gbdt_sk._model.fields import require
 from gbdt_sk._model.fitted import Model
 
 _PICKLED_MODEL = "_gbdt_sk"
@@ -29,7 +30,9 @@ _FITTED = (
     "_predictor",
     "best_score_",
     "classes_",
+    "coef_",
     "evals_result_",
+    "intercept_",
     "feature_names_in_",
     "n_features_in_",
     "n_iter_",
@@ -40,7 +43,11 @@ _FITTED = (
 class Booster(BaseEstimator):
     # The parameters that shape the model, and so appear in `resolved_params_`.
     _allowed: ClassVar[dict[str, Allowed]]
+    _core_type: ClassVar[type]
+    _accepts_sparse: ClassVar[bool] = False
+    _accepts_several_targets: ClassVar[bool] = False
     _predictor: Predictor
+    loss: str
     categorical_features: Any
     device: str
     n_jobs: int | None
@@ -60,6 +67,8 @@ class Booster(BaseEstimator):
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
+        offset: Any = None,
+        offset_val: Any = None,
     ) -> Self:
         """Fit the model. If this raises, the estimator is as it was.
 
@@ -67,9 +76,10 @@ class Booster(BaseEstimator):
         ----------
         X : array-like or data frame of shape (n_samples, n_features)
             Numbers, categories, text and times, with or without missing values.
-            With ``device="cuda"``, a GPU array is read in place.
+            With ``device="cuda"``, a GPU array is read in place. The linear boosters also take
+            SciPy sparse matrices.
         y : array-like of shape (n_samples,)
-            The targets, or the class labels.
+            The targets, or the class labels. `LinearBooster` also takes (n_samples, n_targets).
         sample_weight : array-like of shape (n_samples,), default=None
             Weights act as repeats of the rows; zero removes a row.
         X_val : array-like or data frame of shape (n_val, n_features), default=None
@@ -78,6 +88,11 @@ class Booster(BaseEstimator):
             The targets of `X_val`.
         sample_weight_val : array-like of shape (n_val,), default=None
             The weights of `X_val`.
+        offset : array-like of shape (n_samples,) or (n_samples, n_outputs), default=None
+            Added to the raw scores: the log of the exposure for Poisson, or another model's raw
+            scores. Pass it when predicting, too.
+        offset_val : array-like of shape (n_val,) or (n_val, n_outputs), default=None
+            The offset of `X_val`.
 
         Returns
         -------
@@ -90,23 +105,58 @@ class Booster(BaseEstimator):
             raise ValueError(f"{name} requires y to be passed, but the target y is None.")
         if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
             raise ValueError("X_val and y_val go together, and sample_weight_val needs them both.")
+        if (offset_val is None) == (offset is not None and X_val is not None):
+            raise ValueError(
+                "offset_val is needed when, and only when, offset and X_val are given."
+            )
         seed = draw_seed(check_random_state(self.random_state))
         context = resolve_context(self.device, self.n_jobs, seed)
         with select(context) as backend:
-            train = _read_examples(backend, X, y, sample_weight, "")
+            train = self._read_examples(backend, "", X, y, sample_weight, offset)
             validation = None
             if X_val is not None:
-                validation = _read_examples(backend, X_val, y_val, sample_weight_val, "_val")
-            model = fit_forest(
-                backend,
-                *self._encode_targets(train, validation),
-                params | {"random_state": context.seed},
-                categorical_features=self.categorical_features,
-                estimator_name=name,
-                verbose=verbose,
-            )
+                held = X_val, y_val, sample_weight_val, offset_val
+                validation = self._read_examples(backend, "_val", *held)
+            encoded = self._encode_targets(train, validation)
+            task = Task(*encoded, self.categorical_features, name, verbose)
+            model = self._fit_model(backend, task, params | {"random_state": context.seed})
         self._set_model(model)
         return self
+
+    @property
+    def feature_importances_(self) -> NDArray[np.float64]:
+        """Each column's share of the model; all zero if it uses none."""
+        importances = self._importances(self._fitted().model)
+        return importances / importances.sum() if importances.any() else importances
+
+    def _read_examples(
+        self, backend: Backend, suffix: str, X: Any, y: Any, weights: Any, offset: Any
+    ) -> Examples:
+        """Return the rows of positive weight, their targets still as the user gave them."""
+        source = open_source(backend, X, f"X{suffix}", self._accepts_sparse)
+
+        def read(reader: Callable[..., Any], values: Any, name: str, **options: Any) -> Any:
+            return reader(
+                _on_host(backend, values, name + suffix), name + suffix, source, **options
+            )
+
+        y = read(read_vector, y, "y", may_be_2d=self._accepts_several_targets)
+        weights = read(read_weights, weights, "sample_weight")
+        examples = Examples(source, y, weights, weights, read(read_offsets, offset, "offset"))
+        return examples if weights is None else examples.where(weights > 0)
+
+    def _fit_model(self, backend: Backend, task: Task, params: dict[str, Any]) -> Model:
+        raise NotImplementedError
+
+    def _importances(self, model: Model) -> NDArray[np.float64]:
+        raise NotImplementedError
+
+    def _kept_model(self) -> Model | None:
+        """Return the model that this fit goes on from."""
+        return None
+
+    def _own_attributes(self, model: Model) -> dict[str, Any]:
+        return {}
 
     def _encode_targets(
         self, train: Examples, validation: Examples | None
@@ -133,8 +183,9 @@ class Booster(BaseEstimator):
             best_score_=model.best_score,
             evals_result_=copy.deepcopy(model.history),
             n_features_in_=len(model.schema.features),
-            n_iter_=model.forest.n_rounds,
+            n_iter_=model.core.n_rounds,
             resolved_params_=dict(model.resolved_params),
+            **self._own_attributes(model),
         )
         if model.classes is not None:
             state["classes_"] = model.classes.copy()
@@ -150,17 +201,38 @@ class Booster(BaseEstimator):
     def _context(self) -> Context:
         return self._fitted().context(self.device, self.n_jobs)
 
-    def _predict(self, X: Any, response: int) -> NDArray[np.float64]:
-        return self._fitted().predict(self._context(), X, response)
+    def _predict(self, X: Any, offset: Any, response: int) -> NDArray[np.float64]:
+        predictor, context = self._fitted(), self._context()
+        return self._squeeze(predictor.predict(context, X, response, self._offset_reader(offset)))
 
-    def _stages(self, X: Any, response: int) -> Iterator[NDArray[np.float64]]:
-        return self._fitted().stages(self._context(), X, response)
+    def _squeeze(self, results: NDArray[np.float64]) -> NDArray[np.float64]:
+        is_vector = results.shape[1] == 1 and self._predictor.model.n_targets is None
+        return results[:, 0] if is_vector else results
 
-    def _for_scoring(self, y: Any, weights: Any) -> tuple[Any, Any]:
-        if not (is_on_gpu(y) or is_on_gpu(weights)):
-            return y, weights
-        with select(self._context()) as backend:
-            return _on_host(backend, y, "y"), _on_host(backend, weights, "sample_weight")
+    def _offset_reader(self, offset: Any) -> OffsetReader:
+        def read(backend: Backend, source: Source) -> NDArray[np.float64] | None:
+            return read_offsets(_on_host(backend, offset, "offset"), "offset", source)
+
+        return read
+
+    def _score(self, metric: str, predicted: Any, y: Any, weights: Any) -> float:
+        from sklearn import metrics  # slow to import, and many programs never score
+
+        if is_on_gpu(y) or is_on_gpu(weights):
+            with select(self._context()) as backend:
+                y, weights = _on_host(backend, y, "y"), _on_host(backend, weights, "sample_weight")
+        return float(getattr(metrics, metric)(y, predicted, sample_weight=weights))
+
+    def _load_model(self, document: Any) -> None:
+        model = read_model(document)
+        suits = (
+            isinstance(model.core, self._core_type)
+            and (model.classes is not None) == is_classifier(self)
+            and (model.n_targets is None or self._accepts_several_targets)
+            and model.resolved_params.get("loss") in self._allowed["loss"].choices
+        )
+        require(suits, f"it is not a model of {type(self).__name__}")
+        self._set_model(model)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_predictor" in vars(self)
@@ -168,6 +240,8 @@ class Booster(BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = self._accepts_sparse
+        tags.target_tags.multi_output = self._accepts_several_targets
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
@@ -184,16 +258,8 @@ class Booster(BaseEstimator):
                 state.setdefault(name, parameter.default)
         self.__dict__.update(state)
         if document is not None:
-            self._set_model(read_model(document))
+            self._load_model(document)
 
 
 def _on_host(backend: Backend, values: Any, name: str) -> Any:
     return backend.to_host(values, name) if is_on_gpu(values) else values
-
-
-def _read_examples(backend: Backend, X: Any, y: Any, weights: Any, suffix: str) -> Examples:
-    source = open_source(backend, X, f"X{suffix}")
-    y_name, weights_name = f"y{suffix}", f"sample_weight{suffix}"
-    y = read_vector(_on_host(backend, y, y_name), y_name, source)
-    weights = read_weights(_on_host(backend, weights, weights_name), weights_name, source)
-    return weighted_examples(source, y, weights)

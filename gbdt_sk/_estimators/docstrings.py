@@ -1,12 +1,14 @@
 """The parts of the estimators' docstrings that they share."""
 
 import inspect
-from collections.abc import Callable
+import re
 from typing import TypeVar
 
 Class = TypeVar("Class", bound=type)
 
-TREE_PARAMETERS = """preset : {"accurate", "plain"}, default="accurate"
+_PARTS = {
+    "tree_parameters": """
+    preset : {"accurate", "plain"}, default="accurate"
         Decides what each ``"auto"`` becomes; see `resolved_params_`. ``"accurate"`` is the best
         untuned recipe, and may improve between releases. ``"plain"`` is the textbook booster,
         fixed for good at the values given in brackets here.
@@ -31,7 +33,7 @@ TREE_PARAMETERS = """preset : {"accurate", "plain"}, default="accurate"
         L2 penalty on leaf values.
     reg_alpha : float, default=0.0
         L1 penalty on leaf values.
-    max_delta_step : float, None or "auto" [None], default="auto"
+    max_delta_step : float, None or "auto" [None; 0.7 for Poisson], default="auto"
         The largest leaf value, before the learning rate. None or 0 is no limit.
     subsample : float or "auto" [1], default="auto"
         The chance that a row takes part in a tree.
@@ -39,31 +41,70 @@ TREE_PARAMETERS = """preset : {"accurate", "plain"}, default="accurate"
         The share of the columns that a tree may use.
     colsample_bynode : float or "auto" [1], default="auto"
         The share of the tree's columns that a node may use.
-    categorical_features : "from_dtype", None or array-like, default="from_dtype"
-        Category and text columns are categorical. A mask, positions or names add numeric columns
-        to them; None allows no categorical column.
+    $categorical_features
     min_level_count : int or "auto" [2], default="auto"
         In a column of more than 32 levels, a level with fewer rows than this counts as missing.
+    $stopping
+    tol : float, default=1e-7
+        The least relative fall in the validation loss that counts.""",
+    "linear_parameters": """
+    n_estimators : int or "auto" [1000], default="auto"
+        The most rounds to run. A round is one pass of coordinate descent.
+    learning_rate : float, None or "auto" [None], default="auto"
+        Shrinks each coordinate's step; at most 1. None takes whole steps, and adds to each pass a
+        Newton step or an extrapolation, which converges in far fewer rounds.
+    reg_alpha : float, default=0.0
+        L1 penalty on the coefficients, in the columns' own units.
+    reg_lambda : float or "auto" [1e-4 for log loss, else 1e-6], default="auto"
+        L2 penalty on the coefficients, in the columns' own units.
+    feature_selector : {"cyclic", "shuffle", "greedy", "thrifty"}, default="cyclic"
+        The order of a pass: as given; at random; always the coordinate that gains most; or by
+        their gains at the start of the pass.
+    top_k : int, default=None
+        How many steps ``"greedy"`` and ``"thrifty"`` take in a pass, for each output. None or 0
+        is as many as there are coefficients. The other selectors ignore it.
+    $categorical_features
+    $stopping
+    tol : float, default=1e-7
+        The fit has converged when a round lowers the objective by less than this share of it.
+        0 runs every round.
+    warm_start : bool, default=False
+        Go on from the fitted coefficients, with the first fit's levels, classes and seed.
+        `n_estimators` is then the total.""",
+    "categorical_features": """
+    categorical_features : "from_dtype", None or array-like, default="from_dtype"
+        Category and text columns are categorical. A mask, positions or names add numeric columns
+        to them; None allows no categorical column.""",
+    "stopping": """
     early_stopping : bool or "auto" [on only with `X_val`], default="auto"
         Stop when the validation loss stops falling, and keep the best round. Without `X_val`,
         rows are held out for it.
     validation_fraction : float or "auto" [0.1], default="auto"
         The share of the rows to hold out.
     n_iter_no_change : int or "auto" [10], default="auto"
-        How many rounds to wait for a lower validation loss.
-    tol : float, default=1e-7
-        The least relative fall in the validation loss that counts.
+        How many rounds to wait for a lower validation loss.""",
+    "context_parameters": """
     device : str, default="cpu"
-        ``"cpu"``, ``"cuda"`` (the current GPU) or ``"cuda:N"``. The model is the same on each.
+        ``"cpu"``, ``"cuda"`` (the current GPU) or ``"cuda:N"``.
     n_jobs : int, default=None
         The most threads to use. None is the least of the cores available, ``OMP_NUM_THREADS``
         and ``NUMBA_NUM_THREADS``; -1 is all cores. The model does not depend on it.
     random_state : int, RandomState or None, default=0
         Seeds all sampling. None or a RandomState draws one seed for each fit.
     verbose : int, default=0
-        If not zero, show a progress bar with the loss."""
-
-TREE_ATTRIBUTES = """n_iter_ : int
+        If not zero, show a progress bar with the loss.""",
+    "class_weight": """
+    class_weight : dict, "balanced" or None, default=None
+        Multiplies the weight of each row, validation rows too, by its label's.
+        ``"balanced"`` gives every class the same total weight.""",
+    "classes": """
+    classes_ : ndarray of shape (n_classes,)
+        The labels of the rows of positive `sample_weight`, sorted.""",
+    "linear_attributes": """
+    coef_names_ : ndarray of shape (n_terms,)
+        The name of each coefficient: a column's, or ``"column=level"``.""",
+    "attributes": """
+    n_iter_ : int
         The rounds in the model.
     evals_result_ : dict
         ``{"train" | "validation": {loss: [its weighted mean after each round grown]}}``.
@@ -72,21 +113,19 @@ TREE_ATTRIBUTES = """n_iter_ : int
     resolved_params_ : dict
         The parameters that shaped the model, with every ``"auto"`` decided.
     feature_importances_ : ndarray of shape (n_features_in_,)
-        Each column's share of the total gain.
+        Each column's share of the trees' total gain, or of the coefficients' total size.
     n_features_in_ : int
         The columns seen in `fit`.
     feature_names_in_ : ndarray of shape (n_features_in_,)
-        Their names, if all were text."""
+        Their names, if all were text.""",
+}
 
 
-def fill_docstring(**parts: str) -> Callable[[Class], Class]:
+def _fill(text: str) -> str:
+    return re.sub(r"\$(\w+)", lambda match: _fill(_PARTS[match[1]]), inspect.cleandoc(text))
+
+
+def fill_docstring(cls: Class) -> Class:
     """Replace each `$name` in a class's docstring."""
-
-    def fill(cls: Class) -> Class:
-        text = inspect.cleandoc(cls.__doc__ or "")
-        for name, part in parts.items():
-            text = text.replace(f"${name}", part.replace("\n    ", "\n"))
-        cls.__doc__ = text
-        return cls
-
-    return fill
+    cls.__doc__ = _fill(cls.__doc__ or "")
+    return cls

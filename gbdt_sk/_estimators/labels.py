@@ -12,7 +12,7 @@ from gbdt_sk._estimators.parameters import CLASS_WEIGHT
 from gbdt_sk._estimators.targets import check_heaviest
 from gbdt_sk._learner.examples import Examples
 from gbdt_sk._learner.weights import class_totals, describe_weights
-from gbdt_sk._model.document import MAX_LABEL_CHARACTERS
+from gbdt_sk._model.document import MAX_LABEL_CHARACTERS, TIME_TYPES
 from gbdt_sk._model.fitted import MAX_CLASSES
 
 
@@ -35,16 +35,29 @@ def find_classes(examples: Examples) -> tuple[NDArray[Any], Examples]:
 
 def match_classes(examples: Examples, classes: NDArray[Any]) -> Examples:
     """Give validation rows their labels' positions, leaving out labels that training lacks."""
-    labels, positions = _factorise(examples.targets, "y_val")
+    targets, unknown = _positions_in(classes, examples.targets, "y_val")
+    if (targets < 0).all():
+        raise ValueError(f"No label of y_val is among those of y: y_val has {unknown}.")
+    if unknown:
+        warn_user(f"y_val has labels that y lacks, {unknown}. Their rows are not scored.")
+    return replace(examples, targets=targets).where(targets >= 0)
+
+
+def keep_classes(examples: Examples, classes: NDArray[Any]) -> Examples:
+    targets, unknown = _positions_in(classes, examples.targets, "y")
+    if unknown:
+        raise ValueError(f"warm_start cannot add classes, but y has the new labels {unknown}.")
+    return replace(examples, targets=targets)
+
+
+def _positions_in(
+    classes: NDArray[Any], y: NDArray[Any], name: str
+) -> tuple[NDArray[np.float64], list[Any]]:
+    """Return each label's position, or -1, and some of the labels that have none."""
+    labels, positions = _factorise(y, name)
     known = {label: position for position, label in enumerate(classes)}
     lookup = np.array([known.get(label, -1) for label in labels], np.float64)
-    if (lookup < 0).any():
-        unknown = labels[lookup < 0][:10].tolist()
-        if (lookup < 0).all():
-            raise ValueError(f"No label of y_val is among those of y: y_val has {unknown}.")
-        warn_user(f"y_val has labels that y lacks, {unknown}. Their rows are not scored.")
-    targets = lookup[positions]
-    return replace(examples, targets=targets).where(targets >= 0)
+    return lookup[positions], labels[lookup < 0][:10].tolist()
 
 
 def _factorise(y: NDArray[Any], name: str) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -54,7 +67,7 @@ def _factorise(y: NDArray[Any], name: str) -> tuple[NDArray[Any], NDArray[Any]]:
             position = {str(label): index for index, label in enumerate(sorted(set(y)))}
             return np.array(list(position), object), np.array([position[label] for label in y])
         y = _as_typed_labels(y, name)
-    if y.dtype.kind not in "biufUSMm":
+    if y.dtype.kind not in "biufUS" and y.dtype.name not in TIME_TYPES:
         raise ValueError(f"Unknown label type: {name} has dtype {y.dtype}.")
     if y.dtype.kind == "f" and (y != np.floor(y)).any():
         raise ValueError(
@@ -99,15 +112,14 @@ def weights_of_classes(
     if class_weight == "balanced":
         weights = describe_weights(train.weights, len(train))
         totals = class_totals(train.targets, weights, len(classes))
-        return np.asarray(totals.sum() / totals / len(classes))
-    # A label that only this fold lacks is fine; one that replaces a real label is a slip.
-    unknown = [label for label in class_weight if label not in set(classes)]
-    unweighted = [label for label in classes if label not in class_weight]
-    if unknown and unweighted:
-        raise ValueError(
-            f"class_weight has the labels {unknown}, which are not in y, and lacks "
-            f"{np.array(unweighted).tolist()}, which are."
-        )
+        return np.asarray(totals.sum() / np.maximum(totals, 1) / len(classes))
+    present = set(classes)
+    unknown = [label for label in class_weight if label not in present]
+    if unknown and not present <= class_weight.keys():
+        problem = f"class_weight has {unknown}, but the labels of y are {classes[:10].tolist()}."
+        if any(isinstance(label, str) != isinstance(classes[0], str) for label in unknown):
+            raise ValueError(problem)
+        warn_user(problem)  # a slip, or a rare class that only this fold lacks
     return np.array([class_weight.get(label, 1.0) for label in classes])
 
 

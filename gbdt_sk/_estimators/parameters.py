@@ -3,10 +3,11 @@
 import math
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from gbdt_sk._learner.losses import REGRESSION_RESPONSES
 from gbdt_sk._learner.presets import AUTO
 
 
@@ -19,6 +20,7 @@ class Allowed:
     low: float = 0
     high: float = math.inf
     ends: str = "[)"
+    also: str = ""  # what the caller allows besides
 
     def check(self, name: str, value: Any) -> Any:
         if isinstance(value, np.generic):
@@ -31,7 +33,7 @@ class Allowed:
             below = value <= self.high if self.ends[1] == "]" else value < self.high
             if above and below and value < 1e300:
                 return self.kind(value)
-        raise ValueError(f"{name} must be {self}; got {value!r}.")
+        raise ValueError(f"{name} must be {self}{self.also}; got {value!r}.")
 
     def __str__(self) -> str:
         options = [f'"{each}"' if isinstance(each, str) else str(each) for each in self.choices]
@@ -41,7 +43,15 @@ class Allowed:
         return " or ".join(options)
 
 
+Auto: TypeAlias = Literal["auto"]
+
 _SHARE = Allowed((AUTO,), float, 0, 1, "(]")
+_STOPPING = {
+    "early_stopping": Allowed((AUTO, True, False)),
+    "validation_fraction": Allowed((AUTO,), float, 0, 1, "()"),
+    "n_iter_no_change": Allowed((AUTO,), int, 1),
+    "tol": Allowed((), float),
+}
 
 TREE_PARAMETERS = {
     "preset": Allowed(("accurate", "plain")),
@@ -60,12 +70,21 @@ TREE_PARAMETERS = {
     "colsample_bytree": _SHARE,
     "colsample_bynode": _SHARE,
     "min_level_count": Allowed((AUTO,), int, 1),
-    "early_stopping": Allowed((AUTO, True, False)),
-    "validation_fraction": Allowed((AUTO,), float, 0, 1, "()"),
-    "n_iter_no_change": Allowed((AUTO,), int, 1),
-    "tol": Allowed((), float),
+    **_STOPPING,
 }
-RANDOM_STATE = Allowed((None,), int, 0, 2**64)
+LINEAR_PARAMETERS = {
+    "n_estimators": Allowed((AUTO,), int, 1),
+    "learning_rate": Allowed((AUTO, None), float, 0, 1, "(]"),
+    "reg_alpha": Allowed((), float, 0, 1e100),
+    "reg_lambda": Allowed((AUTO,), float, 0, 1e100),
+    "feature_selector": Allowed(("cyclic", "shuffle", "greedy", "thrifty")),
+    "top_k": Allowed((None,), int),
+    **_STOPPING,
+    "warm_start": Allowed((True, False)),
+}
+REGRESSION_LOSS = Allowed(tuple(REGRESSION_RESPONSES))
+CLASS_LOSS = Allowed(("log_loss",))
+RANDOM_STATE = Allowed((None,), int, 0, 2**64, also=" or a RandomState")
 VERBOSE = Allowed((True, False), int)
 CLASS_WEIGHT = Allowed((), float)
 

@@ -9,11 +9,13 @@ import numpy as np
 from gbdt_sk._estimators.labels import check_class_weight
 from gbdt_sk._estimators.parameters import VERBOSE, check_parameters, check_random_state
 from gbdt_sk._learner.context import count_threads
-from gbdt_sk._model.document import read_model, stamp, unstamp, write_model
+from gbdt_sk._model.document import stamp, unstamp, write_model
 from gbdt_sk._model.fields import SCALARS, is_scalar, items, require
 from gbdt_sk._model.files import read_file, write_file
 from gbdt_sk._model.fitted import Model
 from gbdt_sk.exceptions import ModelFormatError
+
+_UPGRADE = "If a newer gbdt_sk wrote it, upgrade"
 
 
 def save_estimator(estimator: Any, model: Model, path: str | os.PathLike[str]) -> None:
@@ -27,20 +29,17 @@ def save_estimator(estimator: Any, model: Model, path: str | os.PathLike[str]) -
 
 def load_estimator(path: str | os.PathLike[str], classes: Mapping[str, Any], device: str) -> Any:
     name, params, document = unstamp(read_file(path), "estimator", "params", "model")
-    require(type(name) is str and name in classes, "the estimator is unknown")
+    require(type(name) is str and name in classes, f"the estimator is unknown. {_UPGRADE}")
     estimator = classes[name](device=device)
     require(isinstance(params, dict), "params is not an object")
-    require(params.keys() <= estimator.get_params().keys() - {"device"}, "a parameter is unknown")
+    unknown = sorted(params.keys() - (estimator.get_params().keys() - {"device"}))
+    require(not unknown, f"it has the unknown parameters {unknown[:5]}. {_UPGRADE}")
     estimator.set_params(**{name: _read_param(name, value) for name, value in params.items()})
     try:
         _check_all(estimator)
     except ValueError as error:
         raise ModelFormatError(f"The model is invalid: {error}") from None
-    model = read_model(document)
-    is_classifier = hasattr(estimator, "predict_proba")
-    require((model.classes is not None) == is_classifier, f"the classes do not suit {name}")
-    require(model.resolved_params.get("loss") == estimator.loss, f"the loss does not suit {name}")
-    estimator._set_model(model)
+    estimator._load_model(document)
     return estimator
 
 
@@ -62,9 +61,11 @@ def _write_param(name: str, value: Any) -> Any:
         value = value.item()
     if value is None or is_scalar(value, *SCALARS):
         return value
-    if isinstance(value, bytes) or not hasattr(value, "__iter__"):
-        raise TypeError(f"{name} holds {value!r}, which a model file cannot. Pickle the model.")
-    return [_write_param(name, item) for item in value]
+    if np.iterable(value) and not isinstance(value, bytes):
+        plain = [item.item() if isinstance(item, np.generic) else item for item in value]
+        if all(is_scalar(item, *SCALARS) for item in plain):
+            return plain
+    raise TypeError(f"{name} holds {value!r}, which a model file cannot. Pickle the model.")
 
 
 def _read_param(name: str, value: Any) -> Any:

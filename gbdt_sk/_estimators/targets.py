@@ -1,5 +1,6 @@
 """Checking `y` and `sample_weight`."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -12,13 +13,13 @@ from gbdt_sk._data import Source
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._learner.examples import Examples
 
-# Within these, sums of squares cannot overflow, nor a scale.
-_MAX_TARGET = 1e100
+# Within these, sums of squares neither overflow nor vanish.
+_MIN_SPREAD, _MAX_TARGET = 1e-50, 1e100
 _MIN_HEAVIEST, _MAX_WEIGHT = 1e-50, 1e50
 
 
-def read_vector(values: Any, name: str, source: Source) -> NDArray[Any]:
-    """Return one value for each row of the source, none of them missing or infinite."""
+def read_vector(values: Any, name: str, source: Source, *, may_be_2d: bool = False) -> NDArray[Any]:
+    """Return a value (or a row) for each row of the source, none missing or infinite."""
     if issparse(values):
         raise TypeError(f"{name} is sparse. Pass a dense array.")
     if np.ma.is_masked(values):
@@ -29,12 +30,13 @@ def read_vector(values: Any, name: str, source: Source) -> NDArray[Any]:
         raise ValueError(f"{name} must hold one value for each row: {error}") from None
     if vector.dtype.kind in "UST" and not isinstance(values, np.ndarray):
         # NumPy turns a NaN in a list of text into "nan".
-        _check_present(np.asarray(values, dtype=object).ravel(), name)
-    if vector.ndim == 2 and vector.shape[1] == 1 and name.startswith("y"):
+        _check_present(np.asarray(values, dtype=object), name)
+    is_table = may_be_2d and vector.ndim == 2 and vector.shape[1] > 0
+    if not is_table and vector.shape[1:] == (1,) and name.startswith("y"):
         message = f"A column-vector y was passed when a 1d array was expected. Use {name}.ravel()."
         warn_user(message, DataConversionWarning)
         vector = vector[:, 0]
-    if vector.ndim != 1:
+    if vector.ndim != 1 and not is_table:
         raise ValueError(f"{name} should be a 1d array, got an array of shape {vector.shape}.")
     if len(vector) != source.n_rows:
         raise ValueError(
@@ -48,6 +50,7 @@ def read_vector(values: Any, name: str, source: Source) -> NDArray[Any]:
 
 
 def _check_present(vector: NDArray[Any], name: str) -> None:
+    width, vector = math.prod(vector.shape[1:]), vector.ravel()
     if vector.dtype.kind in "fMm":
         is_bad = ~np.isfinite(vector)
     elif vector.dtype.kind == "O" and set(map(type, vector)) != {str}:
@@ -55,10 +58,10 @@ def _check_present(vector: NDArray[Any], name: str) -> None:
     else:
         return
     if is_bad.any():
-        row = int(is_bad.argmax())
-        what = "infinity" if str(vector[row]).endswith("inf") else "NaN or another missing value"
+        first = int(is_bad.argmax())
+        what = "infinity" if str(vector[first]).endswith("inf") else "NaN or another missing value"
         raise ValueError(
-            f"Input {name} contains {what}, in {is_bad.sum()} row(s), first in row {row}. "
+            f"Input {name} contains {what}, {is_bad.sum()} time(s), first in row {first // width}. "
             "Drop those rows; blank rows in a file are a common cause."
         )
 
@@ -105,14 +108,26 @@ def check_heaviest(weights: NDArray[np.float64], name: str) -> None:
         )
 
 
-def weighted_examples(source: Source, y: NDArray[Any], weights: Any) -> Examples:
-    """Return the rows of positive weight, their targets still as the user gave them."""
-    examples = Examples(source, y, weights, weights)
-    return examples if weights is None else examples.where(weights > 0)
+def read_offsets(values: Any, name: str, source: Source) -> NDArray[np.float64] | None:
+    """Return [row][output]."""
+    if values is None:
+        return None
+    offsets = _moderate_numbers(read_vector(values, name, source, may_be_2d=True), name)
+    return offsets.reshape(source.n_rows, -1)
 
 
-def with_numeric_targets(examples: Examples, name: str) -> Examples:
-    targets = as_numbers(examples.targets, name)
-    if max(targets.max(), -targets.min()) > _MAX_TARGET:
-        raise ValueError(f"{name} has values beyond {_MAX_TARGET:g} in magnitude. Rescale it.")
+def with_numeric_targets(examples: Examples, name: str, are_counts: bool) -> Examples:
+    targets = _moderate_numbers(examples.targets, name)
+    spreads = np.ptp(targets, axis=0)
+    if name == "y" and np.any((spreads > 0) & (spreads < _MIN_SPREAD)):
+        raise ValueError(f"The values of y differ by less than {_MIN_SPREAD:g}. Rescale it.")
+    if are_counts and targets.min() < 0:
+        raise ValueError(f'loss="poisson" takes no negative count, but {name} has {targets.min()}.')
     return replace(examples, targets=targets)
+
+
+def _moderate_numbers(vector: NDArray[Any], name: str) -> NDArray[np.float64]:
+    numbers = as_numbers(vector, name)
+    if max(numbers.max(), -numbers.min()) > _MAX_TARGET:
+        raise ValueError(f"{name} has values beyond {_MAX_TARGET:g} in magnitude. Rescale it.")
+    return numbers

@@ -1,23 +1,26 @@
 """The tree estimators."""
 
-from typing import Any, ClassVar, Literal, TypeAlias
+from collections.abc import Iterator
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gbdt_sk._backends.layout import LOG_PROBABILITIES, PROBABILITIES, RAW_SCORES
+from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._estimators import docstrings
 from gbdt_sk._estimators.base import Booster
-from gbdt_sk._estimators.parameters import TREE_PARAMETERS, Allowed
+from gbdt_sk._estimators.parameters import CLASS_LOSS, REGRESSION_LOSS, TREE_PARAMETERS, Auto
 from gbdt_sk._estimators.tasks import Classifier, Regressor
-
-Auto: TypeAlias = Literal["auto"]
-
-_fill_docstring = docstrings.fill_docstring(
-    parameters=docstrings.TREE_PARAMETERS, attributes=docstrings.TREE_ATTRIBUTES
-)
+from gbdt_sk._learner.task import Task
+from gbdt_sk._learner.trees import fit_forest
+from gbdt_sk._model.fitted import Model
+from gbdt_sk._model.forest import Forest
 
 
 class _TreeBooster(Booster):
+    _core_type = Forest
+
     def apply(self, X: Any) -> NDArray[np.int32]:
         """Return the leaf that each row reaches in each tree, as its node number.
 
@@ -31,25 +34,31 @@ class _TreeBooster(Booster):
         two classes
         """
         leaves = self._fitted().apply(self._context(), X)
-        n_outputs = self._predictor.model.forest.n_outputs
+        n_outputs = self._predictor.model.n_outputs
         return leaves if n_outputs == 1 else leaves.reshape(len(leaves), -1, n_outputs)
 
-    @property
-    def feature_importances_(self) -> NDArray[np.float64]:
-        """Each column's share of the total gain; all zero if no tree has split."""
-        gains = self._fitted().model.forest.total_gains()
-        return gains / gains.sum() if gains.any() else gains
+    def _fit_model(self, backend: Backend, task: Task, params: dict[str, Any]) -> Model:
+        return fit_forest(backend, task, params)
+
+    def _importances(self, model: Model) -> NDArray[np.float64]:
+        assert isinstance(model.core, Forest)
+        return model.core.total_gains()
+
+    def _stages(self, X: Any, offset: Any, response: int) -> Iterator[NDArray[np.float64]]:
+        stages = self._fitted().stages(self._context(), X, response, self._offset_reader(offset))
+        return map(self._squeeze, stages)
 
 
-@_fill_docstring
+@docstrings.fill_docstring
 class GBDTRegressor(Regressor, _TreeBooster):
     """Gradient-boosted trees for regression.
 
     Parameters
     ----------
-    loss : {"squared_error"}, default="squared_error"
-        The loss to minimise.
-    $parameters
+    loss : {"squared_error", "poisson"}, default="squared_error"
+        The loss to minimise. ``"poisson"`` is for counts and rates, and has a log link.
+    $tree_parameters
+    $context_parameters
 
     Attributes
     ----------
@@ -57,7 +66,7 @@ class GBDTRegressor(Regressor, _TreeBooster):
     """
 
     __module__ = "gbdt_sk"  # pickles name only what is public
-    _allowed: ClassVar = {"loss": Allowed(("squared_error",)), **TREE_PARAMETERS}
+    _allowed: ClassVar = {"loss": REGRESSION_LOSS, **TREE_PARAMETERS}
 
     def __init__(
         self,
@@ -91,8 +100,12 @@ class GBDTRegressor(Regressor, _TreeBooster):
     ) -> None:
         self._store_params(locals())
 
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[NDArray[np.float64]]:
+        """Yield what `predict` would return after each round."""
+        return self._stages(X, offset, self._response())
 
-@_fill_docstring
+
+@docstrings.fill_docstring
 class GBDTClassifier(Classifier, _TreeBooster):
     """Gradient-boosted trees for two or more classes.
 
@@ -100,20 +113,18 @@ class GBDTClassifier(Classifier, _TreeBooster):
     ----------
     loss : {"log_loss"}, default="log_loss"
         The loss to minimise. With more than two classes, a round grows a tree for each.
-    class_weight : dict, "balanced" or None, default=None
-        Multiplies the weight of each row, validation rows too, by its label's.
-        ``"balanced"`` gives every class the same total weight.
-    $parameters
+    $class_weight
+    $tree_parameters
+    $context_parameters
 
     Attributes
     ----------
-    classes_ : ndarray of shape (n_classes,)
-        The labels of the rows of positive `sample_weight`, sorted.
+    $classes
     $attributes
     """
 
     __module__ = "gbdt_sk"
-    _allowed: ClassVar = {"loss": Allowed(("log_loss",)), **TREE_PARAMETERS}
+    _allowed: ClassVar = {"loss": CLASS_LOSS, **TREE_PARAMETERS}
 
     def __init__(
         self,
@@ -147,3 +158,23 @@ class GBDTClassifier(Classifier, _TreeBooster):
         verbose: int = 0,
     ) -> None:
         self._store_params(locals())
+
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[NDArray[Any]]:
+        """Yield what `predict` would return after each round."""
+        return map(self._likeliest, self._stages(X, offset, RAW_SCORES))
+
+    def staged_predict_proba(self, X: Any, *, offset: Any = None) -> Iterator[NDArray[np.float64]]:
+        """Yield what `predict_proba` would return after each round."""
+        return self._stages(X, offset, PROBABILITIES)
+
+    def staged_predict_log_proba(
+        self, X: Any, *, offset: Any = None
+    ) -> Iterator[NDArray[np.float64]]:
+        """Yield what `predict_log_proba` would return after each round."""
+        return self._stages(X, offset, LOG_PROBABILITIES)
+
+    def staged_decision_function(
+        self, X: Any, *, offset: Any = None
+    ) -> Iterator[NDArray[np.float64]]:
+        """Yield what `decision_function` would return after each round."""
+        return self._stages(X, offset, RAW_SCORES)

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import NDArray
+from tqdm import tqdm
 
 from gbdt_sk._backends.protocol import RoundReport, Trainer
-from gbdt_sk._learner.randomness import tree_keys
+from gbdt_sk._learner.randomness import round_keys
 from gbdt_sk._model.fitted import History
 
 # Past this, sums of the loss come near to overflowing.
@@ -20,8 +21,10 @@ _DIVERGED_LOSS = 1e230
 @dataclass(frozen=True)
 class Run:
     rounds: list[list[NDArray[Any]]]  # those that the model keeps
-    history: History  # of every round that was grown
+    n_rounds: int
+    history: History  # of every round that was run
     best_score: float | None
+    ran_out: bool  # of rounds, before stopping or converging
 
 
 class EarlyStopping:
@@ -43,42 +46,70 @@ class EarlyStopping:
         return round_index - self._last_gain >= self._patience
 
 
-def boost(trainer: Trainer, n_outputs: int, params: dict[str, Any], verbose: int) -> Run:
-    metric, n_rounds = params["loss"], params["n_estimators"]
+def boost(
+    trainer: Trainer,
+    n_outputs: int,
+    params: dict[str, Any],
+    verbose: int,
+    *,
+    first_round: int = 0,
+    history: History | None = None,
+    rounds_add_up: bool = True,
+) -> Run:
+    """Run rounds from `first_round` on. Unless they add up, each replaces the one before."""
+    metric, indices = params["loss"], range(first_round, params["n_estimators"])
     stopping = EarlyStopping(params["n_iter_no_change"], params["tol"])
-    rounds: list[list[NDArray[Any]]] = []
-    history: History = {}
-    with _progress_bar(n_rounds, metric, verbose) as show:
-        for report in _reports(trainer, n_rounds, n_outputs, params["random_state"]):
-            losses = {"train": report.train_loss}
-            if report.validation_loss is not None:
-                losses["validation"] = report.validation_loss
+    stops, ran_out = params["early_stopping"], True
+    rounds: dict[int, list[NDArray[Any]]] = {}
+    history = {
+        part: {name: values[:first_round] for name, values in metrics.items()}
+        for part, metrics in (history or {}).items()
+    }
+    with _progress_bar(len(indices), metric, verbose) as show:
+        reports = _reports(trainer, indices, n_outputs, params["random_state"])
+        for index, report in zip(indices, reports, strict=True):
+            losses = _checked_losses(report, index)
             for part, loss in losses.items():
-                if not loss < _DIVERGED_LOSS:
-                    raise ValueError(
-                        f"The fit diverged in round {len(rounds) + 1}. Lower learning_rate "
-                        f"({params['learning_rate']}), or set max_delta_step."
-                    )
-                history.setdefault(part, {metric: []})[metric].append(loss)
-            rounds.append(report.trees)
+                history.setdefault(part, {}).setdefault(metric, []).append(loss)
             show(losses)
-            if params["early_stopping"] and stopping.should_stop(
-                len(rounds) - 1, losses["validation"]
-            ):
+            is_stale = stops and stopping.should_stop(index, losses["validation"])
+            last_kept = stopping.best_round if stops else index
+            if rounds_add_up:
+                rounds[index] = report.outputs
+            elif last_kept == index:
+                rounds = {index: report.outputs}
+            if is_stale or report.has_converged:
+                ran_out = False
                 break
-    if params["early_stopping"]:
-        return Run(rounds[: stopping.best_round + 1], history, stopping.best_loss)
-    return Run(rounds, history, None)
+    kept = [outputs for index, outputs in rounds.items() if index <= last_kept]
+    return Run(kept, last_kept + 1, history, stopping.best_loss if stops else None, ran_out)
 
 
-def _reports(trainer: Trainer, n_rounds: int, n_outputs: int, seed: int) -> Iterator[RoundReport]:
+def _checked_losses(report: RoundReport, index: int) -> dict[str, float]:
+    losses = {"train": report.train_loss}
+    if report.validation_loss is not None:
+        losses["validation"] = report.validation_loss
+    for part, loss in losses.items():
+        if not loss < _DIVERGED_LOSS:
+            raise ValueError(
+                f"The {part} loss diverged in round {index + 1}. Lower learning_rate, raise "
+                "reg_lambda, or look for extreme values in the data."
+            )
+    return losses
+
+
+def _reports(trainer: Trainer, indices: range, n_outputs: int, seed: int) -> Iterator[RoundReport]:
     pending: deque[Callable[[], RoundReport]] = deque()
-    for round_index in range(n_rounds):
-        pending.append(trainer.start_round(tree_keys(seed, round_index, n_outputs)))
+    for index in indices:
+        pending.append(trainer.start_round(round_keys(seed, index, n_outputs)))
         if len(pending) > trainer.lookahead:
             yield pending.popleft()()
     while pending:
         yield pending.popleft()()
+
+
+class _Bar(tqdm):
+    monitor_interval = 0  # or tqdm leaves a thread running
 
 
 @contextmanager
@@ -88,12 +119,7 @@ def _progress_bar(
     if not verbose:
         yield lambda losses: None
         return
-    from tqdm import tqdm
-
-    class Bar(tqdm):
-        monitor_interval = 0  # or tqdm leaves a thread running
-
-    with Bar(total=n_rounds, unit="round", miniters=1) as bar:
+    with _Bar(total=n_rounds, unit="round", miniters=1) as bar:
 
         def show(losses: dict[str, float]) -> None:
             text = ", ".join(f"{part} {metric}={loss:.5g}" for part, loss in losses.items())

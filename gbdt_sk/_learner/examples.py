@@ -21,6 +21,7 @@ class Examples:
     targets: NDArray[np.float64]
     weights: NDArray[np.float64] | None = None  # sample weights times class weights
     sample_weights: NDArray[np.float64] | None = None
+    offsets: NDArray[np.float64] | None = None  # [row][output]
     rows: NDArray[np.int64] | None = None  # None: all
 
     def __len__(self) -> int:
@@ -34,6 +35,7 @@ class Examples:
             targets=self.targets[keep],
             weights=None if self.weights is None else self.weights[keep],
             sample_weights=None if self.sample_weights is None else self.sample_weights[keep],
+            offsets=None if self.offsets is None else self.offsets[keep],
             rows=np.flatnonzero(keep) if self.rows is None else self.rows[keep],
         )
 
@@ -42,9 +44,18 @@ class Examples:
         weights = self.sample_weights
         return weights if weights is not None and are_whole(weights) else None
 
-    def encode(self, schema: Schema, estimator_name: str) -> Dataset:
+    def encode(self, schema: Schema, estimator_name: str, n_outputs: int) -> Dataset:
+        check_offsets(self.offsets, n_outputs)
         if len(self) > _MAX_ROWS:
             raise ValueError(f"{self.source.name} has more than the limit of {_MAX_ROWS:,} rows.")
         table = encode(self.source, schema, estimator_name=estimator_name)
         table = table if self.rows is None else table.take(self.rows)
-        return Dataset(table, self.targets, describe_weights(self.weights, len(self)))
+        return Dataset(table, self.targets, describe_weights(self.weights, len(self)), self.offsets)
+
+
+def check_offsets(offsets: NDArray[np.float64] | None, n_outputs: int) -> None:
+    if offsets is not None and offsets.shape[1] != n_outputs:
+        raise ValueError(
+            f"An offset needs one column for each of the model's {n_outputs} raw score(s), but "
+            f"this one has {offsets.shape[1]}."
+        )

@@ -3,40 +3,65 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Context
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt_sk._backends.layout import BINARY_LOG_LOSS, SOFTMAX_LOG_LOSS, SQUARED_ERROR
-from gbdt_sk._backends.protocol import Weights
+from gbdt_sk._backends import layout
+from gbdt_sk._backends.protocol import Backend, Dataset, Weights
 from gbdt_sk._learner.weights import class_totals, weighted_sum
 
-# The share that a class with no weight starts from.
+# What a class, or a count, that never occurs starts from.
 _MIN_SHARE = 1e-15
+
+# What `predict` makes of a regressor's raw scores.
+REGRESSION_RESPONSES = {"squared_error": layout.RAW_SCORES, "poisson": layout.EXPONENTIALS}
 
 
 @dataclass(frozen=True)
 class Loss:
-    name: str
     kernel: int
-    best_constant: Callable[[NDArray[np.float64], Weights], list[float]]
+    best_constant: Callable[[Dataset, Backend], list[float]]
+    # The kernel reports a familiar metric. The loss that it differentiates is this share of that.
+    share_of_metric: float = 1.0
+    is_quadratic: bool = False
 
 
 def make_loss(name: str, n_classes: int) -> Loss:
     if name == "squared_error":
-        return Loss(name, SQUARED_ERROR, _mean)
+        return Loss(layout.SQUARED_ERROR, _mean_residual, 0.5, is_quadratic=True)
+    if name == "poisson":
+        return Loss(layout.POISSON, _log_rate, 0.5)
+    kernel = layout.SOFTMAX_LOG_LOSS if n_classes > 2 else layout.BINARY_LOG_LOSS
+    return Loss(kernel, partial(_log_shares, n_classes))
 
-    def log_shares(labels: NDArray[np.float64], weights: Weights) -> list[float]:
-        totals = class_totals(labels, weights, n_classes)
+
+def _mean(values: NDArray[np.float64], weights: Weights) -> float:
+    least = float(values.min())  # taken off, so that a large shift costs no precision
+    return least + weighted_sum(values - least, weights) / weights.total
+
+
+def _mean_residual(data: Dataset, _: Backend) -> list[float]:
+    residuals = data.targets if data.offsets is None else data.targets - data.offsets[:, 0]
+    return [_mean(residuals, data.weights)]
+
+
+def _log_rate(data: Dataset, backend: Backend) -> list[float]:
+    log_mean = _log(_mean(data.targets, data.weights) or _MIN_SHARE)
+    if data.offsets is None:
+        return [log_mean]
+    highest = float(data.offsets.max())
+    exposures = backend.link(data.offsets - highest, layout.EXPONENTIALS)[:, 0]
+    return [log_mean - highest - _log(_mean(exposures, data.weights))]
+
+
+def _log_shares(n_classes: int, data: Dataset, _: Backend) -> list[float]:
+    logs = [0.0] * n_classes  # an offset is taken to hold the classes' shares already
+    if data.offsets is None:
+        totals = class_totals(data.targets, data.weights, n_classes)
         logs = [_log(max(share, _MIN_SHARE)) for share in (totals / totals.sum()).tolist()]
-        return logs if n_classes > 2 else [logs[1] - logs[0]]
-
-    return Loss(name, SOFTMAX_LOG_LOSS if n_classes > 2 else BINARY_LOG_LOSS, log_shares)
-
-
-def _mean(targets: NDArray[np.float64], weights: Weights) -> list[float]:
-    least = float(targets.min())  # taken off, so that a large offset costs no precision
-    return [least + weighted_sum(targets - least, weights) / weights.total]
+    return logs if n_classes > 2 else [logs[1] - logs[0]]
 
 
 def _log(value: float) -> float:

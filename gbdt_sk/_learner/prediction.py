@@ -1,29 +1,38 @@
 """Prediction with a fitted model, on whichever device a call names."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gbdt_sk._backends import Context, select
 from gbdt_sk._backends.cuda.probe import GpuNotFoundError
+from gbdt_sk._backends.design import Terms
 from gbdt_sk._backends.layout import RAW_SCORES
 from gbdt_sk._backends.packing import PackedForest, pack_forest
 from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._data import Source, Table, encode, is_on_gpu, read_source
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._learner.context import resolve_context
+from gbdt_sk._learner.examples import check_offsets
+from gbdt_sk._learner.linear.scores import linear_scores
 from gbdt_sk._model.fitted import Model
+from gbdt_sk._model.forest import Forest
+from gbdt_sk._model.linear import Linear
 from gbdt_sk.exceptions import DeviceFallbackWarning
 
 # Staged prediction finds this many leaves at a time.
 _STAGED_LEAVES = 1 << 24
 
+# Returns the caller's offsets, as [row][output], once the device and the table are known.
+OffsetReader: TypeAlias = Callable[[Backend, Source], NDArray[np.float64] | None]
 
-def open_source(backend: Backend, X: Any, name: str) -> Source:
-    return read_source(backend.adopt(X, name) if is_on_gpu(X) else X, name=name)
+
+def open_source(backend: Backend, X: Any, name: str, accept_sparse: bool) -> Source:
+    X = backend.adopt(X, name) if is_on_gpu(X) else X
+    return read_source(X, name=name, accept_sparse=accept_sparse)
 
 
 class Predictor:
@@ -36,7 +45,12 @@ class Predictor:
 
     @cached_property
     def _packed(self) -> PackedForest:
-        return pack_forest(self.model.forest)
+        assert isinstance(self.model.core, Forest)
+        return pack_forest(self.model.core)
+
+    @cached_property
+    def _terms(self) -> Terms:
+        return Terms.of(self.model.schema)
 
     def context(self, device: Any, n_jobs: Any) -> Context:
         """Resolve the device, or the CPU if this machine lacks it."""
@@ -52,36 +66,60 @@ class Predictor:
                 )
             return resolve_context("cpu", n_jobs)
 
-    def predict(self, context: Context, X: Any, response: int) -> NDArray[np.float64]:
+    def predict(
+        self, context: Context, X: Any, response: int, read_offsets: OffsetReader
+    ) -> NDArray[np.float64]:
+        core = self.model.core
         with select(context) as backend:
-            return backend.predict(self._packed, self._table(backend, X), response)
+            table, offsets = self._read(backend, X, read_offsets)
+            if isinstance(core, Linear):
+                scores = linear_scores(backend, core.coefficients, self._terms, table)
+            elif offsets is None:
+                return backend.predict(self._packed, table, response)
+            else:
+                scores = backend.predict(self._packed, table, RAW_SCORES)
+            scores = scores if offsets is None else scores + offsets
+            return scores if response == RAW_SCORES else backend.link(scores, response)
 
     def apply(self, context: Context, X: Any) -> NDArray[np.int32]:
         with select(context) as backend:
-            trees = range(len(self._packed.roots))
-            return backend.apply(self._packed, self._table(backend, X), trees)
+            table, _ = self._read(backend, X, None)
+            return backend.apply(self._packed, table, range(len(self._packed.roots)))
 
-    def stages(self, context: Context, X: Any, response: int) -> Iterator[NDArray[np.float64]]:
+    def stages(
+        self, context: Context, X: Any, response: int, read_offsets: OffsetReader
+    ) -> Iterator[NDArray[np.float64]]:
         """Yield the prediction after each round. No device or thread is held between stages."""
-        forest, packed = self.model.forest, self._packed
+        packed, n_outputs = self._packed, self.model.n_outputs
         with select(context) as backend:
-            table = self._table(backend, X)
-        scores = np.tile(forest.base_scores, (table.n_rows, 1))
-        step = forest.n_outputs * max(_STAGED_LEAVES // scores.size, 1)
+            table, offsets = self._read(backend, X, read_offsets)
+        scores = np.tile(packed.base_scores, (table.n_rows, 1))
+        step = n_outputs * max(_STAGED_LEAVES // scores.size, 1)
         for start in range(0, len(packed.roots), step):
             trees = range(start, min(start + step, len(packed.roots)))
             with select(context) as backend:
                 nodes = backend.apply(packed, table, trees)
             nodes += packed.roots[trees.start : trees.stop]
-            for round_nodes in np.split(nodes, len(trees) // forest.n_outputs, axis=1):
+            for round_nodes in np.split(nodes, len(trees) // n_outputs, axis=1):
                 scores += packed.values[round_nodes]
-                yield scores.copy() if response == RAW_SCORES else _link(context, scores, response)
+                stage = scores.copy() if offsets is None else scores + offsets
+                if response != RAW_SCORES:
+                    with select(context) as backend:
+                        stage = backend.link(stage, response)
+                yield stage
 
-    def _table(self, backend: Backend, X: Any) -> Table:
-        source = open_source(backend, X, "X")
-        return encode(source, self.model.schema, estimator_name=self._estimator_name)
-
-
-def _link(context: Context, scores: NDArray[np.float64], response: int) -> NDArray[np.float64]:
-    with select(context) as backend:
-        return backend.link(scores, response)
+    def _read(
+        self, backend: Backend, X: Any, read_offsets: OffsetReader | None
+    ) -> tuple[Table, NDArray[np.float64] | None]:
+        source = open_source(backend, X, "X", accept_sparse=isinstance(self.model.core, Linear))
+        table = encode(source, self.model.schema, estimator_name=self._estimator_name)
+        if read_offsets is None:
+            return table, None
+        offsets = read_offsets(backend, source)
+        check_offsets(offsets, self.model.n_outputs)
+        if offsets is None and self.model.has_offset:
+            warn_user(
+                "This model was fitted with an offset, but predicts without one. Pass offset=, "
+                "as zeros if that is meant. Scorers do not pass it."
+            )
+        return table, offsets

@@ -1,4 +1,4 @@
-"""What each preset makes of "auto"."""
+"""What each "auto" becomes."""
 
 from typing import Any
 
@@ -25,20 +25,39 @@ _PLAIN = {
 _TINY_ROWS = 1000
 
 
-def resolve_params(
+def resolve_tree_params(
     params: dict[str, Any], *, n_rows: int, unit_weight: float, has_validation: bool
 ) -> dict[str, Any]:
-    """Replace every "auto". `unit_weight` is what one row weighs: 1, or the mean weight."""
+    """Replace every "auto". `unit_weight` is what one row weighs: 1, or the median weight."""
     given = {name: value for name, value in params.items() if value != AUTO}
     is_plain = params["preset"] == "plain"
     may_hold_out = not is_plain and n_rows >= _TINY_ROWS and "n_estimators" not in given
     given.setdefault("early_stopping", has_validation or may_hold_out)
     automatic = dict(_PLAIN if is_plain else _accurate(given, n_rows, unit_weight))
+    if params["loss"] == "poisson":  # its Newton steps overshoot where counts are rare
+        automatic["max_delta_step"] = 0.7
     if given.get("max_depth") is not None:
         automatic["max_leaves"] = None
     if given.get("max_leaves") is not None:
         automatic["max_depth"] = None
     return {name: (given if name in given else automatic)[name] for name in params}
+
+
+def resolve_linear_params(
+    params: dict[str, Any], has_validation: bool, first_fit: dict[str, Any] | None
+) -> dict[str, Any]:
+    """Replace every "auto": by the first fit's choice, if this fit goes on from one."""
+    automatic = _PLAIN | {
+        "n_estimators": 1000,
+        "learning_rate": None,
+        # Without a penalty, separable classes and dependent columns have no single optimum.
+        "reg_lambda": 1e-4 if params["loss"] == "log_loss" else 1e-6,
+    }
+    automatic |= (first_fit or {}) | {"early_stopping": has_validation}
+    resolved = {name: automatic[name] if value == AUTO else value for name, value in params.items()}
+    del resolved["warm_start"]
+    resolved["random_state"] = automatic.get("random_state", params["random_state"])
+    return resolved
 
 
 def _accurate(given: dict[str, Any], n_rows: int, unit_weight: float) -> dict[str, Any]:
@@ -56,6 +75,6 @@ def _accurate(given: dict[str, Any], n_rows: int, unit_weight: float) -> dict[st
         "reg_lambda": unit_weight,
         "subsample": 1.0 if is_tiny else 0.8,
         "colsample_bynode": 0.5,
-        "min_level_count": 20,
+        "min_level_count": 4 if is_tiny else 10,
         "n_iter_no_change": 50,
     }

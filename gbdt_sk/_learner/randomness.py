@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_TREES, _CUT_SAMPLE, _VALIDATION = range(3)
+_ROUNDS, _CUT_SAMPLE, _VALIDATION = range(3)
 _MASK = 2**64 - 1
 
 
@@ -17,8 +17,8 @@ def mix(key: int, counter: Any) -> Any:
     return x ^ (x >> 31)
 
 
-def tree_keys(seed: int, round_index: int, n_outputs: int) -> list[int]:
-    key = mix(mix(seed, _TREES), round_index)
+def round_keys(seed: int, round_index: int, n_outputs: int) -> list[int]:
+    key = mix(mix(seed, _ROUNDS), round_index)
     return [mix(key, output) for output in range(n_outputs)]
 
 

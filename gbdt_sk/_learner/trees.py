@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 from gbdt_sk._backends.layout import TreeRules
 from gbdt_sk._backends.packing import pad_edges, unpack_trees
 from gbdt_sk._backends.protocol import Backend, Dataset, TreeProblem
-from gbdt_sk._data import Schema, infer_schema
+from gbdt_sk._data import Schema
 from gbdt_sk._learner.boosting import boost
 from gbdt_sk._learner.examples import Examples
 from gbdt_sk._learner.losses import make_loss
-from gbdt_sk._learner.presets import resolve_params
-from gbdt_sk._learner.randomness import choose_validation_rows, sample_rows
-from gbdt_sk._learner.weights import are_whole, as_integers, describe_weights
+from gbdt_sk._learner.presets import resolve_tree_params
+from gbdt_sk._learner.randomness import sample_rows
+from gbdt_sk._learner.task import Task
+from gbdt_sk._learner.weights import are_whole, as_integers
 from gbdt_sk._model.fitted import MAX_DEPTH, Model
 from gbdt_sk._model.forest import level_cuts
 
@@ -23,63 +24,39 @@ CUT_SAMPLE_ROWS = 2**17
 _MAX_LEAVES = 2**24
 
 
-def fit_forest(
-    backend: Backend,
-    train: Examples,
-    validation: Examples | None,
-    classes: NDArray[Any] | None,
-    params: dict[str, Any],
-    *,
-    categorical_features: Any,
-    estimator_name: str,
-    verbose: int,
-) -> Model:
+def fit_forest(backend: Backend, task: Task, params: dict[str, Any]) -> Model:
     """Fit with checked `params`, in which `random_state` is a seed."""
-    params = resolve_params(
+    params = resolve_tree_params(
         params,
-        n_rows=len(train),
-        unit_weight=_unit_weight(train),
-        has_validation=validation is not None,
+        n_rows=len(task.train),
+        unit_weight=_unit_weight(task.train),
+        has_validation=task.validation is not None,
     )
-    if params["early_stopping"] and validation is None:
-        strata = None if classes is None else train.targets
-        held_out = choose_validation_rows(
-            params["random_state"], len(train), params["validation_fraction"], strata
-        )
-        train, validation = train.where(~held_out), train.where(held_out)
-    schema = infer_schema(
-        train.source,
-        categorical_features=categorical_features,
-        rows=train.rows,
-        repeats=train.repeats(),
-        max_levels=params["max_bin"] - 1,
-        min_level_count=params["min_level_count"],
+    schema, train, validation = task.prepare(
+        params, params["max_bin"] - 1, params["min_level_count"]
     )
-    train_data = train.encode(schema, estimator_name)
-    validation_data = None if validation is None else validation.encode(schema, estimator_name)
-
-    loss = make_loss(params["loss"], 0 if classes is None else len(classes))
-    cuts = _find_cuts(backend, train_data, schema, params)
+    loss = make_loss(params["loss"], task.n_classes)
+    cuts = _find_cuts(backend, train, schema, params)
     problem = TreeProblem(
-        train=train_data,
-        validation=validation_data,
+        train=train,
+        validation=validation,
         loss=loss.kernel,
-        base_scores=np.array(loss.best_constant(train_data.targets, train_data.weights)),
+        base_scores=np.array(loss.best_constant(train, backend)),
         edges=pad_edges(cuts),
         is_categorical=np.array([feature.kind == "category" for feature in schema.features]),
-        rules=_tree_rules(params, len(train), len(cuts)),
+        rules=_tree_rules(params, train.table.n_rows, len(cuts)),
     )
-    run = boost(backend.trainer(problem), len(problem.base_scores), params, verbose)
+    run = boost(backend.trainer(problem), task.n_outputs, params, task.verbose)
     trees = [tree for trees in run.rounds for tree in trees]
     forest = unpack_trees(trees, problem.base_scores, cuts, problem.is_categorical)
-    return Model(schema, classes, params, run.history, run.best_score, forest)
+    return task.model(schema, params, run, forest)
 
 
 def _unit_weight(examples: Examples) -> float:
     """Whole weights count rows; any others are only in proportion to one another."""
     if examples.weights is None or are_whole(examples.weights):
         return 1.0
-    return describe_weights(examples.weights, len(examples)).total / len(examples)
+    return float(np.median(examples.weights))
 
 
 def _find_cuts(

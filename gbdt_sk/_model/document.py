@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from gbdt_sk._data import Feature, Kind, Schema
 from gbdt_sk._model.fields import SCALARS, array, is_scalar, items, record, require
-from gbdt_sk._model.fitted import MAX_CLASSES, History, Model
+from gbdt_sk._model.fitted import MAX_CLASSES, History, Model, count_outputs
 from gbdt_sk._model.forest_format import read_forest, write_forest
+from gbdt_sk._model.linear import Linear, read_linear, write_linear
 from gbdt_sk._version import __version__
 from gbdt_sk.exceptions import ModelFormatError
 
@@ -20,9 +21,19 @@ FORMAT_VERSION = 1
 # NumPy pads every text label to the longest.
 MAX_LABEL_CHARACTERS = 1 << 26
 
+_MODEL_FIELDS = (
+    "feature_names",
+    "features",
+    "classes",
+    "n_targets",
+    "has_offset",
+    "resolved_params",
+    "history",
+    "best_score",
+)
 _NUMBER_TYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 _TIME_UNITS = ("Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns")
-_TIME_TYPES = {f"{kind}64[{unit}]" for kind in ("datetime", "timedelta") for unit in _TIME_UNITS}
+TIME_TYPES = {f"{kind}64[{unit}]" for kind in ("datetime", "timedelta") for unit in _TIME_UNITS}
 _TEXT_TYPES = {"U": "str", "S": "bytes", "O": "object"}
 
 
@@ -53,31 +64,40 @@ def write_model(model: Model) -> dict[str, Any]:
         "feature_names": None if schema.names is None else list(schema.names),
         "features": [{"kind": f.kind, "levels": list(f.levels)} for f in schema.features],
         "classes": None if model.classes is None else _write_classes(model.classes),
+        "n_targets": model.n_targets,
+        "has_offset": model.has_offset,
         "resolved_params": model.resolved_params,
         "history": model.history,
         "best_score": model.best_score,
-        "forest": write_forest(model.forest),
-    }
+    } | (
+        {"linear": write_linear(model.core)}
+        if isinstance(model.core, Linear)
+        else {"forest": write_forest(model.core)}
+    )
 
 
 def read_model(document: Any) -> Model:
-    fields = ("feature_names", "features", "classes", "resolved_params", "history", "best_score")
-    names, features, classes, resolved, history, best_score, forest = record(
-        document, "model", *fields, "forest"
+    kind = "linear" if isinstance(document, dict) and "linear" in document else "forest"
+    names, features, classes, n_targets, has_offset, resolved, history, best_score, core = record(
+        document, "model", *_MODEL_FIELDS, kind
     )
     schema = _read_schema(names, features)
     labels = None if classes is None else _read_classes(classes)
+    require(n_targets is None or (type(n_targets) is int and n_targets > 0), "n_targets is wrong")
+    require(type(has_offset) is bool, "has_offset is not true or false")
     require(isinstance(resolved, dict), "resolved_params is not an object")
     items(list(resolved.values()), "resolved_params", *SCALARS, type(None))
     require(is_scalar(best_score, float, type(None)), "best_score is not a number")
-    n_outputs = 1 if labels is None or len(labels) == 2 else len(labels)
+    read_core = read_linear if kind == "linear" else read_forest
     return Model(
         schema=schema,
         classes=labels,
+        n_targets=n_targets,
+        has_offset=has_offset,
         resolved_params=dict(resolved),
         history=_read_history(history),
         best_score=best_score,
-        forest=read_forest(forest, schema, n_outputs),
+        core=read_core(core, schema, count_outputs(labels, n_targets)),
     )
 
 
@@ -110,7 +130,7 @@ def _read_classes(document: Any) -> NDArray[Any]:
     require(2 <= len(values) <= MAX_CLASSES, f"there must be 2 to {MAX_CLASSES:,} classes")
     if kind in _NUMBER_TYPES:
         classes = array(values, "classes", kind)
-    elif kind in _TIME_TYPES:
+    elif kind in TIME_TYPES:
         classes = array(values, "classes", np.int64).astype(kind)
     else:
         require(kind in _TEXT_TYPES.values(), "the type of the classes is unknown")

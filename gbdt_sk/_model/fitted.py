@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from gbdt_sk._data import Schema
 from gbdt_sk._model.forest import Forest
+from gbdt_sk._model.linear import Linear
 
 MAX_CLASSES = 65_536
 MAX_DEPTH = 4096
@@ -19,7 +20,18 @@ History: TypeAlias = dict[str, dict[str, list[float]]]
 class Model:
     schema: Schema
     classes: NDArray[Any] | None  # None in a regressor
+    n_targets: int | None  # None unless y was 2-D
+    has_offset: bool
     resolved_params: dict[str, Any]
     history: History
     best_score: float | None
-    forest: Forest
+    core: Forest | Linear
+
+    @property
+    def n_outputs(self) -> int:
+        return count_outputs(self.classes, self.n_targets)
+
+
+def count_outputs(classes: NDArray[Any] | None, n_targets: int | None) -> int:
+    """Two classes have one score between them."""
+    return len(classes) if classes is not None and len(classes) > 2 else n_targets or 1

@@ -62,7 +62,7 @@ def grow(device, case, max_depth=4):
     )
     with select(Context(0 if device == "cuda" else None, case.n_threads)) as backend:
         trainer = backend.trainer(problem)
-        (nodes,) = trainer.start_round([case.seed])().trees
+        (nodes,) = trainer.start_round([case.seed])().outputs
         arrays = {name: trainer._growth.array(name) for name in ("packed", "row_lists")}
         arrays["histograms"] = trainer._grower.array("histograms")
         if device == "cuda":

@@ -123,6 +123,16 @@ def test_weights_that_sum_to_one_do_not_mislead_the_defaults():
     assert weighted.score(X, Y) == pytest.approx(GBDTRegressor().fit(X, Y).score(X, Y), abs=0.01)
 
 
+def test_one_heavy_row_does_not_mislead_the_defaults():
+    assert GBDTRegressor().fit(X, Y, np.r_[1e7 + 0.5, np.ones(len(Y) - 1)]).score(X, Y) > 0.7
+
+
+def test_the_defaults_keep_ordinary_levels_in_a_small_table():
+    codes = np.arange(900)[:, None] % 50
+    y = codes[:, 0] * 7 % 11
+    assert GBDTRegressor(categorical_features=[0]).fit(codes, y).score(codes, y) > 0.99
+
+
 def test_a_diverging_fit_says_so(device):
     with pytest.raises(ValueError, match=r"diverged.*learning_rate"):
         GBDTRegressor(preset="plain", learning_rate=1e6, device=device).fit(X, Y)

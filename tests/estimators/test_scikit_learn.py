@@ -13,14 +13,15 @@ from sklearn.utils.estimator_checks import (
     parametrize_with_checks,
 )
 
-from gbdt_sk import GBDTClassifier, GBDTRegressor
+from gbdt_sk import GBDTClassifier, GBDTRegressor, LinearBooster, LinearBoosterClassifier
 from tests.compare import assert_same_forest
 from tests.tables import mixed_frame, numbers, to_classes, uniform
 
-ESTIMATORS = [GBDTRegressor, GBDTClassifier]
+TREES = [GBDTRegressor, GBDTClassifier]
+ESTIMATORS = [*TREES, LinearBooster, LinearBoosterClassifier]
 
 
-@parametrize_with_checks([cls(preset=p) for cls in ESTIMATORS for p in ("accurate", "plain")])
+@parametrize_with_checks([cls() for cls in ESTIMATORS] + [cls(preset="plain") for cls in TREES])
 def test_estimator_checks(estimator, check):
     check(estimator)
 
@@ -29,7 +30,9 @@ def test_estimator_checks(estimator, check):
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.parametrize("cls", ESTIMATORS)
 def test_estimator_checks_on_the_gpu(cls):
-    results = check_estimator(cls(device="cuda", n_estimators=20), on_fail=None)
+    results = check_estimator(
+        cls(device="cuda", n_estimators=20 if cls in TREES else "auto"), on_fail=None
+    )
     assert [each for each in results if each["status"] == "failed"] == []
 
 
@@ -38,7 +41,7 @@ def test_column_names_are_checked(cls):
     check_dataframe_column_names_consistency(cls.__name__, cls())
 
 
-@pytest.mark.parametrize("cls", ESTIMATORS)
+@pytest.mark.parametrize("cls", TREES)
 def test_the_defaults_split_on_data_as_small_as_the_weight_check(cls):
     X, y = uniform(0, 9, 30), np.arange(9) % 3
     assert cls().fit(X, y, np.arange(9) % 4 + 1).score(X, y) > 0.9

@@ -58,6 +58,12 @@ def test_a_fold_may_lack_a_class():
     assert model.best_score_ == pytest.approx(log_loss(labels[kept], model.predict_proba(X[kept])))
 
 
+def test_class_weight_for_a_label_that_y_lacks_draws_a_warning():
+    with pytest.warns(UserWarning, match=r"class_weight has \[5\]"):
+        model = classifier(class_weight={5: 9}).fit(X, CODES)
+    assert_same_forest(model, classifier().fit(X, CODES))
+
+
 def spoil(values, bad, dtype=float):
     values = np.array(values, dtype)
     values[3] = bad
@@ -78,6 +84,7 @@ BAD_FITS = {
     "infinity": (GBDTRegressor, {"y": spoil(Y, -np.inf)}, "y contains infinity"),
     "masked": (GBDTRegressor, {"y": np.ma.masked_less(Y, 0)}, "masked"),
     "huge": (GBDTRegressor, {"y": Y * 1e200}, "Rescale"),
+    "tiny": (GBDTRegressor, {"y": Y * 1e-100}, "Rescale"),
     "text": (GBDTRegressor, {"y": ["a"] * 600}, "y must be numbers"),
     "two targets": (GBDTRegressor, {"y": X[:, :2]}, "y should be a 1d array"),
     "short y": (GBDTRegressor, {"y": Y[1:]}, "600 rows, and y has 599"),

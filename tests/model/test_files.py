@@ -109,6 +109,24 @@ def test_numpy_parameters_are_saved_as_plain_values(path):
     assert opened.resolved_params_ == fitted.resolved_params_
 
 
+def test_changed_parameters_never_make_a_file_that_will_not_open(path):
+    fitted = GBDTRegressor(n_estimators=1).fit(FRAME, Y)
+    expected = fitted.predict(FRAME)
+    assert np.array_equal(
+        through_file(fitted.set_params(loss="poisson"), path).predict(FRAME), expected
+    )
+    with pytest.raises(TypeError, match="categorical_features"):
+        fitted.set_params(categorical_features=[[0]]).save_model(path)
+    assert load_model(path).loss == "poisson"
+
+
+def test_a_parameter_of_a_later_version_is_named(document, path):
+    document["params"]["novelty"] = 1
+    path.write_text(json.dumps(document))
+    with pytest.raises(ModelFormatError, match=r"novelty.*upgrade"):
+        load_model(path)
+
+
 def test_a_file_never_chooses_a_device(model, path):
     through_pickle(model, path).set_params(device="cuda:3").save_model(path)
     assert "cuda" not in path.read_text()

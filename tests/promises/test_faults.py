@@ -21,8 +21,8 @@ def test_ctrl_c_stops_a_fit_within_a_round(device):
     model = GBDTRegressor(n_estimators=3, n_jobs=3, device="{device}").fit(X, y)
     expected, n_threads = model.predict(X), threading.active_count()
 
-    started, tree_keys = [], boosting.tree_keys
-    boosting.tree_keys = lambda *args: (started.append(1), tree_keys(*args))[1]
+    started, round_keys = [], boosting.round_keys
+    boosting.round_keys = lambda *args: (started.append(1), round_keys(*args))[1]
     def interrupt():
         global sent_in
         while len(started) < 20:
@@ -42,6 +42,39 @@ def test_ctrl_c_stops_a_fit_within_a_round(device):
     print(np.array_equal(model.set_params(n_estimators=3).fit(X, y).predict(X), expected))
     """
     assert run_script(script) == "True"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
+def test_ctrl_c_never_lands_inside_the_compiler():
+    script = """
+    import os, signal, threading, time, numba
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    cfunc, finished = numba.cfunc, []
+    def interrupted_cfunc(*args, **options):
+        numba.cfunc = cfunc
+        os.kill(os.getpid(), signal.SIGINT)
+        time.sleep(0.2)
+        finished.append(True)
+        return cfunc(*args, **options)
+    numba.cfunc = interrupted_cfunc
+    try:
+        GBDTRegressor(n_estimators=3).fit(X, y)
+    except KeyboardInterrupt:
+        print(finished, threading.active_count(), GBDTRegressor(n_estimators=3).fit(X, y).n_iter_)
+    """
+    assert run_script(script) == "[True] 1 3"
+
+
+def test_a_damaged_kernel_cache_is_repaired(tmp_path):
+    script = """
+    from gbdt_sk._backends.cpu.losses import LOSS_KERNELS
+    print(LOSS_KERNELS[0].address > 0, LOSS_KERNELS[0]._compiled.cache_hits)
+    """
+    assert run_script(script, NUMBA_CACHE_DIR=str(tmp_path)) == "True 0"
+    (entry,) = tmp_path.rglob("*.nbc")
+    entry.write_bytes(entry.read_bytes()[:100])
+    runs = [run_script(script, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)]
+    assert runs == ["True 0", "True 1"]
 
 
 @on_linux
@@ -77,7 +110,10 @@ def test_thirty_kept_models_leave_host_memory_flat(device):
         resident.append(int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize())
     print(min(resident[-5:]) - max(resident[:5]))
     """
-    assert int(run_script(script)) < 10 << 20  # what a leak of 2 bytes a row comes to
+    # With a fixed threshold, malloc returns large blocks instead of keeping some for reuse.
+    assert (
+        int(run_script(script, MALLOC_MMAP_THRESHOLD_="65536")) < 10 << 20
+    )  # what a leak of 2 bytes a row comes to
 
 
 @on_linux

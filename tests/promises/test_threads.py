@@ -74,6 +74,26 @@ def test_a_fork_while_another_thread_is_fitting():
     assert run_script(script, PYTHONWARNINGS="ignore::DeprecationWarning") == "0000"
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_while_another_thread_is_compiling():
+    script = """
+    import os, signal, threading, time
+    from numba.core.compiler_lock import global_compiler_lock
+    compiling = threading.Event()
+    def compile_slowly():
+        with global_compiler_lock:
+            compiling.set()
+            time.sleep(0.5)
+    threading.Thread(target=compile_slowly).start()
+    compiling.wait()
+    if not os.fork():
+        signal.alarm(120)
+        os._exit(GBDTRegressor(n_estimators=3).fit(X, y).n_iter_ - 3)
+    print(os.wait()[1])
+    """
+    assert run_script(script, PYTHONWARNINGS="ignore::DeprecationWarning") == "0"
+
+
 def test_thread_settings_are_neither_heeded_during_a_fit_nor_changed():
     script = """
     import os, threading, numba, threadpoolctl
@@ -126,6 +146,7 @@ def test_n_jobs(n_jobs, omp, numba, count, monkeypatch):
 
 @pytest.mark.parametrize(("shape", "started"), [((1000, 16), 0), ((6000, 20), 4)])
 def test_small_fits_start_no_threads_and_none_is_left(shape, started, monkeypatch):
+    GBDTRegressor(n_estimators=1, n_jobs=5).fit(*numbers(*shape))  # compiling takes a thread too
     threads, start = [], threading.Thread.start
     monkeypatch.setattr(threading.Thread, "start", lambda self: (threads.append(self), start(self)))
     GBDTRegressor(n_estimators=3, n_jobs=5, verbose=1).fit(*numbers(*shape))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gbdt_sk._backends.cpu.intrinsics import bits_of, float_from_bits, greater
+from gbdt_sk._backends.cpu.intrinsics import bits_of, float_from_bits, greater, lesser
 from gbdt_sk._backends.cpu.jit import inline
 from gbdt_sk._backends.layout import MIN_EXPONENT
 from gbdt_sk._backends.structs import UInt64
@@ -27,9 +27,9 @@ def exponent_above(value: float) -> int:
 
 
 @inline
-def exp_negative(x: float) -> float:
-    """Return exp(x) for x <= 0, by a Taylor series on [-ln 2 / 2, ln 2 / 2]."""
-    x = greater(x, -700.0)
+def exponential(x: float) -> float:
+    """Return exp(x), x clipped to ±700, by a Taylor series on [-ln 2 / 2, ln 2 / 2]."""
+    x = lesser(greater(x, -700.0), 700.0)
     k = np.floor(x * _LOG2_E + 0.5)
     r = (x - k * _LN2_HIGH) - k * _LN2_LOW
     r2 = r * r

@@ -7,13 +7,14 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt_sk._backends.buffers import empty_bins, spans
+from gbdt_sk._backends.buffers import describe_link, empty_bins, spans
 from gbdt_sk._backends.cpu import tables
+from gbdt_sk._backends.cpu.linear import CpuLinearKernels
 from gbdt_sk._backends.cpu.losses import LOSS_TASK_ROWS, link_scores
 from gbdt_sk._backends.cpu.predict import WALK_ROWS, predict_rows
 from gbdt_sk._backends.cpu.team import Team
 from gbdt_sk._backends.cpu.trainer import CpuTrainer
-from gbdt_sk._backends.layout import RAW_SCORES, Linking
+from gbdt_sk._backends.layout import RAW_SCORES
 from gbdt_sk._backends.packing import PackedForest
 from gbdt_sk._backends.protocol import TreeProblem
 from gbdt_sk._data import Table
@@ -61,6 +62,9 @@ class CpuBackend:
             problem, self._team_for(table.n_rows * table.n_columns, _FIT_WORK_PER_THREAD)
         )
 
+    def linear(self, work: int) -> CpuLinearKernels:
+        return CpuLinearKernels(self._team_for(work, _PREDICT_WORK_PER_THREAD))
+
     def predict(self, forest: PackedForest, table: Table, response: int) -> NDArray[np.float64]:
         scores = np.empty((table.n_rows, len(forest.base_scores)))
         self._walk(forest, table, range(len(forest.roots)), "scores", scores)
@@ -72,14 +76,10 @@ class CpuBackend:
         return leaves
 
     def link(self, scores: NDArray[np.float64], response: int) -> NDArray[np.float64]:
-        n_rows, n_outputs = scores.shape
-        results = np.empty((n_rows, max(n_outputs, 2)))
-        linking = Linking(
-            n_rows=n_rows, n_outputs=n_outputs, response=response, scores=scores, results=results
-        )
-        team = self._team_for(results.size, _PREDICT_WORK_PER_THREAD)
-        team.run(link_scores, linking, -(-n_rows // LOSS_TASK_ROWS))
-        return results
+        linking = describe_link(np, scores, response)
+        team = self._team_for(scores.size, _PREDICT_WORK_PER_THREAD)
+        team.run(link_scores, linking, -(-len(scores) // LOSS_TASK_ROWS))
+        return np.asarray(linking.array("results"))
 
     def _walk(
         self, forest: PackedForest, table: Table, trees: range, field: str, out: NDArray[Any]

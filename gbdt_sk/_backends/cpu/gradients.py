@@ -22,9 +22,10 @@ from gbdt_sk._backends.cpu.intrinsics import (
     struct_address,
 )
 from gbdt_sk._backends.cpu.jit import Kernel, inline
-from gbdt_sk._backends.cpu.losses import LOSS_TASK_ROWS
+from gbdt_sk._backends.cpu.losses import LOSS_KERNELS, LOSS_TASK_ROWS
 from gbdt_sk._backends.cpu.partition import SPAN_ROWS, place_rows
 from gbdt_sk._backends.cpu.state import Evaluation, Grower
+from gbdt_sk._backends.cpu.team import Team
 from gbdt_sk._backends.layout import (
     DITHER_STREAM,
     HEADROOM,
@@ -40,7 +41,7 @@ from gbdt_sk._backends.layout import (
 
 
 @Kernel
-def evaluate_loss(evaluation: Evaluation, task: int) -> None:
+def _evaluate_loss(evaluation: Evaluation, task: int) -> None:
     """Fill the planes, and raise their peaks."""
     rows = evaluation.rows
     call_kernel(evaluation.loss_kernel, struct_address(rows), task)
@@ -65,7 +66,7 @@ def total_scale(rows: Rows, plane: int) -> float:
 
 
 @Kernel
-def sum_planes(evaluation: Evaluation, task: int) -> None:
+def _sum_planes(evaluation: Evaluation, task: int) -> None:
     rows = evaluation.rows
     start = task * LOSS_TASK_ROWS
     count = lesser(LOSS_TASK_ROWS, rows.n_rows - start)
@@ -79,6 +80,14 @@ def sum_planes(evaluation: Evaluation, task: int) -> None:
             repeats = int(np.int32(weights[row])) if is_repeated else 1
             total += int(np.ceil(abs(values[row]) * scale)) * repeats
         atomic_add(rows.totals, plane, total)
+
+
+def evaluate(team: Team, rows: Rows) -> None:
+    """Bring the planes, peaks and totals up to date with the scores."""
+    evaluation = Evaluation(rows=rows, loss_kernel=LOSS_KERNELS[rows.loss].address)
+    rows.array("peaks")[:] = rows.array("totals")[:] = 0
+    for kernel in (_evaluate_loss, _sum_planes):
+        team.run(kernel, evaluation, -(-rows.n_rows // LOSS_TASK_ROWS))
 
 
 @inline

@@ -61,6 +61,51 @@ def prefetch(typing: Any, pointer: Any, index: Any) -> Any:
     return types.void(pointer, types.int64), generate
 
 
+PRODUCT_ROWS, PRODUCT_COLUMNS = 6, 8
+
+
+@intrinsic
+def add_outer_products(
+    typing: Any, sums: Any, left: Any, right: Any, stride: Any, count: Any
+) -> Any:
+    """Add `count` outer products into a 6 x 8 block that stays in registers meanwhile.
+
+    All three matrices have rows `stride` apart. Multiply-adds are fused where that is faster.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        sums, left, right, stride, count = args
+        vector = ir.VectorType(ir.DoubleType(), PRODUCT_COLUMNS)
+        multiply_add = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(vector, [vector] * 3), "llvm.fmuladd.v8f64"
+        )
+
+        def row_of(matrix: Any, row: Any) -> Any:
+            return builder.gep(matrix, [builder.mul(row, stride)])
+
+        def load_vector(address: Any) -> Any:
+            return builder.load(builder.bitcast(address, vector.as_pointer()), align=8)
+
+        addresses = [row_of(sums, _I64(row)) for row in range(PRODUCT_ROWS)]
+        running = [cgutils.alloca_once_value(builder, load_vector(each)) for each in addresses]
+        with cgutils.for_range(builder, count) as loop:
+            right_row, left_row = load_vector(row_of(right, loop.index)), row_of(left, loop.index)
+            for row, total in enumerate(running):
+                factor = builder.load(builder.gep(left_row, [_I64(row)]))
+                factors = builder.insert_element(vector(None), factor, _I32(0))
+                every_lane = ir.VectorType(_I32, PRODUCT_COLUMNS)(None)
+                factors = builder.shuffle_vector(factors, factors, every_lane)
+                builder.store(
+                    builder.call(multiply_add, [factors, right_row, builder.load(total)]), total
+                )
+        for address, total in zip(addresses, running, strict=True):
+            builder.store(
+                builder.load(total), builder.bitcast(address, vector.as_pointer()), align=8
+            )
+
+    return types.void(sums, left, right, types.int64, types.int64), generate
+
+
 def _atomic(operation: str) -> Any:
     def update(typing: Any, pointer: Any, index: Any, value: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:

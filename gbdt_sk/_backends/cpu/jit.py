@@ -8,29 +8,32 @@ import ctypes
 import functools
 import hashlib
 import os
-import threading
+import pickle
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast, get_type_hints
 
 import numba
 from numba import types
+from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
 
 from gbdt_sk._backends.cpu.struct_types import numba_type
 from gbdt_sk._backends.structs import Struct
+from gbdt_sk._backends.threads import uninterrupted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 _PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
-# Held across a fork, so that a child never inherits a half-finished compilation.
-_compiling = threading.RLock()
+# Held across a fork, so that a child never inherits a half-finished compilation, ours or not.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_compiling.acquire,
-        after_in_parent=_compiling.release,
-        after_in_child=_compiling.release,
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
     )
 
 
@@ -45,7 +48,7 @@ def inline(function: Function) -> Function:
 @functools.cache
 def _source_digest() -> str:
     here = Path(__file__).parent
-    sources = [*sorted(here.glob("*.py")), here.parent / "layout.py", here.parent / "structs.py"]
+    sources = sorted([*here.glob("*.py"), *here.parent.glob("*.py")])
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
 
 
@@ -59,13 +62,15 @@ class Kernel:
     @property
     def address(self) -> int:
         if self._compiled is None:
-            with _compiling:
-                if self._compiled is None:
-                    self._compiled = self._compile()
+            uninterrupted(self._compile_once)
         return int(self._compiled.address)
 
     def __call__(self, state: Struct, task: int = 0) -> None:
         _PROTOTYPE(self.address)(state.memory.ctypes.data, task)
+
+    def _compile_once(self) -> None:
+        with global_compiler_lock:
+            self._compiled = self._compiled or self._compile()
 
     def _compile(self) -> Any:
         function = self._function
@@ -73,7 +78,10 @@ class Kernel:
         signature = types.void(numba_type(struct), types.int64)
         # The name keys numba's cache, which by itself would miss a change to another file.
         function.__qualname__ = f"{function.__name__}_{_source_digest()}"
-        try:
-            return numba.cfunc(signature, cache=True, **_OPTIONS)(function)
-        except Exception:  # no writable folder, or a damaged entry; a real error comes again
-            return numba.cfunc(signature, **_OPTIONS)(function)
+        with suppress(Exception):  # a real error comes again below
+            try:
+                return numba.cfunc(signature, cache=True, **_OPTIONS)(function)
+            except (EOFError, pickle.UnpicklingError):  # a damaged entry
+                FunctionCache(function).flush()
+                return numba.cfunc(signature, cache=True, **_OPTIONS)(function)
+        return numba.cfunc(signature, **_OPTIONS)(function)  # no folder is writable

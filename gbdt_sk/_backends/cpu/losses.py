@@ -2,12 +2,14 @@
 
 import numpy as np
 
-from gbdt_sk._backends.cpu.arithmetic import exp_negative, log_positive
+from gbdt_sk._backends.cpu.arithmetic import exponential, log_positive
 from gbdt_sk._backends.cpu.intrinsics import advance, greater, lesser, stack_array
 from gbdt_sk._backends.cpu.jit import Kernel, inline
 from gbdt_sk._backends.layout import (
     BINARY_LOG_LOSS,
+    EXPONENTIALS,
     MIN_HESSIAN,
+    POISSON,
     PROBABILITIES,
     SOFTMAX_LOG_LOSS,
     SQUARED_ERROR,
@@ -43,7 +45,7 @@ def _binary_log_loss(rows: Rows, task: int) -> None:
     for row in range(lesser(LOSS_TASK_ROWS, rows.n_rows - start)):
         sign = 1.0 - 2.0 * targets[row]
         wrong_score = sign * scores[row]
-        odds = exp_negative(-abs(wrong_score))
+        odds = exponential(-abs(wrong_score))
         losses[row] = log_positive(1.0 + odds) + greater(wrong_score, 0.0)
         if with_derivatives:
             likelier = 1.0 / (1.0 + odds)
@@ -71,7 +73,7 @@ def _softmax_log_loss(rows: Rows, task: int) -> None:
         # The gradient's plane holds the odds until their total is known.
         odds = advance(losses, (1 + 2 * output) * n_rows if with_derivatives else 0)
         for row in range(count):
-            odds[row] = exp_negative(scores[output * n_rows + row] - highest[row])
+            odds[row] = exponential(scores[output * n_rows + row] - highest[row])
             total[row] += odds[row]
     for row in range(count):
         true_score = scores[np.int32(targets[row]) * n_rows + row]
@@ -85,7 +87,24 @@ def _softmax_log_loss(rows: Rows, task: int) -> None:
             hessians[row] = greater(probability * (1.0 - probability), MIN_HESSIAN)
 
 
+@Kernel
+def _poisson(rows: Rows, task: int) -> None:
+    start = task * LOSS_TASK_ROWS
+    scores, targets = advance(rows.scores, start), advance(rows.targets, start)
+    losses = advance(rows.planes, start)
+    gradients, hessians = advance(losses, rows.n_rows), advance(losses, 2 * rows.n_rows)
+    with_derivatives = rows.n_planes > 1
+    for row in range(lesser(LOSS_TASK_ROWS, rows.n_rows - start)):
+        count, mean = targets[row], exponential(scores[row])
+        log_ratio = log_positive(greater(count, 1e-300)) - scores[row]
+        losses[row] = 2.0 * (count * log_ratio + (mean - count))
+        if with_derivatives:
+            gradients[row] = mean - count
+            hessians[row] = mean
+
+
 LOSS_KERNELS = {
+    POISSON: _poisson,
     SQUARED_ERROR: _squared_error,
     BINARY_LOG_LOSS: _binary_log_loss,
     SOFTMAX_LOG_LOSS: _softmax_log_loss,
@@ -102,15 +121,20 @@ def _class_score(linking: Linking, row: int, label: int) -> float:
 
 @Kernel
 def link_scores(linking: Linking, task: int) -> None:
-    n_classes = greater(linking.n_outputs, 2)
-    for row in range(task * LOSS_TASK_ROWS, lesser((task + 1) * LOSS_TASK_ROWS, linking.n_rows)):
+    start, stop = task * LOSS_TASK_ROWS, lesser((task + 1) * LOSS_TASK_ROWS, linking.n_rows)
+    n_classes, scores, results = linking.n_results, linking.scores, linking.results
+    if linking.response == EXPONENTIALS:
+        for cell in range(start * linking.n_outputs, stop * linking.n_outputs):
+            results[cell] = exponential(scores[cell])
+        return
+    for row in range(start, stop):
         results = advance(linking.results, row * n_classes)
         highest = -np.inf
         for label in range(n_classes):
             highest = greater(highest, _class_score(linking, row, label))
         total = 0.0
         for label in range(n_classes):
-            results[label] = exp_negative(_class_score(linking, row, label) - highest)
+            results[label] = exponential(_class_score(linking, row, label) - highest)
             total += results[label]
         if linking.response == PROBABILITIES:
             for label in range(n_classes):

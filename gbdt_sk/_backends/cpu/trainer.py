@@ -8,10 +8,9 @@ from gbdt_sk._backends.buffers import allocate_growth, mean_loss
 from gbdt_sk._backends.cpu import gradients, leaves
 from gbdt_sk._backends.cpu.grow import grow_tree
 from gbdt_sk._backends.cpu.histogram import MIN_GROUP_FEATURES, build_histogram
-from gbdt_sk._backends.cpu.losses import LOSS_KERNELS, LOSS_TASK_ROWS
 from gbdt_sk._backends.cpu.partition import CURSOR_STRIDE, SPAN_ROWS, partition_span
 from gbdt_sk._backends.cpu.split import search_group
-from gbdt_sk._backends.cpu.state import Build, Evaluation, Grower, Span
+from gbdt_sk._backends.cpu.state import Build, Grower, Span
 from gbdt_sk._backends.cpu.tables import bin_table
 from gbdt_sk._backends.cpu.team import Team
 from gbdt_sk._backends.layout import N_BINS, Growth, Rows
@@ -35,11 +34,11 @@ class CpuTrainer:
             bin_table(team, problem.validation.table, problem.edges, bins)
         self._evaluate(growth.train, problem.train.weights.total)
 
-    def start_round(self, tree_keys: list[int]) -> Callable[[], RoundReport]:
+    def start_round(self, keys: list[int]) -> Callable[[], RoundReport]:
         problem, growth, grower = self._problem, self._growth, self._grower
         self._team.start()
         trees = []
-        for output, key in enumerate(tree_keys):
+        for output, key in enumerate(keys):
             grower.update(output=output, key=key)
             grow_tree(grower)
             nodes = growth.array("nodes")[: grower.memory["n_nodes"][0]]
@@ -52,13 +51,8 @@ class CpuTrainer:
 
     def _evaluate(self, rows: Rows, total_weight: float) -> float:
         """Bring the planes up to date with the scores, and return the mean loss."""
-        evaluation = Evaluation(rows=rows, loss_kernel=LOSS_KERNELS[rows.loss].address)
-        peaks, totals = rows.array("peaks"), rows.array("totals")
-        peaks[:] = totals[:] = 0
-        n_tasks = -(-rows.n_rows // LOSS_TASK_ROWS)
-        self._team.run(gradients.evaluate_loss, evaluation, n_tasks)
-        self._team.run(gradients.sum_planes, evaluation, n_tasks)
-        return mean_loss(rows, peaks[0], totals[0], total_weight)
+        gradients.evaluate(self._team, rows)
+        return mean_loss(rows, rows.array("peaks")[0], rows.array("totals")[0], total_weight)
 
 
 def _make_grower(growth: Growth, team: Team, has_validation: bool) -> Grower:

@@ -8,11 +8,12 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt_sk._backends.buffers import empty_bins, spans
+from gbdt_sk._backends.buffers import count_results, describe_link, empty_bins, spans
 from gbdt_sk._backends.cuda.gpu import Gpu, hold_gpu
+from gbdt_sk._backends.cuda.linear import CudaLinearKernels
 from gbdt_sk._backends.cuda.tables import TableReader
 from gbdt_sk._backends.cuda.trainer import CudaTrainer
-from gbdt_sk._backends.layout import RAW_SCORES, Linking
+from gbdt_sk._backends.layout import RAW_SCORES
 from gbdt_sk._backends.packing import PackedForest
 from gbdt_sk._backends.protocol import TreeProblem
 from gbdt_sk._data import Table
@@ -53,10 +54,12 @@ class CudaBackend:
     def trainer(self, problem: TreeProblem) -> CudaTrainer:
         return CudaTrainer(problem, self._gpu, self._reader)
 
+    def linear(self, work: int) -> CudaLinearKernels:
+        return CudaLinearKernels(self._gpu, self._reader)
+
     def predict(self, forest: PackedForest, table: Table, response: int) -> NDArray[np.float64]:
         n_outputs = len(forest.base_scores)
-        width = n_outputs if response == RAW_SCORES else max(n_outputs, 2)
-        results = np.empty((table.n_rows, width))
+        results = np.empty((table.n_rows, count_results(n_outputs, response)))
         trees = range(len(forest.roots))
         for rows, scores in self._walk(forest, table, trees, "scores", n_outputs, np.float64):
             self._gpu.download(results[rows], self._link(scores, response))
@@ -69,7 +72,7 @@ class CudaBackend:
         return results
 
     def link(self, scores: NDArray[np.float64], response: int) -> NDArray[np.float64]:
-        results = np.empty((len(scores), max(scores.shape[1], 2)))
+        results = np.empty((len(scores), count_results(scores.shape[1], response)))
         for rows in spans(len(scores), _PREDICTION_BYTES // (2 * results[0].nbytes)):
             on_device = self._gpu.ascontiguousarray(scores[rows])
             self._gpu.download(results[rows], self._link(on_device, response))
@@ -78,13 +81,9 @@ class CudaBackend:
     def _link(self, scores: Any, response: int) -> Any:
         if response == RAW_SCORES:
             return scores
-        n_rows, n_outputs = scores.shape
-        results = self._gpu.empty((n_rows, max(n_outputs, 2)))
-        linking = Linking(
-            n_rows=n_rows, n_outputs=n_outputs, response=response, scores=scores, results=results
-        )
-        self._gpu.launch("link_scores", self._gpu.blocks_for(n_rows), linking)
-        return results
+        linking = describe_link(self._gpu, scores, response)
+        self._gpu.launch("link_scores", self._gpu.blocks_for(len(scores)), linking)
+        return linking.array("results")
 
     def _walk(
         self, forest: PackedForest, table: Table, trees: range, field: str, width: int, dtype: Any

@@ -92,8 +92,10 @@ class Gpu:
     def clear(self, array: Any) -> None:
         runtime.memsetAsync(address_of(array), 0, array.nbytes, self.stream.ptr)
 
-    def ascontiguousarray(self, array: NDArray[Any], /) -> Any:
+    def ascontiguousarray(self, array: Any, /) -> Any:
         """Upload. `cupy.asarray` would leave a pinned copy in CuPy's global pool."""
+        if isinstance(array, cupy.ndarray):
+            return cupy.ascontiguousarray(array)
         array = np.ascontiguousarray(array)
         on_device = self.empty(len(array) if array.dtype.names else array.shape, array.dtype)
         self.copy(on_device, array, array.nbytes)
@@ -101,9 +103,9 @@ class Gpu:
 
     def copy(self, target: Any, source: Any, n_bytes: int) -> None:
         """Queue a copy. Unless the host's side is pinned, CUDA is done with it on return."""
-        runtime.memcpyAsync(
-            address_of(target), address_of(source), n_bytes, runtime.memcpyDefault, self.stream.ptr
-        )
+        if n_bytes:
+            addresses = address_of(target), address_of(source)
+            runtime.memcpyAsync(*addresses, n_bytes, runtime.memcpyDefault, self.stream.ptr)
 
     def download(self, target: NDArray[Any], source: Any) -> None:
         self.copy(target, source, target.nbytes)

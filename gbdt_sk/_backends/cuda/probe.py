@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from gbdt_sk._backends.threads import uninterrupted
 from gbdt_sk.exceptions import DeviceError
 
 _INITIALISATION_ERROR = 3
@@ -60,10 +61,10 @@ def _import_cupy() -> Any:
     if not _initialised_in and ("cupy" in sys.modules or importlib.util.find_spec("cupy")):
         _spare_cupy_an_unwritable_cache()
     try:
-        import cupy
+        cupy = sys.modules.get("cupy") if _initialised_in else None
+        return cupy or uninterrupted(lambda: importlib.import_module("cupy"))
     except (ImportError, OSError) as error:
         raise GpuNotFoundError(
             f"A CUDA device needs CuPy, which could not be imported ({error}). Install gbdt-sk's "
             '"cuda12" or "cuda13" extra to match your driver, or set device="cpu".'
         ) from error
-    return cupy

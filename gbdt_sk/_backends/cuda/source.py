@@ -4,7 +4,7 @@ from importlib import resources
 from types import ModuleType
 from typing import Any
 
-from gbdt_sk._backends import layout
+from gbdt_sk._backends import layout, linear_layout
 from gbdt_sk._backends.cuda import state
 from gbdt_sk._backends.structs import Struct, dtype_of, is_struct, pointee
 
@@ -23,6 +23,8 @@ _FILES = (
     "split",
     "grow",
     "leaves",
+    "matrix",
+    "sweep",
 )
 _SCALARS = {
     "u8": "unsigned char",
@@ -63,7 +65,7 @@ def _declarations(module: ModuleType) -> list[str]:
 def kernel_source() -> str:
     folder = resources.files(__package__) / "kernels"
     parts = [f"using {short} = {name};" for short, name in _SCALARS.items()]
-    parts += _declarations(layout) + _declarations(state)
+    parts += _declarations(layout) + _declarations(linear_layout) + _declarations(state)
     for name in _FILES:
         parts += [f'#line 1 "{name}.cu"', (folder / f"{name}.cu").read_text(encoding="utf-8")]
     return "\n".join(parts)

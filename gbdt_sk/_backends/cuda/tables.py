@@ -70,6 +70,18 @@ class TableReader:
         gpu.download(result, edges)
         return result
 
+    def place(self, table: Table) -> Any:
+        """Return the whole table on the device."""
+        if table.on_gpu:
+            return table.read(slice(None))
+        placed = self._gpu.empty((table.n_rows, table.n_columns), table.dtype)
+
+        def store_block(values: Any, first_row: int) -> None:
+            placed[first_row : first_row + len(values)] = values
+
+        self._for_each_block(table, slice(0, table.n_rows), slice(0, table.n_columns), store_block)
+        return placed
+
     def _gather_columns(self, table: Table, columns: slice) -> Any:
         gpu = self._gpu
         gathered = gpu.empty((columns.stop - columns.start, table.n_rows))

@@ -59,14 +59,14 @@ class CudaTrainer:
         reader.bin_table(problem.train.table, edges, train_bins, columns)
         if problem.validation is not None:
             reader.bin_table(problem.validation.table, edges, growth.validation.array("bins"))
-        self._evaluate(growth.train)
+        evaluate(gpu, growth.train)
 
-    def start_round(self, tree_keys: list[int]) -> Callable[[], RoundReport]:
+    def start_round(self, keys: list[int]) -> Callable[[], RoundReport]:
         gpu, growth, problem = self._gpu, self._growth, self._problem
         mailbox = self._mailboxes[self._n_rounds % len(self._mailboxes)]
         self._n_rounds += 1
         large_trees = []
-        for output, key in enumerate(tree_keys):
+        for output, key in enumerate(keys):
             self._grow_tree(output, key)
             if self._is_queued:
                 nodes = mailbox["nodes"][output]
@@ -79,7 +79,7 @@ class CudaTrainer:
         if problem.validation is not None:
             scored.append((growth.validation, problem.validation))
         for (rows, _), loss in zip(scored, mailbox["losses"], strict=False):
-            self._evaluate(rows)
+            evaluate(gpu, rows)
             gpu.copy(loss, rows.array("peaks"), 8)
             gpu.copy(loss[1:], rows.array("totals"), 8)
         delivered = gpu.stream.record(cupy.cuda.Event(disable_timing=True))
@@ -94,7 +94,7 @@ class CudaTrainer:
                 mean_loss(rows, peak, total, data.weights.total)
                 for (rows, data), (peak, total) in zip(scored, mailbox["losses"], strict=False)
             ]
-            return RoundReport(trees, *losses)
+            return RoundReport(trees, losses[0], losses[1] if problem.validation else None)
 
         return report
 
@@ -157,12 +157,13 @@ class CudaTrainer:
         self._gpu.download(progress, self._grower.array("progress"))
         return progress[0]
 
-    def _evaluate(self, rows: Rows) -> None:
-        gpu = self._gpu
-        gpu.clear(rows.array("peaks"))
-        gpu.clear(rows.array("totals"))
-        gpu.launch("evaluate_loss", gpu.blocks_for(rows.n_rows), rows)
-        gpu.launch("sum_planes", gpu.blocks_for(rows.n_rows, 4 * ROW_THREADS), rows)
+
+def evaluate(gpu: Gpu, rows: Rows) -> None:
+    """Bring the planes, peaks and totals up to date with the scores."""
+    gpu.clear(rows.array("peaks"))
+    gpu.clear(rows.array("totals"))
+    gpu.launch("evaluate_loss", gpu.blocks_for(rows.n_rows), rows)
+    gpu.launch("sum_planes", gpu.blocks_for(rows.n_rows, 4 * ROW_THREADS), rows)
 
 
 def _max_steps(growth: Growth) -> int:

@@ -16,12 +16,19 @@ __device__ double power_of_two(i64 exponent) { return float_from_bits((exponent 
 template <class T> __device__ T lesser(T a, T b) { return a < b ? a : b; }
 template <class T> __device__ T greater(T a, T b) { return a > b ? a : b; }
 
+// CuPy compiles with -ftz, under which a plain conversion would lose subnormals.
+__device__ double widen(float narrow) {
+  double value;
+  asm("cvt.f64.f32 %0, %1;" : "=d"(value) : "f"(narrow));
+  return value;
+}
+
 __device__ i64 exponent_above(double value) {
   return greater<i64>((bits_of(value) >> 52) - 1022, MIN_EXPONENT);
 }
 
-__device__ double exp_negative(double x) {
-  x = greater(x, -700.0);
+__device__ double exponential(double x) {
+  x = lesser(greater(x, -700.0), 700.0);
   double k = floor(x * LOG2_E + 0.5);
   double r = (x - k * LN2_HIGH) - k * LN2_LOW;
   double r2 = r * r;

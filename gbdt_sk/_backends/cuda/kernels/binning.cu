@@ -2,11 +2,7 @@
 
 __device__ double read_value(const Binning &binning, i64 row, i64 feature) {
   u64 address = binning.source + row * binning.row_stride + feature * binning.column_stride;
-  if (!binning.is_float32) return *(const double *)address;
-  // CuPy compiles with -ftz, under which a plain conversion would lose subnormals.
-  double value;
-  asm("cvt.f64.f32 %0, %1;" : "=d"(value) : "f"(*(const float *)address));
-  return value;
+  return binning.is_float32 ? widen(*(const float *)address) : *(const double *)address;
 }
 
 // Copies a block into float64 [feature][row], ready to be sorted.

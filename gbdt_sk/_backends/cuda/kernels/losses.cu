@@ -12,7 +12,7 @@ template <class Emit> __device__ void squared_error(const Rows &rows, i64 row, E
 template <class Emit> __device__ void binary_log_loss(const Rows &rows, i64 row, Emit emit) {
   double sign = 1.0 - 2.0 * rows.targets[row];
   double wrong_score = sign * rows.scores[row];
-  double odds = exp_negative(-fabs(wrong_score));
+  double odds = exponential(-fabs(wrong_score));
   emit(0, log_positive(1.0 + odds) + greater(wrong_score, 0.0));
   if (rows.n_planes == 1) return;
   double likelier = 1.0 / (1.0 + odds);
@@ -29,15 +29,24 @@ template <class Emit> __device__ void softmax_log_loss(const Rows &rows, i64 row
     highest = greater(highest, scores[output * rows.n_rows]);
   }
   for (int output = 0; output < rows.n_outputs; output++) {
-    total += exp_negative(scores[output * rows.n_rows] - highest);
+    total += exponential(scores[output * rows.n_rows] - highest);
   }
   emit(0, log_positive(total) + (highest - scores[label * rows.n_rows]));
   if (rows.n_planes == 1) return;
   for (int output = 0; output < rows.n_outputs; output++) {
-    double probability = exp_negative(scores[output * rows.n_rows] - highest) / total;
+    double probability = exponential(scores[output * rows.n_rows] - highest) / total;
     emit(1 + 2 * output, probability - (label == output ? 1.0 : 0.0));
     emit(2 + 2 * output, greater(probability * (1.0 - probability), MIN_HESSIAN));
   }
+}
+
+template <class Emit> __device__ void poisson(const Rows &rows, i64 row, Emit emit) {
+  double count = rows.targets[row], mean = exponential(rows.scores[row]);
+  double log_ratio = log_positive(greater(count, 1e-300)) - rows.scores[row];
+  emit(0, 2.0 * (count * log_ratio + (mean - count)));
+  if (rows.n_planes == 1) return;
+  emit(1, mean - count);
+  emit(2, mean);
 }
 
 template <class Emit> __device__ void evaluate_row(const Rows &rows, i64 row, Emit emit) {
@@ -45,6 +54,7 @@ template <class Emit> __device__ void evaluate_row(const Rows &rows, i64 row, Em
     case SQUARED_ERROR: return squared_error(rows, row, emit);
     case BINARY_LOG_LOSS: return binary_log_loss(rows, row, emit);
     case SOFTMAX_LOG_LOSS: return softmax_log_loss(rows, row, emit);
+    case POISSON: return poisson(rows, row, emit);
   }
 }
 
@@ -55,19 +65,25 @@ __device__ double class_score(const Linking &linking, i64 row, int label) {
 }
 
 extern "C" __global__ void link_scores(Linking linking) {
-  int n_classes = greater(linking.n_outputs, 2LL);
+  if (linking.response == EXPONENTIALS) {
+    for (i64 cell = grid_index(); cell < linking.n_rows * linking.n_outputs; cell += grid_threads()) {
+      linking.results[cell] = exponential(linking.scores[cell]);
+    }
+    return;
+  }
+  int n_classes = linking.n_results;
   for (i64 row = grid_index(); row < linking.n_rows; row += grid_threads()) {
     double highest = -infinity(), total = 0.0;
     for (int label = 0; label < n_classes; label++) {
       highest = greater(highest, class_score(linking, row, label));
     }
     for (int label = 0; label < n_classes; label++) {
-      total += exp_negative(class_score(linking, row, label) - highest);
+      total += exponential(class_score(linking, row, label) - highest);
     }
     for (int label = 0; label < n_classes; label++) {
       double shifted = class_score(linking, row, label) - highest;
       linking.results[row * n_classes + label] = linking.response == PROBABILITIES
-                                                     ? exp_negative(shifted) / total
+                                                     ? exponential(shifted) / total
                                                      : shifted - log_positive(total);
     }
   }

@@ -1,0 +1,160 @@
+"""The linear estimators."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt_sk._backends.protocol import Backend
+from gbdt_sk._estimators import docstrings
+from gbdt_sk._estimators.base import Booster
+from gbdt_sk._estimators.parameters import CLASS_LOSS, LINEAR_PARAMETERS, REGRESSION_LOSS, Auto
+from gbdt_sk._estimators.tasks import Classifier, Regressor
+from gbdt_sk._learner.linear.fit import fit_linear
+from gbdt_sk._learner.task import Task
+from gbdt_sk._model.fitted import Model
+from gbdt_sk._model.linear import Linear, first_terms, term_names
+
+
+class _LinearBooster(Booster):
+    _core_type = Linear
+    _accepts_sparse = True
+    warm_start: bool
+
+    def _kept_model(self) -> Model | None:
+        if not (self.warm_start and self.__sklearn_is_fitted__()):
+            return None
+        model = self._predictor.model
+        if model.resolved_params["loss"] != self.loss:
+            raise ValueError(
+                f'warm_start cannot change loss from "{model.resolved_params["loss"]}".'
+            )
+        return model
+
+    def _fit_model(self, backend: Backend, task: Task, params: dict[str, Any]) -> Model:
+        kept = self._kept_model()
+        if kept is not None and kept.n_targets != task.n_targets:
+            raise ValueError("With warm_start, y must have as many columns as in the first fit.")
+        return fit_linear(backend, task, params, kept)
+
+    def _own_attributes(self, model: Model) -> dict[str, Any]:
+        assert isinstance(model.core, Linear)
+        coefficients = model.core.coefficients.copy()
+        if model.classes is None and model.n_targets is None:
+            return {"coef_": coefficients[0, 1:], "intercept_": float(coefficients[0, 0])}
+        return {"coef_": coefficients[:, 1:], "intercept_": coefficients[:, 0]}
+
+    @property
+    def coef_names_(self) -> NDArray[Any]:
+        """The name of each coefficient: a column's, or "column=level"."""
+        return np.array(term_names(self._fitted().model.schema), dtype=object)
+
+    def _importances(self, model: Model) -> NDArray[np.float64]:
+        assert isinstance(model.core, Linear)
+        widths = np.diff(first_terms(model.schema))
+        sizes = np.abs(model.core.coefficients[:, 1:]).sum(axis=0)
+        return np.bincount(np.repeat(np.arange(len(widths)), widths), sizes, len(widths)) * 1.0
+
+
+@docstrings.fill_docstring
+class LinearBooster(Regressor, _LinearBooster):
+    """A penalised linear regression, for one target or several, fitted by coordinate descent.
+
+    It minimises the weighted mean loss + ``reg_alpha * |w|_1 + reg_lambda / 2 * |w|^2``. The
+    intercept is free. Missing values count as zero, and categorical columns are one-hot encoded.
+
+    Parameters
+    ----------
+    loss : {"squared_error", "poisson"}, default="squared_error"
+        ``(y - p)^2 / 2``, or half the Poisson deviance with a log link.
+    $linear_parameters
+    $context_parameters
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_terms,), or (n_targets, n_terms) if `y` was 2-D
+        One for each numeric column and for each level of a categorical one.
+    intercept_ : float, or ndarray of shape (n_targets,)
+    $linear_attributes
+    $attributes
+    """
+
+    __module__ = "gbdt_sk"
+    _allowed: ClassVar = {"loss": REGRESSION_LOSS, **LINEAR_PARAMETERS}
+    _accepts_several_targets = True
+
+    def __init__(
+        self,
+        *,
+        loss: str = "squared_error",
+        n_estimators: int | Auto = "auto",
+        learning_rate: float | Auto | None = "auto",
+        reg_alpha: float = 0.0,
+        reg_lambda: float | Auto = "auto",
+        feature_selector: str = "cyclic",
+        top_k: int | None = None,
+        categorical_features: Any = "from_dtype",
+        early_stopping: bool | Auto = "auto",
+        validation_fraction: float | Auto = "auto",
+        n_iter_no_change: int | Auto = "auto",
+        tol: float = 1e-7,
+        warm_start: bool = False,
+        device: str = "cpu",
+        n_jobs: int | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+        verbose: int = 0,
+    ) -> None:
+        self._store_params(locals())
+
+
+@docstrings.fill_docstring
+class LinearBoosterClassifier(Classifier, _LinearBooster):
+    """A penalised logistic regression, binary or multinomial, fitted by coordinate descent.
+
+    It minimises the weighted mean log loss + ``reg_alpha * |w|_1 + reg_lambda / 2 * |w|^2``. The
+    intercept is free. Missing values count as zero, and categorical columns are one-hot encoded.
+
+    Parameters
+    ----------
+    loss : {"log_loss"}, default="log_loss"
+        The loss to minimise.
+    $class_weight
+    $linear_parameters
+    $context_parameters
+
+    Attributes
+    ----------
+    $classes
+    coef_ : ndarray of shape (1, n_terms), or (n_classes, n_terms) with more than two classes
+        One for each numeric column and for each level of a categorical one.
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+    $linear_attributes
+    $attributes
+    """
+
+    __module__ = "gbdt_sk"
+    _allowed: ClassVar = {"loss": CLASS_LOSS, **LINEAR_PARAMETERS}
+
+    def __init__(
+        self,
+        *,
+        loss: str = "log_loss",
+        class_weight: dict[Any, float] | str | None = None,
+        n_estimators: int | Auto = "auto",
+        learning_rate: float | Auto | None = "auto",
+        reg_alpha: float = 0.0,
+        reg_lambda: float | Auto = "auto",
+        feature_selector: str = "cyclic",
+        top_k: int | None = None,
+        categorical_features: Any = "from_dtype",
+        early_stopping: bool | Auto = "auto",
+        validation_fraction: float | Auto = "auto",
+        n_iter_no_change: int | Auto = "auto",
+        tol: float = 1e-7,
+        warm_start: bool = False,
+        device: str = "cpu",
+        n_jobs: int | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+        verbose: int = 0,
+    ) -> None:
+        self._store_params(locals())

@@ -1,0 +1,1 @@
+"""The linear booster: rounds of coordinate descent, on any backend's kernels."""

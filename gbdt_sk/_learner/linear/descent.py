@@ -1,0 +1,132 @@
+"""Rounds that never raise the objective, and knowing when they have converged."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from gbdt_sk._backends.protocol import RoundReport
+from gbdt_sk._learner.linear.extrapolation import Extrapolation
+from gbdt_sk._learner.linear.objective import Coefficients, ScoredRows
+from gbdt_sk._learner.linear.passes import ColumnPasses, Passes, PassRules
+from gbdt_sk._learner.losses import Loss
+
+# A step must achieve this share of the fall that the quadratic model expects of it.
+_MIN_ACHIEVED = 0.1
+_MAX_SHORTENINGS = 40
+# Objectives that differ by a smaller share differ by rounding.
+_ROUNDING = 1e-13
+# A loss this far below the first counts as zero.
+_NEGLIGIBLE = 1e-14
+# Once falls are this small, and shrinking this fast, old hessians serve as well as new.
+_NEAR, _FAST = 0.01, 0.1
+
+
+class Descent:
+    """The coefficients of one target, or of all the classes, on their way to the optimum."""
+
+    def __init__(
+        self,
+        train: ScoredRows,
+        validation: ScoredRows | None,
+        loss: Loss,
+        passes: Passes,
+        rules: PassRules,
+        start: Coefficients,
+        tol: float,
+    ) -> None:
+        self.train, self.validation, self.coefficients = train, validation, start
+        self._loss, self._passes, self._rules, self._tol = loss, passes, rules, tol
+        self.mean_loss = train.evaluate_first(start)
+        if validation is not None:
+            validation.evaluate_first(start)
+        if math.isinf(self.mean_loss):
+            raise ValueError("The loss overflows before the first round. Check y and offset.")
+        self._objective = self._objective_of(start, self.mean_loss)
+        self._negligible = _NEGLIGIBLE * self._objective
+        self._last_fall = math.inf
+        self.has_converged = False
+        extrapolates = isinstance(passes, ColumnPasses) and rules.selector == "cyclic"
+        self._extrapolation = Extrapolation() if extrapolates and not rules.learning_rate else None
+        self._guess: Coefficients | None = None
+
+    def advance(self, keys: list[int]) -> None:
+        first_objective = self._objective
+        if self._guess is not None and not self._try(self._guess, slice(None), self._objective):
+            self.train.evaluate(self.coefficients)
+        start = self.coefficients
+        expected = sum(self._step(block, keys) for block in self._passes.blocks(len(start)))
+        if len(start) > 1:
+            self._centre_classes()
+        if self._extrapolation is not None:
+            self._guess = self._extrapolation.propose(start, self.coefficients)
+
+        rate = self._rules.learning_rate
+        fall = max(first_objective - self._objective, expected) / (rate or 1.0)
+        self.has_converged = self._tol > 0 and fall <= self._tol * (
+            self._objective + self._negligible
+        )
+        is_settled = not rate and fall < min(_NEAR * self._objective, _FAST * self._last_fall)
+        if not (self._loss.is_quadratic or is_settled):
+            self._passes.forget_curvature()
+        self._last_fall = fall
+
+    def _step(self, block: slice, keys: list[int]) -> float:
+        """Go as far toward a pass's result as lowers the objective. Return the fall expected."""
+        start, objective, penalty = self.coefficients, self._objective, self._rules.penalty
+        proposal, loss_fall = self._passes.propose(self.train, start, block, keys)
+        expected = loss_fall / self.train.total_weight + (penalty(start) - penalty(proposal))
+        rounding, length = _ROUNDING * objective, 1.0
+        for _ in range(_MAX_SHORTENINGS if np.isfinite(proposal).all() else 0):
+            trial = proposal if length == 1 else start + length * (proposal - start)
+            needed = _MIN_ACHIEVED * length * min(expected, objective)
+            if self._try(trial, block, objective - (needed if needed > rounding else -rounding)):
+                return max(expected, 0.0)
+            if needed <= rounding:
+                break
+            length *= 0.5 if length > 0.1 else 0.1
+        self.train.evaluate(start, block)  # rounding hides whatever is left to gain
+        return 0.0
+
+    def _try(self, coefficients: Coefficients, changed: slice, to_reach: float) -> bool:
+        mean_loss = self.train.evaluate(coefficients, changed)
+        objective = self._objective_of(coefficients, mean_loss)
+        if objective <= to_reach:
+            self.coefficients, self.mean_loss, self._objective = coefficients, mean_loss, objective
+        return objective <= to_reach
+
+    def _centre_classes(self) -> None:
+        """A shift of all classes' coefficients changes no probability, and L2 is least centred."""
+        shift = self.coefficients.mean(axis=0)
+        if self._rules.penalty.l1 or self._rules.learning_rate or self._rules.top_k:
+            shift[1:] = 0
+        self._try(self.coefficients - shift, slice(None), math.inf)
+
+    def _objective_of(self, coefficients: Coefficients, mean_loss: float) -> float:
+        return self._loss.share_of_metric * mean_loss + self._rules.penalty(coefficients)
+
+
+class LinearTrainer:
+    """Advances independent descents, one for each target, in step."""
+
+    lookahead = 0
+
+    def __init__(self, descents: list[Descent]) -> None:
+        self._descents = descents
+
+    def start_round(self, keys: list[int]) -> Callable[[], RoundReport]:
+        descents, validation_losses = self._descents, []
+        for descent in descents:
+            if not descent.has_converged:
+                descent.advance(keys[: len(descent.coefficients)])
+            if descent.validation is not None:
+                validation_losses.append(descent.validation.evaluate(descent.coefficients))
+        report = RoundReport(
+            outputs=[row for descent in descents for row in descent.coefficients],
+            train_loss=math.fsum(descent.mean_loss for descent in descents) / len(descents),
+            validation_loss=math.fsum(validation_losses) / len(descents)
+            if validation_losses
+            else None,
+            has_converged=all(descent.has_converged for descent in descents),
+        )
+        return lambda: report

@@ -1,0 +1,116 @@
+"""One fit of a linear model, from labelled rows to a model."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from gbdt_sk._backends.design import Design, Terms, count_values
+from gbdt_sk._backends.protocol import Backend, Dataset
+from gbdt_sk._data import Table
+from gbdt_sk._data.messages import warn_user
+from gbdt_sk._learner.boosting import Run, boost
+from gbdt_sk._learner.linear.descent import Descent, LinearTrainer
+from gbdt_sk._learner.linear.objective import Penalty, ScoredRows
+from gbdt_sk._learner.linear.passes import ColumnPasses, GramPasses, PassRules
+from gbdt_sk._learner.losses import make_loss
+from gbdt_sk._learner.presets import resolve_linear_params
+from gbdt_sk._learner.task import Task
+from gbdt_sk._model.fitted import Model
+from gbdt_sk._model.linear import Linear
+
+_MAX_LEVELS = 2**16 - 1
+# A Gram matrix may have this many rows, over all classes.
+MAX_GRAM_VARIABLES = 768
+# Building one treats rows as dense. For sparse rows it may cost this much, or this many passes.
+_CHEAP_GRAM_PRODUCTS, _CHEAP_GRAM_PASSES = 2 * 10**9, 2000
+# A log loss below this means that the classes are separated.
+_SEPARATED_LOSS = 1e-10
+
+
+def fit_linear(backend: Backend, task: Task, params: dict[str, Any], kept: Model | None) -> Model:
+    """Fit with checked `params`, going on from a `kept` model if there is one."""
+    params = resolve_linear_params(
+        params, task.validation is not None, kept.resolved_params if kept else None
+    )
+    schema, train, validation = task.prepare(
+        params, _MAX_LEVELS, min_level_count=2, schema=kept.schema if kept else None
+    )
+    past = kept.core if kept and isinstance(kept.core, Linear) else None
+    if kept and past and past.n_rounds >= params["n_estimators"]:
+        if past.n_rounds == params["n_estimators"]:
+            return kept
+        raise ValueError(
+            f"With warm_start, n_estimators ({params['n_estimators']}) is the total, so it must "
+            f"be at least the {past.n_rounds} rounds that the model has."
+        )
+
+    kernels, terms = backend.linear(count_values(train.table)), Terms.of(schema)
+    design = Design(kernels, train.table, terms, "X")
+    validation_design = validation and Design(kernels, validation.table, terms, "X_val")
+    loss = make_loss(params["loss"], task.n_classes)
+    penalty = Penalty(params["reg_alpha"], params["reg_lambda"])
+    rules = PassRules(penalty, params["learning_rate"], params["feature_selector"], params["top_k"])
+    n_outputs = task.n_outputs // (task.n_targets or 1)
+    kind = GramPasses if _suits_gram(train.table, n_outputs * terms.count) else ColumnPasses
+    passes = None
+
+    descents = []
+    for target in range(task.n_targets or 1):
+        data, held = (each and _one_target(each, target) for each in (train, validation))
+        assert data is not None
+        if passes is None or (kind is GramPasses and not loss.is_quadratic):
+            passes = kind(design, rules, train.weights.total)
+        if past is None:
+            start = np.zeros((n_outputs, terms.count))
+            start[:, 0] = loss.best_constant(data, backend)
+        else:
+            start = past.coefficients[target * n_outputs : (target + 1) * n_outputs]
+        scored = None
+        if validation_design and held:
+            scored = ScoredRows(validation_design, held, loss, n_outputs, trains=False)
+        trained = ScoredRows(design, data, loss, n_outputs, trains=True)
+        descents.append(Descent(trained, scored, loss, passes, rules, start, params["tol"]))
+
+    run = boost(
+        LinearTrainer(descents),
+        task.n_outputs,
+        params | {"tol": 0.0},  # here tol means convergence alone
+        task.verbose,
+        first_round=past.n_rounds if past else 0,
+        history=kept.history if kept else {},
+        rounds_add_up=False,
+    )
+    _warn_if_unfinished(run, params)
+    return task.model(schema, params, run, Linear(np.array(run.rounds[-1]), run.n_rounds))
+
+
+def _suits_gram(table: Table, n_variables: int) -> bool:
+    products = table.n_rows * n_variables**2 // 2
+    affordable = max(_CHEAP_GRAM_PRODUCTS, _CHEAP_GRAM_PASSES * count_values(table))
+    return n_variables <= MAX_GRAM_VARIABLES and (table.sparse is None or products <= affordable)
+
+
+def _one_target(data: Dataset, target: int) -> Dataset:
+    if data.targets.ndim == 1:
+        return data
+    offsets = None if data.offsets is None else data.offsets[:, [target]]
+    return replace(data, targets=data.targets[:, target], offsets=offsets)
+
+
+def _warn_if_unfinished(run: Run, params: dict[str, Any]) -> None:
+    name, is_penalised = params["loss"], params["reg_alpha"] or params["reg_lambda"]
+    losses = run.history["train"][name]
+    if name == "log_loss" and not is_penalised and losses[run.n_rounds - 1] < _SEPARATED_LOSS:
+        warn_user(
+            "The classes are separable, so without a penalty there is no optimum, and the size of "
+            "the coefficients is arbitrary. Set reg_lambda above 0.",
+            ConvergenceWarning,
+        )
+    elif params["tol"] and run.ran_out:
+        warn_user(
+            f"The fit has not converged in n_estimators={params['n_estimators']} rounds. Raise "
+            "n_estimators, tol or reg_lambda. With tol=0, running every round is not reported.",
+            ConvergenceWarning,
+        )

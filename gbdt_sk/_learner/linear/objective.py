@@ -1,0 +1,65 @@
+"""The loss of a linear model on some rows, and its penalties."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt_sk._backends.buffers import allocate_rows, mean_loss
+from gbdt_sk._backends.design import Design
+from gbdt_sk._backends.layout import SCALED
+from gbdt_sk._backends.protocol import Dataset
+from gbdt_sk._learner.losses import Loss
+
+Coefficients: TypeAlias = NDArray[np.float64]  # [output][term], in the user's units
+
+
+@dataclass(frozen=True)
+class Penalty:
+    l1: float
+    l2: float
+
+    def __call__(self, coefficients: Coefficients) -> float:
+        sizes = np.abs(coefficients[:, 1:])
+        with np.errstate(over="ignore"):
+            return float((sizes * (self.l1 + 0.5 * self.l2 * sizes)).sum())
+
+    def by_term(
+        self, design: Design, total_weight: float
+    ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Return L1 and L2 for scaled terms, against the loss's sum instead of its mean."""
+        scales = np.append(0.0, design.scales[1:])
+        return self.l1 * total_weight * scales, self.l2 * total_weight * scales * scales
+
+
+class ScoredRows:
+    """Rows whose scores and derivatives, on the device, are those of the last `evaluate`."""
+
+    def __init__(
+        self, design: Design, data: Dataset, loss: Loss, n_outputs: int, *, trains: bool
+    ) -> None:
+        arrays = design.kernels.arrays
+        self.design, self.total_weight = design, data.weights.total
+        self._offsets = None if data.offsets is None else arrays.ascontiguousarray(data.offsets.T)
+        weights = data.weights
+        if weights.values is not None:  # the kernels expect weighted derivatives
+            weights = replace(weights, weighting=SCALED)
+        data = replace(data, weights=weights, offsets=None)
+        self.rows = allocate_rows(arrays, data, loss.kernel, np.zeros(n_outputs), trains=trains)
+
+    def evaluate(self, coefficients: Coefficients, changed: slice = slice(None)) -> float:
+        """Return the mean loss. Only the `changed` outputs may differ from the last call's."""
+        kernels, rows = self.design.kernels, self.rows
+        offsets = None if self._offsets is None else self._offsets[changed]
+        self.design.multiply(coefficients[changed], rows.array("scores")[changed], offsets)
+        kernels.evaluate(rows)
+        peak, total = (kernels.fetch(rows.array(name))[0] for name in ("peaks", "totals"))
+        return mean_loss(rows, peak, total, self.total_weight)
+
+    def evaluate_first(self, coefficients: Coefficients) -> float:
+        loss = self.evaluate(coefficients)
+        if math.isinf(loss):
+            self.design.measure()  # names the column, if the cause is an infinity
+        return loss

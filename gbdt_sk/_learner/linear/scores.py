@@ -1,0 +1,32 @@
+"""A linear model's raw scores."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt_sk._backends.buffers import spans
+from gbdt_sk._backends.design import Design, Terms, count_values
+from gbdt_sk._backends.protocol import Backend
+from gbdt_sk._data import Table
+
+# Bounds the memory that a table takes on the device, or converted.
+_BLOCK_VALUES = 1 << 25
+
+
+def linear_scores(
+    backend: Backend, coefficients: NDArray[np.float64], terms: Terms, table: Table
+) -> NDArray[np.float64]:
+    """Return [row][output]."""
+    n_values = count_values(table)
+    kernels = backend.linear(n_values)
+    scores = np.empty((table.n_rows, len(coefficients)))
+    for rows in spans(table.n_rows, table.n_rows * _BLOCK_VALUES // (n_values + scores.size)):
+        is_whole = rows.stop - rows.start == table.n_rows
+        block = table if is_whole else table.take(np.arange(rows.start, rows.stop))
+        design = Design(kernels, block, terms, "X")
+        on_device = kernels.arrays.empty((len(coefficients), block.n_rows))
+        design.multiply(coefficients, on_device)
+        scores[rows] = kernels.fetch(on_device).T
+        if not np.isfinite(scores[rows]).all():
+            design.measure()  # names the column, if the cause is an infinity
+            raise ValueError("The prediction overflows: X has values far beyond those of fit.")
+    return scores

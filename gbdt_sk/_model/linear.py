@@ -1,0 +1,44 @@
+"""A fitted linear model, and its terms: 1, each numeric column, and each level of the others."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt_sk._data import Schema
+from gbdt_sk._model.fields import array, record, require
+
+
+@dataclass(frozen=True)
+class Linear:
+    coefficients: NDArray[np.float64]  # [output][term]; term 0's is the intercept
+    n_rounds: int
+
+
+def first_terms(schema: Schema) -> NDArray[np.int32]:
+    """Return each feature's first term, and last the number of terms."""
+    widths = [len(each.levels) if each.kind == "category" else 1 for each in schema.features]
+    return np.cumsum([1, *widths], dtype=np.int32)
+
+
+def term_names(schema: Schema) -> list[str]:
+    """Name every term but the first."""
+    names = schema.names or [f"x{position}" for position in range(len(schema.features))]
+    return [
+        name if level is None else f"{name}={level}"
+        for name, feature in zip(names, schema.features, strict=True)
+        for level in (feature.levels if feature.kind == "category" else [None])
+    ]
+
+
+def write_linear(linear: Linear) -> dict[str, Any]:
+    return {"coefficients": linear.coefficients.ravel(), "n_rounds": linear.n_rounds}
+
+
+def read_linear(document: Any, schema: Schema, n_outputs: int) -> Linear:
+    coefficients, n_rounds = record(document, "linear", "coefficients", "n_rounds")
+    require(type(n_rounds) is int and n_rounds > 0, "n_rounds is not a positive integer")
+    size = n_outputs * int(first_terms(schema)[-1])
+    flat = array(coefficients, "coefficients", np.float64, size)
+    return Linear(flat.reshape(n_outputs, -1), n_rounds)
