@@ -34,6 +34,14 @@ def assert_same_forest(first, second):
     assert_same_bits(forest_arrays(first), forest_arrays(second))
 
 
+def assert_same_model(first, second):
+    """Trees have the same bits on any device; linear coefficients agree to 1e-8."""
+    if hasattr(first, "coef_"):
+        np.testing.assert_allclose(first.coef_, second.coef_, rtol=1e-8, atol=1e-13)
+    else:
+        assert_same_forest(first, second)
+
+
 def digest(estimator, X):
     """Hash the trees, the history and every output on X."""
     history = [values for part in estimator.evals_result_.values() for values in part.values()]

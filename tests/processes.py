@@ -10,18 +10,20 @@ ROOT = Path(__file__).parents[1]
 PRELUDE = """
 import sys
 import numpy as np
-from gbdt_sk import GBDTClassifier, GBDTRegressor, load_model
+from gbdt_sk import load_model
 from gbdt_sk.exceptions import DeviceError, DeviceFallbackWarning
+from tests.families import FAMILIES
+regressor, classifier = FAMILIES[sys.argv[1]]
 X = np.random.default_rng(0).random((8000, 12))
 y = X[:, 0] * X[:, 1] + X[:, 2]
 """
 
 
-def run_script(script, *, before="", cwd=None, **environment):
+def run_script(script, *, family="trees", before="", cwd=None, **environment):
     """Return the script's output. It must exit with status 0 and a silent stderr."""
     paths = os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])
     result = subprocess.run(
-        [sys.executable, "-c", before + PRELUDE + textwrap.dedent(script)],
+        [sys.executable, "-c", before + PRELUDE + textwrap.dedent(script), family],
         env=os.environ | {"PYTHONPATH": paths} | environment,
         cwd=cwd,
         capture_output=True,

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.metrics import mean_poisson_deviance
 
 from gbdt_sk import GBDTClassifier, GBDTRegressor
 from tests.reference import Reference
@@ -72,6 +73,20 @@ def test_hist_gradient_boosting(n_classes, leaves, device):
     method = "predict_proba" if n_classes else "predict"
     # Its gradients are float32.
     np.testing.assert_allclose(getattr(model, method)(X), getattr(theirs, method)(X), atol=1e-6)
+
+
+def test_poisson_with_exposure(device):
+    X, y, exposure = exact_table(4000, 0)
+    counts = np.floor(np.maximum(y, 0) * exposure)
+    shape = {"loss": "poisson", "max_depth": 4}
+    rates = HistGradientBoostingRegressor(
+        max_iter=10, min_samples_leaf=1, l2_regularization=1.0, early_stopping=False, **shape
+    ).fit(X, counts / exposure, exposure)
+    model = ours(0, n_estimators=10, max_delta_step=None, device=device, **shape)
+    found = model.fit(X, counts, offset=np.log(exposure)).predict(X, offset=np.log(exposure))
+    np.testing.assert_allclose(found, rates.predict(X) * exposure, rtol=1e-6)
+    deviance = model.evals_result_["train"]["poisson"][-1]
+    assert deviance == pytest.approx(mean_poisson_deviance(counts, found))
 
 
 @pytest.mark.parametrize("n_classes", [0, 2])

@@ -157,7 +157,7 @@ def _level_reader(source: Source, position: int, feature: Feature) -> Reader:
         content = contents.pop() if len(contents) == 1 else content
     pattern = _KEY_PATTERN.get(content)
     can_match = pattern is None or not position_of or any(map(pattern.fullmatch, position_of))
-    if not can_match and not _is_all_missing(column, source.n_rows):
+    if not can_match and column.factors.values_in_use():
         raise ValueError(
             f"Cannot use {label}: it holds {_PLURAL[content]}, but in fit it had levels "
             f"such as {quote(feature.levels[0])}. Pass the values themselves, in the same form."

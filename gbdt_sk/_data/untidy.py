@@ -23,7 +23,8 @@ _SILENCE = "If it is meant as it is, give it a category dtype or list it in cate
 
 def warn_if_untidy(source: Source, text_positions: Sequence[int], declared: set[int]) -> None:
     """Look at the header, and at the text columns that the user has not called categorical."""
-    separator = _wrong_separator(source) if source.n_columns == 1 and not declared else None
+    is_lone = source.n_columns == 1 and not declared and source.sparse is None
+    separator = _wrong_separator(source) if is_lone else None
     if separator:
         warn_user(
             f"Check {source.label(0)}: it is the only column and contains {separator!r}, so the "

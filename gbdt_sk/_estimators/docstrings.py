@@ -51,8 +51,8 @@ _PARTS = {
     n_estimators : int or "auto" [1000], default="auto"
         The most rounds to run. A round is one pass of coordinate descent.
     learning_rate : float, None or "auto" [None], default="auto"
-        Shrinks each coordinate's step; at most 1. None takes whole steps, and adds to each pass a
-        Newton step or an extrapolation, which converges in far fewer rounds.
+        Shrinks each coordinate's step; at most 1. None takes whole steps, and follows each pass
+        with Newton steps or an extrapolation, which converges in far fewer rounds.
     reg_alpha : float, default=0.0
         L1 penalty on the coefficients, in the columns' own units.
     reg_lambda : float or "auto" [1e-4 for log loss, else 1e-6], default="auto"

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from gbdt_sk import GBDTClassifier, GBDTRegressor
+from gbdt_sk import GBDTClassifier, GBDTRegressor, LinearBooster, LinearBoosterClassifier
 from tests.compare import assert_same_forest, forest_of
 from tests.tables import numbers
 
@@ -54,7 +54,9 @@ def test_every_parameter_has_bad_values():
     assert BAD.keys() == GBDTClassifier().get_params().keys()
 
 
-@pytest.mark.parametrize("cls", [GBDTRegressor, GBDTClassifier])
+@pytest.mark.parametrize(
+    "cls", [GBDTRegressor, GBDTClassifier, LinearBooster, LinearBoosterClassifier]
+)
 def test_the_docstring_matches_the_signature(cls):
     section = cls.__doc__.split("Attributes")[0]
     documented = re.findall(r"^(\w+) : .*default=(.*)$", section, re.MULTILINE)

@@ -54,6 +54,13 @@ def test_a_sparse_table_is_never_densified(device):
     assert model.score(table, columns % 7) > 0.999
 
 
+def test_a_sparse_table_of_one_column_or_no_entries(method, device):
+    column = sparse.csr_array(X[:, :1])
+    assert LinearBooster(device=device).fit(column, 2 * X[:, 0]).coef_ == pytest.approx([2], 1e-4)
+    empty = sparse.csr_array(X.shape)
+    assert LinearBooster(device=device).fit(empty, Y).predict(empty) == pytest.approx(Y.mean())
+
+
 def test_broken_sparse_indices_are_refused():
     table = sparse.csr_array(X)
     table.indices[5] = 99

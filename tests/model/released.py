@@ -11,32 +11,39 @@ from pathlib import Path
 import joblib
 import numpy as np
 
-from gbdt_sk import GBDTClassifier, GBDTRegressor
+from gbdt_sk import GBDTClassifier, GBDTRegressor, LinearBooster, LinearBoosterClassifier
 from tests.compare import outputs
 from tests.tables import mixed_frame, to_classes
 
 FRAME, Y = mixed_frame(200)
 FRAME = FRAME[["x0", "x1", "colour", "flag", "when", "wait"]]
-TARGETS = {
-    "regressor": Y,
-    "binary": to_classes(Y, 2) == 1,
-    "multiclass": np.array(["high", "low", "mid"])[to_classes(Y, 3)],
+LABELS = np.array(["high", "low", "mid"])[to_classes(Y, 3)]
+SMALL = {"n_estimators": 3, "max_depth": 3, "max_bin": 16}
+MODELS = {
+    "regressor": (GBDTRegressor(**SMALL), Y),
+    "poisson": (GBDTRegressor(loss="poisson", **SMALL), np.floor(np.abs(Y))),
+    "binary": (GBDTClassifier(**SMALL), to_classes(Y, 2) == 1),
+    "multiclass": (GBDTClassifier(**SMALL), LABELS),
+    "linear": (LinearBooster(), np.column_stack([Y, Y * Y])),
+    "linear-classifier": (LinearBoosterClassifier(reg_alpha=0.01), LABELS),
 }
 
 
 def describe(estimator):
     """Return what a user can see of a fitted estimator, as JSON would hold it."""
-    names = ("n_iter_", "best_score_", "evals_result_", "resolved_params_", "feature_importances_")
+    names = ("n_iter_", "best_score_", "evals_result_", "resolved_params_")
     seen = {name: getattr(estimator, name) for name in names} | outputs(estimator, FRAME[:20])
+    seen |= {name: getattr(estimator, name, None) for name in ("classes_", "coef_", "intercept_")}
     return json.loads(json.dumps(seen, default=np.ndarray.tolist))
 
 
 def write(device, folder):
     folder.mkdir(parents=True)
-    for name, y in TARGETS.items():
-        params = {"n_estimators": 3, "max_depth": 3, "max_bin": 16, "device": device}
-        estimator = (GBDTRegressor if name == "regressor" else GBDTClassifier)(**params)
-        estimator.fit(FRAME[:150], y[:150], X_val=FRAME[150:], y_val=y[150:])
+    for name, (estimator, y) in MODELS.items():
+        data = {"X": FRAME, "y": y} | ({"offset": Y / 9} if name == "poisson" else {})
+        held_out = {f"{key}_val": values[150:] for key, values in data.items()}
+        data = {key: values[:150] for key, values in data.items()}
+        estimator.set_params(device=device).fit(**data, **held_out)
         estimator.save_model(folder / f"{name}.json")
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(estimator))
         joblib.dump(estimator, folder / f"{name}.joblib")

@@ -5,15 +5,16 @@ import os
 import pickle
 import pickletools
 import random
+import re
 
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
 
-from gbdt_sk import GBDTClassifier, GBDTRegressor, load_model
+from gbdt_sk import GBDTClassifier, GBDTRegressor, LinearBoosterClassifier, load_model
 from gbdt_sk.exceptions import ModelFormatError
-from tests.compare import assert_same_bits, assert_same_forest, outputs
+from tests.compare import assert_same_bits, assert_same_model, outputs
 from tests.estimators.test_targets import LABELS
 from tests.tables import mixed_frame, numbers, to_classes
 
@@ -39,6 +40,13 @@ def document(model, path):
     return json.loads(path.read_text())
 
 
+@pytest.fixture(params=["trees", "linear"])
+def either_model(request, model):
+    if request.param == "trees":
+        return model
+    return LinearBoosterClassifier().fit(FRAME, model.predict(FRAME))
+
+
 def through_file(estimator, path):
     estimator.save_model(path)
     return load_model(path)
@@ -57,13 +65,14 @@ ways = pytest.mark.parametrize("reopen", [through_file, through_pickle, through_
 
 
 @ways
-def test_everything_is_kept(model, reopen, path):
+def test_everything_is_kept(either_model, reopen, path):
+    model = either_model
     opened = reopen(model, path)
-    assert type(opened) is GBDTClassifier
+    assert type(opened) is type(model)
     assert vars(opened).keys() == vars(model).keys()
     for name in vars(model).keys() - {"_predictor"}:
         np.testing.assert_equal(getattr(opened, name), getattr(model, name))
-    assert_same_forest(opened, model)
+    assert_same_model(opened, model)
     assert_same_bits(outputs(opened, FRAME), outputs(model, FRAME))
 
 
@@ -136,7 +145,8 @@ def test_a_file_never_chooses_a_device(model, path):
         load_model(path, device="gpu")
 
 
-def test_a_pickle_names_only_public_classes(model):
+def test_a_pickle_names_only_public_classes(either_model):
+    model = either_model
     texts = {arg for _, arg, _ in pickletools.genops(pickle.dumps(model)) if isinstance(arg, str)}
     assert {text for text in texts if text.startswith("gbdt_sk")} == {"gbdt_sk"}
 
@@ -291,7 +301,8 @@ def mutate(document, rng):
     while isinstance(holder[key], dict | list) and holder[key] and rng.random() < 0.9:
         holder = holder[key]
         keys = list(holder) if isinstance(holder, dict) else range(len(holder))
-        key = "forest" if "forest" in keys and rng.random() < 0.5 else rng.choice(keys)
+        is_model = isinstance(holder, dict) and "features" in holder
+        key = keys[-1] if is_model and rng.random() < 0.5 else rng.choice(keys)
     if rng.random() < 0.15:
         del holder[key]
     else:
@@ -299,7 +310,8 @@ def mutate(document, rng):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_a_mutated_file_is_refused_or_works(document, path):
+def test_a_mutated_file_is_refused_or_works(either_model, path):
+    either_model.save_model(path)
     text, rng, outcomes = path.read_text(), random.Random(0), []
     for turn in range(1500):
         if turn % 3:
@@ -315,7 +327,10 @@ def test_a_mutated_file_is_refused_or_works(document, path):
             outcomes.append("refused")
             continue
         if np.array_equal(getattr(opened, "feature_names_in_", FRAME.columns), FRAME.columns):
-            assert opened.predict(FRAME).shape == (300,)
-            outcomes.append("works")
+            try:
+                assert opened.predict(FRAME).shape == (300,)
+                outcomes.append("works")
+            except ValueError as error:  # a valid model, but of other data
+                outcomes.append(re.search("overflows|Cannot use column", str(error))[0])
     assert outcomes.count("refused") > 800
     assert outcomes.count("works") > 50

@@ -10,7 +10,7 @@ import pytest
 
 from gbdt_sk import load_model
 from gbdt_sk.exceptions import DeviceFallbackWarning
-from tests.model.released import TARGETS, describe
+from tests.model.released import MODELS, describe
 
 FIXTURES = Path(__file__).with_name("fixtures")
 OPENERS = {
@@ -26,14 +26,14 @@ def assert_as_written(estimator, folder, name):
 
 
 @pytest.mark.parametrize("folder", ["format-1-cpu", "format-1-cuda"])
-@pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("form", OPENERS)
 def test_every_fixture_opens(folder, name, form, device):
     estimator = OPENERS[form](FIXTURES / folder / f"{name}.{form}")
     assert_as_written(estimator.set_params(device=device), folder, name)
 
 
-@pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.parametrize("name", MODELS)
 def test_a_gpu_pickle_predicts_where_there_is_no_cupy(name, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     estimator = OPENERS["pickle"](FIXTURES / "format-1-cuda" / f"{name}.pickle")
@@ -41,7 +41,7 @@ def test_a_gpu_pickle_predicts_where_there_is_no_cupy(name, monkeypatch):
         assert_as_written(estimator, "format-1-cuda", name)
 
 
-@pytest.mark.parametrize("name", TARGETS)
-def test_both_devices_wrote_the_same_file(name):
+@pytest.mark.parametrize("name", [name for name in MODELS if "linear" not in name])
+def test_both_devices_wrote_the_same_trees(name):
     cpu, cuda = (FIXTURES / f"format-1-{device}" / f"{name}.json" for device in ("cpu", "cuda"))
     assert cpu.read_bytes() == cuda.read_bytes()

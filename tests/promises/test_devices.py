@@ -9,10 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from gbdt_sk import GBDTClassifier, GBDTRegressor
 from gbdt_sk.exceptions import DeviceError, DeviceFallbackWarning
 from tests.compare import assert_same_bits, outputs
-from tests.processes import run_script
 from tests.tables import numbers
 
 X, Y = numbers(500, 4)
@@ -27,8 +25,10 @@ sys.meta_path.insert(0, Watch())
 LIFE_CYCLE = """
 import pickle, joblib
 from sklearn.base import clone
-model = GBDTClassifier(n_estimators=3).fit(X, y > 1)
-model.predict(X), model.apply(X), model.score(X, y > 1), list(model.staged_predict_proba(X))
+model = classifier(n_estimators=3).fit(X, y > 1)
+model.predict(X), model.score(X, y > 1)
+if hasattr(model, "apply"):
+    model.apply(X), list(model.staged_predict_proba(X))
 for device in ("cpu", "cuda"):
     model.set_params(device=device)
     repr(clone(model)), model._repr_html_(), model.feature_importances_
@@ -39,12 +39,12 @@ load_model("model.json").predict(X)
 """
 
 
-def test_the_cpu_never_looks_for_cupy(tmp_path):
+def test_the_cpu_never_looks_for_cupy(tmp_path, run_script):
     assert run_script(LIFE_CYCLE, before=WATCH_IMPORTS, cwd=tmp_path) == ""
 
 
 @pytest.mark.gpu
-def test_the_cpu_never_initialises_cuda(tmp_path):
+def test_the_cpu_never_initialises_cuda(tmp_path, run_script):
     ask_driver = """
 import ctypes
 print(ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(ctypes.c_int())))
@@ -79,17 +79,17 @@ NO_SUCH_GPU = {
 
 
 @pytest.mark.parametrize(("cupy", "name", "cause"), NO_SUCH_GPU.values(), ids=NO_SUCH_GPU)
-def test_fit_never_falls_back(machine, cupy, name, cause):
+def test_fit_never_falls_back(machine, cupy, name, cause, regressor):
     machine(cupy)
-    model = GBDTRegressor(device=name)
+    model = regressor(device=name)
     with pytest.raises(DeviceError, match=cause):
         model.fit(X, Y)
     assert not hasattr(model, "n_features_in_")
 
 
 @pytest.mark.parametrize(("cupy", "name", "cause"), NO_SUCH_GPU.values(), ids=NO_SUCH_GPU)
-def test_prediction_falls_back_with_one_warning(machine, cupy, name, cause):
-    model = GBDTClassifier(n_estimators=3).fit(X, Y > 1)
+def test_prediction_falls_back_with_one_warning(machine, cupy, name, cause, classifier):
+    model = classifier(n_estimators=3).fit(X, Y > 1)
     expected = outputs(model, X)
     saved = pickle.dumps(model.set_params(device=name))
     machine(cupy)
@@ -101,8 +101,8 @@ def test_prediction_falls_back_with_one_warning(machine, cupy, name, cause):
     assert_same_bits(outputs(pickle.loads(saved).set_params(device="cpu"), X), expected)
 
 
-def test_eight_threads_share_the_one_warning(machine):
-    model = GBDTRegressor(n_estimators=3).fit(X, Y).set_params(device="cuda")
+def test_eight_threads_share_the_one_warning(machine, regressor):
+    model = regressor(n_estimators=3).fit(X, Y).set_params(device="cuda")
     machine(None)
     with warnings.catch_warnings(record=True) as caught, ThreadPoolExecutor(8) as pool:
         warnings.simplefilter("always")
@@ -110,22 +110,22 @@ def test_eight_threads_share_the_one_warning(machine):
     assert len(caught) == 1
 
 
-def test_cuda_that_others_initialised_before_a_fork_is_explained(machine):
+def test_cuda_that_others_initialised_before_a_fork_is_explained(machine, regressor):
     machine(fake_cupy(status=3))
     with pytest.raises(DeviceError, match=r"spawn.*loky"):
-        GBDTRegressor(device="cuda").fit(X, Y)
+        regressor(device="cuda").fit(X, Y)
 
 
 @pytest.mark.parametrize("name", ["X", "y", "sample_weight"])
-def test_gpu_input_on_the_cpu_is_an_error_that_says_so(name):
+def test_gpu_input_on_the_cpu_is_an_error_that_says_so(name, regressor):
     on_gpu = SimpleNamespace(__cuda_array_interface__={})
     with pytest.raises(ValueError, match=f'{name} is on a GPU.*device="cuda"'):
-        GBDTRegressor().fit(**{"X": X, "y": Y, name: on_gpu})
+        regressor().fit(**{"X": X, "y": Y, name: on_gpu})
 
 
-def test_the_device_is_logged(device, caplog):
+def test_the_device_is_logged(device, caplog, regressor):
     with caplog.at_level(logging.INFO, "gbdt_sk"):
-        GBDTRegressor(n_estimators=1, device=device, n_jobs=3).fit(X, Y)
+        regressor(n_estimators=1, device=device, n_jobs=3).fit(X, Y)
     name = {"cpu": "cpu", "cuda": "cuda:0"}[device]
     assert caplog.record_tuples == [
         ("gbdt_sk", logging.INFO, f"Using device {name}, with up to 3 thread(s).")

@@ -1,6 +1,7 @@
 """Interrupts, lack of memory, and a machine on which nothing can be written."""
 
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -8,17 +9,17 @@ from pathlib import Path
 import pytest
 
 import gbdt_sk
-from tests.processes import run_script
+from tests import processes
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits and /proc")
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
-def test_ctrl_c_stops_a_fit_within_a_round(device):
+def test_ctrl_c_stops_a_fit_within_a_round(device, run_script):
     script = f"""
     import os, signal, threading
     from gbdt_sk._learner import boosting
-    model = GBDTRegressor(n_estimators=3, n_jobs=3, device="{device}").fit(X, y)
+    model = regressor(n_estimators=3, n_jobs=3, device="{device}").fit(X, y)
     expected, n_threads = model.predict(X), threading.active_count()
 
     started, round_keys = [], boosting.round_keys
@@ -58,11 +59,11 @@ def test_ctrl_c_never_lands_inside_the_compiler():
         return cfunc(*args, **options)
     numba.cfunc = interrupted_cfunc
     try:
-        GBDTRegressor(n_estimators=3).fit(X, y)
+        regressor(n_estimators=3).fit(X, y)
     except KeyboardInterrupt:
-        print(finished, threading.active_count(), GBDTRegressor(n_estimators=3).fit(X, y).n_iter_)
+        print(finished, threading.active_count(), regressor(n_estimators=3).fit(X, y).n_iter_)
     """
-    assert run_script(script) == "[True] 1 3"
+    assert processes.run_script(script) == "[True] 1 3"
 
 
 def test_a_damaged_kernel_cache_is_repaired(tmp_path):
@@ -70,22 +71,22 @@ def test_a_damaged_kernel_cache_is_repaired(tmp_path):
     from gbdt_sk._backends.cpu.losses import LOSS_KERNELS
     print(LOSS_KERNELS[0].address > 0, LOSS_KERNELS[0]._compiled.cache_hits)
     """
-    assert run_script(script, NUMBA_CACHE_DIR=str(tmp_path)) == "True 0"
+    assert processes.run_script(script, NUMBA_CACHE_DIR=str(tmp_path)) == "True 0"
     (entry,) = tmp_path.rglob("*.nbc")
     entry.write_bytes(entry.read_bytes()[:100])
-    runs = [run_script(script, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)]
+    runs = [processes.run_script(script, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)]
     assert runs == ["True 0", "True 1"]
 
 
 @on_linux
-def test_running_out_of_host_memory():
+def test_running_out_of_host_memory(run_script):
     script = """
     import resource, threading
-    model = GBDTRegressor(n_estimators=3, n_jobs=2).fit(X, y)
+    model = regressor(n_estimators=3, n_jobs=2).fit(X, y)
     expected = model.predict(X)
-    huge = np.broadcast_to(np.float32(1), (5_000_000, 1000))
+    huge = np.broadcast_to(np.float32(1), (500_000, 3000))
     in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-    resource.setrlimit(resource.RLIMIT_AS, (in_use + (2 << 30), -1))
+    resource.setrlimit(resource.RLIMIT_AS, (in_use + (1 << 30), -1))
     try:
         model.fit(huge, np.zeros(len(huge)))
     except MemoryError as error:
@@ -94,18 +95,18 @@ def test_running_out_of_host_memory():
     assert np.array_equal(model.predict(X), expected)
     assert np.array_equal(model.fit(X, y).predict(X), expected)
     """
-    assert "4.77 GiB" in run_script(script)
+    assert re.search(r"allocate [\d.]+ GiB", run_script(script))
 
 
 @on_linux
-def test_thirty_kept_models_leave_host_memory_flat(device):
+def test_thirty_kept_models_leave_host_memory_flat(device, run_script):
     script = f"""
     import gc, resource
     gc.disable()
     X, y = np.tile(X, (25, 1)), np.tile(y, 25)
     kept, resident = [], []
     for _ in range(30):
-        kept.append(GBDTRegressor(n_estimators=2, device="{device}").fit(X, y))
+        kept.append(regressor(n_estimators=2, device="{device}").fit(X, y))
         kept[-1].predict(X)
         resident.append(int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize())
     print(min(resident[-5:]) - max(resident[:5]))
@@ -117,7 +118,7 @@ def test_thirty_kept_models_leave_host_memory_flat(device):
 
 
 @on_linux
-def test_it_works_where_nothing_can_be_written(device, tmp_path):
+def test_it_works_where_nothing_can_be_written(device, tmp_path, run_script):
     # Even root cannot make a folder where a file is, or inside one.
     installed, working = tmp_path / "site" / "gbdt_sk", tmp_path / "work"
     source = Path(gbdt_sk.__file__).parent
@@ -131,7 +132,7 @@ def test_it_works_where_nothing_can_be_written(device, tmp_path):
     script = f"""
     import gbdt_sk
     assert gbdt_sk.__file__.startswith({str(installed)!r})
-    print(GBDTRegressor(n_estimators=20, device="{device}").fit(X, y).score(X, y) > 0.9)
+    print(regressor(n_estimators=20, device="{device}").fit(X, y).score(X, y) > 0.9)
     """
     before = f"""
 import os, sys

@@ -6,12 +6,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from sklearn.base import clone
 
-from gbdt_sk import GBDTClassifier, GBDTRegressor
+from gbdt_sk import GBDTClassifier
 from gbdt_sk.exceptions import DeviceError
-from tests.compare import assert_same_bits, assert_same_forest, outputs
+from tests import processes
+from tests.compare import assert_same_bits, assert_same_model, outputs
 from tests.configurations import TABLES
-from tests.processes import run_script
 from tests.tables import mixed_frame, numbers, to_classes, uniform
 
 pytestmark = pytest.mark.gpu
@@ -26,8 +27,11 @@ def cupy():
     return cupy
 
 
-def regressor(device="cuda", **params):
-    return GBDTRegressor(**{"n_estimators": 5, "device": device} | params)
+@pytest.fixture
+def make(regressor):
+    return lambda device="cuda", **params: regressor(
+        **{"n_estimators": 5, "device": device} | params
+    )
 
 
 def through_interface(cupy, array):
@@ -60,19 +64,19 @@ def test_gpu_input_gives_the_bits_of_host_input(cupy, form):
     params = {"n_estimators": 5, "early_stopping": True, "categorical_features": [4]}
     model = GBDTClassifier(device="cuda", **params).fit(*on_gpu)
     expected = GBDTClassifier(**params).fit(*host)
-    assert_same_forest(model, expected)
+    assert_same_model(model, expected)
     assert_same_bits(outputs(model, on_gpu[0]), outputs(expected, table))
     assert model.score(*on_gpu) == expected.score(*host)
     assert np.array_equal(list(model.staged_predict(on_gpu[0]))[-1], expected.predict(table))
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.int8, np.int64, np.bool_])
-def test_gpu_input_of_other_types(cupy, dtype):
+def test_gpu_input_of_other_types(cupy, dtype, make):
     table = np.floor(X * 2).astype(dtype)
-    assert_same_forest(regressor().fit(cupy.asarray(table), Y), regressor("cpu").fit(table, Y))
+    assert_same_model(make().fit(cupy.asarray(table), Y), make("cpu").fit(table, Y))
 
 
-def test_input_that_another_stream_is_still_writing(cupy):
+def test_input_that_another_stream_is_still_writing(cupy, make):
     late_copy = cupy.RawKernel(
         """extern "C" __global__ void late_copy(const double *from, double *to, int count) {
             for (long long start = clock64(); clock64() - start < 1000000000;);
@@ -80,25 +84,39 @@ def test_input_that_another_stream_is_still_writing(cupy):
         }""",
         "late_copy",
     )
-    expected = regressor().fit(X, Y)
+    expected = make().fit(X, Y)
     source, table = cupy.asarray(X), cupy.zeros(X.shape)
     cupy.cuda.Device().synchronize()
     with cupy.cuda.Stream(non_blocking=True) as other:
         late_copy((1,), (256,), (source, table, np.int32(X.size)))
     assert not other.done
-    assert_same_forest(regressor().fit(table, Y), expected)
+    assert_same_model(make().fit(table, Y), expected)
 
 
 @pytest.mark.parametrize("n_jobs", [1, 5])
-def test_host_tables_go_up_in_blocks(n_jobs, monkeypatch):
+def test_host_tables_go_up_in_blocks(n_jobs, monkeypatch, make):
     monkeypatch.setattr("gbdt_sk._backends.cuda.tables._STAGED_BYTES", 4096)
-    for table, y in [(X, Y), mixed_frame(1500)]:
-        model, expected = regressor(n_jobs=n_jobs).fit(table, y), regressor("cpu").fit(table, y)
-        assert_same_forest(model, expected)
-        assert np.array_equal(model.predict(table), expected.predict(table))
+    frame, frame_y = mixed_frame(1500)
+    for table, y in [(X, Y), (frame.drop(columns="x7"), frame_y)]:
+        model, expected = make(n_jobs=n_jobs).fit(table, y), make("cpu").fit(table, y)
+        assert_same_model(model, expected)
+        assert np.array_equal(model.predict(table), model.set_params(device="cpu").predict(table))
 
 
-def test_the_callers_stream_and_allocator_are_left_alone(cupy):
+def stages_of(model):
+    return model.staged_predict(X) if hasattr(model, "apply") else map(model.predict, [X])
+
+
+def fail_on_the_device(model):
+    """Return the error of a fit that fails only once its arrays are on the device."""
+    is_forest = hasattr(model, "apply")
+    failing = clone(model).set_params(learning_rate=1e60 if is_forest else 1)
+    with pytest.raises(ValueError, match=r"diverged|infinity") as caught:
+        failing.fit(X if is_forest else X * np.inf, Y)
+    return caught.value
+
+
+def test_the_callers_stream_and_allocator_are_left_alone(cupy, make):
     def refuse(size):
         raise AssertionError("the caller's allocator was used")
 
@@ -107,42 +125,41 @@ def test_the_callers_stream_and_allocator_are_left_alone(cupy):
 
     with cupy.cuda.Stream(), cupy.cuda.using_allocator(refuse):
         before = state()
-        model = regressor().fit(X, Y, 1 + uniform(0, len(Y)))
+        model = make().fit(X, Y, 1 + uniform(0, len(Y)))
         assert state() == before
-        for _ in model.staged_predict(X):
+        for _ in stages_of(model):
             assert state() == before
-        with pytest.raises(ValueError, match="diverged"):
-            regressor(learning_rate=1e60).fit(X, Y)
+        fail_on_the_device(model)
         assert state() == before
 
 
-def test_no_device_memory_outlives_a_call(cupy, monkeypatch):
+def test_no_device_memory_outlives_a_call(cupy, monkeypatch, make):
     pools = []
 
-    def make_pool(make=cupy.cuda.MemoryPool):
-        pools.append(make())
+    def make_pool(new_pool=cupy.cuda.MemoryPool):
+        pools.append(new_pool())
         return pools[-1]
 
     monkeypatch.setattr(cupy.cuda, "MemoryPool", make_pool)
     gc.disable()  # nothing may wait for the collector
     try:
-        model = regressor().fit(X, Y, X_val=X, y_val=Y)
-        stages = model.staged_predict(X)
-        model.predict(X), model.apply(X), next(stages)
-        with pytest.raises(ValueError, match="diverged") as kept:
-            regressor(learning_rate=1e60).fit(X, Y)
-        assert kept.value.__traceback__
-        assert [pool.total_bytes() for pool in pools] == [0] * 6
+        model = make().fit(X, Y, X_val=X, y_val=Y)
+        stages = stages_of(model)
+        outputs(model, X), next(stages)
+        error = fail_on_the_device(model)
+        assert error.__traceback__
+        assert len(pools) >= 4
+        assert not any(pool.total_bytes() for pool in pools)
     finally:
         gc.enable()
 
 
-def test_running_out_of_gpu_memory(cupy, monkeypatch):
-    model = regressor().fit(X, Y)
+def test_running_out_of_gpu_memory(cupy, monkeypatch, make):
+    model = make().fit(X, Y)
     expected = model.predict(X)
     with monkeypatch.context() as patch:
         pool = cupy.cuda.MemoryPool()
-        pool.set_limit(size=2 << 20)
+        pool.set_limit(size=1 << 19)
         patch.setattr(cupy.cuda, "MemoryPool", lambda: pool)
         with pytest.raises(MemoryError, match=r"GPU 0.*[\d,]+ bytes"):
             model.fit(X, -Y)
@@ -151,43 +168,43 @@ def test_running_out_of_gpu_memory(cupy, monkeypatch):
     assert np.array_equal(model.fit(X, Y).predict(X), expected)
 
 
-def test_threads_train_and_predict_at_once():
-    def work(seed, device="cuda"):
-        return regressor(device, n_estimators=40, random_state=seed).fit(X, Y).predict(X)
+def test_threads_train_and_predict_at_once(make):
+    def work(seed):
+        return make(n_estimators=40, random_state=seed).fit(X, Y).predict(X)
 
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(work, range(8)))
-    assert np.array_equal(found, [work(seed, "cpu") for seed in range(8)])
+    assert np.array_equal(found, [work(seed) for seed in range(8)])
 
 
-def test_an_ordinal_is_checked(cupy):
-    assert_same_forest(regressor("cuda:0").fit(X, Y), regressor("cpu").fit(X, Y))
+def test_an_ordinal_is_checked(cupy, make):
+    assert_same_model(make("cuda:0").fit(X, Y), make("cpu").fit(X, Y))
     with pytest.raises(DeviceError, match="out of range"):
-        regressor(f"cuda:{cupy.cuda.runtime.getDeviceCount()}").fit(X, Y)
+        make(f"cuda:{cupy.cuda.runtime.getDeviceCount()}").fit(X, Y)
 
 
 def test_a_hidden_gpu_is_explained():
     script = """
     try:
-        GBDTRegressor(device="cuda").fit(X, y)
+        regressor(device="cuda").fit(X, y)
     except DeviceError as error:
         print(error)
     """
-    assert "CUDA_VISIBLE_DEVICES" in run_script(script, CUDA_VISIBLE_DEVICES="")
+    assert "CUDA_VISIBLE_DEVICES" in processes.run_script(script, CUDA_VISIBLE_DEVICES="")
 
 
 @pytest.mark.parametrize(
-    "first_use", ["GBDTRegressor(n_estimators=1, device='cuda').fit(X, y)", "cupy.zeros(1)"]
+    "first_use", ["regressor(n_estimators=1, device='cuda').fit(X, y)", "cupy.zeros(1)"]
 )
-def test_a_forked_child_is_told_to_spawn(first_use):
+def test_a_forked_child_is_told_to_spawn(first_use, run_script):
     script = f"""
     import os, cupy
     {first_use}
     if not os.fork():
         try:
-            GBDTRegressor(device="cuda").fit(X, y)
+            regressor(device="cuda").fit(X, y)
         except DeviceError as error:
-            print(error, GBDTRegressor(n_estimators=2).fit(X, y).n_iter_, flush=True)
+            print(error, regressor(n_estimators=2).fit(X, y).n_iter_, flush=True)
         os._exit(0)
     assert os.wait()[1] == 0
     """

@@ -10,29 +10,29 @@ import pytest
 
 from gbdt_sk import GBDTRegressor
 from gbdt_sk._learner.context import count_threads
-from tests.processes import run_script
+from tests import processes
 from tests.tables import numbers
 
 X, Y = numbers(8000, 16)
 
 
-def fit_and_predict(n_jobs):
-    return GBDTRegressor(n_estimators=20, n_jobs=n_jobs).fit(X, Y).predict(X)
+def fit_and_predict(regressor, n_jobs):
+    return regressor(n_estimators=20, n_jobs=n_jobs).fit(X, Y).predict(X)
 
 
 @pytest.fixture(scope="module")
-def expected():
-    return fit_and_predict(1)
+def expected(regressor):
+    return fit_and_predict(regressor, 1)
 
 
-def test_concurrent_fits_with_different_thread_counts(expected):
+def test_concurrent_fits_with_different_thread_counts(expected, regressor):
     with ThreadPoolExecutor(5) as pool:
-        found = list(pool.map(fit_and_predict, [1, 2, 3, 5, 64] * 2))
+        found = list(pool.map(fit_and_predict, [regressor] * 10, [1, 2, 3, 5, 64] * 2))
     assert np.array_equal(found, [expected] * 10)
 
 
-def test_eight_threads_predict_with_one_model(expected, device):
-    model = GBDTRegressor(n_estimators=20, n_jobs=3, device=device).fit(X, Y)
+def test_eight_threads_predict_with_one_model(expected, device, regressor):
+    model = regressor(n_estimators=20, n_jobs=3, device=device).fit(X, Y)
     with ThreadPoolExecutor(8) as pool:
         found = list(pool.map(model.predict, [X] * 24))
     assert np.array_equal(found, [expected] * 24)
@@ -40,10 +40,10 @@ def test_eight_threads_predict_with_one_model(expected, device):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.parametrize("backend", ["loky", "threading", "multiprocessing"])
-def test_joblib_backends_after_use_in_the_parent(backend):
+def test_joblib_backends_after_use_in_the_parent(backend, run_script):
     script = f"""
     from joblib import Parallel, delayed
-    model = GBDTRegressor(n_estimators=20, n_jobs=3).fit(X, y)
+    model = regressor(n_estimators=20, n_jobs=3).fit(X, y)
     expected = model.predict(X)
     def work(model, X, y):
         return model.predict(X), model.fit(X, y).predict(X)
@@ -54,11 +54,11 @@ def test_joblib_backends_after_use_in_the_parent(backend):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_fork_while_another_thread_is_fitting():
+def test_a_fork_while_another_thread_is_fitting(run_script):
     script = """
     import os, threading
     def work():
-        return GBDTRegressor(n_estimators=20, n_jobs=3).fit(X, y).predict(X)
+        return regressor(n_estimators=20, n_jobs=3).fit(X, y).predict(X)
     expected, done = work(), threading.Event()
     def keep_working():
         while not done.is_set():
@@ -88,17 +88,17 @@ def test_a_fork_while_another_thread_is_compiling():
     compiling.wait()
     if not os.fork():
         signal.alarm(120)
-        os._exit(GBDTRegressor(n_estimators=3).fit(X, y).n_iter_ - 3)
+        os._exit(regressor(n_estimators=3).fit(X, y).n_iter_ - 3)
     print(os.wait()[1])
     """
-    assert run_script(script, PYTHONWARNINGS="ignore::DeprecationWarning") == "0"
+    assert processes.run_script(script, PYTHONWARNINGS="ignore::DeprecationWarning") == "0"
 
 
-def test_thread_settings_are_neither_heeded_during_a_fit_nor_changed():
+def test_thread_settings_are_neither_heeded_during_a_fit_nor_changed(run_script):
     script = """
     import os, threading, numba, threadpoolctl
     def work():
-        return GBDTRegressor(n_estimators=200).fit(X, y).predict(X)
+        return regressor(n_estimators=200).fit(X, y).predict(X)
     def settings():
         pools = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
         return pools, dict(os.environ)
@@ -154,33 +154,33 @@ def test_small_fits_start_no_threads_and_none_is_left(shape, started, monkeypatc
     assert not any(thread.is_alive() for thread in threads)
 
 
-def test_a_fit_goes_on_when_no_thread_can_start(expected, monkeypatch):
+def test_a_fit_goes_on_when_no_thread_can_start(expected, monkeypatch, regressor):
     def refuse(_):
         raise RuntimeError("can't start new thread")
 
     monkeypatch.setattr(threading.Thread, "start", refuse)
-    assert np.array_equal(fit_and_predict(5), expected)
+    assert np.array_equal(fit_and_predict(regressor, 5), expected)
 
 
-def test_a_thread_can_fit_after_the_main_thread_has_ended(device):
+def test_a_thread_can_fit_after_the_main_thread_has_ended(device, run_script):
     script = f"""
     import threading
     X, y = np.tile(X, (140, 1)), np.tile(y, 140)
     def work():
         threading.main_thread().join()
-        print(GBDTRegressor(n_estimators=2, n_jobs=2, device="{device}").fit(X, y).n_iter_)
-    GBDTRegressor(n_estimators=1, device="{device}").fit(X[:99], y[:99])
+        print(regressor(n_estimators=2, n_jobs=2, device="{device}").fit(X, y).n_iter_)
+    regressor(n_estimators=1, device="{device}").fit(X[:99], y[:99])
     threading.Thread(target=work).start()
     """
     assert run_script(script) == "2"
 
 
-def test_a_model_outlives_the_thread_that_made_it(device):
+def test_a_model_outlives_the_thread_that_made_it(device, run_script):
     script = f"""
     import threading
     made = []
     def work():
-        model = GBDTRegressor(n_estimators=9, device="{device}").fit(X, y)
+        model = regressor(n_estimators=9, device="{device}").fit(X, y)
         made.extend([model, model.predict(X)])
     thread = threading.Thread(target=work)
     thread.start()
@@ -193,12 +193,12 @@ def test_a_model_outlives_the_thread_that_made_it(device):
 @pytest.mark.parametrize(
     "call", ["model.set_params(n_estimators=10**7).fit(X, y)", "model.predict(X)"]
 )
-def test_the_interpreter_exits_cleanly_with_daemon_threads_at_work(call, device):
+def test_the_interpreter_exits_cleanly_with_daemon_threads_at_work(call, device, run_script):
     script = f"""
     import threading, time
     ready = threading.Barrier(3)
     def work():
-        model = GBDTRegressor(n_estimators=30, n_jobs=2, device="{device}").fit(X, y)
+        model = regressor(n_estimators=30, n_jobs=2, device="{device}").fit(X, y)
         model.predict(X)
         ready.wait()
         while True:

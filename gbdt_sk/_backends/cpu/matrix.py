@@ -11,6 +11,7 @@ from gbdt_sk._backends.cpu.intrinsics import (
     advance,
     lesser,
     pointer_at,
+    prefetch,
     stack_array,
 )
 from gbdt_sk._backends.cpu.jit import Kernel, inline
@@ -18,8 +19,8 @@ from gbdt_sk._backends.layout import UNWEIGHTED, Rows
 from gbdt_sk._backends.linear_layout import Matrix, Moments, Product
 from gbdt_sk._backends.structs import Float64, Pointer
 
-PRODUCT_TASK_ROWS = 1024
 TILE_ROWS = 48
+PRODUCT_TASK_ROWS = 32 * TILE_ROWS
 
 
 @inline
@@ -52,6 +53,25 @@ def _add_dense_products(
 
 
 @inline
+def _add_row_products(
+    matrix: Matrix, values: Pointer[Any], coefficients: Pointer[Float64], sums: Pointer[Float64]
+) -> None:
+    """The same for a whole tile of contiguous rows of numbers: four at a time, in memory order."""
+    stride = matrix.row_stride
+    for row in range(0, TILE_ROWS, 4):
+        a, b, c, d = sums[row], sums[row + 1], sums[row + 2], sums[row + 3]
+        for ahead in range(0, 4 * stride if stride == matrix.n_features else 0, 8):
+            prefetch(values, (row + 8) * stride + ahead)
+        for feature in range(matrix.n_features):
+            cells, coefficient = advance(values, row * stride + feature), coefficients[1 + feature]
+            a += _or_zero(cells[0]) * coefficient
+            b += _or_zero(cells[stride]) * coefficient
+            c += _or_zero(cells[2 * stride]) * coefficient
+            d += _or_zero(cells[3 * stride]) * coefficient
+        sums[row], sums[row + 1], sums[row + 2], sums[row + 3] = a, b, c, d
+
+
+@inline
 def _multiply(product: Product, values: Pointer[Any], start: int, count: int) -> None:
     matrix = product.matrix
     sums = stack_array(TILE_ROWS, np.float64)
@@ -68,7 +88,10 @@ def _multiply(product: Product, values: Pointer[Any], start: int, count: int) ->
             for row in range(count):
                 sums[row] = coefficients[0]
             first_row = advance(values, start * matrix.row_stride)
-            _add_dense_products(matrix, first_row, coefficients, sums, count)
+            if count == TILE_ROWS and matrix.column_stride == 1 and not matrix.has_levels:
+                _add_row_products(matrix, first_row, coefficients, sums)
+            else:
+                _add_dense_products(matrix, first_row, coefficients, sums, count)
         for row in range(count):
             cell = output * matrix.n_rows + start + row
             product.scores[cell] = sums[row] + (product.offsets[cell] if product.has_offsets else 0)

@@ -98,7 +98,7 @@ class Descent:
     def _centre_classes(self) -> None:
         """A shift of all classes' coefficients changes no probability, and L2 is least centred."""
         shift = self.coefficients.mean(axis=0)
-        if self._rules.penalty.l1 or self._rules.learning_rate or self._rules.top_k:
+        if self._rules.penalty.l1 or self._rules.learning_rate or self._rules.limits_steps:
             shift[1:] = 0
         self._try(self.coefficients - shift, slice(None), math.inf)
 

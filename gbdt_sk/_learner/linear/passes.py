@@ -6,6 +6,7 @@ scaled units (see `Design`), and proposals are returned in the user's.
 
 import itertools
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -19,6 +20,7 @@ from gbdt_sk._learner.randomness import mix
 
 # Beyond this, products of moments could overflow.
 _MAX_MOMENT = 1e150
+_MAX_GRAM_PASSES = 10
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,10 @@ class PassRules:
     learning_rate: float | None  # None: whole steps, and whatever else speeds them up
     selector: str
     top_k: int | None
+
+    @property
+    def limits_steps(self) -> bool:
+        return bool(self.top_k) and self.selector in ("greedy", "thrifty")
 
     def count_steps(self, n_terms: int) -> int:
         return min(self.top_k or n_terms, n_terms - 1)
@@ -148,7 +154,7 @@ class GramPasses:
     def _descend(
         self, start: Coefficients, gradient: NDArray[np.float64], keys: list[int]
     ) -> quadratic.Quadratic:
-        rules, (n_outputs, n_terms), size = self._rules, start.shape, start.size
+        rules, n_outputs, size = self._rules, len(start), start.size
         l1, l2 = rules.penalty.by_term(self._design, self._total_weight)
         model = quadratic.Quadratic(
             size=size,
@@ -160,25 +166,37 @@ class GramPasses:
             l2=np.tile(l2, n_outputs),
             gains=np.empty(size),
         )
-        for output, key in enumerate(keys):
-            first = output * n_terms
-
-            def gains(first: int = first) -> NDArray[np.float64]:
-                quadratic.rank_variables(model)
-                return np.asarray(model.array("gains")[first : first + n_terms])
-
-            is_greedy = rules.selector == "greedy"
-            for _ in range(rules.count_steps(n_terms) if is_greedy else 1):
-                order = (
-                    [1 + gains()[1:].argmax()] if is_greedy else rules.order(n_terms, key, gains)
-                )
-                model.update(order=np.add(first, order, dtype=np.int32))
-                quadratic.descend(model, len(order))
-        if rules.learning_rate is None:
-            scratch = {"factor": np.empty((size, size)), "step": np.empty(size)}
-            model.update(order=np.empty(size, np.int32), **scratch)
+        if rules.learning_rate is not None:
+            self._pass(model, keys)
+            return model
+        model.update(factor=np.empty((size, size)), step=np.empty(size))
+        # Passes here cost nothing beside reading the rows again, so go on while coefficients join.
+        for _ in range(1 if rules.limits_steps else _MAX_GRAM_PASSES):
+            self._pass(model, keys)
+            model.update(order=np.empty(size, np.int32))
             quadratic.solve_nonzero(model)
+            quadratic.rank_variables(model)
+            if not model.array("gains")[model.array("coefficients") == 0].any():
+                break
         return model
+
+    def _pass(self, model: quadratic.Quadratic, keys: list[int]) -> None:
+        rules, n_terms = self._rules, self._design.terms.count
+
+        def gains(first: int) -> NDArray[np.float64]:
+            quadratic.rank_variables(model)
+            return np.asarray(model.array("gains")[first : first + n_terms])
+
+        def step_on(order: Any) -> None:
+            model.update(order=np.asarray(order, np.int32))
+            quadratic.descend(model, len(order))
+
+        for first, key in zip(range(0, model.size, n_terms), keys, strict=True):
+            if rules.selector == "greedy":
+                for _ in range(rules.count_steps(n_terms)):
+                    step_on([first + 1 + gains(first)[1:].argmax()])
+            else:
+                step_on(first + rules.order(n_terms, key, partial(gains, first)))
 
     def _sum_moments(self, train: ScoredRows, pairs: list[tuple[int, int]]) -> NDArray[np.float64]:
         design, upload = self._design, self._design.kernels.arrays.ascontiguousarray
