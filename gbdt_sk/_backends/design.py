@@ -91,7 +91,13 @@ class Design:
     def _medians(self) -> NDArray[np.float64]:
         """A sample's middle values. Being one of a column's values, each zeroes a constant."""
         medians = np.zeros(self.terms.count)
-        if self.table.sparse is None:
+        if (sparse := self.table.sparse) is not None:
+            # Only a column stored in every row can be centred, and only such a one needs to be.
+            first, last = sparse[[0]], sparse[[-1]]
+            if np.intersect1d(first.indices, last.indices).size:
+                is_full = np.bincount(sparse.indices)[first.indices] == self.table.n_rows
+                medians[1 + first.indices[is_full]] = np.nan_to_num(first.data[is_full])
+        else:
             sample = self.kernels.fetch(
                 self._values[:: self.table.n_rows // _CENTRE_SAMPLE_ROWS + 1]
             )
@@ -136,6 +142,7 @@ class Design:
             values=arrays.ascontiguousarray(values),
             residuals=arrays.empty((n_rows, 2)),
             gains=arrays.zeros(n_terms),
+            column_sums=arrays.zeros((n_terms, 3)),
             totals=arrays.zeros(3),
             partial_sums=arrays.empty((n_rows // CHUNK_ENTRIES + 1, 3)),
             shared_change=arrays.empty(1),
@@ -148,6 +155,8 @@ class Design:
         values[np.isnan(values)] = 0
         if (self.scales != 1).any():
             values *= np.repeat(self.scales, lengths)
+        if self.centres.any():
+            values -= np.repeat(self.centres, lengths)
         rows = np.concatenate([np.arange(n_rows), columns.indices], dtype=np.int32)
         return lengths, np.cumsum(lengths) - lengths, rows, values
 

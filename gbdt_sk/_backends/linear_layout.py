@@ -88,6 +88,7 @@ class Sweep(Struct):
     l2: Pointer[Float64]
     coefficients: Pointer[Float64]
     gains: Pointer[Float64]
+    column_sums: Pointer[Float64]  # [term][x g, x h, x² h], written with the gains
     totals: Pointer[Float64]  # of the two residuals, then the fall of the model's loss so far
     order: Pointer[Int32]
     partial_sums: Pointer[Float64]  # [chunk][3], for a column that many threads share

@@ -86,7 +86,7 @@ class LinearKernels(Protocol):
         """Step on these columns in turn."""
 
     def rank_columns(self, sweep: Sweep) -> None:
-        """Write every column's gain."""
+        """Write every column's gain and sums."""
 
     def sweep_greedily(self, sweep: Sweep, n_steps: int) -> None:
         """Step on the column of highest gain, so many times."""

@@ -48,14 +48,14 @@ _PARTS = {
     tol : float, default=1e-7
         The least relative fall in the validation loss that counts.""",
     "linear_parameters": """
-    n_estimators : int or "auto" [1000], default="auto"
+    n_estimators : int or "auto" [1000 more], default="auto"
         The most rounds to run. A round is one pass of coordinate descent.
     learning_rate : float, None or "auto" [None], default="auto"
         Shrinks each coordinate's step; at most 1. None takes whole steps, and follows each pass
         with Newton steps or an extrapolation, which converges in far fewer rounds.
     reg_alpha : float, default=0.0
         L1 penalty on the coefficients, in the columns' own units.
-    reg_lambda : float or "auto" [1e-4 for log loss, else 1e-6], default="auto"
+    reg_lambda : float or "auto" [0; 1e-4 for log loss, 1e-6 for Poisson], default="auto"
         L2 penalty on the coefficients, in the columns' own units.
     feature_selector : {"cyclic", "shuffle", "greedy", "thrifty"}, default="cyclic"
         The order of a pass: as given; at random; always the coordinate that gains most; or by

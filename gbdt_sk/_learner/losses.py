@@ -14,6 +14,8 @@ from gbdt_sk._learner.weights import class_totals, weighted_sum
 
 # What a class, or a count, that never occurs starts from.
 _MIN_SHARE = 1e-15
+# Boosting mends whatever these leave of the best constant.
+_MAX_SCALINGS = 10
 
 # What `predict` makes of a regressor's raw scores.
 REGRESSION_RESPONSES = {"squared_error": layout.RAW_SCORES, "poisson": layout.EXPONENTIALS}
@@ -56,12 +58,24 @@ def _log_rate(data: Dataset, backend: Backend) -> list[float]:
     return [log_mean - highest - _log(_mean(exposures, data.weights))]
 
 
-def _log_shares(n_classes: int, data: Dataset, _: Backend) -> list[float]:
-    logs = [0.0] * n_classes  # an offset is taken to hold the classes' shares already
+def _log_shares(n_classes: int, data: Dataset, backend: Backend) -> list[float]:
+    totals = class_totals(data.targets, data.weights, n_classes)
+    logs = _as_scores([_log(max(share, _MIN_SHARE)) for share in (totals / totals.sum()).tolist()])
     if data.offsets is None:
-        totals = class_totals(data.targets, data.weights, n_classes)
-        logs = [_log(max(share, _MIN_SHARE)) for share in (totals / totals.sum()).tolist()]
-    return logs if n_classes > 2 else [logs[1] - logs[0]]
+        return list(logs)
+    # Scale each class's odds until the mean probabilities are the classes' shares.
+    scores = np.zeros(len(logs))
+    for _ in range(_MAX_SCALINGS):
+        probabilities = backend.link(data.offsets + scores, layout.PROBABILITIES)
+        change = logs - _as_scores([_log(_mean(each, data.weights)) for each in probabilities.T])
+        scores += change
+        if np.abs(change).max() < 1e-6:
+            break
+    return list(scores)
+
+
+def _as_scores(logs: list[float]) -> NDArray[np.float64]:
+    return np.array(logs if len(logs) > 2 else [logs[1] - logs[0]])
 
 
 def _log(value: float) -> float:

@@ -44,16 +44,18 @@ def resolve_tree_params(
 
 
 def resolve_linear_params(
-    params: dict[str, Any], has_validation: bool, first_fit: dict[str, Any] | None
+    params: dict[str, Any], has_validation: bool, first_fit: dict[str, Any], n_rounds_done: int
 ) -> dict[str, Any]:
     """Replace every "auto": by the first fit's choice, if this fit goes on from one."""
     automatic = _PLAIN | {
-        "n_estimators": 1000,
         "learning_rate": None,
-        # Without a penalty, separable classes and dependent columns have no single optimum.
-        "reg_lambda": 1e-4 if params["loss"] == "log_loss" else 1e-6,
+        # Without a penalty, separable classes, or a level with no counts, have no optimum.
+        "reg_lambda": {"log_loss": 1e-4, "poisson": 1e-6}.get(params["loss"], 0.0),
     }
-    automatic |= (first_fit or {}) | {"early_stopping": has_validation}
+    automatic |= first_fit | {
+        "early_stopping": has_validation,
+        "n_estimators": n_rounds_done + 1000,
+    }
     resolved = {name: automatic[name] if value == AUTO else value for name, value in params.items()}
     del resolved["warm_start"]
     resolved["random_state"] = automatic.get("random_state", params["random_state"])

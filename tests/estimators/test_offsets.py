@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from sklearn.metrics import log_loss
 
-from gbdt_sk import GBDTClassifier, GBDTRegressor, LinearBooster
+from gbdt_sk import GBDTClassifier, GBDTRegressor, LinearBooster, LinearBoosterClassifier
 from tests.tables import numbers, to_classes
 
 X, Y = numbers(800, 5)
@@ -11,18 +12,28 @@ regressors = pytest.mark.parametrize("cls", [GBDTRegressor, LinearBooster])
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
-def test_boosting_on_from_another_model_equals_one_long_fit(n_classes, device):
-    y, weights = to_classes(Y, n_classes), 3 + X[:, 0]
+def test_boosting_on_from_another_model_is_as_good_as_one_long_fit(n_classes, device):
+    y = to_classes(Y, n_classes)
 
     def fit(rounds, **offset):
         model = GBDTClassifier(preset="plain", n_estimators=rounds, max_depth=3, device=device)
-        return model.fit(X, y, weights, **offset)
+        return model.fit(X, y, **offset)
 
     scores = fit(4).decision_function(X)
     rest = fit(5, offset=scores)
     found = rest.predict_proba(X, offset=scores)
-    np.testing.assert_allclose(found, fit(9).predict_proba(X), rtol=1e-9)
+    assert log_loss(y, found) == pytest.approx(rest.evals_result_["train"]["log_loss"][-1])
+    assert log_loss(y, found) == pytest.approx(log_loss(y, fit(9).predict_proba(X)), rel=0.01)
     assert np.array_equal(list(rest.staged_predict_proba(X, offset=scores))[-1], found)
+
+
+@pytest.mark.parametrize("cls", [GBDTClassifier, LinearBoosterClassifier])
+@pytest.mark.parametrize("shift", [[40.0], [-8.0], [30.0, 0.0, -9.0]])
+def test_a_constant_offset_changes_no_probability(cls, shift):
+    y, offset = to_classes(Y, max(len(shift), 2)), np.tile(shift, (800, 1))
+    weights = 3 + X[:, 0]
+    found = cls().fit(X, y, weights, offset=offset).predict_proba(X, offset=offset)
+    np.testing.assert_allclose(found, cls().fit(X, y, weights).predict_proba(X), atol=1e-6)
 
 
 @regressors

@@ -57,6 +57,21 @@ def test_a_warm_start_follows_a_path_of_penalties(method):
         )
 
 
+def test_a_warm_start_from_a_bad_point_starts_afresh(method):
+    X, y, _ = problem("poisson")
+    model = LinearBooster(loss="poisson", warm_start=True).fit(X, y).fit(30 * X, y)
+    assert np.array_equal(model.coef_, LinearBooster(loss="poisson").fit(30 * X, y).coef_)
+
+
+def test_a_warm_start_with_no_round_left_says_so():
+    X, y, _ = problem("squared_error")
+    model = LinearBooster(warm_start=True, n_estimators=2, tol=0).fit(X, y)
+    with pytest.warns(UserWarning, match="no round is left"):
+        model.fit(X, -y)
+    model.set_params(n_estimators="auto", tol=1e-7).fit(X, -y)
+    assert model.resolved_params_["n_estimators"] == 1002
+
+
 def test_what_a_warm_start_refuses():
     X, y, _ = problem("multinomial")
     model = LinearBoosterClassifier(warm_start=True).fit(X, y)

@@ -4,7 +4,13 @@ import numpy as np
 import pytest
 from scipy import sparse
 from sklearn import datasets
-from sklearn.linear_model import ElasticNet, LinearRegression, LogisticRegression, PoissonRegressor
+from sklearn.linear_model import (
+    ElasticNet,
+    LinearRegression,
+    LogisticRegression,
+    PoissonRegressor,
+    Ridge,
+)
 
 from gbdt_sk import LinearBooster, LinearBoosterClassifier
 from tests.linear.problems import LOSSES, booster, coefficients, objective, problem
@@ -120,6 +126,30 @@ def test_the_defaults_converge_on_unscaled_real_data(name):
     found, expected = (objective(loss, each, X, y, None, 0, 1e-4) for each in (model, theirs))
     assert found <= expected * (1 + 1e-6)
     assert model.n_iter_ < 30
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_start_and_end_times_give_their_difference(form, method, device):
+    start, length = 1.7e9 + 3e7 * uniform(0, 1000), uniform(1, 1000)
+    X, y = form(np.column_stack([start, start + 3600 * length])), 60 * length + uniform(2, 1000)
+    assert LinearBooster(device=device).fit(X, y).score(X, y) > 0.999
+    narrow = form(1.7e9 + 600 * length[:, None])
+    assert LinearBooster(device=device).fit(narrow, y).score(narrow, y) > 0.999
+
+
+@pytest.mark.parametrize("selector", ["cyclic", "shuffle"])
+def test_ridge_with_more_columns_than_rows(selector, method, device):
+    X, y = 4 * uniform(0, 60, 400), uniform(1, 60)
+    model = LinearBooster(reg_lambda=1e-6, feature_selector=selector, device=device).fit(X, y)
+    expected = Ridge(alpha=60e-6, solver="svd").fit(X, y).coef_
+    assert np.linalg.norm(model.coef_ - expected) < 1e-3 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_regression_at_the_defaults_is_least_squares_in_any_unit(unit):
+    X, y = datasets.load_diabetes(return_X_y=True)
+    expected = LinearRegression().fit(X, y).coef_ / unit
+    np.testing.assert_allclose(LinearBooster().fit(X * unit, y).coef_, expected, rtol=1e-8)
 
 
 def test_several_targets_are_each_fitted_on_their_own_scale(method, device):

@@ -119,7 +119,7 @@ def _expand_row(moments: Moments, values: Pointer[Any], row: int, terms: Pointer
     if matrix.is_sparse:
         for entry in range(matrix.row_starts[row], matrix.row_starts[row + 1]):
             term = 1 + matrix.features[entry]
-            terms[term] = _or_zero(values[entry]) * scales[term]
+            terms[term] = _or_zero(values[entry]) * scales[term] - centres[term]
     elif matrix.has_levels:
         for feature in range(matrix.n_features):
             term, value = matrix.first_terms[feature], cells[feature * stride]

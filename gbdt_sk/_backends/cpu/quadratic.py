@@ -2,13 +2,15 @@
 
 import math
 
-from gbdt_sk._backends.cpu.intrinsics import advance
+from gbdt_sk._backends.cpu.intrinsics import advance, greater
 from gbdt_sk._backends.cpu.jit import Kernel, inline
 from gbdt_sk._backends.cpu.sweep import coordinate_step
 from gbdt_sk._backends.structs import Float64, Int32, Int64, Pointer, Struct
 
 # A variable that those before it explain to within this share adds nothing of its own.
 _MIN_RELATIVE_PIVOT = 1e-11
+# A penalty is never flat, so a penalised variable is kept, with this much added for rounding.
+_DAMPING = 1e-13
 
 
 class Quadratic(Struct):
@@ -23,7 +25,7 @@ class Quadratic(Struct):
     l2: Pointer[Float64]
     gains: Pointer[Float64]
     order: Pointer[Int32]
-    factor: Pointer[Float64]  # [size][size], and the rest, for `solve_nonzero`
+    factor: Pointer[Float64]  # [size][size], and the rest, for `solve`
     step: Pointer[Float64]
 
 
@@ -68,13 +70,14 @@ def _factorise(model: Quadratic, count: int) -> None:
         index, upper = model.order[row], advance(model.factor, row * count)
         for column in range(row, count):
             upper[column] = model.hessian[index * model.size + model.order[column]]
+        is_penalised = model.l1[index] > 0.0 or model.l2[index] > 0.0
+        least = (_DAMPING if is_penalised else _MIN_RELATIVE_PIVOT) * upper[row]
         upper[row] += model.l2[index]
-        least = _MIN_RELATIVE_PIVOT * upper[row]
         for earlier in range(row):
             above = advance(model.factor, earlier * count + row)
             _add_multiple(advance(upper, row), above, -above[0], count - row)
-        if upper[row] <= least and model.l1[index] > 0.0:
-            upper[row] = 2.0 * least  # L1 is not flat here: a long step will zero a coefficient
+        if is_penalised:
+            upper[row] = greater(upper[row], 0.0) + 2.0 * least
         scale = 1.0 / math.sqrt(upper[row]) if upper[row] > least else 0.0
         for column in range(row, count):
             upper[column] *= scale
@@ -116,11 +119,11 @@ def _newton_step(model: Quadratic, count: int) -> None:
 
 
 @Kernel
-def solve_nonzero(model: Quadratic, _: int) -> None:
-    """Minimise over the nonzero coefficients. Under L1, one that reaches zero stays there."""
+def solve(model: Quadratic, moves_zeros: int) -> None:
+    """Minimise over the nonzero coefficients, or all. Under L1, one that reaches zero stays."""
     count = 0
     for index in range(model.size):
-        if model.coefficients[index] != 0.0:
+        if moves_zeros or model.coefficients[index] != 0.0:
             model.order[count] = index
             count += 1
     _factorise(model, count)

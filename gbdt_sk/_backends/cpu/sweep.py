@@ -170,5 +170,6 @@ def rank_columns(sweep: Sweep, task: int) -> None:
     for term in range(
         1 + task * RANKED_TERMS, lesser(1 + (task + 1) * RANKED_TERMS, sweep.n_terms)
     ):
-        _, gain, _ = _propose(sweep, term, _sum_column(sweep, term, False), 1.0)
-        sweep.gains[term] = greater(gain, 0.0)
+        sums, stored = _sum_column(sweep, term, False), advance(sweep.column_sums, 3 * term)
+        stored[0], stored[1], stored[2] = sums
+        sweep.gains[term] = greater(_propose(sweep, term, sums, 1.0)[1], 0.0)

@@ -1,19 +1,23 @@
 """Rounds that never raise the objective, and knowing when they have converged."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from gbdt_sk._backends.protocol import RoundReport
+from gbdt_sk._learner.linear.conjugate import newton_step
 from gbdt_sk._learner.linear.extrapolation import Extrapolation
 from gbdt_sk._learner.linear.objective import Coefficients, ScoredRows
-from gbdt_sk._learner.linear.passes import ColumnPasses, Passes, PassRules
+from gbdt_sk._learner.linear.passes import ColumnPasses, GramPasses, Passes, PassRules
 from gbdt_sk._learner.losses import Loss
 
 # A step must achieve this share of the fall that the quadratic model expects of it.
 _MIN_ACHIEVED = 0.1
 _MAX_SHORTENINGS = 40
+_ROUNDS_BETWEEN_NEWTON_STEPS = 15
+# A step that fails though it should gain this share is stuck, not lost in rounding.
+_STUCK = 1e-4
 # Objectives that differ by a smaller share differ by rounding.
 _ROUNDING = 1e-13
 # A loss this far below the first counts as zero.
@@ -32,44 +36,77 @@ class Descent:
         loss: Loss,
         passes: Passes,
         rules: PassRules,
-        start: Coefficients,
+        constant: Coefficients,
+        kept: Coefficients | None,
         tol: float,
     ) -> None:
-        self.train, self.validation, self.coefficients = train, validation, start
+        """Start from the `kept` coefficients, unless the best `constant` model is better."""
+        self.train, self.validation, self.coefficients = train, validation, constant
         self._loss, self._passes, self._rules, self._tol = loss, passes, rules, tol
-        self.mean_loss = train.evaluate_first(start)
+        self.mean_loss = train.evaluate_first(constant)
         if validation is not None:
-            validation.evaluate_first(start)
+            validation.evaluate_first(constant)
         if math.isinf(self.mean_loss):
             raise ValueError("The loss overflows before the first round. Check y and offset.")
-        self._objective = self._objective_of(start, self.mean_loss)
+        self._objective = self._objective_of(constant, self.mean_loss)
         self._negligible = _NEGLIGIBLE * self._objective
+        if kept is not None:
+            self._try_all([kept])
         self._last_fall = math.inf
+        self._n_rounds = self._n_small_falls = 0
         self.has_converged = False
-        extrapolates = isinstance(passes, ColumnPasses) and rules.selector == "cyclic"
-        self._extrapolation = Extrapolation() if extrapolates and not rules.learning_rate else None
+        self._extrapolation = Extrapolation()
         self._guess: Coefficients | None = None
 
     def advance(self, keys: list[int]) -> None:
-        first_objective = self._objective
-        if self._guess is not None and not self._try(self._guess, slice(None), self._objective):
-            self.train.evaluate(self.coefficients)
+        passes, rate, first_objective = self._passes, self._rules.learning_rate, self._objective
+        if self._guess is not None:
+            self._try_all([self._guess])
         start = self.coefficients
-        expected = sum(self._step(block, keys) for block in self._passes.blocks(len(start)))
+        expected = sum(self._step(block, keys) for block in passes.blocks(len(start)))
         if len(start) > 1:
             self._centre_classes()
-        if self._extrapolation is not None:
-            self._guess = self._extrapolation.propose(start, self.coefficients)
+        self._n_rounds += 1
 
-        rate = self._rules.learning_rate
-        fall = max(first_objective - self._objective, expected) / (rate or 1.0)
-        self.has_converged = self._tol > 0 and fall <= self._tol * (
-            self._objective + self._negligible
-        )
+        def find_fall() -> float:
+            return max(first_objective - self._objective, expected) / (rate or 1.0)
+
+        small_fall = self._tol * (self._objective + self._negligible)
+        if isinstance(passes, ColumnPasses) and not rate:
+            if self._rules.selector == "cyclic":
+                self._guess = self._extrapolation.propose(start, self.coefficients)
+            if find_fall() < small_fall or self._n_rounds % _ROUNDS_BETWEEN_NEWTON_STEPS == 0:
+                self._take_newton_step(passes, small_fall)
+
+        fall = find_fall()
+        self._n_small_falls = self._n_small_falls + 1 if fall <= small_fall else 0
+        # One more Newton step squares the error, which is what makes the devices agree.
+        polishes = isinstance(passes, GramPasses) and not (rate or self._loss.is_quadratic)
+        self.has_converged = self._tol > 0 and self._n_small_falls > polishes
         is_settled = not rate and fall < min(_NEAR * self._objective, _FAST * self._last_fall)
         if not (self._loss.is_quadratic or is_settled):
-            self._passes.forget_curvature()
+            passes.forget_curvature()
         self._last_fall = fall
+
+    def _take_newton_step(self, passes: ColumnPasses, negligible: float) -> None:
+        start = self.coefficients
+        step = newton_step(self.train, passes, start, negligible)
+
+        def trial(length: float) -> Coefficients:
+            moved = start + length * step
+            if self._rules.penalty.l1:  # the step assumed that no sign changes
+                moved[:, 1:] *= np.sign(moved[:, 1:]) == np.sign(start[:, 1:])
+            return moved
+
+        if step.any() and self._try_all(trial(0.25**power) for power in range(6)):
+            self._extrapolation, self._guess = Extrapolation(), None
+
+    def _try_all(self, trials: Iterable[Coefficients]) -> bool:
+        """Move to the first of these that is no worse, if any."""
+        if any(self._try(trial, slice(None), self._objective) for trial in trials):
+            return True
+        self.train.evaluate(self.coefficients)
+        return False
 
     def _step(self, block: slice, keys: list[int]) -> float:
         """Go as far toward a pass's result as lowers the objective. Return the fall expected."""
@@ -85,8 +122,8 @@ class Descent:
             if needed <= rounding:
                 break
             length *= 0.5 if length > 0.1 else 0.1
-        self.train.evaluate(start, block)  # rounding hides whatever is left to gain
-        return 0.0
+        self.train.evaluate(start, block)
+        return expected if expected > _STUCK * objective + self._negligible else 0.0
 
     def _try(self, coefficients: Coefficients, changed: slice, to_reach: float) -> bool:
         mean_loss = self.train.evaluate(coefficients, changed)

@@ -31,15 +31,15 @@ _SEPARATED_LOSS = 1e-10
 
 def fit_linear(backend: Backend, task: Task, params: dict[str, Any], kept: Model | None) -> Model:
     """Fit with checked `params`, going on from a `kept` model if there is one."""
-    params = resolve_linear_params(
-        params, task.validation is not None, kept.resolved_params if kept else None
-    )
+    past = kept.core if kept and isinstance(kept.core, Linear) else None
+    first_fit, n_done = (kept.resolved_params, kept.core.n_rounds) if kept else ({}, 0)
+    params = resolve_linear_params(params, task.validation is not None, first_fit, n_done)
     schema, train, validation = task.prepare(
         params, _MAX_LEVELS, min_level_count=2, schema=kept.schema if kept else None
     )
-    past = kept.core if kept and isinstance(kept.core, Linear) else None
     if kept and past and past.n_rounds >= params["n_estimators"]:
         if past.n_rounds == params["n_estimators"]:
+            warn_user("With warm_start, n_estimators is the total: no round is left to run.")
             return kept
         raise ValueError(
             f"With warm_start, n_estimators ({params['n_estimators']}) is the total, so it must "
@@ -62,23 +62,23 @@ def fit_linear(backend: Backend, task: Task, params: dict[str, Any], kept: Model
         assert data is not None
         if passes is None or (kind is GramPasses and not loss.is_quadratic):
             passes = kind(design, rules, train.weights.total)
-        if past is None:
-            start = np.zeros((n_outputs, terms.count))
-            start[:, 0] = loss.best_constant(data, backend)
-        else:
-            start = past.coefficients[target * n_outputs : (target + 1) * n_outputs]
+        constant = np.zeros((n_outputs, terms.count))
+        constant[:, 0] = loss.best_constant(data, backend)
+        start = past.coefficients[target * n_outputs :][:n_outputs] if past else None
         scored = None
         if validation_design and held:
             scored = ScoredRows(validation_design, held, loss, n_outputs, trains=False)
         trained = ScoredRows(design, data, loss, n_outputs, trains=True)
-        descents.append(Descent(trained, scored, loss, passes, rules, start, params["tol"]))
+        descents.append(
+            Descent(trained, scored, loss, passes, rules, constant, start, params["tol"])
+        )
 
     run = boost(
         LinearTrainer(descents),
         task.n_outputs,
         params | {"tol": 0.0},  # here tol means convergence alone
         task.verbose,
-        first_round=past.n_rounds if past else 0,
+        first_round=n_done,
         history=kept.history if kept else {},
         rounds_add_up=False,
     )

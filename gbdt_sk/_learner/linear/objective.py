@@ -43,7 +43,7 @@ class ScoredRows:
         arrays = design.kernels.arrays
         self.design, self.total_weight = design, data.weights.total
         self._offsets = None if data.offsets is None else arrays.ascontiguousarray(data.offsets.T)
-        weights = data.weights
+        weights, self._data = data.weights, data
         if weights.values is not None:  # the kernels expect weighted derivatives
             weights = replace(weights, weighting=SCALED)
         data = replace(data, weights=weights, offsets=None)
@@ -57,6 +57,20 @@ class ScoredRows:
         kernels.evaluate(rows)
         peak, total = (kernels.fetch(rows.array(name))[0] for name in ("peaks", "totals"))
         return mean_loss(rows, peak, total, self.total_weight)
+
+    def gradient_changes(
+        self,
+        score_changes: NDArray[np.float64],
+        gradients: NDArray[np.float64],
+        hessians: NDArray[np.float64],
+    ) -> NDArray[np.float64]:
+        """Return how the gradients answer a small change of the scores; all are [output][row]."""
+        if len(gradients) == 1:
+            return hessians * score_changes
+        weights = 1.0 if self._data.weights.values is None else self._data.weights.values
+        is_label = self._data.targets == np.arange(len(gradients))[:, None]
+        shares = gradients + weights * is_label  # the softmax's probabilities, weighted
+        return np.asarray(shares * (score_changes - (shares * score_changes).sum(axis=0) / weights))
 
     def evaluate_first(self, coefficients: Coefficients) -> float:
         loss = self.evaluate(coefficients)

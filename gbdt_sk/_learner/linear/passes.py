@@ -61,7 +61,7 @@ class Passes(Protocol):
         """Say that the hessians have changed enough to be read again."""
 
 
-def _in_user_units(design: Design, start: Coefficients, scaled: Coefficients) -> Coefficients:
+def in_user_units(design: Design, start: Coefficients, scaled: Coefficients) -> Coefficients:
     """`scaled[:, 0]` is the step of the intercept of the centred terms."""
     result = scaled * design.scales
     result[:, 0] += start[:, 0] - ((scaled - start / design.scales) * design.centres).sum(axis=1)
@@ -74,9 +74,8 @@ class ColumnPasses:
     def __init__(self, design: Design, rules: PassRules, total_weight: float) -> None:
         self._design, self._rules = design, rules
         self._sweep = design.store_columns()
-        l1, l2 = map(
-            design.kernels.arrays.ascontiguousarray, rules.penalty.by_term(design, total_weight)
-        )
+        self.penalties = rules.penalty.by_term(design, total_weight)
+        l1, l2 = map(design.kernels.arrays.ascontiguousarray, self.penalties)
         self._sweep.update(l1=l1, l2=l2, learning_rate=rules.learning_rate or 1.0)
 
     def blocks(self, n_outputs: int) -> list[slice]:
@@ -104,8 +103,21 @@ class ColumnPasses:
         gradient, hessian, fall = kernels.fetch(sweep.array("totals")).tolist()
         scaled[0] = -gradient / hessian
         proposal = start.copy()
-        proposal[block] = _in_user_units(design, start[block], scaled[None])
+        proposal[block] = in_user_units(design, start[block], scaled[None])
         return proposal, fall
+
+    def column_sums(
+        self, gradients: NDArray[np.float64], hessians: NDArray[np.float64]
+    ) -> NDArray[np.float64]:
+        """Return each term's sums of x g, x h and x² h."""
+        kernels, sweep = self._design.kernels, self._sweep
+        upload = kernels.arrays.ascontiguousarray
+        sweep.update(gradients=upload(gradients), hessians=upload(hessians))
+        kernels.sweep(sweep, np.zeros(1, np.int32))
+        kernels.rank_columns(sweep)
+        sums = kernels.fetch(sweep.array("column_sums"))
+        sums[0] = kernels.fetch(sweep.array("totals"))[[0, 1, 1]]
+        return sums
 
     def _gains(self) -> NDArray[np.float64]:
         self._design.kernels.rank_columns(self._sweep)
@@ -149,7 +161,7 @@ class GramPasses:
         fall -= 0.5 * ((gradient + model.array("gradient")) * change).sum()
         for (index, _, row), step in zip(self._eliminated[::-1], newton_steps[::-1], strict=True):
             after[index] = change[index] = step - (row * change).sum()
-        return _in_user_units(self._design, start, after.reshape(start.shape)), float(fall)
+        return in_user_units(self._design, start, after.reshape(start.shape)), float(fall)
 
     def _descend(
         self, start: Coefficients, gradient: NDArray[np.float64], keys: list[int]
@@ -170,11 +182,16 @@ class GramPasses:
             self._pass(model, keys)
             return model
         model.update(factor=np.empty((size, size)), step=np.empty(size))
+        if not (rules.penalty.l1 or rules.limits_steps):
+            # A pass would only choose the coefficients, and stray along flat directions.
+            model.update(order=np.empty(size, np.int32))
+            quadratic.solve(model, True)
+            return model
         # Passes here cost nothing beside reading the rows again, so go on while coefficients join.
         for _ in range(1 if rules.limits_steps else _MAX_GRAM_PASSES):
             self._pass(model, keys)
             model.update(order=np.empty(size, np.int32))
-            quadratic.solve_nonzero(model)
+            quadratic.solve(model, False)
             quadratic.rank_variables(model)
             if not model.array("gains")[model.array("coefficients") == 0].any():
                 break

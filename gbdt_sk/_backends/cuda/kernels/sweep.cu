@@ -151,7 +151,9 @@ extern "C" __global__ void __launch_bounds__(LANES) rank_columns(Sweep sweep) {
   Column column = column_of(sweep, blockIdx.x);
   double3 sums = sum_column(column, [&](i64 at) { return sum_chunk(sweep, column, at); });
   Proposal proposal = propose(column, sweep.coefficients[column.term], sums, totals_of(sweep), 1.0);
-  if (threadIdx.x == 0) sweep.gains[column.term] = greater(proposal.gain, 0.0);
+  if (threadIdx.x > 0) return;
+  sweep.gains[column.term] = greater(proposal.gain, 0.0);
+  ((double3 *)sweep.column_sums)[column.term] = sums;
 }
 
 // Puts the column of highest gain first in the order.
