@@ -35,9 +35,8 @@ def assert_same_forest(first, second):
 
 
 def assert_same_model(first, second):
-    """Trees have the same bits on any device; linear coefficients agree to 1e-8."""
     if hasattr(first, "coef_"):
-        np.testing.assert_allclose(first.coef_, second.coef_, rtol=1e-8, atol=1e-13)
+        np.testing.assert_array_equal(first.coef_, second.coef_)
     else:
         assert_same_forest(first, second)
 

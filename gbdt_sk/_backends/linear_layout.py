@@ -11,6 +11,8 @@ from gbdt_sk._backends.structs import Float64, Int32, Int64, Pointer, Struct, UI
 # sums, which are then folded in halves.
 LANES = 128
 CHUNK_ENTRIES = 2048
+# Rows are dealt to the parts of a sum this many at a time.
+DEALT_ROWS = 192
 # A term whose variance is a smaller share of its mean square is constant, but for rounding.
 MIN_RELATIVE_VARIANCE = 1e-12
 
@@ -48,7 +50,9 @@ class Moments(Struct):
     """Weighted sums over the rows of the products of two terms, each `term * scale - centre`.
 
     With `n_pairs` zero, the weights are each output's gradients, and one of the terms is term 0.
-    Otherwise they are the loss's second derivatives by each pair of outputs.
+    Otherwise they are the loss's second derivatives by each pair of outputs, and each
+    product is fused with its addition. Each part adds its rows in turn; the parts are then added
+    in turn.
     """
 
     matrix: Matrix
@@ -57,8 +61,8 @@ class Moments(Struct):
     pairs: Pointer[Int32]  # [pair][2]
     scales: Pointer[Float64]
     centres: Pointer[Float64]
-    # The rest is each backend's to set.
     n_parts: Int64
+    # The rest is each backend's to set.
     height: Int64
     width: Int64
     first_row: Int64

@@ -47,7 +47,8 @@ def test_every_kernel_compiles(nvrtc, architecture):
     written = "".join(path.read_text() for path in CUDA.glob("kernels/*.cu"))
     kernels = re.findall(r"__global__ void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)", written)
     assert set(re.findall(r"\.entry (\w+)", ptx)) == set(kernels)
-    assert "fma.rn.f64" not in ptx
+    fused = [each.split("(")[0] for each in ptx.split(".entry ") if "fma.rn.f64" in each]
+    assert fused == ["sum_moments"]  # which asks for it, as its twin does
     assert "cvt.ftz.f64.f32" not in ptx
 
 

@@ -113,10 +113,7 @@ def test_the_devices_agree(loss, selector, method):
     data = large_problem(loss)
     params = {"feature_selector": selector, "reg_alpha": 1e-4}
     cpu, gpu = (booster(loss, device=name, **params).fit(*data) for name in ("cpu", "cuda"))
-    tolerance = 0 if method == "columns" else 1e-8
-    np.testing.assert_allclose(
-        coefficients(gpu), coefficients(cpu), rtol=tolerance, atol=tolerance / 1e4
-    )
+    np.testing.assert_array_equal(coefficients(gpu), coefficients(cpu))
     assert_same_bits(outputs(cpu, data[0]), outputs(cpu.set_params(device="cuda"), data[0]))
 
 

@@ -41,7 +41,7 @@ def test_a_gpu_pickle_predicts_where_there_is_no_cupy(name, monkeypatch):
         assert_as_written(estimator, "format-1-cuda", name)
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if "linear" not in name])
-def test_both_devices_wrote_the_same_trees(name):
+@pytest.mark.parametrize("name", MODELS)
+def test_both_devices_wrote_the_same_file(name):
     cpu, cuda = (FIXTURES / f"format-1-{device}" / f"{name}.json" for device in ("cpu", "cuda"))
     assert cpu.read_bytes() == cuda.read_bytes()

@@ -16,9 +16,6 @@ from gbdt_sk._backends.linear_layout import Moments, Product, Sweep
 from gbdt_sk._backends.structs import Arrays
 from gbdt_sk._data import Table
 
-_MAX_PARTS = 32
-_MIN_PART_ROWS = 512
-
 
 class CpuLinearKernels:
     arrays: Arrays = np
@@ -39,15 +36,14 @@ class CpuLinearKernels:
         gradients.evaluate(self._team, rows)
 
     def sum_moments(self, moments: Moments) -> NDArray[np.float64]:
-        n_rows, n_terms = moments.matrix.n_rows, moments.matrix.n_terms
-        n_parts = min(-(-n_rows // _MIN_PART_ROWS), _MAX_PARTS)
+        n_parts, n_terms = moments.n_parts, moments.matrix.n_terms
         # The last block of products may reach past the last term, into zeros.
         width = -(-(n_terms + PRODUCT_ROWS - 1) // PRODUCT_COLUMNS) * PRODUCT_COLUMNS
         height = width if moments.n_pairs else 1
         sums = aligned(np, (n_parts, moments.n_pairs or moments.rows.n_outputs, height, width))
         tiles = aligned(np, (n_parts, 2, TILE_ROWS, width))
         sums[:] = tiles[:] = 0
-        moments.update(n_parts=n_parts, height=height, width=width, tiles=tiles, sums=sums)
+        moments.update(height=height, width=width, tiles=tiles, sums=sums)
         self._team.run(sum_moments, moments, n_parts)
         return np.asarray(sums.sum(axis=0)[:, :n_terms, :n_terms])
 

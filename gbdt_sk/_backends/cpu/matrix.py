@@ -16,10 +16,10 @@ from gbdt_sk._backends.cpu.intrinsics import (
 )
 from gbdt_sk._backends.cpu.jit import Kernel, inline
 from gbdt_sk._backends.layout import UNWEIGHTED, Rows
-from gbdt_sk._backends.linear_layout import Matrix, Moments, Product
+from gbdt_sk._backends.linear_layout import DEALT_ROWS, Matrix, Moments, Product
 from gbdt_sk._backends.structs import Float64, Pointer
 
-TILE_ROWS = 48
+TILE_ROWS = DEALT_ROWS // 4
 PRODUCT_TASK_ROWS = 32 * TILE_ROWS
 
 
@@ -153,9 +153,10 @@ def sum_moments(moments: Moments, part: int) -> None:
     tile = advance(moments.tiles, part * 2 * TILE_ROWS * width)
     weighted = advance(tile, TILE_ROWS * width)
     sums = advance(moments.sums, part * (moments.n_pairs or rows.n_outputs) * size)
-    stop = matrix.n_rows * (part + 1) // moments.n_parts
-    for start in range(matrix.n_rows * part // moments.n_parts, stop, TILE_ROWS):
-        count = lesser(TILE_ROWS, stop - start)
+    for start in range(0, matrix.n_rows, TILE_ROWS):
+        if start // DEALT_ROWS % moments.n_parts != part:
+            continue
+        count = lesser(TILE_ROWS, matrix.n_rows - start)
         for row in range(count):
             terms = advance(tile, row * width)
             if matrix.is_float32:

@@ -11,15 +11,12 @@ from gbdt_sk._backends.cuda.state import MOMENT_TILE, PLAN_THREADS, ROW_THREADS
 from gbdt_sk._backends.cuda.tables import TableReader
 from gbdt_sk._backends.cuda.trainer import evaluate
 from gbdt_sk._backends.layout import Rows
-from gbdt_sk._backends.linear_layout import CHUNK_ENTRIES, LANES, Moments, Product, Sweep
+from gbdt_sk._backends.linear_layout import CHUNK_ENTRIES, DEALT_ROWS, LANES, Moments, Product, Sweep
 from gbdt_sk._backends.structs import Arrays
 from gbdt_sk._data import Table
 
 # Rows are expanded this much at a time, which L2 mostly holds.
 _TILE_BYTES = 32 << 20
-# Parts depend on the data alone, so that every GPU gives the same bits.
-_MOMENT_BLOCKS = 2048
-_MIN_PART_ROWS = 128
 # A longer column gets launches of its own, over many blocks.
 _SHARED_ENTRIES = 2 * CHUNK_ENTRIES
 
@@ -51,11 +48,11 @@ class CudaLinearKernels:
         height = width if moments.n_pairs else MOMENT_TILE
         n_weightings = moments.n_pairs or moments.rows.n_outputs
         n_blocks = n_weightings * (height // MOMENT_TILE) * (width // MOMENT_TILE)
-        step = min(_TILE_BYTES // (8 * width), n_rows)
-        n_parts = max(min(_MOMENT_BLOCKS // n_blocks, step // _MIN_PART_ROWS), 1)
+        n_parts, deal = moments.n_parts, moments.n_parts * DEALT_ROWS
+        step = min(max(_TILE_BYTES // (8 * width * deal), 1) * deal, n_rows)
         sums = gpu.zeros((n_parts, n_weightings, height, width))
         tiles = gpu.empty((step, width))
-        moments.update(n_parts=n_parts, height=height, width=width, tiles=tiles, sums=sums)
+        moments.update(height=height, width=width, tiles=tiles, sums=sums)
         for rows in spans(n_rows, step):
             moments.update(first_row=rows.start, n_tile_rows=rows.stop - rows.start)
             gpu.launch(

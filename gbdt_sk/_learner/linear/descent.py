@@ -9,7 +9,7 @@ from gbdt_sk._backends.protocol import RoundReport
 from gbdt_sk._learner.linear.conjugate import newton_step
 from gbdt_sk._learner.linear.extrapolation import Extrapolation
 from gbdt_sk._learner.linear.objective import Coefficients, ScoredRows
-from gbdt_sk._learner.linear.passes import ColumnPasses, GramPasses, Passes, PassRules
+from gbdt_sk._learner.linear.passes import ColumnPasses, Passes, PassRules
 from gbdt_sk._learner.losses import Loss
 
 # A step must achieve this share of the fall that the quadratic model expects of it.
@@ -53,7 +53,7 @@ class Descent:
         if kept is not None:
             self._try_all([kept])
         self._last_fall = math.inf
-        self._n_rounds = self._n_small_falls = 0
+        self._n_rounds = 0
         self.has_converged = False
         self._extrapolation = Extrapolation()
         self._guess: Coefficients | None = None
@@ -79,10 +79,7 @@ class Descent:
                 self._take_newton_step(passes, small_fall)
 
         fall = find_fall()
-        self._n_small_falls = self._n_small_falls + 1 if fall <= small_fall else 0
-        # One more Newton step squares the error, which is what makes the devices agree.
-        polishes = isinstance(passes, GramPasses) and not (rate or self._loss.is_quadratic)
-        self.has_converged = self._tol > 0 and self._n_small_falls > polishes
+        self.has_converged = self._tol > 0 and fall <= small_fall
         is_settled = not rate and fall < min(_NEAR * self._objective, _FAST * self._last_fall)
         if not (self._loss.is_quadratic or is_settled):
             passes.forget_curvature()

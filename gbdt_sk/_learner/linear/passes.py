@@ -21,6 +21,7 @@ from gbdt_sk._learner.randomness import mix
 # Beyond this, products of moments could overflow.
 _MAX_MOMENT = 1e150
 _MAX_GRAM_PASSES = 10
+_MAX_PART_CELLS = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -217,7 +218,11 @@ class GramPasses:
 
     def _sum_moments(self, train: ScoredRows, pairs: list[tuple[int, int]]) -> NDArray[np.float64]:
         design, upload = self._design, self._design.kernels.arrays.ascontiguousarray
+        # As many parts as are cheap to add up. They depend on the data alone, as the bits must.
+        part_cells = (len(pairs) or train.rows.n_outputs) * (design.terms.count + 16) ** 2
+        n_parts = min(max(_MAX_PART_CELLS // part_cells, 16), 256)
         moments = Moments(
+            n_parts=min(n_parts, design.table.n_rows // 512 + 1),
             matrix=design.matrix,
             rows=train.rows,
             n_pairs=len(pairs),

@@ -58,7 +58,7 @@ __device__ double second_derivative(const Rows &rows, i64 row, int first, int se
 
 // A block adds one part of the expanded rows into one tile of that part's sums.
 extern "C" __global__ void __launch_bounds__(MOMENT_TILE *MOMENT_TILE) sum_moments(Moments moments) {
-  constexpr int DEPTH = 4 * MOMENT_TILE;
+  constexpr int DEPTH = DEALT_ROWS / 3;
   __shared__ double weighted[DEPTH][MOMENT_TILE], plain[DEPTH][MOMENT_TILE];
   const Rows &rows = moments.rows;
   int across = moments.width / MOMENT_TILE, n_tiles = across * (moments.height / MOMENT_TILE);
@@ -68,9 +68,9 @@ extern "C" __global__ void __launch_bounds__(MOMENT_TILE *MOMENT_TILE) sum_momen
   i64 matrix_index = blockIdx.x / n_tiles;
   int weighting = matrix_index % n_weightings, part = matrix_index / n_weightings;
   int y = threadIdx.x / MOMENT_TILE, x = threadIdx.x % MOMENT_TILE;
-  i64 stop = moments.n_tile_rows * (part + 1) / moments.n_parts;
-  double sum = 0.0;
-  for (i64 start = moments.n_tile_rows * part / moments.n_parts; start < stop; start += DEPTH) {
+  double &stored = moments.sums[(matrix_index * moments.height + top + y) * moments.width + left + x];
+  double sum = stored;
+  for (i64 start = part * DEALT_ROWS, stop = moments.n_tile_rows; start < stop; start += DEPTH) {
     for (int depth = y; depth < DEPTH; depth += MOMENT_TILE) {
       i64 tile_row = lesser(start + depth, stop - 1), row = moments.first_row + tile_row;
       const int *pair = moments.pairs + 2 * weighting;
@@ -82,10 +82,14 @@ extern "C" __global__ void __launch_bounds__(MOMENT_TILE *MOMENT_TILE) sum_momen
     }
     __syncthreads();
 #pragma unroll 16
-    for (int depth = 0; depth < DEPTH; depth++) sum += weighted[depth][y] * plain[depth][x];
+    for (int depth = 0; depth < DEPTH; depth++) {
+      double a = weighted[depth][y], b = plain[depth][x];
+      sum = moments.n_pairs ? fma(a, b, sum) : sum + a * b;
+    }
     __syncthreads();
+    if ((start + DEPTH) % DEALT_ROWS == 0) start += (moments.n_parts - 1) * DEALT_ROWS;
   }
-  moments.sums[(matrix_index * moments.height + top + y) * moments.width + left + x] += sum;
+  stored = sum;
 }
 
 // Adds the other parts, in order, into the first.
