@@ -47,6 +47,7 @@ TABLES = {
     "wide": lambda: numbers(1500, 101),
     "column": lambda: numbers(3000, 1),
     "counts": lambda: (numbers()[0], np.floor(np.maximum(numbers()[1], 0))),
+    "amounts": lambda: (numbers()[0], 0.01 + numbers()[1] * numbers()[1]),
     "tiny": lambda: numbers(3, 2),
     "integers": lambda: ((numbers()[0] * 50).astype(np.int16), numbers()[1]),
 }
@@ -79,7 +80,10 @@ class Configuration:
             validation = {f"{name}_val": values[-700:] for name, values in data.items()}
             data = {name: values[:-700] for name, values in data.items()} | validation
         params = {"preset": "plain", "n_estimators": 5} | self.params | context
-        return (GBDTClassifier if self.classes else GBDTRegressor)(**params).fit(**data), X
+        estimator = (GBDTClassifier if self.classes else GBDTRegressor)(**params).fit(**data)
+        if estimator.warm_start:
+            estimator.set_params(n_estimators=estimator.n_iter_ + 2).fit(**data)
+        return estimator, X
 
 
 def row(table="numbers", classes=0, *, weights=None, validates=False, offsets=False, **params):
@@ -120,6 +124,13 @@ CONFIGURATIONS = {
     "poisson with exposure": row("counts", loss="poisson", offsets=True, validates=True),
     "regression offset": row(offsets=True, weights="fractions"),
     "class offsets": row(classes=3, offsets=True, early_stopping=True),
+    "gamma": row("amounts", loss="gamma", weights="fractions", offsets=True),
+    "tweedie": row("counts", loss="tweedie", tweedie_power=1.3, offsets=True, validates=True),
+    "monotonic": row("frame", monotonic_cst={"x0": 1, "x1": -1, "when": 1}, reg_alpha=1),
+    "monotonic classes": row(classes=2, monotonic_cst=[1, 0, -1, 1] * 5, max_delta_step=0.5),
+    "interaction groups": row("wide", interaction_cst=[[n, 100 - n, 3] for n in range(70)]),
+    "pairwise": row("frame", 3, interaction_cst="pairwise"),
+    "warm start": row("frame", 3, warm_start=True, subsample=0.7, offsets=True),
     "few bins": row("frame", max_bin=5),
     "regularised": row("frame", reg_lambda=30, min_child_weight=40, min_split_gain=8),
     "l1": row("frame", 2, reg_alpha=2.5),

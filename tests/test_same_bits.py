@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gbdt_sk import GBDTClassifier
+from gbdt_sk import GBDTClassifier, GBDTRegressor
 from tests.compare import assert_same_forest, digest
 from tests.configurations import CONFIGURATIONS, DIGESTS
 
@@ -35,7 +35,11 @@ def test_a_small_histogram_pool_changes_nothing(name, pool_bytes, device, monkey
 
 def test_the_table_covers_every_parameter():
     covered = {name for each in CONFIGURATIONS.values() for name in each.params}
-    assert set(GBDTClassifier().get_params()) - covered == {"device", "n_jobs", "verbose"}
+    assert {*GBDTClassifier().get_params(), *GBDTRegressor().get_params()} - covered == {
+        "device",
+        "n_jobs",
+        "verbose",
+    }
 
 
 def test_no_two_configurations_give_one_model():

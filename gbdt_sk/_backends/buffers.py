@@ -23,7 +23,7 @@ from gbdt_sk._backends.layout import (
     Rows,
     Split,
 )
-from gbdt_sk._backends.protocol import Dataset, TreeProblem
+from gbdt_sk._backends.protocol import Dataset, LossKernel, TreeProblem
 from gbdt_sk._backends.structs import Arrays, address_of
 
 HISTOGRAM_BYTES_PER_BLOCK = BLOCK_FEATURES * N_BINS * 16
@@ -84,7 +84,7 @@ def describe_link(xp: Arrays, scores: Any, response: int) -> Linking:
 
 
 def allocate_rows(
-    xp: Arrays, data: Dataset, loss: int, base_scores: NDArray[np.float64], *, trains: bool
+    xp: Arrays, data: Dataset, loss: LossKernel, base_scores: NDArray[np.float64], *, trains: bool
 ) -> Rows:
     n_rows, weights = data.table.n_rows, data.weights
     n_planes = 1 + 2 * len(base_scores) if trains else 1
@@ -101,7 +101,8 @@ def allocate_rows(
         n_rows=n_rows,
         n_outputs=len(scores),
         n_planes=n_planes,
-        loss=loss,
+        loss=loss.code,
+        loss_parameter=loss.parameter,
         weighting=weights.weighting,
         count_bits=count.bit_length(),
         chunk_rows=chunk_rows,
@@ -120,7 +121,7 @@ def allocate_growth(xp: Arrays, problem: TreeProblem, pool_bytes: int) -> Growth
     A step needs two free slots for each node that it splits. The other slots keep histograms
     for subtraction; a node that gets none has both children built from their rows.
     """
-    rules, table = problem.rules, problem.train.table
+    rules, table, constraints = problem.rules, problem.train.table, problem.constraints
     n_rows, n_features = table.n_rows, table.n_columns
     n_blocks = count_blocks(n_features)
     node_capacity = 2 * rules.max_leaves - 1
@@ -148,6 +149,11 @@ def allocate_growth(xp: Arrays, problem: TreeProblem, pool_bytes: int) -> Growth
         max_batch=max_batch,
         n_bins=xp.ascontiguousarray(n_bins.astype(np.int32)),
         is_categorical=xp.ascontiguousarray(problem.is_categorical.astype(np.uint8)),
+        is_monotonic=constraints.directions.any(),
+        directions=xp.ascontiguousarray(constraints.directions),
+        max_path_features=constraints.max_path_features,
+        n_group_words=constraints.groups.shape[1],
+        groups=xp.ascontiguousarray(constraints.groups),
         columns=xp.empty((n_features, n_rows), np.uint8),
         packed=xp.empty(n_rows, np.int64),
         row_lists=xp.empty((2, n_rows), np.uint32),

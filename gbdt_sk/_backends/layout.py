@@ -30,6 +30,8 @@ SQUARED_ERROR = 0
 BINARY_LOG_LOSS = 1
 SOFTMAX_LOG_LOSS = 2
 POISSON = 3
+GAMMA = 4
+TWEEDIE = 5
 
 # What a prediction returns.
 RAW_SCORES = 0
@@ -54,8 +56,8 @@ NO_SLOT = -1
 MIN_HESSIAN = 1e-16
 # Leaves room in a narrow cell for every row to round up.
 HEADROOM = 1.0 + 2.0**-10
-# An L2 term this large allows no step; a larger one would overflow the gain.
-MAX_NARROW_LAMBDA = 2.0**200
+# A penalty this large allows no step; a larger one would overflow the gain.
+MAX_NARROW_PENALTY = 2.0**200
 # A smaller share of the parent's score is rounding error, not gain.
 MIN_RELATIVE_GAIN = 2.0**-44
 # Smaller magnitudes count as 2 ** MIN_EXPONENT, so that no scale overflows.
@@ -95,10 +97,13 @@ class Node(Struct):
     gain: Float64  # of `split`, in the loss's units; zero if the node cannot be split
     cover: Float64  # `sum_hessians` in the loss's units
     value: Float64
+    lower: Float64  # the bounds on its step, in narrow units
+    upper: Float64
     key: UInt64  # hash of the path from the root, so randomness ignores the order of growth
     start: Int32
     stop: Int32
     depth: Int32
+    parent: Int32
     left: Int32  # zero in a leaf
     slot: Int32  # of its histogram in the pool
     is_open: Int32  # has a split that has not been applied
@@ -133,7 +138,8 @@ class Scales(Struct):
     min_hessian: Float64
     min_gain: Float64
     max_step: Float64
-    is_plain_newton: Int64  # no L1 and no step limit: scores take one division
+    # With no L1 and no bounds a score takes one division. Otherwise it is relative to the node's.
+    is_plain_newton: Int64
 
 
 class Rows(Struct):
@@ -148,6 +154,7 @@ class Rows(Struct):
     n_outputs: Int64
     n_planes: Int64
     loss: Int64
+    loss_parameter: Float64
     weighting: Int64
     count_bits: Int64  # the rows, repeats counted, are fewer than 2 ** count_bits
     chunk_rows: Int64  # how many rows may be added into one narrow cell
@@ -173,6 +180,11 @@ class Growth(Struct):
     max_batch: Int64  # nodes split in one step
     n_bins: Pointer[Int32]  # of each feature, the missing bin included
     is_categorical: Pointer[UInt8]
+    is_monotonic: Int64
+    directions: Pointer[Int32]  # these four are described by `protocol.Constraints`
+    max_path_features: Int64
+    n_group_words: Int64
+    groups: Pointer[Int64]
     columns: Pointer[UInt8]  # the training bins again, [feature][row], for partitioning
     packed: Pointer[Int64]  # gradient << 32 | hessian; zero for a row left out of the sample
     row_lists: Pointer[UInt32]  # [2][row]; a level reads one and writes the other

@@ -32,14 +32,30 @@ class Dataset:
 
 
 @dataclass(frozen=True)
+class LossKernel:
+    code: int  # one of the losses in layout.py
+    parameter: float = 0.0
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """For each feature: the direction that it must have, and the groups that it is in, as bits."""
+
+    directions: NDArray[np.int32]
+    groups: NDArray[np.int64]  # [feature][word]; no words if there are no groups
+    max_path_features: int = 0  # 1 or 2; zero is no limit
+
+
+@dataclass(frozen=True)
 class TreeProblem:
     train: Dataset
     validation: Dataset | None
-    loss: int
+    loss: LossKernel
     base_scores: NDArray[np.float64]
     edges: NDArray[np.float64]
     is_categorical: NDArray[np.bool_]
     rules: TreeRules
+    constraints: Constraints
 
 
 @dataclass(frozen=True)

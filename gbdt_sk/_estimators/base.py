@@ -14,12 +14,19 @@ from sklearn.utils.validation import check_is_fitted
 from gbdt_sk._backends import Context, select
 from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._data import Source, is_on_gpu
-from gbdt_sk._estimators.parameters import VERBOSE, Allowed, check_parameters, check_random_state
+from gbdt_sk._estimators.parameters import (
+    RANDOM_STATE,
+    VERBOSE,
+    Allowed,
+    check_parameters,
+    check_random_state,
+)
 from gbdt_sk._estimators.saving import save_estimator
 from gbdt_sk._estimators.targets import read_offsets, read_vector, read_weights
 from gbdt_sk._learner.context import draw_seed, resolve_context
 from gbdt_sk._learner.examples import Examples
 from gbdt_sk._learner.prediction import OffsetReader, Predictor, open_source
+from gbdt_sk._learner.presets import AUTO
 from gbdt_sk._learner.task import Task
 from gbdt_sk._model.document import read_model, stamp, unstamp, write_model
 from gbdt_sk._model.fields import require
@@ -53,6 +60,7 @@ class Booster(BaseEstimator):
     n_jobs: int | None
     random_state: Any
     verbose: int
+    warm_start: bool
 
     def _store_params(self, arguments: dict[str, Any]) -> None:
         """Keep `__init__`'s arguments as they are; `fit` checks them."""
@@ -118,7 +126,7 @@ class Booster(BaseEstimator):
                 held = X_val, y_val, sample_weight_val, offset_val
                 validation = self._read_examples(backend, "_val", *held)
             encoded = self._encode_targets(train, validation)
-            task = Task(*encoded, self.categorical_features, name, verbose)
+            task = Task(*encoded, self.categorical_features, name, verbose, self._kept_model())
             model = self._fit_model(backend, task, params | {"random_state": context.seed})
         self._set_model(model)
         return self
@@ -153,7 +161,7 @@ class Booster(BaseEstimator):
 
     def _kept_model(self) -> Model | None:
         """Return the model that this fit goes on from."""
-        return None
+        return self._predictor.model if self.warm_start and self.__sklearn_is_fitted__() else None
 
     def _own_attributes(self, model: Model) -> dict[str, Any]:
         return {}
@@ -232,6 +240,13 @@ class Booster(BaseEstimator):
             and model.resolved_params.get("loss") in self._allowed["loss"].choices
         )
         require(suits, f"it is not a model of {type(self).__name__}")
+        # A warm start would use these.
+        rules = self._allowed | {"random_state": RANDOM_STATE}
+        for name, value in model.resolved_params.items():
+            is_decided = value != AUTO and (name != "random_state" or value is not None)
+            require(
+                is_decided and (name not in rules or rules[name].allows(value)), f"{name} is wrong"
+            )
         self._set_model(model)
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -7,6 +7,12 @@ from typing import TypeVar
 Class = TypeVar("Class", bound=type)
 
 _PARTS = {
+    "regression_loss": """
+    loss : {"squared_error", "poisson", "gamma", "tweedie"}, default="squared_error"
+        Half the squared error, or half that deviance with a log link: for counts, for positive
+        amounts, and for amounts that are often zero.
+    tweedie_power : float, default=1.5
+        Between 1, which would be Poisson, and 2, which would be gamma.""",
     "tree_parameters": """
     preset : {"accurate", "plain"}, default="accurate"
         Decides what each ``"auto"`` becomes; see `resolved_params_`. ``"accurate"`` is the best
@@ -33,7 +39,7 @@ _PARTS = {
         L2 penalty on leaf values.
     reg_alpha : float, default=0.0
         L1 penalty on leaf values.
-    max_delta_step : float, None or "auto" [None; 0.7 for Poisson], default="auto"
+    max_delta_step : float, None or "auto" [None; 0.7 with a log link], default="auto"
         The largest leaf value, before the learning rate. None or 0 is no limit.
     subsample : float or "auto" [1], default="auto"
         The chance that a row takes part in a tree.
@@ -44,9 +50,18 @@ _PARTS = {
     $categorical_features
     min_level_count : int or "auto" [2], default="auto"
         In a column of more than 32 levels, a level with fewer rows than this counts as missing.
+    monotonic_cst : array-like or dict, default=None
+        For each column 1 (the prediction never falls as it rises), -1 (never rises) or 0; or a
+        dict from some columns' names or positions to those. Not for more than two classes.
+    interaction_cst : {"pairwise", "no_interactions"} or list of lists, default=None
+        Groups of columns, by name or position. A path from root to leaf uses the columns of one
+        group only. Columns in no group form one more.
     $stopping
     tol : float, default=1e-7
-        The least relative fall in the validation loss that counts.""",
+        The least relative fall in the validation loss that counts.
+    warm_start : bool, default=False
+        Add rounds to the fitted model, with the first fit's seed, cut points, levels, classes
+        and ``"auto"`` choices. `n_estimators` is then the total.""",
     "linear_parameters": """
     n_estimators : int or "auto" [1000 more], default="auto"
         The most rounds to run. A round is one pass of coordinate descent.
@@ -55,7 +70,7 @@ _PARTS = {
         with Newton steps or an extrapolation, which converges in far fewer rounds.
     reg_alpha : float, default=0.0
         L1 penalty on the coefficients, in the columns' own units.
-    reg_lambda : float or "auto" [0; 1e-4 for log loss, 1e-6 for Poisson], default="auto"
+    reg_lambda : float or "auto" [0; 1e-4 for log loss, 1e-6 with a log link], default="auto"
         L2 penalty on the coefficients, in the columns' own units.
     feature_selector : {"cyclic", "shuffle", "greedy", "thrifty"}, default="cyclic"
         The order of a pass: as given; at random; always the coordinate that gains most; or by

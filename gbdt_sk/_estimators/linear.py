@@ -19,23 +19,9 @@ from gbdt_sk._model.linear import Linear, first_terms, term_names
 class _LinearBooster(Booster):
     _core_type = Linear
     _accepts_sparse = True
-    warm_start: bool
-
-    def _kept_model(self) -> Model | None:
-        if not (self.warm_start and self.__sklearn_is_fitted__()):
-            return None
-        model = self._predictor.model
-        if model.resolved_params["loss"] != self.loss:
-            raise ValueError(
-                f'warm_start cannot change loss from "{model.resolved_params["loss"]}".'
-            )
-        return model
 
     def _fit_model(self, backend: Backend, task: Task, params: dict[str, Any]) -> Model:
-        kept = self._kept_model()
-        if kept is not None and kept.n_targets != task.n_targets:
-            raise ValueError("With warm_start, y must have as many columns as in the first fit.")
-        return fit_linear(backend, task, params, kept)
+        return fit_linear(backend, task, params)
 
     def _own_attributes(self, model: Model) -> dict[str, Any]:
         assert isinstance(model.core, Linear)
@@ -65,8 +51,7 @@ class LinearBooster(Regressor, _LinearBooster):
 
     Parameters
     ----------
-    loss : {"squared_error", "poisson"}, default="squared_error"
-        ``(y - p)^2 / 2``, or half the Poisson deviance with a log link.
+    $regression_loss
     $linear_parameters
     $context_parameters
 
@@ -80,13 +65,14 @@ class LinearBooster(Regressor, _LinearBooster):
     """
 
     __module__ = "gbdt_sk"
-    _allowed: ClassVar = {"loss": REGRESSION_LOSS, **LINEAR_PARAMETERS}
+    _allowed: ClassVar = {**REGRESSION_LOSS, **LINEAR_PARAMETERS}
     _accepts_several_targets = True
 
     def __init__(
         self,
         *,
         loss: str = "squared_error",
+        tweedie_power: float = 1.5,
         n_estimators: int | Auto = "auto",
         learning_rate: float | Auto | None = "auto",
         reg_alpha: float = 0.0,
@@ -133,7 +119,7 @@ class LinearBoosterClassifier(Classifier, _LinearBooster):
     """
 
     __module__ = "gbdt_sk"
-    _allowed: ClassVar = {"loss": CLASS_LOSS, **LINEAR_PARAMETERS}
+    _allowed: ClassVar = {**CLASS_LOSS, **LINEAR_PARAMETERS}
 
     def __init__(
         self,

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from gbdt_sk._learner.losses import REGRESSION_RESPONSES
+from gbdt_sk._learner.losses import LOG_LINKED
 from gbdt_sk._learner.presets import AUTO
 
 
@@ -35,6 +35,13 @@ class Allowed:
                 return self.kind(value)
         raise ValueError(f"{name} must be {self}{self.also}; got {value!r}.")
 
+    def allows(self, value: Any) -> bool:
+        try:
+            self.check("", value)
+        except ValueError:
+            return False
+        return True
+
     def __str__(self) -> str:
         options = [f'"{each}"' if isinstance(each, str) else str(each) for each in self.choices]
         if self.kind is not None:
@@ -51,6 +58,7 @@ _STOPPING = {
     "validation_fraction": Allowed((AUTO,), float, 0, 1, "()"),
     "n_iter_no_change": Allowed((AUTO,), int, 1),
     "tol": Allowed((), float),
+    "warm_start": Allowed((True, False)),
 }
 
 TREE_PARAMETERS = {
@@ -80,10 +88,12 @@ LINEAR_PARAMETERS = {
     "feature_selector": Allowed(("cyclic", "shuffle", "greedy", "thrifty")),
     "top_k": Allowed((None,), int),
     **_STOPPING,
-    "warm_start": Allowed((True, False)),
 }
-REGRESSION_LOSS = Allowed(tuple(REGRESSION_RESPONSES))
-CLASS_LOSS = Allowed(("log_loss",))
+REGRESSION_LOSS = {
+    "loss": Allowed(("squared_error", *LOG_LINKED)),
+    "tweedie_power": Allowed((), float, 1, 2, "()"),
+}
+CLASS_LOSS = {"loss": Allowed(("log_loss",))}
 RANDOM_STATE = Allowed((None,), int, 0, 2**64, also=" or a RandomState")
 VERBOSE = Allowed((True, False), int)
 CLASS_WEIGHT = Allowed((), float)

@@ -15,6 +15,7 @@ from gbdt_sk._model.files import read_file, write_file
 from gbdt_sk._model.fitted import Model
 from gbdt_sk.exceptions import ModelFormatError
 
+_MAX_DEPTH = 2  # a list of lists
 _UPGRADE = "If a newer gbdt_sk wrote it, upgrade"
 
 
@@ -51,20 +52,19 @@ def _check_all(estimator: Any) -> None:
     count_threads(estimator.n_jobs)
 
 
-def _write_param(name: str, value: Any) -> Any:
+def _write_param(name: str, value: Any, depth: int = 0) -> Any:
     if isinstance(value, np.random.RandomState):
         return None  # the seed that it gave is in resolved_params
-    if isinstance(value, Mapping):  # JSON's keys could only be text
-        keys, values = _write_param(name, list(value)), _write_param(name, list(value.values()))
-        return {"keys": keys, "values": values}
+    if isinstance(value, Mapping) and depth == 0:  # JSON's keys could only be text
+        parts = {"keys": value.keys(), "values": value.values()}
+        return {part: _write_param(name, each, _MAX_DEPTH - 1) for part, each in parts.items()}
     if isinstance(value, np.generic):
         value = value.item()
-    if value is None or is_scalar(value, *SCALARS):
+    if is_scalar(value, *SCALARS) or (value is None and depth == 0):
         return value
-    if np.iterable(value) and not isinstance(value, bytes):
-        plain = [item.item() if isinstance(item, np.generic) else item for item in value]
-        if all(is_scalar(item, *SCALARS) for item in plain):
-            return plain
+    if np.iterable(value) and not isinstance(value, bytes | Mapping) and depth < _MAX_DEPTH:
+        listed = sorted(value, key=str) if isinstance(value, set | frozenset) else value
+        return [_write_param(name, item, depth + 1) for item in listed]
     raise TypeError(f"{name} holds {value!r}, which a model file cannot. Pickle the model.")
 
 
@@ -74,6 +74,8 @@ def _read_param(name: str, value: Any) -> Any:
         require(len(keys) == len(values) and len(value) == 2, f"{name} is malformed")
         return dict(zip(keys, values, strict=True))
     if isinstance(value, list):
-        return items(value, name, *SCALARS)
-    require(is_scalar(value, *SCALARS, type(None)), f"{name} is not finite")
+        for item in value:
+            items(item if isinstance(item, list) else [item], name, *SCALARS)
+    else:
+        require(is_scalar(value, *SCALARS, type(None)), f"{name} is not finite")
     return value

@@ -12,6 +12,7 @@ from sklearn.exceptions import DataConversionWarning
 from gbdt_sk._data import Source
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._learner.examples import Examples
+from gbdt_sk._learner.losses import LOG_LINKED
 
 # Within these, sums of squares neither overflow nor vanish.
 _MIN_SPREAD, _MAX_TARGET = 1e-50, 1e100
@@ -116,13 +117,16 @@ def read_offsets(values: Any, name: str, source: Source) -> NDArray[np.float64] 
     return offsets.reshape(source.n_rows, -1)
 
 
-def with_numeric_targets(examples: Examples, name: str, are_counts: bool) -> Examples:
+def with_numeric_targets(examples: Examples, name: str, loss: str) -> Examples:
     targets = _moderate_numbers(examples.targets, name)
     spreads = np.ptp(targets, axis=0)
     if name == "y" and np.any((spreads > 0) & (spreads < _MIN_SPREAD)):
         raise ValueError(f"The values of y differ by less than {_MIN_SPREAD:g}. Rescale it.")
-    if are_counts and targets.min() < 0:
-        raise ValueError(f'loss="poisson" takes no negative count, but {name} has {targets.min()}.')
+    least = targets.min()
+    if loss in LOG_LINKED and (least < 0 or (least == 0 and loss == "gamma")):
+        refused = "zero or negative amount" if loss == "gamma" else "negative count"
+        refused = "negative amount" if loss == "tweedie" else refused
+        raise ValueError(f'loss="{loss}" takes no {refused}, but {name} has {least}.')
     return replace(examples, targets=targets)
 
 

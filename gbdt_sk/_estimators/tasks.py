@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from gbdt_sk._backends.layout import LOG_PROBABILITIES, PROBABILITIES, RAW_SCORES
+from gbdt_sk._backends.layout import EXPONENTIALS, LOG_PROBABILITIES, PROBABILITIES, RAW_SCORES
 from gbdt_sk._estimators import labels
 from gbdt_sk._estimators.base import Booster
 from gbdt_sk._estimators.targets import with_numeric_targets
 from gbdt_sk._learner.examples import Examples
-from gbdt_sk._learner.losses import REGRESSION_RESPONSES
+from gbdt_sk._learner.losses import LOG_LINKED
 
 
 class Regressor(RegressorMixin, Booster):
@@ -24,24 +24,24 @@ class Regressor(RegressorMixin, Booster):
         return self._score("r2_score", self.predict(X, offset=offset), y, sample_weight)
 
     def _response(self) -> int:
-        return REGRESSION_RESPONSES[self._fitted().model.resolved_params["loss"]]
+        loss = self._fitted().model.resolved_params["loss"]
+        return EXPONENTIALS if loss in LOG_LINKED else RAW_SCORES
 
     def _encode_targets(
         self, train: Examples, validation: Examples | None
     ) -> tuple[Examples, Examples | None, None]:
-        are_counts = self.loss == "poisson"
-        train = with_numeric_targets(train, "y", are_counts)
-        if are_counts and not train.targets.any(axis=0).all():
-            raise ValueError('loss="poisson" needs a positive count, but y is all zero.')
+        train = with_numeric_targets(train, "y", self.loss)
+        if self.loss in LOG_LINKED and not train.targets.any(axis=0).all():
+            raise ValueError(f'loss="{self.loss}" needs a positive target, but y is all zero.')
         if validation is not None:
-            validation = with_numeric_targets(validation, "y_val", are_counts)
+            validation = with_numeric_targets(validation, "y_val", self.loss)
             if validation.targets.shape[1:] != train.targets.shape[1:]:
                 raise ValueError("y_val must have as many columns as y.")
         return train, validation, None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = isinstance(self.loss, str) and self.loss == "poisson"
+        tags.target_tags.positive_only = isinstance(self.loss, str) and self.loss in LOG_LINKED
         return tags
 
 

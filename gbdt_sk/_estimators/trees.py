@@ -20,6 +20,8 @@ from gbdt_sk._model.forest import Forest
 
 class _TreeBooster(Booster):
     _core_type = Forest
+    monotonic_cst: Any
+    interaction_cst: Any
 
     def apply(self, X: Any) -> NDArray[np.int32]:
         """Return the leaf that each row reaches in each tree, as its node number.
@@ -38,7 +40,7 @@ class _TreeBooster(Booster):
         return leaves if n_outputs == 1 else leaves.reshape(len(leaves), -1, n_outputs)
 
     def _fit_model(self, backend: Backend, task: Task, params: dict[str, Any]) -> Model:
-        return fit_forest(backend, task, params)
+        return fit_forest(backend, task, params, self.monotonic_cst, self.interaction_cst)
 
     def _importances(self, model: Model) -> NDArray[np.float64]:
         assert isinstance(model.core, Forest)
@@ -55,8 +57,7 @@ class GBDTRegressor(Regressor, _TreeBooster):
 
     Parameters
     ----------
-    loss : {"squared_error", "poisson"}, default="squared_error"
-        The loss to minimise. ``"poisson"`` is for counts and rates, and has a log link.
+    $regression_loss
     $tree_parameters
     $context_parameters
 
@@ -66,12 +67,13 @@ class GBDTRegressor(Regressor, _TreeBooster):
     """
 
     __module__ = "gbdt_sk"  # pickles name only what is public
-    _allowed: ClassVar = {"loss": REGRESSION_LOSS, **TREE_PARAMETERS}
+    _allowed: ClassVar = {**REGRESSION_LOSS, **TREE_PARAMETERS}
 
     def __init__(
         self,
         *,
         loss: str = "squared_error",
+        tweedie_power: float = 1.5,
         preset: str = "accurate",
         n_estimators: int | Auto = "auto",
         learning_rate: float | Auto = "auto",
@@ -89,10 +91,13 @@ class GBDTRegressor(Regressor, _TreeBooster):
         colsample_bynode: float | Auto = "auto",
         categorical_features: Any = "from_dtype",
         min_level_count: int | Auto = "auto",
+        monotonic_cst: Any = None,
+        interaction_cst: Any = None,
         early_stopping: bool | Auto = "auto",
         validation_fraction: float | Auto = "auto",
         n_iter_no_change: int | Auto = "auto",
         tol: float = 1e-7,
+        warm_start: bool = False,
         device: str = "cpu",
         n_jobs: int | None = None,
         random_state: int | np.random.RandomState | None = 0,
@@ -124,7 +129,7 @@ class GBDTClassifier(Classifier, _TreeBooster):
     """
 
     __module__ = "gbdt_sk"
-    _allowed: ClassVar = {"loss": CLASS_LOSS, **TREE_PARAMETERS}
+    _allowed: ClassVar = {**CLASS_LOSS, **TREE_PARAMETERS}
 
     def __init__(
         self,
@@ -148,10 +153,13 @@ class GBDTClassifier(Classifier, _TreeBooster):
         colsample_bynode: float | Auto = "auto",
         categorical_features: Any = "from_dtype",
         min_level_count: int | Auto = "auto",
+        monotonic_cst: Any = None,
+        interaction_cst: Any = None,
         early_stopping: bool | Auto = "auto",
         validation_fraction: float | Auto = "auto",
         n_iter_no_change: int | Auto = "auto",
         tol: float = 1e-7,
+        warm_start: bool = False,
         device: str = "cpu",
         n_jobs: int | None = None,
         random_state: int | np.random.RandomState | None = 0,

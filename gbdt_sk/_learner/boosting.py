@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from gbdt_sk._backends.protocol import RoundReport, Trainer
 from gbdt_sk._learner.randomness import round_keys
-from gbdt_sk._model.fitted import History
+from gbdt_sk._model.fitted import History, Model
 
 # Past this, sums of the loss come near to overflowing.
 _DIVERGED_LOSS = 1e230
@@ -51,19 +51,19 @@ def boost(
     n_outputs: int,
     params: dict[str, Any],
     verbose: int,
+    kept: Model | None,
     *,
-    first_round: int = 0,
-    history: History | None = None,
     rounds_add_up: bool = True,
 ) -> Run:
-    """Run rounds from `first_round` on. Unless they add up, each replaces the one before."""
+    """Run the rounds after the `kept` model's. Unless they add up, each replaces the last."""
+    first_round = kept.core.n_rounds if kept else 0
     metric, indices = params["loss"], range(first_round, params["n_estimators"])
     stopping = EarlyStopping(params["n_iter_no_change"], params["tol"])
     stops, ran_out = params["early_stopping"], True
     rounds: dict[int, list[NDArray[Any]]] = {}
     history = {
         part: {name: values[:first_round] for name, values in metrics.items()}
-        for part, metrics in (history or {}).items()
+        for part, metrics in (kept.history if kept else {}).items()
     }
     with _progress_bar(len(indices), metric, verbose) as show:
         reports = _reports(trainer, indices, n_outputs, params["random_state"])
@@ -81,8 +81,8 @@ def boost(
             if is_stale or report.has_converged:
                 ran_out = False
                 break
-    kept = [outputs for index, outputs in rounds.items() if index <= last_kept]
-    return Run(kept, last_kept + 1, history, stopping.best_loss if stops else None, ran_out)
+    outputs = [each for index, each in rounds.items() if index <= last_kept]
+    return Run(outputs, last_kept + 1, history, stopping.best_loss if stops else None, ran_out)
 
 
 def _checked_losses(report: RoundReport, index: int) -> dict[str, float]:

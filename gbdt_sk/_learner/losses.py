@@ -4,12 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Context
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gbdt_sk._backends import layout
-from gbdt_sk._backends.protocol import Backend, Dataset, Weights
+from gbdt_sk._backends.protocol import Backend, Dataset, LossKernel, Weights
 from gbdt_sk._learner.weights import class_totals, weighted_sum
 
 # What a class, or a count, that never occurs starts from.
@@ -17,26 +18,32 @@ _MIN_SHARE = 1e-15
 # Boosting mends whatever these leave of the best constant.
 _MAX_SCALINGS = 10
 
-# What `predict` makes of a regressor's raw scores.
-REGRESSION_RESPONSES = {"squared_error": layout.RAW_SCORES, "poisson": layout.EXPONENTIALS}
+# Losses of positive means, whose raw scores are logarithms.
+LOG_LINKED = ("poisson", "gamma", "tweedie")
 
 
 @dataclass(frozen=True)
 class Loss:
-    kernel: int
+    kernel: LossKernel
     best_constant: Callable[[Dataset, Backend], list[float]]
     # The kernel reports a familiar metric. The loss that it differentiates is this share of that.
     share_of_metric: float = 1.0
     is_quadratic: bool = False
 
 
-def make_loss(name: str, n_classes: int) -> Loss:
+def make_loss(params: dict[str, Any], n_classes: int) -> Loss:
+    name = params["loss"]
     if name == "squared_error":
-        return Loss(layout.SQUARED_ERROR, _mean_residual, 0.5, is_quadratic=True)
-    if name == "poisson":
-        return Loss(layout.POISSON, _log_rate, 0.5)
-    kernel = layout.SOFTMAX_LOG_LOSS if n_classes > 2 else layout.BINARY_LOG_LOSS
-    return Loss(kernel, partial(_log_shares, n_classes))
+        return Loss(LossKernel(layout.SQUARED_ERROR), _mean_residual, 0.5, is_quadratic=True)
+    if name == "log_loss":
+        code = layout.SOFTMAX_LOG_LOSS if n_classes > 2 else layout.BINARY_LOG_LOSS
+        return Loss(LossKernel(code), partial(_log_shares, n_classes))
+    code, power = {
+        "poisson": (layout.POISSON, 1.0),
+        "gamma": (layout.GAMMA, 2.0),
+        "tweedie": (layout.TWEEDIE, params["tweedie_power"]),
+    }[name]
+    return Loss(LossKernel(code, power), partial(_log_mean, power), 0.5)
 
 
 def _mean(values: NDArray[np.float64], weights: Weights) -> float:
@@ -49,13 +56,17 @@ def _mean_residual(data: Dataset, _: Backend) -> list[float]:
     return [_mean(residuals, data.weights)]
 
 
-def _log_rate(data: Dataset, backend: Backend) -> list[float]:
-    log_mean = _log(_mean(data.targets, data.weights) or _MIN_SHARE)
-    if data.offsets is None:
-        return [log_mean]
-    highest = float(data.offsets.max())
-    exposures = backend.link(data.offsets - highest, layout.EXPONENTIALS)[:, 0]
-    return [log_mean - highest - _log(_mean(exposures, data.weights))]
+def _log_mean(power: float, data: Dataset, backend: Backend) -> list[float]:
+    def log_mean(values: Any, exponent: float) -> float:
+        """The log of the mean of `values * exp(exponent * offset)`."""
+        highest = 0.0
+        if data.offsets is not None:
+            logs = exponent * data.offsets
+            highest = float(logs.max())
+            values = values * backend.link(logs - highest, layout.EXPONENTIALS)[:, 0]
+        return highest + _log(_mean(values, data.weights) or _MIN_SHARE)
+
+    return [log_mean(data.targets, 1 - power) - log_mean(np.ones_like(data.targets), 2 - power)]
 
 
 def _log_shares(n_classes: int, data: Dataset, backend: Backend) -> list[float]:

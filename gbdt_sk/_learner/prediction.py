@@ -1,13 +1,15 @@
 """Prediction with a fitted model, on whichever device a call names."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from contextlib import AbstractContextManager
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gbdt_sk._backends import Context, select
+from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.cuda.probe import GpuNotFoundError
 from gbdt_sk._backends.design import Terms
 from gbdt_sk._backends.layout import RAW_SCORES
@@ -33,6 +35,19 @@ OffsetReader: TypeAlias = Callable[[Backend, Source], NDArray[np.float64] | None
 def open_source(backend: Backend, X: Any, name: str, accept_sparse: bool) -> Source:
     X = backend.adopt(X, name) if is_on_gpu(X) else X
     return read_source(X, name=name, accept_sparse=accept_sparse)
+
+
+def round_values(
+    forest: PackedForest, table: Table, hold: Callable[[], AbstractContextManager[Backend]]
+) -> Iterator[NDArray[np.float64]]:
+    """Yield what each round adds to the [row][output] scores. The backend is not held meanwhile."""
+    n_outputs, n_trees = len(forest.base_scores), len(forest.roots)
+    for trees in spans(n_trees, n_outputs * max(_STAGED_LEAVES // (table.n_rows * n_outputs), 1)):
+        with hold() as backend:
+            nodes = backend.apply(forest, table, range(trees.start, trees.stop))
+        nodes += forest.roots[trees]
+        for round_nodes in np.split(nodes, nodes.shape[1] // n_outputs, axis=1):
+            yield forest.values[round_nodes]
 
 
 class Predictor:
@@ -90,23 +105,16 @@ class Predictor:
         self, context: Context, X: Any, response: int, read_offsets: OffsetReader
     ) -> Iterator[NDArray[np.float64]]:
         """Yield the prediction after each round. No device or thread is held between stages."""
-        packed, n_outputs = self._packed, self.model.n_outputs
         with select(context) as backend:
             table, offsets = self._read(backend, X, read_offsets)
-        scores = np.tile(packed.base_scores, (table.n_rows, 1))
-        step = n_outputs * max(_STAGED_LEAVES // scores.size, 1)
-        for start in range(0, len(packed.roots), step):
-            trees = range(start, min(start + step, len(packed.roots)))
-            with select(context) as backend:
-                nodes = backend.apply(packed, table, trees)
-            nodes += packed.roots[trees.start : trees.stop]
-            for round_nodes in np.split(nodes, len(trees) // n_outputs, axis=1):
-                scores += packed.values[round_nodes]
-                stage = scores.copy() if offsets is None else scores + offsets
-                if response != RAW_SCORES:
-                    with select(context) as backend:
-                        stage = backend.link(stage, response)
-                yield stage
+        scores = np.tile(self._packed.base_scores, (table.n_rows, 1))
+        for values in round_values(self._packed, table, partial(select, context)):
+            scores += values
+            stage = scores.copy() if offsets is None else scores + offsets
+            if response != RAW_SCORES:
+                with select(context) as backend:
+                    stage = backend.link(stage, response)
+            yield stage
 
     def _read(
         self, backend: Backend, X: Any, read_offsets: OffsetReader | None

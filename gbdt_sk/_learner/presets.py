@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from gbdt_sk._learner.losses import LOG_LINKED
+
 AUTO = "auto"
 
 # Fixed for good.
@@ -23,10 +25,16 @@ _PLAIN = {
 }
 # Below this many rows nothing random is done with rows, so that weights act exactly as repeats.
 _TINY_ROWS = 1000
+_FIXED_BY_FIRST_FIT = ("loss", "max_bin", "min_level_count")
 
 
 def resolve_tree_params(
-    params: dict[str, Any], *, n_rows: int, unit_weight: float, has_validation: bool
+    params: dict[str, Any],
+    first_fit: dict[str, Any],
+    *,
+    n_rows: int,
+    unit_weight: float,
+    has_validation: bool,
 ) -> dict[str, Any]:
     """Replace every "auto". `unit_weight` is what one row weighs: 1, or the median weight."""
     given = {name: value for name, value in params.items() if value != AUTO}
@@ -34,31 +42,41 @@ def resolve_tree_params(
     may_hold_out = not is_plain and n_rows >= _TINY_ROWS and "n_estimators" not in given
     given.setdefault("early_stopping", has_validation or may_hold_out)
     automatic = dict(_PLAIN if is_plain else _accurate(given, n_rows, unit_weight))
-    if params["loss"] == "poisson":  # its Newton steps overshoot where counts are rare
+    if params["loss"] in LOG_LINKED:  # Newton steps overshoot where targets are far below the mean
         automatic["max_delta_step"] = 0.7
+    automatic |= first_fit | {"early_stopping": given["early_stopping"]}
     if given.get("max_depth") is not None:
         automatic["max_leaves"] = None
     if given.get("max_leaves") is not None:
         automatic["max_depth"] = None
-    return {name: (given if name in given else automatic)[name] for name in params}
+    return _resolve(params, automatic, first_fit)
 
 
 def resolve_linear_params(
-    params: dict[str, Any], has_validation: bool, first_fit: dict[str, Any], n_rounds_done: int
+    params: dict[str, Any], first_fit: dict[str, Any], has_validation: bool, n_rounds_done: int
 ) -> dict[str, Any]:
-    """Replace every "auto": by the first fit's choice, if this fit goes on from one."""
     automatic = _PLAIN | {
         "learning_rate": None,
         # Without a penalty, separable classes, or a level with no counts, have no optimum.
-        "reg_lambda": {"log_loss": 1e-4, "poisson": 1e-6}.get(params["loss"], 0.0),
+        "reg_lambda": {"log_loss": 1e-4, "squared_error": 0.0}.get(params["loss"], 1e-6),
     }
     automatic |= first_fit | {
         "early_stopping": has_validation,
         "n_estimators": n_rounds_done + 1000,
     }
+    return _resolve(params, automatic, first_fit)
+
+
+def _resolve(
+    params: dict[str, Any], automatic: dict[str, Any], first_fit: dict[str, Any]
+) -> dict[str, Any]:
+    """`first_fit` has the parameters of the fit that this one goes on from, if any."""
     resolved = {name: automatic[name] if value == AUTO else value for name, value in params.items()}
     del resolved["warm_start"]
-    resolved["random_state"] = automatic.get("random_state", params["random_state"])
+    resolved["random_state"] = first_fit.get("random_state", params["random_state"])
+    for name in _FIXED_BY_FIRST_FIT:
+        if name in first_fit and resolved.get(name) != first_fit[name]:
+            raise ValueError(f"warm_start cannot change {name} from {first_fit[name]!r}.")
     return resolved
 
 

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from gbdt_sk._backends.protocol import Dataset
 from gbdt_sk._data import Schema, infer_schema
+from gbdt_sk._data.messages import warn_user
 from gbdt_sk._learner.boosting import Run
 from gbdt_sk._learner.examples import Examples
 from gbdt_sk._learner.randomness import choose_validation_rows
@@ -23,6 +24,11 @@ class Task:
     categorical_features: Any
     estimator_name: str
     verbose: int
+    kept: Model | None  # the model to go on from
+
+    @property
+    def first_params(self) -> dict[str, Any]:
+        return self.kept.resolved_params if self.kept else {}
 
     @property
     def n_classes(self) -> int:
@@ -42,7 +48,6 @@ class Task:
         params: dict[str, Any],
         max_levels: int,
         min_level_count: int,
-        schema: Schema | None = None,
     ) -> tuple[Schema, Dataset, Dataset | None]:
         """Hold rows out if stopping needs them, and encode the training and validation rows."""
         train, validation = self.train, self.validation
@@ -52,18 +57,39 @@ class Task:
                 params["random_state"], len(train), params["validation_fraction"], strata
             )
             train, validation = train.where(~held_out), train.where(held_out)
-        schema = schema or infer_schema(
-            train.source,
-            categorical_features=self.categorical_features,
-            rows=train.rows,
-            repeats=train.repeats(),
-            max_levels=max_levels,
-            min_level_count=min_level_count,
+        schema = (
+            self.kept.schema
+            if self.kept
+            else infer_schema(
+                train.source,
+                categorical_features=self.categorical_features,
+                rows=train.rows,
+                repeats=train.repeats(),
+                max_levels=max_levels,
+                min_level_count=min_level_count,
+            )
         )
         data = train.encode(schema, self.estimator_name, self.n_outputs)
         if validation is None:
             return schema, data, None
         return schema, data, validation.encode(schema, self.estimator_name, self.n_outputs)
+
+    def already_fitted(self, params: dict[str, Any]) -> Model | None:
+        """Return the kept model if it leaves no round to run."""
+        if self.kept is None:
+            return None
+        if self.kept.n_targets != self.n_targets:
+            raise ValueError("With warm_start, y must have as many columns as in the first fit.")
+        n_rounds, n_estimators = self.kept.core.n_rounds, params["n_estimators"]
+        if n_estimators < n_rounds:
+            raise ValueError(
+                f"With warm_start, n_estimators ({n_estimators}) is the total, so it must be at "
+                f"least the {n_rounds} rounds that the model has."
+            )
+        if n_estimators > n_rounds:
+            return None
+        warn_user("With warm_start, n_estimators is the total: no round is left to run.")
+        return self.kept
 
     def model(
         self, schema: Schema, params: dict[str, Any], run: Run, core: Forest | Linear

@@ -1,7 +1,7 @@
 """A fitted forest as plain arrays."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,6 +45,14 @@ class Forest:
     @property
     def n_rounds(self) -> int:
         return len(self.tree_sizes) // self.n_outputs
+
+    def followed_by(self, other: "Forest") -> "Forest":
+        """Return these trees and then the other's, which has the same cuts."""
+        names = {field.name for field in fields(self)} - {"base_scores", "cuts"}
+        joined = {
+            name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in names
+        }
+        return replace(self, **joined)
 
     def total_gains(self) -> NDArray[np.float64]:
         """Return the gain of all the splits on each feature."""

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from gbdt_sk._backends import Context, select
 from gbdt_sk._backends.layout import N_BINS, SQUARED_ERROR, TreeRules
 from gbdt_sk._backends.packing import pad_edges
-from gbdt_sk._backends.protocol import Dataset, TreeProblem
+from gbdt_sk._backends.protocol import Dataset, LossKernel, TreeProblem
 from gbdt_sk._data import Feature, Schema, encode, read_source
+from gbdt_sk._learner.constraints import make_constraints
 from gbdt_sk._learner.weights import describe_weights
 from gbdt_sk._model.forest import level_cuts
 
@@ -45,7 +46,8 @@ def grow(device, case, max_depth=4):
     problem = TreeProblem(
         train=Dataset(table, targets, describe_weights(weights, case.n_rows)),
         validation=None,
-        loss=SQUARED_ERROR,
+        loss=LossKernel(SQUARED_ERROR),
+        constraints=make_constraints(None, None, schema, 1),
         base_scores=np.array([31.0 * (case.seed % 2)]),
         edges=pad_edges((level_cuts(case.n_values),) * case.n_features),
         is_categorical=np.arange(case.n_features) % 2 == case.seed % 3,

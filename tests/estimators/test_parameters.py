@@ -35,6 +35,9 @@ BAD = {
     "early_stopping": ["yes", 10, 1],
     "validation_fraction": [0, 1],
     "n_iter_no_change": [0],
+    "monotonic_cst": [1, [1], [2] * 6, {"a": 1}, {6: 1}, {0: "up"}],
+    "interaction_cst": ["all", [0, 1], [[6]], [["a"]], {0: [1]}],
+    "warm_start": ["yes"],
     "tol": [-1],
     "device": ["gpu", "auto", "CUDA", "cuda:", "cuda:-1", "cuda:0\n", 0, None],
     "n_jobs": [0, 1.5, "all"],
@@ -67,6 +70,7 @@ def test_the_docstring_matches_the_signature(cls):
 def test_the_plain_preset_is_fixed():
     assert GBDTRegressor(preset="plain").fit(X, Y).resolved_params_ == {
         "loss": "squared_error",
+        "tweedie_power": 1.5,
         "preset": "plain",
         "n_estimators": 100,
         "learning_rate": 0.1,

@@ -125,7 +125,7 @@ def test_changed_parameters_never_make_a_file_that_will_not_open(path):
         through_file(fitted.set_params(loss="poisson"), path).predict(FRAME), expected
     )
     with pytest.raises(TypeError, match="categorical_features"):
-        fitted.set_params(categorical_features=[[0]]).save_model(path)
+        fitted.set_params(categorical_features=[[[0]]]).save_model(path)
     assert load_model(path).loss == "poisson"
 
 

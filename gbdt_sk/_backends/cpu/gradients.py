@@ -29,14 +29,14 @@ from gbdt_sk._backends.cpu.team import Team
 from gbdt_sk._backends.layout import (
     DITHER_STREAM,
     HEADROOM,
-    MAX_NARROW_LAMBDA,
+    MAX_NARROW_PENALTY,
     NARROW_ROWS,
     REPEATED,
     ROW_STREAM,
     SCALED,
+    Growth,
     Rows,
     Scales,
-    TreeRules,
 )
 
 
@@ -100,17 +100,19 @@ def _plane_scales(rows: Rows, plane: int) -> tuple[float, float]:
 
 
 @inline
-def set_scales(scales: Scales, rows: Rows, rules: TreeRules, output: int) -> None:
+def set_scales(scales: Scales, growth: Growth, output: int) -> None:
+    rows, rules = growth.train, growth.rules
     gradient, scales.wide_gradient = _plane_scales(rows, 1 + 2 * output)
     hessian, scales.wide_hessian = _plane_scales(rows, 2 + 2 * output)
     scales.gradient = gradient
     scales.hessian = hessian
-    scales.reg_lambda = lesser(rules.reg_lambda * hessian, MAX_NARROW_LAMBDA)
-    scales.reg_alpha = rules.reg_alpha * gradient
+    scales.reg_lambda = lesser(rules.reg_lambda * hessian, MAX_NARROW_PENALTY)
+    scales.reg_alpha = lesser(rules.reg_alpha * gradient, MAX_NARROW_PENALTY)
     scales.min_hessian = greater(rules.min_child_weight * hessian, 1.0)
     scales.min_gain = rules.min_split_gain * gradient / hessian * gradient
     scales.max_step = rules.max_delta_step * gradient / hessian
-    scales.is_plain_newton = rules.reg_alpha == 0.0 and rules.max_delta_step == np.inf
+    is_bounded = growth.is_monotonic or rules.max_delta_step != np.inf
+    scales.is_plain_newton = rules.reg_alpha == 0.0 and not is_bounded
 
 
 @Kernel

@@ -11,7 +11,7 @@ from gbdt_sk._backends.cpu.intrinsics import greater, lesser, struct_address
 from gbdt_sk._backends.cpu.jit import Kernel, inline
 from gbdt_sk._backends.cpu.leaves import count_walks, set_leaf_values
 from gbdt_sk._backends.cpu.partition import CURSOR_STRIDE, SPAN_ROWS
-from gbdt_sk._backends.cpu.split import leaf_score
+from gbdt_sk._backends.cpu.split import best_step, limits_of
 from gbdt_sk._backends.cpu.state import Grower
 from gbdt_sk._backends.cpu.team import run_tasks
 from gbdt_sk._backends.layout import BLOCK_FEATURES, MIN_RELATIVE_GAIN, N_BINS, NO_SLOT, NODE_STREAM
@@ -120,15 +120,9 @@ def _choose_split(grower: Grower, index: int, first_candidate: int) -> None:
             best = candidate
     if growth.candidates[best].score > 0.0:
         node.split = growth.candidates[best]
-        unsplit = leaf_score(
-            node.sum_gradients,
-            node.sum_hessians,
-            scales.reg_lambda,
-            scales.reg_alpha,
-            scales.max_step,
-        )
-        gain = node.split.score - unsplit
-        node.is_open = gain > greater(scales.min_gain, unsplit * MIN_RELATIVE_GAIN)
+        _, unsplit = best_step(node.sum_gradients, node.sum_hessians, limits_of(node, scales))
+        gain = node.split.score - (unsplit if scales.is_plain_newton else 0.0)
+        node.is_open = gain > greater(scales.min_gain, abs(unsplit) * MIN_RELATIVE_GAIN)
         node.gain = gain / scales.gradient * scales.hessian / scales.gradient
     will_subtract = node.is_open and node.depth + 1 < growth.rules.max_depth
     if not will_subtract or grower.n_free_slots < 2 * growth.max_batch:
@@ -200,6 +194,17 @@ def _apply_split(grower: Grower, index: int) -> None:
     for side in range(2):
         _add_node(grower, gradient, hessian, node.depth + 1, mix(node.key, side))
         gradient, hessian = node.sum_gradients - gradient, node.sum_hessians - hessian
+    left, right = grower.growth.nodes[node.left], grower.growth.nodes[node.left + 1]
+    left.parent = right.parent = index
+    left.lower = right.lower = node.lower
+    left.upper = right.upper = node.upper
+    direction = grower.growth.directions[split.feature]
+    if direction:  # nothing below one child may pass anything below the other
+        limits = limits_of(node, grower.scales)
+        middle = 0.5 * best_step(left.sum_gradients, left.sum_hessians, limits)[0]
+        middle += 0.5 * best_step(right.sum_gradients, right.sum_hessians, limits)[0]
+        (left if direction > 0 else right).upper = middle
+        (right if direction > 0 else left).lower = middle
 
 
 @inline
@@ -232,7 +237,7 @@ def grow_tree(grower: Grower, _: int) -> None:
     growth, rules = grower.growth, grower.growth.rules
     n_rows = growth.train.n_rows
     n_row_tasks = (n_rows + SPAN_ROWS - 1) // SPAN_ROWS
-    set_scales(grower.scales, growth.train, rules, grower.output)
+    set_scales(grower.scales, growth, grower.output)
     grower.n_nodes = grower.depth = grower.next_node = grower.level_stop = grower.n_builds = 0
     grower.n_free_slots = growth.n_slots
     for slot in range(growth.n_slots):
@@ -242,6 +247,7 @@ def grow_tree(grower: Grower, _: int) -> None:
     _run(grower, grower.quantise_kernel, n_row_tasks)
     root_gradient, root_hessian = float(grower.root_sums[0]), float(grower.root_sums[1])
     _add_node(grower, root_gradient, root_hessian, 0, mix(grower.key, NODE_STREAM))
+    growth.nodes[0].lower, growth.nodes[0].upper = -grower.scales.max_step, grower.scales.max_step
     growth.nodes[0].stop = grower.n_sampled = grower.cursors[0]
     _add_build(grower, 0, 0)
 

@@ -95,12 +95,12 @@ def set_leaf_values(grower: Grower) -> None:
         gradient = np.float64(growth.leaf_sums[2 * index]) / scales.wide_gradient
         hessian = np.float64(growth.leaf_sums[2 * index + 1]) / scales.wide_hessian
         pull = abs(gradient) - rules.reg_alpha
-        value = 0.0
-        if pull > 0.0:
-            step = lesser(pull / (hessian + rules.reg_lambda), rules.max_delta_step)
-            value = rules.learning_rate * (step if gradient < 0.0 else -step)
-        growth.values[index] = value
-        growth.nodes[index].value = value
+        size = pull / (hessian + rules.reg_lambda) if pull > 0.0 else 0.0
+        node, unit = growth.nodes[index], scales.hessian / scales.gradient
+        step = lesser(
+            greater(size if gradient < 0.0 else -size, node.lower * unit), node.upper * unit
+        )
+        growth.values[index] = node.value = rules.learning_rate * step + 0.0  # never -0.0
 
 
 @Kernel

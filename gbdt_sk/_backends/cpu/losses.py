@@ -1,5 +1,7 @@
 """Each loss's value, derivatives and link. Twin of kernels/losses.cu."""
 
+from typing import TypeAlias
+
 import numpy as np
 
 from gbdt_sk._backends.cpu.arithmetic import exponential, log_positive
@@ -8,26 +10,38 @@ from gbdt_sk._backends.cpu.jit import Kernel, inline
 from gbdt_sk._backends.layout import (
     BINARY_LOG_LOSS,
     EXPONENTIALS,
+    GAMMA,
     MIN_HESSIAN,
     POISSON,
     PROBABILITIES,
     SOFTMAX_LOG_LOSS,
     SQUARED_ERROR,
+    TWEEDIE,
     Linking,
     Rows,
 )
+from gbdt_sk._backends.structs import Float64, Pointer
 
 LOSS_TASK_ROWS = 4096
 
+Plane: TypeAlias = Pointer[Float64]
 
-@Kernel
-def _squared_error(rows: Rows, task: int) -> None:
+
+@inline
+def _task_rows(rows: Rows, task: int) -> tuple[int, Plane, Plane, Plane, Plane, Plane]:
+    """Return how many rows a task has, and their scores, targets, and first three planes."""
     start = task * LOSS_TASK_ROWS
     scores, targets = advance(rows.scores, start), advance(rows.targets, start)
     losses = advance(rows.planes, start)
     gradients, hessians = advance(losses, rows.n_rows), advance(losses, 2 * rows.n_rows)
+    return lesser(LOSS_TASK_ROWS, rows.n_rows - start), scores, targets, losses, gradients, hessians
+
+
+@Kernel
+def _squared_error(rows: Rows, task: int) -> None:
+    n_rows, scores, targets, losses, gradients, hessians = _task_rows(rows, task)
     with_derivatives = rows.n_planes > 1
-    for row in range(lesser(LOSS_TASK_ROWS, rows.n_rows - start)):
+    for row in range(n_rows):
         residual = scores[row] - targets[row]
         losses[row] = residual * residual
         if with_derivatives:
@@ -37,12 +51,9 @@ def _squared_error(rows: Rows, task: int) -> None:
 
 @Kernel
 def _binary_log_loss(rows: Rows, task: int) -> None:
-    start = task * LOSS_TASK_ROWS
-    scores, targets = advance(rows.scores, start), advance(rows.targets, start)
-    losses = advance(rows.planes, start)
-    gradients, hessians = advance(losses, rows.n_rows), advance(losses, 2 * rows.n_rows)
+    n_rows, scores, targets, losses, gradients, hessians = _task_rows(rows, task)
     with_derivatives = rows.n_planes > 1
-    for row in range(lesser(LOSS_TASK_ROWS, rows.n_rows - start)):
+    for row in range(n_rows):
         sign = 1.0 - 2.0 * targets[row]
         wrong_score = sign * scores[row]
         odds = exponential(-abs(wrong_score))
@@ -89,12 +100,9 @@ def _softmax_log_loss(rows: Rows, task: int) -> None:
 
 @Kernel
 def _poisson(rows: Rows, task: int) -> None:
-    start = task * LOSS_TASK_ROWS
-    scores, targets = advance(rows.scores, start), advance(rows.targets, start)
-    losses = advance(rows.planes, start)
-    gradients, hessians = advance(losses, rows.n_rows), advance(losses, 2 * rows.n_rows)
+    n_rows, scores, targets, losses, gradients, hessians = _task_rows(rows, task)
     with_derivatives = rows.n_planes > 1
-    for row in range(lesser(LOSS_TASK_ROWS, rows.n_rows - start)):
+    for row in range(n_rows):
         count, mean = targets[row], exponential(scores[row])
         log_ratio = log_positive(greater(count, 1e-300)) - scores[row]
         losses[row] = 2.0 * (count * log_ratio + (mean - count))
@@ -103,7 +111,37 @@ def _poisson(rows: Rows, task: int) -> None:
             hessians[row] = mean
 
 
+@Kernel
+def _gamma(rows: Rows, task: int) -> None:
+    n_rows, scores, targets, losses, gradients, hessians = _task_rows(rows, task)
+    with_derivatives = rows.n_planes > 1
+    for row in range(n_rows):
+        log_ratio = log_positive(greater(targets[row], 1e-300)) - scores[row]
+        ratio = exponential(log_ratio)
+        losses[row] = 2.0 * ((ratio - 1.0) - log_ratio)
+        if with_derivatives:
+            gradients[row] = 1.0 - ratio
+            hessians[row] = ratio
+
+
+@Kernel
+def _tweedie(rows: Rows, task: int) -> None:
+    n_rows, scores, targets, losses, gradients, hessians = _task_rows(rows, task)
+    with_derivatives = rows.n_planes > 1
+    low, high = 1.0 - rows.loss_parameter, 2.0 - rows.loss_parameter
+    for row in range(n_rows):
+        target = targets[row]
+        pull, push = target * exponential(low * scores[row]), exponential(high * scores[row])
+        exact = target * exponential(low * log_positive(greater(target, 1e-300)))
+        losses[row] = 2.0 * ((exact - pull) / low + (push - exact) / high)
+        if with_derivatives:
+            gradients[row] = push - pull
+            hessians[row] = high * push - low * pull
+
+
 LOSS_KERNELS = {
+    GAMMA: _gamma,
+    TWEEDIE: _tweedie,
     POISSON: _poisson,
     SQUARED_ERROR: _squared_error,
     BINARY_LOG_LOSS: _binary_log_loss,

@@ -3,6 +3,8 @@
 Ties go to the lowest feature, then to missing values on the right, then to the lowest bin.
 """
 
+from typing import TypeAlias
+
 import numpy as np
 
 from gbdt_sk._backends.cpu.arithmetic import mix, shuffled_position
@@ -17,22 +19,28 @@ from gbdt_sk._backends.cpu.intrinsics import (
 )
 from gbdt_sk._backends.cpu.jit import Kernel, inline
 from gbdt_sk._backends.cpu.state import Grower
-from gbdt_sk._backends.layout import COLUMN_STREAM, MISSING_BIN, N_BINS, Node, Scales, Split
+from gbdt_sk._backends.layout import COLUMN_STREAM, MISSING_BIN, N_BINS, Growth, Node, Scales, Split
 from gbdt_sk._backends.structs import Float64, Int64, Pointer
 
 _HISTOGRAM_CELLS = 2 * N_BINS
 _VECTOR = 8
 
+Limits: TypeAlias = tuple[float, float, float, float]
+
 
 @inline
-def leaf_score(
-    gradient: float, hessian: float, reg_lambda: float, reg_alpha: float, max_step: float
-) -> float:
-    """Return twice the fall in the regularised loss that a leaf's best step gives."""
-    pull = greater(abs(gradient) - reg_alpha, 0.0)
+def limits_of(node: Node, scales: Scales) -> Limits:
+    return scales.reg_lambda, scales.reg_alpha, node.lower, node.upper
+
+
+@inline
+def best_step(gradient: float, hessian: float, limits: Limits) -> tuple[float, float]:
+    """Return a leaf's best step, and twice the fall in the regularised loss that it gives."""
+    reg_lambda, reg_alpha, lower, upper = limits
     curvature = hessian + reg_lambda
-    step = lesser(pull / curvature, max_step)
-    return step * (2.0 * pull - curvature * step)
+    size = greater(abs(gradient) - reg_alpha, 0.0) / curvature
+    step = lesser(greater(size if gradient < 0.0 else -size, lower), upper)
+    return step, -step * (2.0 * gradient + curvature * step) - 2.0 * reg_alpha * abs(step)
 
 
 @inline
@@ -43,6 +51,7 @@ def _best_prefix(
     less_hessian: float,
     node: Node,
     scales: Scales,
+    direction: float,
     to_beat: int,
 ) -> tuple[int, int]:
     """Score each prefix, less the given sums, as the left child. Return (score's bits, position).
@@ -50,7 +59,8 @@ def _best_prefix(
     Scores are never negative, so their bits order as they do, and an integer maximum vectorises.
     """
     total_gradient, total_hessian = node.sum_gradients, node.sum_hessians
-    reg_lambda, reg_alpha, max_step = scales.reg_lambda, scales.reg_alpha, scales.max_step
+    reg_lambda, limits = scales.reg_lambda, limits_of(node, scales)
+    _, unsplit = best_step(total_gradient, total_hessian, limits)
     min_hessian, is_plain_newton = scales.min_hessian, scales.is_plain_newton
     scores = stack_array(N_BINS, np.int64)
     best = 0
@@ -64,8 +74,10 @@ def _best_prefix(
             score = left_gradient * left_gradient * right + right_gradient * right_gradient * left
             score /= left * right
         else:
-            score = leaf_score(left_gradient, left_hessian, reg_lambda, reg_alpha, max_step)
-            score += leaf_score(right_gradient, right_hessian, reg_lambda, reg_alpha, max_step)
+            left_step, left = best_step(left_gradient, left_hessian, limits)
+            right_step, right = best_step(right_gradient, right_hessian, limits)
+            is_in_order = direction * (right_step - left_step) >= 0.0
+            score = greater(left + right - unsplit, 0.0) if is_in_order else 0.0
         allowed = (lesser(left_hessian, right_hessian) >= min_hessian) & (position < count)
         scores[position] = bits_of(score) if allowed else 0
         best = greater(best, scores[position])
@@ -125,6 +137,27 @@ def _is_sampled(grower: Grower, node: Node, feature: int) -> bool:
 
 
 @inline
+def _may_interact(growth: Growth, node: Node, feature: int) -> bool:
+    """Whether the feature and those split on above the node are few enough, and share a group."""
+    second, above = feature, node
+    for _ in range(node.depth if growth.max_path_features else 0):
+        other, above = growth.routes[above.parent].feature, growth.nodes[above.parent]
+        if other != feature and other != second:
+            if second != feature or growth.max_path_features == 1:
+                return False
+            second = other
+    n_words = growth.n_group_words
+    for word in range(n_words):
+        shared, above = growth.groups[feature * n_words + word], node
+        for _ in range(node.depth):
+            shared &= growth.groups[growth.routes[above.parent].feature * n_words + word]
+            above = growth.nodes[above.parent]
+        if shared:
+            return True
+    return n_words == 0
+
+
+@inline
 def _search_feature(grower: Grower, node: Node, feature: int, split: Split) -> None:
     """Replace `split` if this feature has a better one.
 
@@ -147,7 +180,14 @@ def _search_feature(grower: Grower, node: Node, feature: int, split: Split) -> N
         less_hessian = missing_hessian if takes_off else 0.0
         to_beat = bits_of(split.score)
         best, last = _best_prefix(
-            histogram, count, less_gradient, less_hessian, node, scales, to_beat
+            histogram,
+            count,
+            less_gradient,
+            less_hessian,
+            node,
+            scales,
+            float(growth.directions[feature]),
+            to_beat,
         )
         if best <= to_beat:
             continue
@@ -195,5 +235,5 @@ def search_group(grower: Grower, task: int) -> None:
                 parent[N_BINS + bin] -= built[N_BINS + bin]
         for side in range(n_nodes):
             node = growth.nodes[build.sibling if side else build.node]
-            if _is_sampled(grower, node, feature):
+            if _is_sampled(grower, node, feature) and _may_interact(growth, node, feature):
                 _search_feature(grower, node, feature, candidates[side * n_groups])

@@ -11,7 +11,14 @@ from gbdt_sk._backends.cuda.state import MOMENT_TILE, PLAN_THREADS, ROW_THREADS
 from gbdt_sk._backends.cuda.tables import TableReader
 from gbdt_sk._backends.cuda.trainer import evaluate
 from gbdt_sk._backends.layout import Rows
-from gbdt_sk._backends.linear_layout import CHUNK_ENTRIES, DEALT_ROWS, LANES, Moments, Product, Sweep
+from gbdt_sk._backends.linear_layout import (
+    CHUNK_ENTRIES,
+    DEALT_ROWS,
+    LANES,
+    Moments,
+    Product,
+    Sweep,
+)
 from gbdt_sk._backends.structs import Arrays
 from gbdt_sk._data import Table
 

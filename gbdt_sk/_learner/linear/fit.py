@@ -29,27 +29,20 @@ _CHEAP_GRAM_PRODUCTS, _CHEAP_GRAM_PASSES = 2 * 10**9, 2000
 _SEPARATED_LOSS = 1e-10
 
 
-def fit_linear(backend: Backend, task: Task, params: dict[str, Any], kept: Model | None) -> Model:
-    """Fit with checked `params`, going on from a `kept` model if there is one."""
-    past = kept.core if kept and isinstance(kept.core, Linear) else None
-    first_fit, n_done = (kept.resolved_params, kept.core.n_rounds) if kept else ({}, 0)
-    params = resolve_linear_params(params, task.validation is not None, first_fit, n_done)
-    schema, train, validation = task.prepare(
-        params, _MAX_LEVELS, min_level_count=2, schema=kept.schema if kept else None
+def fit_linear(backend: Backend, task: Task, params: dict[str, Any]) -> Model:
+    """Fit with checked `params`, in which `random_state` is a seed."""
+    past = task.kept.core if task.kept and isinstance(task.kept.core, Linear) else None
+    params = resolve_linear_params(
+        params, task.first_params, task.validation is not None, past.n_rounds if past else 0
     )
-    if kept and past and past.n_rounds >= params["n_estimators"]:
-        if past.n_rounds == params["n_estimators"]:
-            warn_user("With warm_start, n_estimators is the total: no round is left to run.")
-            return kept
-        raise ValueError(
-            f"With warm_start, n_estimators ({params['n_estimators']}) is the total, so it must "
-            f"be at least the {past.n_rounds} rounds that the model has."
-        )
+    schema, train, validation = task.prepare(params, _MAX_LEVELS, min_level_count=2)
+    if finished := task.already_fitted(params):
+        return finished
 
     kernels, terms = backend.linear(count_values(train.table)), Terms.of(schema)
     design = Design(kernels, train.table, terms, "X")
     validation_design = validation and Design(kernels, validation.table, terms, "X_val")
-    loss = make_loss(params["loss"], task.n_classes)
+    loss = make_loss(params, task.n_classes)
     penalty = Penalty(params["reg_alpha"], params["reg_lambda"])
     rules = PassRules(penalty, params["learning_rate"], params["feature_selector"], params["top_k"])
     n_outputs = task.n_outputs // (task.n_targets or 1)
@@ -78,8 +71,7 @@ def fit_linear(backend: Backend, task: Task, params: dict[str, Any], kept: Model
         task.n_outputs,
         params | {"tol": 0.0},  # here tol means convergence alone
         task.verbose,
-        first_round=n_done,
-        history=kept.history if kept else {},
+        task.kept,
         rounds_add_up=False,
     )
     _warn_if_unfinished(run, params)

@@ -52,16 +52,19 @@ __device__ void plane_scales(const Rows &rows, i64 plane, double &narrow, double
   wide = power_of_two(62 - exponent_above(total));
 }
 
-__device__ Scales find_scales(const Rows &rows, const TreeRules &rules, i64 output) {
+__device__ Scales find_scales(const Growth &growth, i64 output) {
+  const Rows &rows = growth.train;
+  const TreeRules &rules = growth.rules;
   Scales scales;
   plane_scales(rows, 1 + 2 * output, scales.gradient, scales.wide_gradient);
   plane_scales(rows, 2 + 2 * output, scales.hessian, scales.wide_hessian);
-  scales.reg_lambda = lesser(rules.reg_lambda * scales.hessian, MAX_NARROW_LAMBDA);
-  scales.reg_alpha = rules.reg_alpha * scales.gradient;
+  scales.reg_lambda = lesser(rules.reg_lambda * scales.hessian, MAX_NARROW_PENALTY);
+  scales.reg_alpha = lesser(rules.reg_alpha * scales.gradient, MAX_NARROW_PENALTY);
   scales.min_hessian = greater(rules.min_child_weight * scales.hessian, 1.0);
   scales.min_gain = rules.min_split_gain * scales.gradient / scales.hessian * scales.gradient;
   scales.max_step = rules.max_delta_step * scales.gradient / scales.hessian;
-  scales.is_plain_newton = rules.reg_alpha == 0.0 && rules.max_delta_step == infinity();
+  bool is_bounded = growth.is_monotonic || rules.max_delta_step != infinity();
+  scales.is_plain_newton = rules.reg_alpha == 0.0 && !is_bounded;
   return scales;
 }
 

@@ -25,9 +25,11 @@ extern "C" __global__ void start_tree(Grower grower, int output, u64 key) {
   progress.n_free_slots = growth.n_slots - 1;
   progress.output = output;
   progress.key = key;
-  progress.scales = find_scales(growth.train, growth.rules, output);
+  progress.scales = find_scales(growth, output);
   *grower.progress = progress;
   add_node(grower, 0, 0.0, 0.0, 0, mix(key, NODE_STREAM));
+  growth.nodes[0].lower = -progress.scales.max_step;
+  growth.nodes[0].upper = progress.scales.max_step;
   Expansion root = {};
   root.node = -1;
   root.stop = growth.train.n_rows;
@@ -57,9 +59,9 @@ __device__ void choose_split(const Grower &grower, int child) {
   if (lane_index() > 0) return;
 
   Node &node = growth.nodes[expansion.left + side];
-  double unsplit = leaf_score(node.sum_gradients, node.sum_hessians, scales);
-  double gain = float_from_bits(best.score) - unsplit;
-  bool is_open = best.score > 0 && gain > greater(scales.min_gain, unsplit * MIN_RELATIVE_GAIN);
+  double unsplit = best_step(node.sum_gradients, node.sum_hessians, node, scales).score;
+  double gain = float_from_bits(best.score) - (scales.is_plain_newton ? unsplit : 0.0);
+  bool is_open = best.score > 0 && gain > greater(scales.min_gain, fabs(unsplit) * MIN_RELATIVE_GAIN);
   int slot = side == smaller_side(expansion) ? expansion.smaller_slot : expansion.larger_slot;
   bool will_subtract = is_open && expansion.child_depth + 1 < growth.rules.max_depth;
   if (!will_subtract || atomicAdd(&progress.n_kept_slots, 1) >= max_kept_slots(growth)) {
@@ -135,6 +137,18 @@ __device__ void apply_split(const Grower &grower, int index, int left) {
   add_node(grower, left, split.left_gradient, split.left_hessian, node.depth + 1, mix(node.key, 0));
   add_node(grower, left + 1, node.sum_gradients - split.left_gradient,
            node.sum_hessians - split.left_hessian, node.depth + 1, mix(node.key, 1));
+  Node *children = growth.nodes + left;
+  double middle = 0.0;
+  for (int side = 0; side < 2; side++) {
+    Node &child = children[side];
+    child.parent = index;
+    child.lower = node.lower;
+    child.upper = node.upper;
+    middle += 0.5 * best_step(child.sum_gradients, child.sum_hessians, node, grower.progress->scales).value;
+  }
+  // Nothing below one child may pass anything below the other.
+  int direction = growth.directions[split.feature];
+  if (direction) children[direction < 0].upper = children[direction > 0].lower = middle;
 }
 
 __device__ int take_slot(const Grower &grower) {

@@ -54,12 +54,11 @@ extern "C" __global__ void set_leaf_values(Grower grower) {
   for (i64 index = grid_index(); index < grower.progress->n_nodes; index += grid_threads()) {
     double gradient = growth.leaf_sums[2 * index] / scales.wide_gradient;
     double hessian = growth.leaf_sums[2 * index + 1] / scales.wide_hessian;
-    double pull = fabs(gradient) - rules.reg_alpha, value = 0.0;
-    if (pull > 0.0) {
-      double step = lesser(pull / (hessian + rules.reg_lambda), rules.max_delta_step);
-      value = rules.learning_rate * (gradient < 0.0 ? step : -step);
-    }
-    growth.nodes[index].value = growth.values[index] = value;
+    double pull = fabs(gradient) - rules.reg_alpha, unit = scales.hessian / scales.gradient;
+    double size = pull > 0.0 ? pull / (hessian + rules.reg_lambda) : 0.0;
+    Node &node = growth.nodes[index];
+    double step = lesser(greater(gradient < 0.0 ? size : -size, node.lower * unit), node.upper * unit);
+    growth.values[index] = node.value = rules.learning_rate * step + 0.0;
   }
 }
 

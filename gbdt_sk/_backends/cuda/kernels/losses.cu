@@ -49,12 +49,34 @@ template <class Emit> __device__ void poisson(const Rows &rows, i64 row, Emit em
   emit(2, mean);
 }
 
+template <class Emit> __device__ void gamma_loss(const Rows &rows, i64 row, Emit emit) {
+  double log_ratio = log_positive(greater(rows.targets[row], 1e-300)) - rows.scores[row];
+  double ratio = exponential(log_ratio);
+  emit(0, 2.0 * ((ratio - 1.0) - log_ratio));
+  if (rows.n_planes == 1) return;
+  emit(1, 1.0 - ratio);
+  emit(2, ratio);
+}
+
+template <class Emit> __device__ void tweedie(const Rows &rows, i64 row, Emit emit) {
+  double low = 1.0 - rows.loss_parameter, high = 2.0 - rows.loss_parameter;
+  double target = rows.targets[row], score = rows.scores[row];
+  double pull = target * exponential(low * score), push = exponential(high * score);
+  double exact = target * exponential(low * log_positive(greater(target, 1e-300)));
+  emit(0, 2.0 * ((exact - pull) / low + (push - exact) / high));
+  if (rows.n_planes == 1) return;
+  emit(1, push - pull);
+  emit(2, high * push - low * pull);
+}
+
 template <class Emit> __device__ void evaluate_row(const Rows &rows, i64 row, Emit emit) {
   switch (rows.loss) {
     case SQUARED_ERROR: return squared_error(rows, row, emit);
     case BINARY_LOG_LOSS: return binary_log_loss(rows, row, emit);
     case SOFTMAX_LOG_LOSS: return softmax_log_loss(rows, row, emit);
     case POISSON: return poisson(rows, row, emit);
+    case GAMMA: return gamma_loss(rows, row, emit);
+    case TWEEDIE: return tweedie(rows, row, emit);
   }
 }
 

@@ -1,21 +1,28 @@
 // The best split of each feature: a block for each feature, a thread for each bin.
 // Twin of cpu/split.py. Ties go to missing values on the right, then to the lowest bin.
 
-__device__ double leaf_score(double gradient, double hessian, const Scales &scales) {
-  double pull = greater(fabs(gradient) - scales.reg_alpha, 0.0);
+struct Step {
+  double value, score;
+};
+
+__device__ Step best_step(double gradient, double hessian, const Node &node, const Scales &scales) {
   double curvature = hessian + scales.reg_lambda;
-  double step = lesser(pull / curvature, scales.max_step);
-  return step * (2.0 * pull - curvature * step);
+  double size = greater(fabs(gradient) - scales.reg_alpha, 0.0) / curvature;
+  double step = lesser(greater(gradient < 0.0 ? size : -size, node.lower), node.upper);
+  return {step, -step * (2.0 * gradient + curvature * step) - 2.0 * scales.reg_alpha * fabs(step)};
 }
 
 // Sums are (x: gradient, y: hessian). Returns the score's bits, or zero if it is not allowed.
-__device__ i64 score_split(longlong2 left_sums, longlong2 total, const Scales &scales) {
+__device__ i64 score_split(longlong2 left_sums, longlong2 total, const Node &node,
+                           const Scales &scales, double direction) {
   double left_gradient = left_sums.x, left_hessian = left_sums.y;
   double right_gradient = total.x - left_sums.x, right_hessian = total.y - left_sums.y;
   if (!(lesser(left_hessian, right_hessian) >= scales.min_hessian)) return 0;
   if (!scales.is_plain_newton) {
-    return bits_of(leaf_score(left_gradient, left_hessian, scales) +
-                   leaf_score(right_gradient, right_hessian, scales));
+    Step left = best_step(left_gradient, left_hessian, node, scales);
+    Step right = best_step(right_gradient, right_hessian, node, scales);
+    double gain = left.score + right.score - best_step(total.x, total.y, node, scales).score;
+    return direction * (right.value - left.value) >= 0.0 ? bits_of(greater(gain, 0.0)) : 0;
   }
   double left = left_hessian + scales.reg_lambda, right = right_hessian + scales.reg_lambda;
   double score = left_gradient * left_gradient * right + right_gradient * right_gradient * left;
@@ -31,6 +38,26 @@ __device__ bool is_sampled(const Grower &grower, const Node &node, i64 feature) 
   }
   if (rules.n_node_features == rules.n_tree_features) return true;
   return shuffled_position(node.key, feature, rules.n_tree_features) < rules.n_node_features;
+}
+
+// Whether the feature and those split on above the node are few enough, and share a group.
+__device__ bool may_interact(const Growth &growth, const Node &node, int feature) {
+  const Node *above = &node;
+  for (int second = feature; growth.max_path_features && above->depth; above = growth.nodes + above->parent) {
+    int other = growth.routes[above->parent].feature;
+    if (other == feature || other == second) continue;
+    if (second != feature || growth.max_path_features == 1) return false;
+    second = other;
+  }
+  i64 n_words = growth.n_group_words;
+  for (i64 word = 0; word < n_words; word++) {
+    i64 shared = growth.groups[feature * n_words + word];
+    for (above = &node; above->depth; above = growth.nodes + above->parent) {
+      shared &= growth.groups[growth.routes[above->parent].feature * n_words + word];
+    }
+    if (shared) return true;
+  }
+  return n_words == 0;
 }
 
 // Moves each bin's sums to the thread of its rank by gradient over hessian, empty bins last.
@@ -71,8 +98,11 @@ __device__ void search_feature(const Grower &grower, const Node &node, int featu
   // Numbers are scanned with the missing bin, which comes first, taken off, then left in.
   longlong2 first_scan = prefix;
   if (!is_categorical) first_scan = {prefix.x - missing.x, prefix.y - missing.y};
-  Ranked best = {score_split(first_scan, total, scales), bin};
-  if (missing.y && !is_categorical) best.challenge({score_split(prefix, total, scales), N_BINS + bin});
+  double direction = grower.growth.directions[feature];
+  Ranked best = {score_split(first_scan, total, node, scales, direction), bin};
+  if (missing.y && !is_categorical) {
+    best.challenge({score_split(prefix, total, node, scales, direction), N_BINS + bin});
+  }
   best = block_best(best);
   int last = best.index % N_BINS;
   bool is_first_scan = best.index < N_BINS;
@@ -123,7 +153,7 @@ extern "C" __global__ void __launch_bounds__(N_BINS) search_splits(Grower grower
     for (int side = 0; side < (is_root ? 1 : 2); side++) {
       const Node &node = growth.nodes[expansion.left + side];
       Split &split = growth.candidates[(2LL * index + side) * n_features + feature];
-      if (is_sampled(grower, node, feature)) {
+      if (is_sampled(grower, node, feature) && may_interact(growth, node, feature)) {
         search_feature(grower, node, feature, side == smaller_side(expansion) ? smaller : larger, split);
       } else if (threadIdx.x == 0) {
         split.score = 0.0;

@@ -1,0 +1,77 @@
+"""From `monotonic_cst` and `interaction_cst` to what the kernels read."""
+
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt_sk._backends.protocol import Constraints
+from gbdt_sk._data import Schema
+from gbdt_sk._data.messages import column_label
+
+_PATH_FEATURES = {"no_interactions": 1, "pairwise": 2}
+
+
+def make_constraints(
+    monotonic: Any, interaction: Any, schema: Schema, n_outputs: int
+) -> Constraints:
+    directions = _directions(monotonic, schema)
+    if directions.any() and n_outputs > 1:
+        raise ValueError("monotonic_cst cannot be used with more than two classes.")
+    no_groups = np.zeros((len(directions), 0), np.int64)
+    if interaction is None:
+        return Constraints(directions, no_groups)
+    if isinstance(interaction, str) and interaction in _PATH_FEATURES:
+        return Constraints(directions, no_groups, _PATH_FEATURES[interaction])
+    return Constraints(directions, _groups(interaction, schema))
+
+
+def _is_collection(value: Any) -> bool:
+    return np.iterable(value) and hasattr(value, "__len__") and not isinstance(value, str | Mapping)
+
+
+def _position(column: Any, schema: Schema, parameter: str) -> int:
+    if isinstance(column, str) and column in (schema.names or ()):
+        return (schema.names or ()).index(column)
+    is_position = isinstance(column, Integral) and not isinstance(column, bool)
+    if is_position and 0 <= int(column) < len(schema.features):
+        return int(column)
+    raise ValueError(f"{parameter} has {column!r}, which is no column's name or position in X.")
+
+
+def _directions(given: Any, schema: Schema) -> NDArray[np.int32]:
+    directions = np.zeros(len(schema.features), np.int32)
+    if given is None:
+        return directions
+    if not isinstance(given, Mapping):
+        if not _is_collection(given) or len(given) != len(directions):
+            raise ValueError(
+                f"monotonic_cst must be a dict, or one value for each of the {len(directions)} "
+                f"columns of X; got {given!r}."
+            )
+        given = dict(enumerate(given))
+    for column, direction in given.items():
+        position = _position(column, schema, "monotonic_cst")
+        if not isinstance(direction, Real) or direction not in (-1, 0, 1):
+            raise ValueError(f"monotonic_cst must hold only -1, 0 and 1; got {direction!r}.")
+        if direction and schema.features[position].kind == "category":
+            label = column_label("X", schema.names, position)
+            raise ValueError(f"monotonic_cst cannot apply to {label}, whose levels have no order.")
+        directions[position] = direction
+    return directions
+
+
+def _groups(given: Any, schema: Schema) -> NDArray[np.int64]:
+    if not _is_collection(given) or not all(map(_is_collection, given)):
+        raise ValueError(
+            'interaction_cst must be "pairwise", "no_interactions" or a list of lists of columns; '
+            f"got {given!r}."
+        )
+    # The group after the given ones is for the columns that are in none.
+    is_member = np.zeros((len(schema.features), 64 * (len(given) // 64 + 1)), np.bool_)
+    for index, group in enumerate(given):
+        is_member[[_position(each, schema, "interaction_cst") for each in group], index] = True
+    is_member[:, len(given)] = ~is_member.any(axis=1)
+    return np.packbits(is_member, axis=1).view(np.int64)
