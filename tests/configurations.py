@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 
-from gbdt_sk import GBDTClassifier, GBDTRegressor
+from gbdt_sk import GBDTClassifier, GBDTRanker, GBDTRegressor
+from gbdt_sk.callbacks import LearningRateSchedule
 from tests.compare import digest
 from tests.tables import mixed_frame, numbers, to_classes, uniform
 
@@ -37,7 +39,40 @@ def one_outlier():
     return X, y
 
 
+def sparse_table(n_rows=6000, n_columns=300):
+    """Rare and common columns, of both signs, with a few NaN and an empty last row."""
+    X, _ = numbers(n_rows, n_columns)
+    X[uniform("stored", n_rows, n_columns) > 0.6 / (1 + np.arange(n_columns)) + 0.01] = 0
+    X[:, 5], X[-1] = X[:, 5] != 0, 0
+    y = X[:, 0] * X[:, 1] + np.abs(X[:, 2]) + X[:, 3:].sum(axis=1) + uniform("noise", n_rows)
+    X[::17, 1] = np.nan
+    return sparse.csr_array(X), y + np.isnan(X[:, 1])
+
+
+def many_levels():
+    X, y = numbers(9000, 4)
+    X[:, 2] = np.floor((X[:, 2] + 2) * 200)
+    y = y + X[:, 2] * 7 % 5
+    X[::13, 2:] = np.nan
+    return X, y
+
+
+def two_targets():
+    X, y = numbers()
+    return X, np.column_stack([y, 1e6 * (X[:, 7] + X[:, 8] * X[:, 9])])
+
+
+def three_labels():
+    X, y = numbers()
+    return X, np.column_stack([y > 1, X[:, 7] > X[:, 8], y * X[:, 9] > 3])
+
+
 TABLES = {
+    "sparse": sparse_table,
+    "many levels": many_levels,
+    "two targets": two_targets,
+    "three labels": three_labels,
+    "grades": lambda: (numbers()[0], to_classes(numbers()[1], 5)),
     "numbers": numbers,
     "frame": mixed_frame,
     "edges": edge_values,
@@ -66,28 +101,36 @@ class Configuration:
     weights: str | None = None
     validates: bool = False
     offsets: bool = False
+    queries: int = 0
 
     def fit(self, **context):
         """Return the fitted estimator and its table."""
         X, y = TABLES[self.table]()
-        y = to_classes(y, self.classes) if self.classes else y
+        y = to_classes(y, self.classes) if self.classes and y.ndim == 1 else y
         data = {"X": X, "y": y}
         if self.weights:
             data["sample_weight"] = WEIGHTS[self.weights](len(y))
         if self.offsets:
             data["offset"] = uniform("offsets", len(y), self.classes or 1)
+        if self.queries:  # of very different lengths, and in no order
+            data["qid"] = np.floor(
+                uniform("queries", len(y)) * uniform("lengths", len(y)) * self.queries
+            )
         if self.validates:
             validation = {f"{name}_val": values[-700:] for name, values in data.items()}
             data = {name: values[:-700] for name, values in data.items()} | validation
         params = {"preset": "plain", "n_estimators": 5} | self.params | context
-        estimator = (GBDTClassifier if self.classes else GBDTRegressor)(**params).fit(**data)
+        cls = GBDTRanker if self.queries else GBDTClassifier if self.classes else GBDTRegressor
+        estimator = cls(**params).fit(**data)
         if estimator.warm_start:
             estimator.set_params(n_estimators=estimator.n_iter_ + 2).fit(**data)
         return estimator, X
 
 
-def row(table="numbers", classes=0, *, weights=None, validates=False, offsets=False, **params):
-    return Configuration(table, classes, params, weights, validates, offsets)
+def row(
+    table="numbers", classes=0, *, weights=None, validates=False, offsets=False, queries=0, **params
+):
+    return Configuration(table, classes, params, weights, validates, offsets, queries)
 
 
 STOPPING = {"n_estimators": 40, "learning_rate": 0.9, "n_iter_no_change": 3}
@@ -131,6 +174,68 @@ CONFIGURATIONS = {
     "interaction groups": row("wide", interaction_cst=[[n, 100 - n, 3] for n in range(70)]),
     "pairwise": row("frame", 3, interaction_cst="pairwise"),
     "warm start": row("frame", 3, warm_start=True, subsample=0.7, offsets=True),
+    "huber": row("outlier", loss="huber", weights="fractions"),
+    "huber with a delta": row("two targets", loss="huber", huber_delta=[0.3, 1e5], offsets=True),
+    "absolute error": row("counts", loss="absolute_error", weights="whole", validates=True),
+    "quantile": row("frame", loss="quantile", quantile=0.9, weights="fractions", subsample=0.7),
+    "deep quantile": row("column", loss="quantile", max_depth=12, n_estimators=1, max_delta_step=2),
+    "three quantiles": row(loss="quantile", quantile=[0.5, 0.1, 0.9], validates=True, **STOPPING),
+    "monotonic quantile": row(loss="quantile", monotonic_cst={0: 1, 2: -1, 3: 1}),
+    "two targets": row("two targets", validates=True, weights="whole", **STOPPING),
+    "three labels": row("three labels", 2, eval_metric=["roc_auc", "error_rate"], max_depth=4),
+    "regression metrics": row(
+        "amounts", loss="tweedie", validates=True, eval_metric=["rmse", "mae", "huber", "gamma"]
+    ),
+    "class metrics": row(
+        classes=3,
+        validates=True,
+        weights="fractions",
+        eval_metric=["average_precision", "roc_auc", "error_rate", "log_loss"],
+        max_depth=3,
+    ),
+    "schedule": row(callbacks=[LearningRateSchedule([0.5, 0.2, 0.3])]),
+    "ndcg": row("grades", queries=90, validates=True, eval_metric=["ndcg@5", "pairwise"]),
+    "pairwise ranking": row("grades", queries=400, loss="pairwise", weights="fractions"),
+    "one query with repeats": row("grades", queries=1, weights="whole", n_estimators=3),
+    "held-out queries": row("grades", queries=700, early_stopping=True, offsets=True),
+    "least rows": row("frame", 2, min_samples_leaf=70, subsample=0.8),
+    "least weight": row("tall", min_samples_leaf=9000.5, weights="fractions", n_estimators=2),
+    "sparse": row("sparse", validates=True, max_depth=7),
+    "sparse with everything": row(
+        "sparse",
+        3,
+        weights="whole",
+        grow_policy="lossguide",
+        max_leaves=12,
+        subsample=0.8,
+        colsample_bynode=0.7,
+        min_samples_leaf=20,
+        n_estimators=2,
+    ),
+    "many bins": row("frame", max_bin=1000, monotonic_cst={"x1": -1}, n_estimators=3, max_depth=4),
+    "many levels": row(
+        "many levels",
+        2,
+        max_bin=65_536,
+        categorical_features=[2],
+        validates=True,
+        max_depth=4,
+        min_samples_leaf=9,
+        n_estimators=3,
+    ),
+    "symmetric": row("frame", 2, grow_policy="symmetric", validates=True, colsample_bynode=0.6),
+    "symmetric with limits": row(
+        "frame",
+        grow_policy="symmetric",
+        max_leaves=40,
+        min_samples_leaf=100,
+        monotonic_cst={"x1": 1, "x2": -1},
+        interaction_cst=[list(range(12)), list(range(12, 26))],
+        reg_lambda=0,
+    ),
+    "deep symmetric": row(
+        "many levels", grow_policy="symmetric", max_depth=10, n_estimators=1, loss="absolute_error"
+    ),
     "few bins": row("frame", max_bin=5),
     "regularised": row("frame", reg_lambda=30, min_child_weight=40, min_split_gain=8),
     "l1": row("frame", 2, reg_alpha=2.5),

@@ -4,6 +4,9 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+# The peers' OpenMP threads would otherwise spin, and crawl when tests run side by side.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -22,10 +22,6 @@ _BLOCK_CELLS = 1 << 22
 _MAX_EXPONENT = 128
 
 
-def count_values(table: Table) -> int:
-    return table.n_rows * table.n_columns if table.sparse is None else int(table.sparse.nnz)
-
-
 @dataclass(frozen=True)
 class Terms:
     """Where each feature's terms are."""

@@ -32,12 +32,17 @@ SOFTMAX_LOG_LOSS = 2
 POISSON = 3
 GAMMA = 4
 TWEEDIE = 5
+HUBER = 6
+ABSOLUTE_ERROR = 7
+QUANTILE = 8
+PREFILLED = 9  # something else has written the planes, unweighted
 
 # What a prediction returns.
 RAW_SCORES = 0
 PROBABILITIES = 1
 LOG_PROBABILITIES = 2
 EXPONENTIALS = 3
+LOGARITHMS = 4
 
 # How weights enter the sums: not at all, after rounding (exactly as repeated rows), or before.
 UNWEIGHTED = 0
@@ -63,6 +68,20 @@ MIN_RELATIVE_GAIN = 2.0**-44
 # Smaller magnitudes count as 2 ** MIN_EXPONENT, so that no scale overflows.
 MIN_EXPONENT = -600
 
+# In a longer query, a row is paired with a sample of this many others.
+MAX_PARTNERS = 256
+# A pair's terms are at most 1, and are summed as multiples of 1 / PAIR_SCALE.
+PAIR_SCALE = 2.0**40
+
+# A row's count for `min_samples_leaf` is packed like a gradient: its low bits as the hessian.
+LOW_COUNT_BITS = 15
+
+# Over `Entries`, bins do not fit a set of 256. `right_bins` then has the missing bin's bit as
+# usual, and two numbers. The level set is 0, or 1 + where in `level_sets` the bits start of the
+# bins that go the other way from the missing one.
+LAST_LEFT_WORD = 1
+LEVEL_SET_WORD = 2
+
 BinSet: TypeAlias = Annotated[Any, (np.uint32, (N_BINS // 32,))]
 
 
@@ -84,7 +103,7 @@ class Split(Struct):
     left_gradient: Float64
     left_hessian: Float64
     feature: Int32
-    last_left_bin: Int32  # of a numeric feature
+    last_left_bin: Int32  # among levels, in the order of the search
     right_bins: BinSet
 
 
@@ -118,10 +137,13 @@ class TreeRules(Struct):
     min_child_weight: Float64
     min_split_gain: Float64
     max_delta_step: Float64
+    max_quantile_step: Float64  # stands in for that where leaves are quantiles
+    min_count: Int64  # in the units of `Growth.counts`; zero is no limit
     subsample: Float64
     max_depth: Int32
     max_leaves: Int32
     best_first: Int32
+    is_symmetric: Int32
     n_tree_features: Int32
     n_node_features: Int32
 
@@ -142,6 +164,20 @@ class Scales(Struct):
     is_plain_newton: Int64
 
 
+class Entries(Struct):
+    """Bins for sparse tables and for more than 256 to a feature, in place of the byte-wide ones.
+
+    A *cell* is a bin's number across all features. Each row lists its cells in increasing order.
+    A feature that it does not list is in the bin of zero.
+    """
+
+    n_features: Int64  # zero if the byte-wide bins are used
+    first_cells: Pointer[Int64]  # [feature + 1]
+    zero_bins: Pointer[Int32]
+    row_starts: Pointer[Int64]
+    cells: Pointer[UInt32]
+
+
 class Rows(Struct):
     """Binned rows with their labels, and the state of the loss on them.
 
@@ -159,6 +195,7 @@ class Rows(Struct):
     count_bits: Int64  # the rows, repeats counted, are fewer than 2 ** count_bits
     chunk_rows: Int64  # how many rows may be added into one narrow cell
     bins: Pointer[UInt8]
+    entries: Entries
     targets: Pointer[Float64]
     weights: Pointer[Float64]
     scores: Pointer[Float64]  # [output][row]
@@ -176,7 +213,8 @@ class Growth(Struct):
     n_features: Int64
     n_blocks: Int64
     node_capacity: Int64
-    n_slots: Int64
+    n_slots: Int64  # with a `min_count`, slot s + n_slots has the counts of slot s
+    slot_cells: Int64
     max_batch: Int64  # nodes split in one step
     n_bins: Pointer[Int32]  # of each feature, the missing bin included
     is_categorical: Pointer[UInt8]
@@ -187,13 +225,17 @@ class Growth(Struct):
     groups: Pointer[Int64]
     columns: Pointer[UInt8]  # the training bins again, [feature][row], for partitioning
     packed: Pointer[Int64]  # gradient << 32 | hessian; zero for a row left out of the sample
+    counts: Pointer[Int64]
+    n_level_words: Int64
+    level_sets: Pointer[UInt32]  # [node][word]
+    n_groups: Int64  # of features, each of which offers a candidate
     row_lists: Pointer[UInt32]  # [2][row]; a level reads one and writes the other
     leaf_of_row: Pointer[UInt32]
     nodes: Pointer[Node]
     routes: Pointer[Route]
     values: Pointer[Float64]
     leaf_sums: Pointer[Int64]  # [node][gradient, hessian], in the wide scale
-    candidates: Pointer[Split]  # [node of the batch][side][feature]
+    candidates: Pointer[Split]  # [node of the batch][side][group]
     free_slots: Pointer[Int32]
 
 
@@ -214,16 +256,30 @@ class Binning(Struct):
     columns: Pointer[UInt8]
 
 
+class EntryBinning(Struct):
+    """Float32 or float64 values, one for each of some entries. Dense ones are whole rows."""
+
+    entries: Entries
+    first_entry: Int64
+    n_values: Int64
+    is_float32: Int64
+    is_sparse: Int64
+    values: UInt64
+    features: Pointer[Int32]
+    cuts: Pointer[Float64]  # joined; a feature has two fewer than cells
+
+
 class Cutting(Struct):
     """Sorted samples of some columns, and where their cut points go."""
 
     n_columns: Int64
-    n_samples: Int64
     max_value_bins: Int64
     is_weighted: Int64
-    values: Pointer[Float64]  # [column][sample], missing values last
-    cumulative_weights: Pointer[Int64]  # likewise
-    edges: Pointer[Float64]
+    starts: Pointer[Int64]  # [column + 1]
+    values: Pointer[Float64]  # each column's missing ones last
+    cumulative_weights: Pointer[Int64]  # before each value, over all columns; it may wrap around
+    edge_starts: Pointer[Int64]
+    edges: Pointer[Float64]  # each column's padded with infinity
 
 
 class Prediction(Struct):
@@ -235,7 +291,9 @@ class Prediction(Struct):
     n_trees: Int64
     wants_leaves: Int64
     bins: Pointer[UInt8]
+    entries: Entries
     routes: Pointer[Route]
+    level_sets: Pointer[UInt32]
     values: Pointer[Float64]
     roots: Pointer[Int32]
     depths: Pointer[Int32]
@@ -253,3 +311,25 @@ class Linking(Struct):
     response: Int64
     scores: Pointer[Float64]  # [row][output]
     results: Pointer[Float64]  # [row][result]
+
+
+class Ranking(Struct):
+    """Rows in queries. A *place* is a row's index once the rows are grouped by query."""
+
+    n_rows: Int64
+    n_queries: Int64
+    n_planes: Int64
+    weighs_by_ndcg: Int64  # else all pairs weigh alike
+    query_starts: Pointer[Int64]
+    query_at: Pointer[Int32]  # [place], as are the next six
+    row_at: Pointer[Int32]
+    gains: Pointer[Float64]  # relevance, over the query's highest
+    sizes: Pointer[Int64]  # how many positions of the ranking the row fills
+    discounts: Pointer[Float64]  # the mean over the positions of the rows tied with it
+    spreads: Pointer[Float64]  # about how far two of those discounts are apart
+    odds: Pointer[Float64]  # exp(score - the query's highest)
+    factors: Pointer[Float64]  # [query], multiplies its pairs
+    discount_sums: Pointer[Float64]  # [k]: of the first k positions
+    order: Pointer[Int32]  # [2][place], for sorting
+    scores: Pointer[Float64]  # [row]
+    planes: Pointer[Float64]

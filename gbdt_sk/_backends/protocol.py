@@ -7,34 +7,12 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt_sk._backends.layout import Rows, TreeRules
+from gbdt_sk._backends.bins import Bins
+from gbdt_sk._backends.layout import ABSOLUTE_ERROR, QUANTILE, Ranking, TreeRules
 from gbdt_sk._backends.linear_layout import Moments, Product, Sweep
 from gbdt_sk._backends.packing import PackedForest
-from gbdt_sk._backends.structs import Arrays
+from gbdt_sk._backends.scored import Evaluator, Scored
 from gbdt_sk._data import Table
-
-
-@dataclass(frozen=True)
-class Weights:
-    """Row weights, all positive, and how they enter sums (see `layout.UNWEIGHTED`)."""
-
-    values: NDArray[np.float64] | None
-    weighting: int
-    total: float
-
-
-@dataclass(frozen=True)
-class Dataset:
-    table: Table
-    targets: NDArray[np.float64]
-    weights: Weights
-    offsets: NDArray[np.float64] | None = None  # [row][output]
-
-
-@dataclass(frozen=True)
-class LossKernel:
-    code: int  # one of the losses in layout.py
-    parameter: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -48,24 +26,33 @@ class Constraints:
 
 @dataclass(frozen=True)
 class TreeProblem:
-    train: Dataset
-    validation: Dataset | None
-    loss: LossKernel
-    base_scores: NDArray[np.float64]
-    edges: NDArray[np.float64]
+    train: Scored
+    validation: Scored | None
+    bins: Bins
     is_categorical: NDArray[np.bool_]
     rules: TreeRules
     constraints: Constraints
+    counts: NDArray[np.int64] | None = None  # what each row adds toward `rules.min_count`
+
+    @property
+    def parts(self) -> list[Scored]:
+        return [self.train, self.validation] if self.validation else [self.train]
+
+    @property
+    def has_entries(self) -> bool:
+        return self.bins.need_entries(*(part.data.table for part in self.parts))
+
+    @property
+    def has_quantile_leaves(self) -> bool:
+        return self.train.heads[0].loss in (ABSOLUTE_ERROR, QUANTILE)
 
 
 @dataclass(frozen=True)
 class RoundReport:
     """What a round made, and the mean losses after it."""
 
-    # For each output, its new tree (a `Node` array), or all its linear coefficients.
-    outputs: list[NDArray[Any]]
-    train_loss: float
-    validation_loss: float | None = None
+    outputs: list[Any]  # for each output, its new tree, or all its linear coefficients
+    losses: list[list[float]]  # [training rows, validation rows if any][head]
     has_converged: bool = False
 
 
@@ -75,25 +62,17 @@ class Trainer(Protocol):
     # How many further rounds may be started before a round's report is read.
     lookahead: int
 
-    def start_round(self, keys: list[int]) -> Callable[[], RoundReport]:
+    def start_round(self, keys: list[int], learning_rate: Any) -> Callable[[], RoundReport]:
         """Take a step for each output, under its random key. The function waits for the report."""
 
 
-class LinearKernels(Protocol):
+class LinearKernels(Evaluator, Protocol):
     """The linear booster's kernels. See linear_layout.py for what each one computes."""
-
-    arrays: Arrays
-
-    def fetch(self, array: Any) -> NDArray[Any]:
-        """Return a copy on the host."""
 
     def place(self, table: Table) -> Any:
         """Return a whole dense table on the device: the caller's own array, if it can be."""
 
     def multiply(self, product: Product) -> None: ...
-
-    def evaluate(self, rows: Rows) -> None:
-        """Bring the planes, peaks and totals up to date with the scores."""
 
     def sum_moments(self, moments: Moments) -> NDArray[np.float64]:
         """Return [weighting][row][column], of which only the upper triangle is set."""
@@ -108,8 +87,10 @@ class LinearKernels(Protocol):
         """Step on the column of highest gain, so many times."""
 
 
-class Backend(Protocol):
-    """A device, held for one call. Every array that it returns is NumPy's, and the caller's."""
+class Backend(Evaluator, Protocol):
+    """A device, held for one call. An `NDArray` that it returns is the caller's."""
+
+    xp: Any  # NumPy or CuPy
 
     def adopt(self, array: Any, name: str) -> Any:
         """Make an array that is on a GPU readable in place."""
@@ -117,10 +98,9 @@ class Backend(Protocol):
     def to_host(self, array: Any, name: str) -> NDArray[Any]:
         """Copy an array that is on a GPU."""
 
-    def find_edges(
+    def find_cuts(
         self, sample: Table, weights: NDArray[np.int64] | None, max_value_bins: int
-    ) -> NDArray[np.float64]:
-        """Return each column's cut points as [column][N_BINS], padded with infinity."""
+    ) -> list[NDArray[np.float64]]: ...
 
     def trainer(self, problem: TreeProblem) -> Trainer: ...
 
@@ -135,3 +115,12 @@ class Backend(Protocol):
 
     def link(self, scores: NDArray[np.float64], response: int) -> NDArray[np.float64]:
         """Turn (rows, outputs) raw scores into a response; probabilities are (rows, classes)."""
+
+    def link_on_device(self, scores: Any, response: int) -> Any:
+        """Like `link`, from and to a contiguous array on the device."""
+
+    def find_discounts(self, ranking: Ranking) -> None:
+        """Bring the discounts, spreads and odds up to date with the scores."""
+
+    def sum_pairs(self, ranking: Ranking) -> None:
+        """Fill the planes from those."""

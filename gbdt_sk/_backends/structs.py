@@ -103,6 +103,10 @@ class Struct:
             else:
                 self.memory[name] = value.memory if isinstance(value, Struct) else value
 
+    def hold(self, array: Any) -> None:
+        """Keep alive an array that a field has the bare address of, in place of the last such."""
+        self.__dict__["_held"] = array
+
     def array(self, name: str) -> Any:
         """Return the array that a pointer field was given."""
         return self.__dict__[name]

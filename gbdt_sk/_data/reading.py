@@ -36,7 +36,7 @@ def is_on_gpu(x: object) -> bool:
         return True  # A torch tensor that requires grad raises this, but only on a GPU.
 
 
-def read_source(X: Any, *, name: str = "X", accept_sparse: bool = False) -> Source:
+def read_source(X: Any, *, name: str = "X") -> Source:
     """Open a 2-D array, a list of rows or a frame. `name` is what messages call it."""
     if type(X) is np.ndarray or _is_instance(X, "cupy", "ndarray"):
         return _read_array(X, name)
@@ -47,13 +47,8 @@ def read_source(X: Any, *, name: str = "X", accept_sparse: bool = False) -> Sour
         return _read_array(_rows_to_array(X, name), name)
     if is_pandas_dataframe(X):
         return _read_pandas(X, name)
-    if issparse(X) and accept_sparse:
-        return _read_sparse(X, name)
     if issparse(X):
-        raise TypeError(
-            f"{name} is a sparse matrix, and sparse input is not supported. "
-            f"Pass {name}.toarray() if that fits in memory."
-        )
+        return _read_sparse(X, name)
     if is_on_gpu(X):
         raise TypeError(f"{name} is on a GPU, where only a CuPy array can be read.")
     if _is_instance(X, "torch", "Tensor"):

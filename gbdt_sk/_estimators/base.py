@@ -3,8 +3,10 @@
 import copy
 import inspect
 import os
+import time
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from numbers import Integral
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,13 +20,16 @@ from gbdt_sk._estimators.parameters import (
     RANDOM_STATE,
     VERBOSE,
     Allowed,
+    check_callbacks,
+    check_eval_metric,
     check_parameters,
     check_random_state,
 )
 from gbdt_sk._estimators.saving import save_estimator
-from gbdt_sk._estimators.targets import read_offsets, read_vector, read_weights
+from gbdt_sk._estimators.targets import read_offsets, read_queries, read_vector, read_weights
 from gbdt_sk._learner.context import draw_seed, resolve_context
 from gbdt_sk._learner.examples import Examples
+from gbdt_sk._learner.losses import CUSTOM
 from gbdt_sk._learner.prediction import OffsetReader, Predictor, open_source
 from gbdt_sk._learner.presets import AUTO
 from gbdt_sk._learner.task import Task
@@ -47,14 +52,26 @@ _FITTED = (
 )
 
 
+class Given(NamedTuple):
+    """The training or the validation arguments of `fit`, unchecked."""
+
+    X: Any
+    y: Any
+    weights: Any
+    offset: Any
+    qid: Any = None
+
+
 class Booster(BaseEstimator):
     # The parameters that shape the model, and so appear in `resolved_params_`.
     _allowed: ClassVar[dict[str, Allowed]]
     _core_type: ClassVar[type]
-    _accepts_sparse: ClassVar[bool] = False
-    _accepts_several_targets: ClassVar[bool] = False
+    _accepts_several_targets: ClassVar[bool] = True
+    _has_queries: ClassVar[bool] = False
     _predictor: Predictor
-    loss: str
+    loss: Any
+    eval_metric: Any
+    callbacks: Any
     categorical_features: Any
     device: str
     n_jobs: int | None
@@ -82,12 +99,11 @@ class Booster(BaseEstimator):
 
         Parameters
         ----------
-        X : array-like or data frame of shape (n_samples, n_features)
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
             Numbers, categories, text and times, with or without missing values.
-            With ``device="cuda"``, a GPU array is read in place. The linear boosters also take
-            SciPy sparse matrices.
-        y : array-like of shape (n_samples,)
-            The targets, or the class labels. `LinearBooster` also takes (n_samples, n_targets).
+            With ``device="cuda"``, a GPU array is read in place. A sparse matrix stays sparse.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The targets, or the class labels. Several labels are columns of 0 and 1.
         sample_weight : array-like of shape (n_samples,), default=None
             Weights act as repeats of the rows; zero removes a row.
         X_val : array-like or data frame of shape (n_val, n_features), default=None
@@ -106,27 +122,37 @@ class Booster(BaseEstimator):
         -------
         self
         """
-        params = check_parameters(self, self._allowed)
+        given = Given(X, y, sample_weight, offset)
+        return self._fit(given, Given(X_val, y_val, sample_weight_val, offset_val))
+
+    def _fit(self, given: Given, held: Given) -> Self:
+        started, params = time.monotonic(), check_parameters(self, self._allowed)
         verbose = VERBOSE.check("verbose", self.verbose)
+        metrics, callbacks = check_eval_metric(self.eval_metric), check_callbacks(self.callbacks)
         name = type(self).__name__
-        if y is None:
-            raise ValueError(f"{name} requires y to be passed, but the target y is None.")
-        if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
-            raise ValueError("X_val and y_val go together, and sample_weight_val needs them both.")
-        if (offset_val is None) == (offset is not None and X_val is not None):
+        if params["loss"] == CUSTOM and not callable(self.loss):
             raise ValueError(
-                "offset_val is needed when, and only when, offset and X_val are given."
+                'loss="custom" marks a function that a model file could not hold. Set loss to that '
+                "function to fit again."
             )
+        _check_together(given, held, name)
         seed = draw_seed(check_random_state(self.random_state))
         context = resolve_context(self.device, self.n_jobs, seed)
         with select(context) as backend:
-            train = self._read_examples(backend, "", X, y, sample_weight, offset)
-            validation = None
-            if X_val is not None:
-                held = X_val, y_val, sample_weight_val, offset_val
-                validation = self._read_examples(backend, "_val", *held)
-            encoded = self._encode_targets(train, validation)
-            task = Task(*encoded, self.categorical_features, name, verbose, self._kept_model())
+            train = self._read_examples(backend, "", given)
+            validation = None if held.X is None else self._read_examples(backend, "_val", held)
+            task = Task(
+                *self._encode_targets(params, train, validation),
+                categorical_features=self.categorical_features,
+                estimator_name=name,
+                verbose=verbose,
+                kept=self._kept_model(),
+                custom_loss=self.loss if callable(self.loss) else None,
+                eval_metrics=metrics,
+                callbacks=callbacks,
+                is_seed_drawn=not isinstance(self.random_state, Integral),
+                started=started,
+            )
             model = self._fit_model(backend, task, params | {"random_state": context.seed})
         self._set_model(model)
         return self
@@ -137,20 +163,20 @@ class Booster(BaseEstimator):
         importances = self._importances(self._fitted().model)
         return importances / importances.sum() if importances.any() else importances
 
-    def _read_examples(
-        self, backend: Backend, suffix: str, X: Any, y: Any, weights: Any, offset: Any
-    ) -> Examples:
+    def _read_examples(self, backend: Backend, suffix: str, given: Given) -> Examples:
         """Return the rows of positive weight, their targets still as the user gave them."""
-        source = open_source(backend, X, f"X{suffix}", self._accepts_sparse)
+        source = open_source(backend, given.X, f"X{suffix}")
 
         def read(reader: Callable[..., Any], values: Any, name: str, **options: Any) -> Any:
             return reader(
                 _on_host(backend, values, name + suffix), name + suffix, source, **options
             )
 
-        y = read(read_vector, y, "y", may_be_2d=self._accepts_several_targets)
-        weights = read(read_weights, weights, "sample_weight")
-        examples = Examples(source, y, weights, weights, read(read_offsets, offset, "offset"))
+        y = read(read_vector, given.y, "y", may_be_2d=self._accepts_several_targets)
+        weights = read(read_weights, given.weights, "sample_weight")
+        offsets = read(read_offsets, given.offset, "offset")
+        queries = read(read_queries, given.qid, "qid") if self._has_queries else None
+        examples = Examples(source, y, weights, weights, offsets, queries)
         return examples if weights is None else examples.where(weights > 0)
 
     def _fit_model(self, backend: Backend, task: Task, params: dict[str, Any]) -> Model:
@@ -167,7 +193,7 @@ class Booster(BaseEstimator):
         return {}
 
     def _encode_targets(
-        self, train: Examples, validation: Examples | None
+        self, params: dict[str, Any], train: Examples, validation: Examples | None
     ) -> tuple[Examples, Examples | None, NDArray[Any] | None]:
         """Return the examples with float targets, and the classes if there are any."""
         raise NotImplementedError
@@ -192,11 +218,11 @@ class Booster(BaseEstimator):
             evals_result_=copy.deepcopy(model.history),
             n_features_in_=len(model.schema.features),
             n_iter_=model.core.n_rounds,
-            resolved_params_=dict(model.resolved_params),
+            resolved_params_=copy.deepcopy(model.resolved_params),
             **self._own_attributes(model),
         )
         if model.classes is not None:
-            state["classes_"] = model.classes.copy()
+            state["classes_"] = state["_predictor"].responses.public_classes()
         if model.schema.names is not None:
             state["feature_names_in_"] = np.array(model.schema.names, dtype=object)
         self.__dict__ = state
@@ -211,11 +237,7 @@ class Booster(BaseEstimator):
 
     def _predict(self, X: Any, offset: Any, response: int) -> NDArray[np.float64]:
         predictor, context = self._fitted(), self._context()
-        return self._squeeze(predictor.predict(context, X, response, self._offset_reader(offset)))
-
-    def _squeeze(self, results: NDArray[np.float64]) -> NDArray[np.float64]:
-        is_vector = results.shape[1] == 1 and self._predictor.model.n_targets is None
-        return results[:, 0] if is_vector else results
+        return predictor.predict(context, X, response, self._offset_reader(offset))
 
     def _offset_reader(self, offset: Any) -> OffsetReader:
         def read(backend: Backend, source: Source) -> NDArray[np.float64] | None:
@@ -223,13 +245,13 @@ class Booster(BaseEstimator):
 
         return read
 
-    def _score(self, metric: str, predicted: Any, y: Any, weights: Any) -> float:
+    def _score(self, metric: str, predicted: Any, y: Any, weights: Any, **options: Any) -> float:
         from sklearn import metrics  # slow to import, and many programs never score
 
         if is_on_gpu(y) or is_on_gpu(weights):
             with select(self._context()) as backend:
                 y, weights = _on_host(backend, y, "y"), _on_host(backend, weights, "sample_weight")
-        return float(getattr(metrics, metric)(y, predicted, sample_weight=weights))
+        return float(getattr(metrics, metric)(y, predicted, sample_weight=weights, **options))
 
     def _load_model(self, document: Any) -> None:
         model = read_model(document)
@@ -237,7 +259,7 @@ class Booster(BaseEstimator):
             isinstance(model.core, self._core_type)
             and (model.classes is not None) == is_classifier(self)
             and (model.n_targets is None or self._accepts_several_targets)
-            and model.resolved_params.get("loss") in self._allowed["loss"].choices
+            and self._allowed["loss"].allows(model.resolved_params.get("loss"))
         )
         require(suits, f"it is not a model of {type(self).__name__}")
         # A warm start would use these.
@@ -247,6 +269,10 @@ class Booster(BaseEstimator):
             require(
                 is_decided and (name not in rules or rules[name].allows(value)), f"{name} is wrong"
             )
+        if model.resolved_params["loss"] == "quantile":
+            quantile = model.resolved_params.get("quantile")
+            fits = len(quantile) == model.n_targets if isinstance(quantile, list) else quantile
+            require(fits, "quantile is wrong")
         self._set_model(model)
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -255,7 +281,7 @@ class Booster(BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
-        tags.input_tags.sparse = self._accepts_sparse
+        tags.input_tags.sparse = True
         tags.target_tags.multi_output = self._accepts_several_targets
         return tags
 
@@ -274,6 +300,19 @@ class Booster(BaseEstimator):
         self.__dict__.update(state)
         if document is not None:
             self._load_model(document)
+
+
+def _check_together(given: Given, held: Given, name: str) -> None:
+    if given.y is None:
+        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+    if (held.X is None) != (held.y is None) or (held.X is None and held.weights is not None):
+        raise ValueError("X_val and y_val go together, and sample_weight_val needs them both.")
+    if (held.offset is None) == (given.offset is not None and held.X is not None):
+        raise ValueError("offset_val is needed when, and only when, offset and X_val are given.")
+    if held.X is None and held.qid is not None:
+        raise ValueError("qid_val needs X_val and y_val.")
+    if held.X is not None and held.qid is None and given.qid is not None:
+        raise ValueError("qid_val is needed when qid and X_val are given.")
 
 
 def _on_host(backend: Backend, values: Any, name: str) -> Any:

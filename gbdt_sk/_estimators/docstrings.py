@@ -7,10 +7,10 @@ from typing import TypeVar
 Class = TypeVar("Class", bound=type)
 
 _PARTS = {
-    "regression_loss": """
-    loss : {"squared_error", "poisson", "gamma", "tweedie"}, default="squared_error"
-        Half the squared error, or half that deviance with a log link: for counts, for positive
-        amounts, and for amounts that are often zero.
+    "loss_shapes": """
+    huber_delta : float, list of float or "auto", default="auto"
+        Where Huber's loss turns from squared to absolute; a list has one for each target.
+        ``"auto"`` is about twice the target's median absolute deviation.
     tweedie_power : float, default=1.5
         Between 1, which would be Poisson, and 2, which would be gamma.""",
     "tree_parameters": """
@@ -27,12 +27,15 @@ _PARTS = {
         None is no limit, as is ``"auto"`` when `max_leaves` is a number.
     max_leaves : int, None or "auto" [None], default="auto"
         None is no limit, as is ``"auto"`` when `max_depth` is a number.
-    grow_policy : {"depthwise", "lossguide"} or "auto" ["depthwise"], default="auto"
-        Split level by level, or always the leaf that gains most.
+    grow_policy : str or "auto" ["depthwise"], default="auto"
+        ``"depthwise"`` splits level by level, and ``"lossguide"`` always the leaf that gains most.
+        ``"symmetric"`` gives a whole level one split, to a depth of at most 10.
     max_bin : int, default=256
-        The most bins a column gets, from 3 to 256. One of them is for missing values.
+        The most bins a column gets, from 3 to 65,536. One of them is for missing values.
     min_child_weight : float or "auto" [1], default="auto"
         The least sum of hessians in a leaf.
+    min_samples_leaf : float or None, default=None
+        The least weight in a leaf: a count of rows, if they have no weights.
     min_split_gain : float, default=0.0
         A split must gain more than this: XGBoost's ``gamma``.
     reg_lambda : float or "auto" [1], default="auto"
@@ -59,6 +62,7 @@ _PARTS = {
     $stopping
     tol : float, default=1e-7
         The least relative fall in the validation loss that counts.
+    $watching
     warm_start : bool, default=False
         Add rounds to the fitted model, with the first fit's seed, cut points, levels, classes
         and ``"auto"`` choices. `n_estimators` is then the total.""",
@@ -83,6 +87,7 @@ _PARTS = {
     tol : float, default=1e-7
         The fit has converged when a round lowers the objective by less than this share of it.
         0 runs every round.
+    $watching
     warm_start : bool, default=False
         Go on from the fitted coefficients, with the first fit's levels, classes and seed.
         `n_estimators` is then the total.""",
@@ -98,6 +103,14 @@ _PARTS = {
         The share of the rows to hold out.
     n_iter_no_change : int or "auto" [10], default="auto"
         How many rounds to wait for a lower validation loss.""",
+    "watching": """
+    eval_metric : str, callable or list, default=None
+        What to record after each round; the first decides stopping. None is the loss. Names are
+        the losses, ``"rmse"``, ``"mae"``, ``"error_rate"``, ``"roc_auc"``, ``"average_precision"``,
+        ``"ndcg@K"``, and scikit-learn's scorers. A function ``(y, prediction) -> float`` is
+        minimised, unless its name ends in ``_score``.
+    callbacks : list, default=None
+        See `gbdt_sk.callbacks`.""",
     "context_parameters": """
     device : str, default="cpu"
         ``"cpu"``, ``"cuda"`` (the current GPU) or ``"cuda:N"``.
@@ -114,7 +127,8 @@ _PARTS = {
         ``"balanced"`` gives every class the same total weight.""",
     "classes": """
     classes_ : ndarray of shape (n_classes,)
-        The labels of the rows of positive `sample_weight`, sorted.""",
+        The labels of the rows of positive `sample_weight`, sorted. With several labels, a list
+        of ``[0, 1]`` for each.""",
     "linear_attributes": """
     coef_names_ : ndarray of shape (n_terms,)
         The name of each coefficient: a column's, or ``"column=level"``.""",
@@ -122,9 +136,9 @@ _PARTS = {
     n_iter_ : int
         The rounds in the model.
     evals_result_ : dict
-        ``{"train" | "validation": {loss: [its weighted mean after each round grown]}}``.
+        ``{"train" | "validation": {metric: [its value after each round grown]}}``.
     best_score_ : float or None
-        The model's validation loss if early stopping was on, else None.
+        The model's first metric on the validation rows if early stopping was on, else None.
     resolved_params_ : dict
         The parameters that shaped the model, with every ``"auto"`` decided.
     feature_importances_ : ndarray of shape (n_features_in_,)

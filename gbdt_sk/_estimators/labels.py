@@ -33,6 +33,19 @@ def find_classes(examples: Examples) -> tuple[NDArray[Any], Examples]:
     return classes, replace(examples, targets=positions.astype(np.float64))
 
 
+def read_indicators(examples: Examples, name: str) -> tuple[NDArray[Any], Examples]:
+    """Return 0 and 1 in the type of a 2-D y, and the examples with float targets."""
+    y = examples.targets
+    y = _as_typed_labels(y.ravel(), name).reshape(y.shape) if y.dtype.kind == "O" else y
+    if y.dtype.kind not in "biuf" or not ((y == 0) | (y == 1)).all():
+        raise ValueError(
+            f"Unknown label type: {name} has several columns, so it must be multi-label, with only "
+            "0 and 1. For several targets of other labels, use MultiOutputClassifier."
+        )
+    dtype = np.dtype(np.float64) if y.dtype.char == "g" else y.dtype.newbyteorder("=")
+    return np.array([0, 1], dtype), replace(examples, targets=y.astype(np.float64))
+
+
 def match_classes(examples: Examples, classes: NDArray[Any]) -> Examples:
     """Give validation rows their labels' positions, leaving out labels that training lacks."""
     targets, unknown = _positions_in(classes, examples.targets, "y_val")

@@ -1,5 +1,6 @@
 """The linear estimators."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,7 +9,12 @@ from numpy.typing import NDArray
 from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._estimators import docstrings
 from gbdt_sk._estimators.base import Booster
-from gbdt_sk._estimators.parameters import CLASS_LOSS, LINEAR_PARAMETERS, REGRESSION_LOSS, Auto
+from gbdt_sk._estimators.parameters import (
+    LINEAR_CLASS_LOSS,
+    LINEAR_PARAMETERS,
+    LINEAR_REGRESSION_LOSS,
+    Auto,
+)
 from gbdt_sk._estimators.tasks import Classifier, Regressor
 from gbdt_sk._learner.linear.fit import fit_linear
 from gbdt_sk._learner.task import Task
@@ -18,7 +24,6 @@ from gbdt_sk._model.linear import Linear, first_terms, term_names
 
 class _LinearBooster(Booster):
     _core_type = Linear
-    _accepts_sparse = True
 
     def _fit_model(self, backend: Backend, task: Task, params: dict[str, Any]) -> Model:
         return fit_linear(backend, task, params)
@@ -51,7 +56,9 @@ class LinearBooster(Regressor, _LinearBooster):
 
     Parameters
     ----------
-    $regression_loss
+    loss : {"squared_error", "huber", "poisson", "gamma", "tweedie"}, default="squared_error"
+        Half the squared error, Huber's loss, or half that deviance with a log link.
+    $loss_shapes
     $linear_parameters
     $context_parameters
 
@@ -65,13 +72,13 @@ class LinearBooster(Regressor, _LinearBooster):
     """
 
     __module__ = "gbdt_sk"
-    _allowed: ClassVar = {**REGRESSION_LOSS, **LINEAR_PARAMETERS}
-    _accepts_several_targets = True
+    _allowed: ClassVar = {**LINEAR_REGRESSION_LOSS, **LINEAR_PARAMETERS}
 
     def __init__(
         self,
         *,
         loss: str = "squared_error",
+        huber_delta: float | Sequence[float] | Auto = "auto",
         tweedie_power: float = 1.5,
         n_estimators: int | Auto = "auto",
         learning_rate: float | Auto | None = "auto",
@@ -84,6 +91,8 @@ class LinearBooster(Regressor, _LinearBooster):
         validation_fraction: float | Auto = "auto",
         n_iter_no_change: int | Auto = "auto",
         tol: float = 1e-7,
+        eval_metric: Any = None,
+        callbacks: Any = None,
         warm_start: bool = False,
         device: str = "cpu",
         n_jobs: int | None = None,
@@ -95,7 +104,7 @@ class LinearBooster(Regressor, _LinearBooster):
 
 @docstrings.fill_docstring
 class LinearBoosterClassifier(Classifier, _LinearBooster):
-    """A penalised logistic regression, binary or multinomial, fitted by coordinate descent.
+    """A penalised logistic regression, binary, multinomial or multi-label, fitted by coordinate descent.
 
     It minimises the weighted mean log loss + ``reg_alpha * |w|_1 + reg_lambda / 2 * |w|^2``. The
     intercept is free. Missing values count as zero, and categorical columns are one-hot encoded.
@@ -119,7 +128,7 @@ class LinearBoosterClassifier(Classifier, _LinearBooster):
     """
 
     __module__ = "gbdt_sk"
-    _allowed: ClassVar = {**CLASS_LOSS, **LINEAR_PARAMETERS}
+    _allowed: ClassVar = {**LINEAR_CLASS_LOSS, **LINEAR_PARAMETERS}
 
     def __init__(
         self,
@@ -137,6 +146,8 @@ class LinearBoosterClassifier(Classifier, _LinearBooster):
         validation_fraction: float | Auto = "auto",
         n_iter_no_change: int | Auto = "auto",
         tol: float = 1e-7,
+        eval_metric: Any = None,
+        callbacks: Any = None,
         warm_start: bool = False,
         device: str = "cpu",
         n_jobs: int | None = None,

@@ -4,13 +4,14 @@ import os
 from typing import Any
 
 from gbdt_sk._estimators.linear import LinearBooster, LinearBoosterClassifier
+from gbdt_sk._estimators.ranker import GBDTRanker
 from gbdt_sk._estimators.saving import load_estimator
 from gbdt_sk._estimators.trees import GBDTClassifier, GBDTRegressor
 from gbdt_sk._learner.context import parse_device
 
 _CLASSES = {
     cls.__name__: cls
-    for cls in (GBDTClassifier, GBDTRegressor, LinearBooster, LinearBoosterClassifier)
+    for cls in (GBDTClassifier, GBDTRanker, GBDTRegressor, LinearBooster, LinearBoosterClassifier)
 }
 
 

@@ -1,14 +1,15 @@
 """What each parameter may be. Checking also turns NumPy scalars into plain values."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from gbdt_sk._learner.losses import LOG_LINKED
+from gbdt_sk._learner.losses import CUSTOM, PINBALL, RANKING, SMOOTH_REGRESSION
 from gbdt_sk._learner.presets import AUTO
+from gbdt_sk.callbacks import Callback
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,15 @@ class Allowed:
     high: float = math.inf
     ends: str = "[)"
     also: str = ""  # what the caller allows besides
+    lists: bool = False  # of the numbers
+    callables: bool = False  # which become CUSTOM
 
     def check(self, name: str, value: Any) -> Any:
+        if self.callables and (callable(value) or (isinstance(value, str) and value == CUSTOM)):
+            return CUSTOM
+        if self.lists and (isinstance(value, list | tuple) or np.ndim(value) == 1) and len(value):
+            number = replace(self, choices=(), lists=False)
+            return [number.check(f"Each item of {name}", each) for each in value]
         if isinstance(value, np.generic):
             value = value.item()
         if any(isinstance(value, type(choice)) and value == choice for choice in self.choices):
@@ -47,7 +55,8 @@ class Allowed:
         if self.kind is not None:
             noun = "a whole number" if self.kind is int else "a number"
             options.insert(0, f"{noun} in {self.ends[0]}{self.low}, {self.high}{self.ends[1]}")
-        return " or ".join(options)
+            options[1:1] = ["a list of such"] * self.lists
+        return " or ".join(options + ["a callable"] * self.callables)
 
 
 Auto: TypeAlias = Literal["auto"]
@@ -67,9 +76,10 @@ TREE_PARAMETERS = {
     "learning_rate": Allowed((AUTO,), float, ends="()"),
     "max_depth": Allowed((AUTO, None), int, 1),
     "max_leaves": Allowed((AUTO, None), int, 2),
-    "grow_policy": Allowed((AUTO, "depthwise", "lossguide")),
-    "max_bin": Allowed((), int, 3, 256, "[]"),
+    "grow_policy": Allowed((AUTO, "depthwise", "lossguide", "symmetric")),
+    "max_bin": Allowed((), int, 3, 65_536, "[]"),
     "min_child_weight": Allowed((AUTO,), float),
+    "min_samples_leaf": Allowed((None,), float, 1e-100, 1e100, "[]"),
     "min_split_gain": Allowed((), float),
     "reg_lambda": Allowed((AUTO,), float),
     "reg_alpha": Allowed((), float),
@@ -89,11 +99,20 @@ LINEAR_PARAMETERS = {
     "top_k": Allowed((None,), int),
     **_STOPPING,
 }
-REGRESSION_LOSS = {
-    "loss": Allowed(("squared_error", *LOG_LINKED)),
+_SHAPES_OF_LOSS = {
+    "huber_delta": Allowed((AUTO,), float, 0, 1e100, "(]", lists=True),
     "tweedie_power": Allowed((), float, 1, 2, "()"),
 }
-CLASS_LOSS = {"loss": Allowed(("log_loss",))}
+REGRESSION_LOSS = {
+    "loss": Allowed((*SMOOTH_REGRESSION, *PINBALL), callables=True),
+    "quantile": Allowed((), float, 0, 1, "()", lists=True),
+    **_SHAPES_OF_LOSS,
+}
+CLASS_LOSS = {"loss": Allowed(("log_loss",), callables=True)}
+RANKING_LOSS = {"loss": Allowed(RANKING, callables=True)}
+# Descent needs the loss's value, and its curvature.
+LINEAR_REGRESSION_LOSS = {"loss": Allowed(SMOOTH_REGRESSION), **_SHAPES_OF_LOSS}
+LINEAR_CLASS_LOSS = {"loss": Allowed(("log_loss",))}
 RANDOM_STATE = Allowed((None,), int, 0, 2**64, also=" or a RandomState")
 VERBOSE = Allowed((True, False), int)
 CLASS_WEIGHT = Allowed((), float)
@@ -107,3 +126,27 @@ def check_random_state(value: Any) -> Any:
     if isinstance(value, np.random.RandomState):
         return value
     return RANDOM_STATE.check("random_state", value)
+
+
+def check_eval_metric(value: Any) -> list[Any]:
+    metrics = _as_list(value)
+    if not all(isinstance(each, str) or callable(each) for each in metrics):
+        raise ValueError(
+            f"eval_metric must be None, a name, a callable, or a list of those; got {value!r}."
+        )
+    return metrics
+
+
+def check_callbacks(value: Any) -> list[Any]:
+    callbacks = _as_list(value)
+    for each in callbacks:
+        if not (isinstance(each, Callback) or callable(each)) or isinstance(each, type):
+            raise TypeError(
+                f"callbacks must hold functions or instances of gbdt_sk.callbacks.Callback; got "
+                f"{each!r}."
+            )
+    return callbacks
+
+
+def _as_list(value: Any) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]

@@ -7,8 +7,14 @@ from typing import Any
 import numpy as np
 
 from gbdt_sk._estimators.labels import check_class_weight
-from gbdt_sk._estimators.parameters import VERBOSE, check_parameters, check_random_state
+from gbdt_sk._estimators.parameters import (
+    VERBOSE,
+    check_eval_metric,
+    check_parameters,
+    check_random_state,
+)
 from gbdt_sk._learner.context import count_threads
+from gbdt_sk._learner.losses import CUSTOM
 from gbdt_sk._model.document import stamp, unstamp, write_model
 from gbdt_sk._model.fields import SCALARS, is_scalar, items, require
 from gbdt_sk._model.files import read_file, write_file
@@ -24,12 +30,17 @@ def save_estimator(estimator: Any, model: Model, path: str | os.PathLike[str]) -
     public = next(cls for cls in type(estimator).__mro__ if cls.__module__ == "gbdt_sk")
     _check_all(estimator)
     names = [name for name in public().get_params() if name != "device"]
-    params = {name: _write_param(name, getattr(estimator, name)) for name in names}
+    params = {
+        name: _write_param(name, _without_code(name, getattr(estimator, name))) for name in names
+    }
     write_file(path, stamp(estimator=public.__name__, params=params, model=write_model(model)))
 
 
 def load_estimator(path: str | os.PathLike[str], classes: Mapping[str, Any], device: str) -> Any:
-    name, params, document = unstamp(read_file(path), "estimator", "params", "model")
+    content = read_file(path)
+    if isinstance(content, dict) and "fingerprints" in content:
+        raise ModelFormatError("This is a checkpoint. Fit with Checkpoint(path, resume=True).")
+    name, params, document = unstamp(content, "estimator", "params", "model")
     require(type(name) is str and name in classes, f"the estimator is unknown. {_UPGRADE}")
     estimator = classes[name](device=device)
     require(isinstance(params, dict), "params is not an object")
@@ -46,10 +57,19 @@ def load_estimator(path: str | os.PathLike[str], classes: Mapping[str, Any], dev
 
 def _check_all(estimator: Any) -> None:
     check_parameters(estimator, estimator._allowed)
+    check_eval_metric(estimator.eval_metric)
     check_random_state(estimator.random_state)
     check_class_weight(getattr(estimator, "class_weight", None))
     VERBOSE.check("verbose", estimator.verbose)
     count_threads(estimator.n_jobs)
+
+
+def _without_code(name: str, value: Any) -> Any:
+    if name == "eval_metric" and not isinstance(value, str):
+        return [each for each in check_eval_metric(value) if isinstance(each, str)] or None
+    if name == "loss" and callable(value):
+        return CUSTOM
+    return None if name == "callbacks" else value
 
 
 def _write_param(name: str, value: Any, depth: int = 0) -> Any:

@@ -12,11 +12,17 @@ from sklearn.exceptions import DataConversionWarning
 from gbdt_sk._data import Source
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._learner.examples import Examples
-from gbdt_sk._learner.losses import LOG_LINKED
 
 # Within these, sums of squares neither overflow nor vanish.
 _MIN_SPREAD, _MAX_TARGET = 1e-50, 1e100
 _MIN_HEAVIEST, _MAX_WEIGHT = 1e-50, 1e50
+_REFUSED = {
+    "poisson": "negative count",
+    "gamma": "zero or negative amount",
+    "tweedie": "negative amount",
+    "ndcg": "negative relevance",
+    "pairwise": "negative relevance",
+}
 
 
 def read_vector(values: Any, name: str, source: Source, *, may_be_2d: bool = False) -> NDArray[Any]:
@@ -34,9 +40,7 @@ def read_vector(values: Any, name: str, source: Source, *, may_be_2d: bool = Fal
         _check_present(np.asarray(values, dtype=object), name)
     is_table = may_be_2d and vector.ndim == 2 and vector.shape[1] > 0
     if not is_table and vector.shape[1:] == (1,) and name.startswith("y"):
-        message = f"A column-vector y was passed when a 1d array was expected. Use {name}.ravel()."
-        warn_user(message, DataConversionWarning)
-        vector = vector[:, 0]
+        vector = only_column(vector, name)
     if vector.ndim != 1 and not is_table:
         raise ValueError(f"{name} should be a 1d array, got an array of shape {vector.shape}.")
     if len(vector) != source.n_rows:
@@ -48,6 +52,12 @@ def read_vector(values: Any, name: str, source: Source, *, may_be_2d: bool = Fal
         raise ValueError(f"Complex data not supported: {name} has dtype {vector.dtype}.")
     _check_present(vector, name)
     return vector
+
+
+def only_column(y: NDArray[Any], name: str) -> NDArray[Any]:
+    message = f"A column-vector y was passed when a 1d array was expected. Use {name}.ravel()."
+    warn_user(message, DataConversionWarning)
+    return y[:, 0]
 
 
 def _check_present(vector: NDArray[Any], name: str) -> None:
@@ -117,16 +127,34 @@ def read_offsets(values: Any, name: str, source: Source) -> NDArray[np.float64] 
     return offsets.reshape(source.n_rows, -1)
 
 
-def with_numeric_targets(examples: Examples, name: str, loss: str) -> Examples:
+def read_queries(values: Any, name: str, source: Source) -> NDArray[np.int64]:
+    """Number the queries by their first rows, so that the ids' type and spelling do not matter."""
+    if values is None:
+        return np.zeros(source.n_rows, np.int64)
+    if isinstance(values, list | tuple):  # NumPy would unpack tuples, and turn 1 into "1"
+        values = np.fromiter(values, object, len(values))
+    ids = read_vector(values, name, source)
+    if ids.dtype.kind == "O":
+        number_of: dict[Any, int] = {}
+        try:
+            return np.array([number_of.setdefault(each, len(number_of)) for each in ids], np.int64)
+        except TypeError as error:
+            raise TypeError(f"{name} must hold ids that can be hashed: {error}") from None
+    _, first_rows, inverse = np.unique(ids, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first_rows))[inverse]
+
+
+def with_numeric_targets(examples: Examples, name: str, uses: list[tuple[str, Any]]) -> Examples:
+    """`uses` has each (parameter, loss) that will read the targets."""
     targets = _moderate_numbers(examples.targets, name)
     spreads = np.ptp(targets, axis=0)
     if name == "y" and np.any((spreads > 0) & (spreads < _MIN_SPREAD)):
         raise ValueError(f"The values of y differ by less than {_MIN_SPREAD:g}. Rescale it.")
     least = targets.min()
-    if loss in LOG_LINKED and (least < 0 or (least == 0 and loss == "gamma")):
-        refused = "zero or negative amount" if loss == "gamma" else "negative count"
-        refused = "negative amount" if loss == "tweedie" else refused
-        raise ValueError(f'loss="{loss}" takes no {refused}, but {name} has {least}.')
+    for parameter, loss in uses:
+        refused = _REFUSED.get(loss) if isinstance(loss, str) else None
+        if refused and (least < 0 or (least == 0 and loss == "gamma")):
+            raise ValueError(f'{parameter}="{loss}" takes no {refused}, but {name} has {least}.')
     return replace(examples, targets=targets)
 
 

@@ -1,15 +1,18 @@
 """What makes a booster a regressor or a classifier."""
 
+from dataclasses import replace
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from gbdt_sk._backends.layout import EXPONENTIALS, LOG_PROBABILITIES, PROBABILITIES, RAW_SCORES
+from gbdt_sk._backends.layout import LOG_PROBABILITIES, PROBABILITIES, RAW_SCORES
 from gbdt_sk._estimators import labels
 from gbdt_sk._estimators.base import Booster
-from gbdt_sk._estimators.targets import with_numeric_targets
+from gbdt_sk._estimators.parameters import check_eval_metric
+from gbdt_sk._estimators.targets import only_column, with_numeric_targets
 from gbdt_sk._learner.examples import Examples
 from gbdt_sk._learner.losses import LOG_LINKED
 
@@ -20,23 +23,35 @@ class Regressor(RegressorMixin, Booster):
         return self._predict(X, offset, self._response())
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
-        """Return the coefficient of determination, R², of the predictions for `X`."""
-        return self._score("r2_score", self.predict(X, offset=offset), y, sample_weight)
+        """Return R² for the rows of `X`; with several quantiles, the mean D² pinball score."""
+        predicted, params = self.predict(X, offset=offset), self._predictor.model.resolved_params
+        if self._predictor.responses.quantile_ranks is None:
+            return self._score("r2_score", predicted, y, sample_weight)
+        return fmean(
+            self._score("d2_pinball_score", column, y, sample_weight, alpha=quantile)
+            for column, quantile in zip(predicted.T, params["quantile"], strict=True)
+        )
 
     def _response(self) -> int:
-        loss = self._fitted().model.resolved_params["loss"]
-        return EXPONENTIALS if loss in LOG_LINKED else RAW_SCORES
+        return self._fitted().responses.predicted
 
     def _encode_targets(
-        self, train: Examples, validation: Examples | None
+        self, params: dict[str, Any], train: Examples, validation: Examples | None
     ) -> tuple[Examples, Examples | None, None]:
-        train = with_numeric_targets(train, "y", self.loss)
-        if self.loss in LOG_LINKED and not train.targets.any(axis=0).all():
-            raise ValueError(f'loss="{self.loss}" needs a positive target, but y is all zero.')
-        if validation is not None:
-            validation = with_numeric_targets(validation, "y_val", self.loss)
-            if validation.targets.shape[1:] != train.targets.shape[1:]:
-                raise ValueError("y_val must have as many columns as y.")
+        loss, quantiles = params["loss"], params.get("quantile")
+        uses = [("loss", loss), *(("eval_metric", m) for m in check_eval_metric(self.eval_metric))]
+        train = with_numeric_targets(train, "y", uses)
+        if loss in LOG_LINKED and not train.targets.any(axis=0).all():
+            raise ValueError(f'loss="{loss}" needs a positive target, but y is all zero.')
+        validation = validation and with_numeric_targets(validation, "y_val", uses)
+        _check_same_columns(train, validation)
+        if isinstance(quantiles, list):
+            if loss != "quantile":
+                raise ValueError('A list for quantile needs loss="quantile".')
+            if len(set(quantiles)) < len(quantiles):
+                raise ValueError(f"quantile has a value twice: {quantiles}.")
+            train = _for_each_quantile(train, len(quantiles))
+            validation = validation and _for_each_quantile(validation, len(quantiles))
         return train, validation, None
 
     def __sklearn_tags__(self) -> Any:
@@ -46,7 +61,7 @@ class Regressor(RegressorMixin, Booster):
 
 
 class Classifier(ClassifierMixin, Booster):
-    classes_: NDArray[Any]
+    classes_: Any
     class_weight: Any
 
     def predict(self, X: Any, *, offset: Any = None) -> NDArray[Any]:
@@ -54,7 +69,7 @@ class Classifier(ClassifierMixin, Booster):
         return self._likeliest(self._predict(X, offset, RAW_SCORES))
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> NDArray[np.float64]:
-        """Return the probabilities of `classes_`, of shape (n_samples, n_classes)."""
+        """Return the probabilities of `classes_`, or of each of several labels, a column each."""
         return self._predict(X, offset, PROBABILITIES)
 
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> NDArray[np.float64]:
@@ -70,12 +85,19 @@ class Classifier(ClassifierMixin, Booster):
         return self._score("accuracy_score", self.predict(X, offset=offset), y, sample_weight)
 
     def _likeliest(self, scores: NDArray[np.float64]) -> NDArray[Any]:
-        return self.classes_[(scores > 0).view(np.uint8) if scores.ndim == 1 else scores.argmax(1)]
+        return self._predictor.responses.likeliest(scores)
 
     def _encode_targets(
-        self, train: Examples, validation: Examples | None
+        self, params: dict[str, Any], train: Examples, validation: Examples | None
     ) -> tuple[Examples, Examples | None, NDArray[Any]]:
         class_weight = labels.check_class_weight(self.class_weight)
+        train, validation = _flatten(train, "y"), validation and _flatten(validation, "y_val")
+        _check_same_columns(train, validation)
+        if train.targets.ndim == 2:
+            if class_weight is not None:
+                raise ValueError("class_weight cannot be used with a multi-label y.")
+            classes, train = labels.read_indicators(train, "y")
+            return train, validation and labels.read_indicators(validation, "y_val")[1], classes
         kept = self._kept_model()
         if kept is None or kept.classes is None:
             classes, train = labels.find_classes(train)
@@ -87,3 +109,28 @@ class Classifier(ClassifierMixin, Booster):
             train = labels.apply_class_weights(train, of_class)
             validation = validation and labels.apply_class_weights(validation, of_class)
         return train, validation, classes
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = False
+        tags.classifier_tags.multi_label = True
+        return tags
+
+
+def _flatten(examples: Examples, name: str) -> Examples:
+    if examples.targets.shape[1:] != (1,):
+        return examples
+    return replace(examples, targets=only_column(examples.targets, name))
+
+
+def _check_same_columns(train: Examples, validation: Examples | None) -> None:
+    if validation is not None and validation.targets.shape[1:] != train.targets.shape[1:]:
+        raise ValueError("y_val must have as many columns as y.")
+
+
+def _for_each_quantile(examples: Examples, count: int) -> Examples:
+    """Each quantile is fitted as a target of its own."""
+    if examples.targets.size != len(examples):
+        raise ValueError("A list for quantile cannot be used with several targets.")
+    column = examples.targets.reshape(-1, 1)
+    return replace(examples, targets=np.broadcast_to(column, (len(column), count)))

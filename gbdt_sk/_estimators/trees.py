@@ -1,6 +1,6 @@
 """The tree estimators."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,7 +18,7 @@ from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import Forest
 
 
-class _TreeBooster(Booster):
+class TreeBooster(Booster):
     _core_type = Forest
     monotonic_cst: Any
     interaction_cst: Any
@@ -32,8 +32,8 @@ class _TreeBooster(Booster):
 
         Returns
         -------
-        ndarray of shape (n_samples, n_iter_), or (n_samples, n_iter_, n_classes) with more than
-        two classes
+        ndarray of shape (n_samples, n_iter_), or (n_samples, n_iter_, n_outputs) if a round has
+        several trees
         """
         leaves = self._fitted().apply(self._context(), X)
         n_outputs = self._predictor.model.n_outputs
@@ -47,17 +47,22 @@ class _TreeBooster(Booster):
         return model.core.total_gains()
 
     def _stages(self, X: Any, offset: Any, response: int) -> Iterator[NDArray[np.float64]]:
-        stages = self._fitted().stages(self._context(), X, response, self._offset_reader(offset))
-        return map(self._squeeze, stages)
+        return self._fitted().stages(self._context(), X, response, self._offset_reader(offset))
 
 
 @docstrings.fill_docstring
-class GBDTRegressor(Regressor, _TreeBooster):
-    """Gradient-boosted trees for regression.
+class GBDTRegressor(Regressor, TreeBooster):
+    """Gradient-boosted trees for regression, of one target or several.
 
     Parameters
     ----------
-    $regression_loss
+    loss : str or callable, default="squared_error"
+        ``"squared_error"``, ``"absolute_error"``, ``"huber"``, ``"quantile"``, or with a log link
+        ``"poisson"`` (counts), ``"gamma"`` (positive amounts) or ``"tweedie"`` (amounts that are
+        often zero). Or a function ``(y, raw_score) -> (gradient, hessian)``.
+    quantile : float or list of float, default=0.5
+        For ``loss="quantile"``. A list predicts a column for each, and they never cross.
+    $loss_shapes
     $tree_parameters
     $context_parameters
 
@@ -72,7 +77,9 @@ class GBDTRegressor(Regressor, _TreeBooster):
     def __init__(
         self,
         *,
-        loss: str = "squared_error",
+        loss: str | Callable[..., Any] = "squared_error",
+        quantile: float | Sequence[float] = 0.5,
+        huber_delta: float | Sequence[float] | Auto = "auto",
         tweedie_power: float = 1.5,
         preset: str = "accurate",
         n_estimators: int | Auto = "auto",
@@ -82,6 +89,7 @@ class GBDTRegressor(Regressor, _TreeBooster):
         grow_policy: str = "auto",
         max_bin: int = 256,
         min_child_weight: float | Auto = "auto",
+        min_samples_leaf: float | None = None,
         min_split_gain: float = 0.0,
         reg_lambda: float | Auto = "auto",
         reg_alpha: float = 0.0,
@@ -97,6 +105,8 @@ class GBDTRegressor(Regressor, _TreeBooster):
         validation_fraction: float | Auto = "auto",
         n_iter_no_change: int | Auto = "auto",
         tol: float = 1e-7,
+        eval_metric: Any = None,
+        callbacks: Any = None,
         warm_start: bool = False,
         device: str = "cpu",
         n_jobs: int | None = None,
@@ -111,13 +121,14 @@ class GBDTRegressor(Regressor, _TreeBooster):
 
 
 @docstrings.fill_docstring
-class GBDTClassifier(Classifier, _TreeBooster):
-    """Gradient-boosted trees for two or more classes.
+class GBDTClassifier(Classifier, TreeBooster):
+    """Gradient-boosted trees for two or more classes, or for several labels at once.
 
     Parameters
     ----------
-    loss : {"log_loss"}, default="log_loss"
-        The loss to minimise. With more than two classes, a round grows a tree for each.
+    loss : "log_loss" or callable, default="log_loss"
+        With more than two classes, a round grows a tree for each. A function is
+        ``(y, raw_score) -> (gradient, hessian)``, where y has positions in `classes_`.
     $class_weight
     $tree_parameters
     $context_parameters
@@ -134,7 +145,7 @@ class GBDTClassifier(Classifier, _TreeBooster):
     def __init__(
         self,
         *,
-        loss: str = "log_loss",
+        loss: str | Callable[..., Any] = "log_loss",
         class_weight: dict[Any, float] | str | None = None,
         preset: str = "accurate",
         n_estimators: int | Auto = "auto",
@@ -144,6 +155,7 @@ class GBDTClassifier(Classifier, _TreeBooster):
         grow_policy: str = "auto",
         max_bin: int = 256,
         min_child_weight: float | Auto = "auto",
+        min_samples_leaf: float | None = None,
         min_split_gain: float = 0.0,
         reg_lambda: float | Auto = "auto",
         reg_alpha: float = 0.0,
@@ -159,6 +171,8 @@ class GBDTClassifier(Classifier, _TreeBooster):
         validation_fraction: float | Auto = "auto",
         n_iter_no_change: int | Auto = "auto",
         tol: float = 1e-7,
+        eval_metric: Any = None,
+        callbacks: Any = None,
         warm_start: bool = False,
         device: str = "cpu",
         n_jobs: int | None = None,

@@ -1,111 +1,155 @@
-"""The boosting loop: history, early stopping and progress."""
+"""The boosting loop: history, early stopping, callbacks and progress."""
 
+import copy
 import math
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
 
-from numpy.typing import NDArray
+import numpy as np
 from tqdm import tqdm
 
 from gbdt_sk._backends.protocol import RoundReport, Trainer
+from gbdt_sk._learner.monitor import Monitor, Reading
 from gbdt_sk._learner.randomness import round_keys
+from gbdt_sk._learner.task import Task
 from gbdt_sk._model.fitted import History, Model
+from gbdt_sk.callbacks import Callback, Round
 
-# Past this, sums of the loss come near to overflowing.
-_DIVERGED_LOSS = 1e230
+
+@dataclass
+class Best:
+    """Early stopping's memory."""
+
+    index: int
+    score: float
+    minimised: float
+    last_gain: int  # the last round that was better by `tol`
+    to_beat: float
+
+
+@dataclass
+class Run:
+    """How far a fit has come."""
+
+    n_run: int = 0  # with the rounds that it started from
+    history: History = field(default_factory=dict)
+    best: Best | None = None  # only with early stopping
+    outputs: dict[int, list[Any]] = field(default_factory=dict)  # of the new rounds
+    ran_out: bool = True  # of rounds, before stopping or converging
+    train_loss: float = math.inf  # the worst head's, in the kept round
+
+    @classmethod
+    def after(cls, kept: Model | None) -> "Run":
+        n_rounds = kept.core.n_rounds if kept else 0
+        history = {
+            part: {name: values[:n_rounds] for name, values in metrics.items()}
+            for part, metrics in (kept.history if kept else {}).items()
+        }
+        return cls(n_rounds, history)
+
+    @property
+    def n_kept(self) -> int:
+        return self.best.index + 1 if self.best else self.n_run
+
+    @property
+    def best_score(self) -> float | None:
+        return self.best.score if self.best else None
+
+    def record(self, reading: Reading, params: dict[str, Any]) -> None:
+        index, loss = self.n_run, reading.to_minimise
+        self.n_run += 1
+        for part, values in reading.values.items():
+            for name, value in values.items():
+                self.history.setdefault(part, {}).setdefault(name, []).append(value)
+        if params["early_stopping"]:
+            self.best = best = self.best or Best(index, reading.score, loss, index, math.inf)
+            if loss < best.minimised:
+                best.index, best.score, best.minimised = index, reading.score, loss
+            if loss < best.to_beat:
+                best.last_gain, best.to_beat = index, loss - params["tol"] * abs(loss)
+
+    def is_stale(self, patience: int) -> bool:
+        return self.best is not None and self.n_run - 1 - self.best.last_gain >= patience
 
 
 @dataclass(frozen=True)
-class Run:
-    rounds: list[list[NDArray[Any]]]  # those that the model keeps
-    n_rounds: int
-    history: History  # of every round that was run
-    best_score: float | None
-    ran_out: bool  # of rounds, before stopping or converging
+class Boosting:
+    task: Task
+    params: dict[str, Any]
+    trainer: Trainer
+    monitor: Monitor
+    scores: Callable[[], list[Any]]  # see `Monitor.read`
+    rounds_add_up: bool = True  # or else each replaces the last
+    max_rate: float = math.inf
+    # Called after each round, with whether it is the last.
+    save: Callable[[Run, bool], None] = lambda run, is_last: None
 
+    def advance(self, run: Run) -> None:
+        """Run the rounds that are left."""
+        params, patience = self.params, self.params["n_iter_no_change"]
+        indices = range(run.n_run, run.n_run if run.is_stale(patience) else params["n_estimators"])
+        with _progress_bar(len(indices), self.task.verbose) as show:
+            for index, report in zip(indices, self._reports(indices), strict=True):
+                reading = self.monitor.read(index, report, self.scores)
+                run.record(reading, params)
+                show(reading.values)
+                if run.n_kept == run.n_run:
+                    run.train_loss = max(report.losses[0])
+                if self.rounds_add_up:
+                    run.outputs[index] = report.outputs
+                elif run.n_kept == run.n_run:
+                    run.outputs = {index: report.outputs}
+                is_asked_to_stop = self._call_back(index, reading)
+                run.ran_out = not (
+                    is_asked_to_stop or run.is_stale(patience) or report.has_converged
+                )
+                self.save(run, not run.ran_out or index == indices[-1])
+                if not run.ran_out:
+                    break
 
-class EarlyStopping:
-    """Keeps the best round, and stops when none has been better by `tol` for `patience` rounds."""
-
-    def __init__(self, patience: int, tol: float) -> None:
-        self._patience = patience
-        self._tol = tol
-        self._to_beat = math.inf
-        self._last_gain = 0
-        self.best_loss = math.inf
-        self.best_round = 0
-
-    def should_stop(self, round_index: int, loss: float) -> bool:
-        if loss < self.best_loss:
-            self.best_loss, self.best_round = loss, round_index
-        if loss < self._to_beat:
-            self._to_beat, self._last_gain = loss - self._tol * abs(loss), round_index
-        return round_index - self._last_gain >= self._patience
-
-
-def boost(
-    trainer: Trainer,
-    n_outputs: int,
-    params: dict[str, Any],
-    verbose: int,
-    kept: Model | None,
-    *,
-    rounds_add_up: bool = True,
-) -> Run:
-    """Run the rounds after the `kept` model's. Unless they add up, each replaces the last."""
-    first_round = kept.core.n_rounds if kept else 0
-    metric, indices = params["loss"], range(first_round, params["n_estimators"])
-    stopping = EarlyStopping(params["n_iter_no_change"], params["tol"])
-    stops, ran_out = params["early_stopping"], True
-    rounds: dict[int, list[NDArray[Any]]] = {}
-    history = {
-        part: {name: values[:first_round] for name, values in metrics.items()}
-        for part, metrics in (kept.history if kept else {}).items()
-    }
-    with _progress_bar(len(indices), metric, verbose) as show:
-        reports = _reports(trainer, indices, n_outputs, params["random_state"])
-        for index, report in zip(indices, reports, strict=True):
-            losses = _checked_losses(report, index)
-            for part, loss in losses.items():
-                history.setdefault(part, {}).setdefault(metric, []).append(loss)
-            show(losses)
-            is_stale = stops and stopping.should_stop(index, losses["validation"])
-            last_kept = stopping.best_round if stops else index
-            if rounds_add_up:
-                rounds[index] = report.outputs
-            elif last_kept == index:
-                rounds = {index: report.outputs}
-            if is_stale or report.has_converged:
-                ran_out = False
-                break
-    outputs = [each for index, each in rounds.items() if index <= last_kept]
-    return Run(outputs, last_kept + 1, history, stopping.best_loss if stops else None, ran_out)
-
-
-def _checked_losses(report: RoundReport, index: int) -> dict[str, float]:
-    losses = {"train": report.train_loss}
-    if report.validation_loss is not None:
-        losses["validation"] = report.validation_loss
-    for part, loss in losses.items():
-        if not loss < _DIVERGED_LOSS:
-            raise ValueError(
-                f"The {part} loss diverged in round {index + 1}. Lower learning_rate, raise "
-                "reg_lambda, or look for extreme values in the data."
-            )
-    return losses
-
-
-def _reports(trainer: Trainer, indices: range, n_outputs: int, seed: int) -> Iterator[RoundReport]:
-    pending: deque[Callable[[], RoundReport]] = deque()
-    for index in indices:
-        pending.append(trainer.start_round(round_keys(seed, index, n_outputs)))
-        if len(pending) > trainer.lookahead:
+    def _reports(self, indices: range) -> Iterator[RoundReport]:
+        # Metrics read the scores, and a callback may set the next rate by what it has seen.
+        lookahead = 0 if self.monitor.metrics or self.task.callbacks else self.trainer.lookahead
+        pending: deque[Callable[[], RoundReport]] = deque()
+        for index in indices:
+            keys = round_keys(self.params["random_state"], index, self.task.n_outputs)
+            pending.append(self.trainer.start_round(keys, self._learning_rate(index)))
+            if len(pending) > lookahead:
+                yield pending.popleft()()
+        while pending:
             yield pending.popleft()()
-    while pending:
-        yield pending.popleft()()
+
+    def _learning_rate(self, index: int) -> float | None:
+        rate = own = self.params["learning_rate"]
+        for callback in self.task.callbacks:
+            rate = callback.learning_rate(index, rate) if isinstance(callback, Callback) else rate
+        if rate is own:
+            return own
+        if not (isinstance(rate, Real) and 0 < float(rate) <= min(self.max_rate, 1e300)):
+            raise ValueError(
+                f"callbacks gave round {index} the learning rate {rate!r}, which is not a number in "
+                f"(0, {self.max_rate:g}]."
+            )
+        return float(rate)
+
+    def _call_back(self, index: int, reading: Reading) -> bool:
+        """Return whether any callback asks to stop. All see the round."""
+        answers = []
+        for callback in self.task.callbacks:
+            round = Round(
+                index=index,
+                n_estimators=self.params["n_estimators"],
+                metrics=copy.deepcopy(reading.values),
+                seconds=time.monotonic() - self.task.started,
+            )
+            answers.append(getattr(callback, "after_round", callback)(round))
+        # Not any true value: `lambda round: file.write(...)` returns a count.
+        return any(isinstance(answer, bool | np.bool_) and answer for answer in answers)
 
 
 class _Bar(tqdm):
@@ -114,15 +158,16 @@ class _Bar(tqdm):
 
 @contextmanager
 def _progress_bar(
-    n_rounds: int, metric: str, verbose: int
-) -> Iterator[Callable[[dict[str, float]], None]]:
+    n_rounds: int, verbose: int
+) -> Iterator[Callable[[dict[str, dict[str, float]]], None]]:
     if not verbose:
-        yield lambda losses: None
+        yield lambda values: None
         return
     with _Bar(total=n_rounds, unit="round", miniters=1) as bar:
 
-        def show(losses: dict[str, float]) -> None:
-            text = ", ".join(f"{part} {metric}={loss:.5g}" for part, loss in losses.items())
+        def show(values: dict[str, dict[str, float]]) -> None:
+            firsts = [(part, *next(iter(metrics.items()))) for part, metrics in values.items()]
+            text = ", ".join(f"{part} {name}={value:.5g}" for part, name, value in firsts)
             bar.set_postfix_str(text, refresh=False)
             bar.update()
 

@@ -15,10 +15,10 @@ _PATH_FEATURES = {"no_interactions": 1, "pairwise": 2}
 
 
 def make_constraints(
-    monotonic: Any, interaction: Any, schema: Schema, n_outputs: int
+    monotonic: Any, interaction: Any, schema: Schema, n_classes: int
 ) -> Constraints:
     directions = _directions(monotonic, schema)
-    if directions.any() and n_outputs > 1:
+    if directions.any() and n_classes > 2:
         raise ValueError("monotonic_cst cannot be used with more than two classes.")
     no_groups = np.zeros((len(directions), 0), np.int64)
     if interaction is None:
@@ -59,7 +59,7 @@ def _directions(given: Any, schema: Schema) -> NDArray[np.int32]:
         if direction and schema.features[position].kind == "category":
             label = column_label("X", schema.names, position)
             raise ValueError(f"monotonic_cst cannot apply to {label}, whose levels have no order.")
-        directions[position] = direction
+        directions[position] = float(direction)
     return directions
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt_sk._backends.protocol import Dataset
+from gbdt_sk._backends.scored import Dataset
 from gbdt_sk._data import Schema, Source, encode
 from gbdt_sk._learner.weights import are_whole, describe_weights
 
@@ -22,6 +22,7 @@ class Examples:
     weights: NDArray[np.float64] | None = None  # sample weights times class weights
     sample_weights: NDArray[np.float64] | None = None
     offsets: NDArray[np.float64] | None = None  # [row][output]
+    queries: NDArray[np.int64] | None = None
     rows: NDArray[np.int64] | None = None  # None: all
 
     def __len__(self) -> int:
@@ -36,6 +37,7 @@ class Examples:
             weights=None if self.weights is None else self.weights[keep],
             sample_weights=None if self.sample_weights is None else self.sample_weights[keep],
             offsets=None if self.offsets is None else self.offsets[keep],
+            queries=None if self.queries is None else self.queries[keep],
             rows=np.flatnonzero(keep) if self.rows is None else self.rows[keep],
         )
 
@@ -44,18 +46,28 @@ class Examples:
         weights = self.sample_weights
         return weights if weights is not None and are_whole(weights) else None
 
-    def encode(self, schema: Schema, estimator_name: str, n_outputs: int) -> Dataset:
-        check_offsets(self.offsets, n_outputs)
+    def encode(
+        self, schema: Schema, estimator_name: str, n_outputs: int, n_classes: int
+    ) -> Dataset:
+        offsets = spread_offsets(self.offsets, n_outputs, n_classes)
         if len(self) > _MAX_ROWS:
             raise ValueError(f"{self.source.name} has more than the limit of {_MAX_ROWS:,} rows.")
         table = encode(self.source, schema, estimator_name=estimator_name)
         table = table if self.rows is None else table.take(self.rows)
-        return Dataset(table, self.targets, describe_weights(self.weights, len(self)), self.offsets)
-
-
-def check_offsets(offsets: NDArray[np.float64] | None, n_outputs: int) -> None:
-    if offsets is not None and offsets.shape[1] != n_outputs:
-        raise ValueError(
-            f"An offset needs one column for each of the model's {n_outputs} raw score(s), but "
-            f"this one has {offsets.shape[1]}."
+        return Dataset(
+            table, self.targets, describe_weights(self.weights, len(self)), offsets, self.queries
         )
+
+
+def spread_offsets(
+    offsets: NDArray[np.float64] | None, n_outputs: int, n_classes: int
+) -> NDArray[np.float64] | None:
+    """One column serves every output, but for a softmax's, which it would not change."""
+    if offsets is None or offsets.shape[1] == n_outputs:
+        return offsets
+    if offsets.shape[1] == 1 and n_classes <= 2:
+        return np.repeat(offsets, n_outputs, axis=1)
+    raise ValueError(
+        f"An offset needs one column for each of the model's {n_outputs} raw score(s), but "
+        f"this one has {offsets.shape[1]}."
+    )

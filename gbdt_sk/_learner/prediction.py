@@ -13,13 +13,14 @@ from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.cuda.probe import GpuNotFoundError
 from gbdt_sk._backends.design import Terms
 from gbdt_sk._backends.layout import RAW_SCORES
-from gbdt_sk._backends.packing import PackedForest, pack_forest
+from gbdt_sk._backends.packing import PackedForest
 from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._data import Source, Table, encode, is_on_gpu, read_source
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._learner.context import resolve_context
-from gbdt_sk._learner.examples import check_offsets
+from gbdt_sk._learner.examples import spread_offsets
 from gbdt_sk._learner.linear.scores import linear_scores
+from gbdt_sk._learner.responses import Responses
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import Forest
 from gbdt_sk._model.linear import Linear
@@ -32,9 +33,9 @@ _STAGED_LEAVES = 1 << 24
 OffsetReader: TypeAlias = Callable[[Backend, Source], NDArray[np.float64] | None]
 
 
-def open_source(backend: Backend, X: Any, name: str, accept_sparse: bool) -> Source:
+def open_source(backend: Backend, X: Any, name: str) -> Source:
     X = backend.adopt(X, name) if is_on_gpu(X) else X
-    return read_source(X, name=name, accept_sparse=accept_sparse)
+    return read_source(X, name=name)
 
 
 def round_values(
@@ -55,13 +56,14 @@ class Predictor:
 
     def __init__(self, model: Model, estimator_name: str) -> None:
         self.model = model
+        self.responses = Responses.of(model.resolved_params, model.classes, model.n_targets)
         self._estimator_name = estimator_name
         self._first_fallbacks: dict[str, object] = {}
 
     @cached_property
     def _packed(self) -> PackedForest:
         assert isinstance(self.model.core, Forest)
-        return pack_forest(self.model.core)
+        return PackedForest(self.model.core)
 
     @cached_property
     def _terms(self) -> Terms:
@@ -84,17 +86,17 @@ class Predictor:
     def predict(
         self, context: Context, X: Any, response: int, read_offsets: OffsetReader
     ) -> NDArray[np.float64]:
-        core = self.model.core
+        core, responses = self.model.core, self.responses
         with select(context) as backend:
             table, offsets = self._read(backend, X, read_offsets)
             if isinstance(core, Linear):
                 scores = linear_scores(backend, core.coefficients, self._terms, table)
-            elif offsets is None:
-                return backend.predict(self._packed, table, response)
+            elif offsets is None and responses.is_one_link:
+                return responses.squeeze(backend.predict(self._packed, table, response))
             else:
                 scores = backend.predict(self._packed, table, RAW_SCORES)
             scores = scores if offsets is None else scores + offsets
-            return scores if response == RAW_SCORES else backend.link(scores, response)
+            return responses.squeeze(responses.respond(backend, scores, response))
 
     def apply(self, context: Context, X: Any) -> NDArray[np.int32]:
         with select(context) as backend:
@@ -111,20 +113,20 @@ class Predictor:
         for values in round_values(self._packed, table, partial(select, context)):
             scores += values
             stage = scores.copy() if offsets is None else scores + offsets
-            if response != RAW_SCORES:
+            if response != RAW_SCORES or not self.responses.is_one_link:
                 with select(context) as backend:
-                    stage = backend.link(stage, response)
-            yield stage
+                    stage = self.responses.respond(backend, stage, response)
+            yield self.responses.squeeze(stage)
 
     def _read(
         self, backend: Backend, X: Any, read_offsets: OffsetReader | None
     ) -> tuple[Table, NDArray[np.float64] | None]:
-        source = open_source(backend, X, "X", accept_sparse=isinstance(self.model.core, Linear))
+        source = open_source(backend, X, "X")
         table = encode(source, self.model.schema, estimator_name=self._estimator_name)
         if read_offsets is None:
             return table, None
-        offsets = read_offsets(backend, source)
-        check_offsets(offsets, self.model.n_outputs)
+        n_classes = 0 if self.model.classes is None else len(self.model.classes)
+        offsets = spread_offsets(read_offsets(backend, source), self.model.n_outputs, n_classes)
         if offsets is None and self.model.has_offset:
             warn_user(
                 "This model was fitted with an offset, but predicts without one. Pass offset=, "

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gbdt_sk._learner.losses import LOG_LINKED
+from gbdt_sk._learner.losses import LOG_LINKED, PINBALL
 
 AUTO = "auto"
 
@@ -35,11 +35,12 @@ def resolve_tree_params(
     n_rows: int,
     unit_weight: float,
     has_validation: bool,
+    may_hold_out: bool,
 ) -> dict[str, Any]:
     """Replace every "auto". `unit_weight` is what one row weighs: 1, or the median weight."""
     given = {name: value for name, value in params.items() if value != AUTO}
     is_plain = params["preset"] == "plain"
-    may_hold_out = not is_plain and n_rows >= _TINY_ROWS and "n_estimators" not in given
+    may_hold_out &= not is_plain and n_rows >= _TINY_ROWS and "n_estimators" not in given
     given.setdefault("early_stopping", has_validation or may_hold_out)
     automatic = dict(_PLAIN if is_plain else _accurate(given, n_rows, unit_weight))
     if params["loss"] in LOG_LINKED:  # Newton steps overshoot where targets are far below the mean
@@ -58,7 +59,9 @@ def resolve_linear_params(
     automatic = _PLAIN | {
         "learning_rate": None,
         # Without a penalty, separable classes, or a level with no counts, have no optimum.
-        "reg_lambda": {"log_loss": 1e-4, "squared_error": 0.0}.get(params["loss"], 1e-6),
+        "reg_lambda": {"log_loss": 1e-4, "squared_error": 0.0, "huber": 0.0}.get(
+            params["loss"], 1e-6
+        ),
     }
     automatic |= first_fit | {
         "early_stopping": has_validation,
@@ -71,10 +74,11 @@ def _resolve(
     params: dict[str, Any], automatic: dict[str, Any], first_fit: dict[str, Any]
 ) -> dict[str, Any]:
     """`first_fit` has the parameters of the fit that this one goes on from, if any."""
+    automatic = {"huber_delta": AUTO} | automatic  # it waits for the training rows
     resolved = {name: automatic[name] if value == AUTO else value for name, value in params.items()}
     del resolved["warm_start"]
     resolved["random_state"] = first_fit.get("random_state", params["random_state"])
-    for name in _FIXED_BY_FIRST_FIT:
+    for name in _FIXED_BY_FIRST_FIT + ("quantile",) * (params["loss"] == "quantile"):
         if name in first_fit and resolved.get(name) != first_fit[name]:
             raise ValueError(f"warm_start cannot change {name} from {first_fit[name]!r}.")
     return resolved
@@ -82,14 +86,17 @@ def _resolve(
 
 def _accurate(given: dict[str, Any], n_rows: int, unit_weight: float) -> dict[str, Any]:
     is_tiny, stops = n_rows < _TINY_ROWS, given["early_stopping"]
-    is_regression = given["loss"] == "squared_error"
+    is_symmetric = given.get("grow_policy") == "symmetric"
+    is_regression = given["loss"] in ("squared_error", "huber", *PINBALL)
     n_estimators = given.get("n_estimators", 2000 if stops else 150 if is_tiny else 300)
     return _PLAIN | {
         "n_estimators": n_estimators,
         # Few rounds need long steps to get anywhere.
         "learning_rate": min(max(6 / n_estimators, 0.04), 0.5),
-        "max_depth": 6 if "max_leaves" in given else None,
-        "max_leaves": 8 if is_tiny else 40,
+        "max_depth": (3 if is_tiny and is_symmetric else 6)
+        if "max_leaves" in given or is_symmetric
+        else None,
+        "max_leaves": None if is_symmetric and "max_depth" not in given else 8 if is_tiny else 40,
         "grow_policy": "lossguide",
         "min_child_weight": unit_weight * (3.0 if is_regression else 0.01),
         "reg_lambda": unit_weight,

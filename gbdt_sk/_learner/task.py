@@ -1,17 +1,20 @@
 """What an estimator asks the learner to fit."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from gbdt_sk._backends.protocol import Dataset
+from gbdt_sk._backends.scored import Dataset
 from gbdt_sk._data import Schema, infer_schema
 from gbdt_sk._data.messages import warn_user
-from gbdt_sk._learner.boosting import Run
 from gbdt_sk._learner.examples import Examples
+from gbdt_sk._learner.losses import automatic_huber_delta
+from gbdt_sk._learner.presets import AUTO
 from gbdt_sk._learner.randomness import choose_validation_rows
-from gbdt_sk._model.fitted import Model, count_outputs
+from gbdt_sk._model.fitted import History, Model, count_outputs
 from gbdt_sk._model.forest import Forest
 from gbdt_sk._model.linear import Linear
 
@@ -25,6 +28,17 @@ class Task:
     estimator_name: str
     verbose: int
     kept: Model | None  # the model to go on from
+    custom_loss: Callable[..., Any] | None
+    eval_metrics: list[Any]
+    callbacks: list[Any]
+    is_seed_drawn: bool
+    started: float  # by `time.monotonic`
+
+    @property
+    def kind(self) -> str:
+        if self.train.queries is not None:
+            return "ranker"
+        return "regressor" if self.classes is None else "classifier"
 
     @property
     def first_params(self) -> dict[str, Any]:
@@ -48,14 +62,11 @@ class Task:
         params: dict[str, Any],
         max_levels: int,
         min_level_count: int,
-    ) -> tuple[Schema, Dataset, Dataset | None]:
+    ) -> tuple[Schema, list[Dataset]]:
         """Hold rows out if stopping needs them, and encode the training and validation rows."""
         train, validation = self.train, self.validation
         if params["early_stopping"] and validation is None:
-            strata = None if self.classes is None else train.targets
-            held_out = choose_validation_rows(
-                params["random_state"], len(train), params["validation_fraction"], strata
-            )
+            held_out = self._hold_out(params["random_state"], params["validation_fraction"])
             train, validation = train.where(~held_out), train.where(held_out)
         schema = (
             self.kept.schema
@@ -69,10 +80,30 @@ class Task:
                 min_level_count=min_level_count,
             )
         )
-        data = train.encode(schema, self.estimator_name, self.n_outputs)
-        if validation is None:
-            return schema, data, None
-        return schema, data, validation.encode(schema, self.estimator_name, self.n_outputs)
+        parts = [train] if validation is None else [train, validation]
+        name, n_outputs = self.estimator_name, self.n_outputs
+        return schema, [part.encode(schema, name, n_outputs, self.n_classes) for part in parts]
+
+    def _hold_out(self, seed: int, fraction: float) -> NDArray[np.bool_]:
+        train = self.train
+        if train.queries is None:
+            strata = train.targets if self.classes is not None and self.n_targets is None else None
+            return choose_validation_rows(seed, len(train), fraction, strata)
+        queries, query_of_row = np.unique(train.queries, return_inverse=True)
+        if len(queries) < 2:
+            raise ValueError(
+                "early_stopping holds out whole queries, but there is only one. Pass qid or X_val, "
+                "or set early_stopping=False."
+            )
+        return choose_validation_rows(seed, len(queries), fraction, None)[query_of_row]
+
+    def with_huber_delta(self, params: dict[str, Any], train: Dataset) -> dict[str, Any]:
+        """Decide its "auto" from the rows, or drop it if nothing uses it."""
+        if params.get("huber_delta") != AUTO:
+            return params
+        if "huber" in (params["loss"], *self.eval_metrics):
+            return params | {"huber_delta": automatic_huber_delta(train)}
+        return {name: value for name, value in params.items() if name != "huber_delta"}
 
     def already_fitted(self, params: dict[str, Any]) -> Model | None:
         """Return the kept model if it leaves no round to run."""
@@ -92,7 +123,12 @@ class Task:
         return self.kept
 
     def model(
-        self, schema: Schema, params: dict[str, Any], run: Run, core: Forest | Linear
+        self,
+        schema: Schema,
+        params: dict[str, Any],
+        core: Forest | Linear,
+        history: History,
+        best_score: float | None,
     ) -> Model:
         return Model(
             schema=schema,
@@ -100,7 +136,7 @@ class Task:
             n_targets=self.n_targets,
             has_offset=self.train.offsets is not None,
             resolved_params=params,
-            history=run.history,
-            best_score=run.best_score,
+            history=history,
+            best_score=best_score,
             core=core,
         )

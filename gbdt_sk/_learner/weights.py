@@ -1,12 +1,13 @@
 """Row weights, and sums over rows whose bits do not depend on the order of the rows."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gbdt_sk._backends.layout import REPEATED, SCALED, UNWEIGHTED
-from gbdt_sk._backends.protocol import Weights
+from gbdt_sk._backends.scored import Weights
 
 # Exact repeats fill a narrow histogram cell sooner. Within either limit that costs little.
 _CHEAP_REPEATS = 16
@@ -49,13 +50,45 @@ def weighted_sum(values: NDArray[np.float64], weights: Weights) -> float:
     return math.ldexp(int(integers.sum()), -exponent)
 
 
+def weighted_mean(values: NDArray[np.float64], weights: Weights) -> float:
+    least = float(values.min())  # taken off, so that a large shift costs no precision
+    return least + weighted_sum(values - least, weights) / weights.total
+
+
+def summable(weights: Weights, n_rows: int) -> NDArray[np.int64]:
+    """Return positive integers in proportion to the weights, whose total fits in 62 bits."""
+    if weights.values is None:
+        return np.ones(n_rows, np.int64)
+    values = weights.values
+    if weights.weighting == SCALED:
+        values = np.maximum(np.ceil(np.ldexp(values, 61 - math.frexp(weights.total)[1])), 1)
+    return values.astype(np.int64)
+
+
+def weighted_quantile(values: NDArray[np.float64], weights: Weights, quantile: float) -> float:
+    """The least value that has this share at or below it; midway to the next if exactly so."""
+    if weights.values is None:
+        ordered, reached = np.sort(values), np.arange(1, len(values) + 1)
+    else:
+        order = np.argsort(values)
+        ordered, reached = values[order], summable(weights, len(values))[order].cumsum()
+    wanted = quantile * float(reached[-1])
+    low, high = (
+        np.searchsorted(reached[:-1], wanted),
+        np.searchsorted(reached[:-1], wanted, "right"),
+    )
+    return float(0.5 * ordered[low] + 0.5 * ordered[high] + 0.0)
+
+
 def class_totals(labels: NDArray[np.float64], weights: Weights, count: int) -> NDArray[np.int64]:
     """Return integers in proportion to each class's weight."""
     if weights.values is None:
         return np.bincount(labels.astype(np.intp), minlength=count)
-    values = weights.values
-    if weights.weighting == SCALED:
-        values = np.ceil(np.ldexp(values, 61 - math.frexp(weights.total)[1]))
     totals = np.zeros(count, np.int64)
-    np.add.at(totals, labels.astype(np.intp), values.astype(np.int64))
+    np.add.at(totals, labels.astype(np.intp), summable(weights, len(labels)))
     return totals
+
+
+def sum_shares(shares: Any) -> float:
+    """Sum an array, on either device, whose total is about 1 at most."""
+    return int((shares * 2.0**61).astype(np.int64).sum()) / 2**61

@@ -3,6 +3,7 @@
 docs/model-format.md is the specification. A released version must stay readable for good.
 """
 
+import copy
 from typing import Any, get_args
 
 import numpy as np
@@ -84,9 +85,11 @@ def read_model(document: Any) -> Model:
     schema = _read_schema(names, features)
     labels = None if classes is None else _read_classes(classes)
     require(n_targets is None or (type(n_targets) is int and n_targets > 0), "n_targets is wrong")
+    require(n_targets is None or labels is None or len(labels) == 2, "labels are not binary")
     require(type(has_offset) is bool, "has_offset is not true or false")
     require(isinstance(resolved, dict), "resolved_params is not an object")
-    items(list(resolved.values()), "resolved_params", *SCALARS, type(None))
+    for value in resolved.values():
+        items(value if type(value) is list else [value], "resolved_params", *SCALARS, type(None))
     require(is_scalar(best_score, float, type(None)), "best_score is not a number")
     read_core = read_linear if kind == "linear" else read_forest
     return Model(
@@ -94,7 +97,7 @@ def read_model(document: Any) -> Model:
         classes=labels,
         n_targets=n_targets,
         has_offset=has_offset,
-        resolved_params=dict(resolved),
+        resolved_params=copy.deepcopy(resolved),
         history=_read_history(history),
         best_score=best_score,
         core=read_core(core, schema, count_outputs(labels, n_targets)),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +19,7 @@ def level_cuts(n_levels: int) -> NDArray[np.float64]:
 class Forest:
     """Trees laid end to end, round by round and within a round output by output.
 
-    The arrays from `feature` on, but for `right_levels`, have one entry a node. A raw score is
+    The arrays from `feature` on, but for `listed_levels`, have one entry a node. A raw score is
     the output's base score plus the values of the leaves reached, added in tree order.
     """
 
@@ -32,8 +33,9 @@ class Forest:
     # value left. -1 in a leaf and in a categorical split.
     cut: NDArray[np.int32]
     missing_left: NDArray[np.bool_]
-    right_level_counts: NDArray[np.int32]
-    right_levels: NDArray[np.int32]  # the levels that each categorical split sends right, joined
+    level_counts: NDArray[np.int32]
+    # The levels that each categorical split sends the other way from missing values, joined.
+    listed_levels: NDArray[np.int32]
     value: NDArray[np.float64]  # of a leaf, the learning rate applied
     gain: NDArray[np.float64]
     cover: NDArray[np.float64]  # the sum of hessians of the training rows
@@ -49,10 +51,18 @@ class Forest:
     def followed_by(self, other: "Forest") -> "Forest":
         """Return these trees and then the other's, which has the same cuts."""
         names = {field.name for field in fields(self)} - {"base_scores", "cuts"}
-        joined = {
+        joined: dict[str, Any] = {
             name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in names
         }
         return replace(self, **joined)
+
+    def first_rounds(self, n_rounds: int) -> "Forest":
+        sizes = self.tree_sizes[: n_rounds * self.n_outputs]
+        n_nodes = int(sizes.sum())
+        levels = self.listed_levels[: self.level_counts[:n_nodes].sum()]
+        names = {field.name for field in fields(self)} - {"base_scores", "cuts"}
+        kept: dict[str, Any] = {name: getattr(self, name)[:n_nodes] for name in names}
+        return replace(self, **kept | {"tree_sizes": sizes, "listed_levels": levels})
 
     def total_gains(self) -> NDArray[np.float64]:
         """Return the gain of all the splits on each feature."""

@@ -10,19 +10,19 @@ from gbdt_sk._model.fields import array, record, require
 from gbdt_sk._model.fitted import MAX_DEPTH
 from gbdt_sk._model.forest import LEAF, Forest, level_cuts
 
-_MAX_CUTS = 254
+_MAX_CUTS = 65_534
 _MAX_NODES = 2**31 - 1
 _NODE_FIELDS = {
     "feature": np.int32,
     "left": np.int32,
     "cut": np.int32,
     "missing_left": np.bool_,
-    "right_level_counts": np.int32,
+    "level_counts": np.int32,
     "value": np.float64,
     "gain": np.float64,
     "cover": np.float64,
 }
-_FIELDS = ("base_scores", "cuts", "tree_sizes", "right_levels", *_NODE_FIELDS)
+_FIELDS = ("base_scores", "cuts", "tree_sizes", "listed_levels", *_NODE_FIELDS)
 
 
 def write_forest(forest: Forest) -> dict[str, Any]:
@@ -30,7 +30,7 @@ def write_forest(forest: Forest) -> dict[str, Any]:
 
 
 def read_forest(document: Any, schema: Schema, n_outputs: int) -> Forest:
-    base_scores, cuts, tree_sizes, right_levels, *_ = record(document, "forest", *_FIELDS)
+    base_scores, cuts, tree_sizes, listed_levels, *_ = record(document, "forest", *_FIELDS)
     require(type(cuts) is list and len(cuts) == len(schema.features), "a feature lacks its cuts")
     sizes = array(tree_sizes, "tree_sizes", np.int32)
     require(len(sizes) and len(sizes) % n_outputs == 0, "the trees do not make whole rounds")
@@ -41,7 +41,7 @@ def read_forest(document: Any, schema: Schema, n_outputs: int) -> Forest:
         base_scores=array(base_scores, "base_scores", np.float64, n_outputs),
         cuts=tuple(array(points, "cuts", np.float64) for points in cuts),
         tree_sizes=sizes,
-        right_levels=array(right_levels, "right_levels", np.int32),
+        listed_levels=array(listed_levels, "listed_levels", np.int32),
         **{name: array(document[name], name, kind, n_nodes) for name, kind in _NODE_FIELDS.items()},
     )
     _check_cuts(forest, schema)
@@ -52,7 +52,9 @@ def read_forest(document: Any, schema: Schema, n_outputs: int) -> Forest:
 
 def _check_cuts(forest: Forest, schema: Schema) -> None:
     for points, feature in zip(forest.cuts, schema.features, strict=True):
-        require(len(points) <= _MAX_CUTS, f"a feature has more than the limit of {_MAX_CUTS} cuts")
+        require(
+            len(points) <= _MAX_CUTS, f"a feature has more than the limit of {_MAX_CUTS:,} cuts"
+        )
         require((points[:-1] <= points[1:]).all(), "a feature's cuts are not sorted")
         if feature.kind == "category":
             expected = level_cuts(len(feature.levels))
@@ -60,7 +62,7 @@ def _check_cuts(forest: Forest, schema: Schema) -> None:
 
 
 def _check_splits(forest: Forest, schema: Schema) -> None:
-    feature, cut, counts = forest.feature, forest.cut, forest.right_level_counts
+    feature, cut, counts = forest.feature, forest.cut, forest.level_counts
     require(LEAF <= feature.min() <= feature.max() < len(forest.cuts), "a feature is out of range")
     is_split = feature != LEAF
     on_levels = is_split & np.array([f.kind == "category" for f in schema.features])[feature]
@@ -68,8 +70,8 @@ def _check_splits(forest: Forest, schema: Schema) -> None:
     is_right_cut = np.where(is_split & ~on_levels, (cut >= 0) & (cut <= n_cuts), cut == -1)
     require(is_right_cut.all(), "a cut is out of range")
     require(counts.min() >= 0 and not counts[~on_levels].any(), "a count of levels is wrong")
-    levels = forest.right_levels
-    require(counts.sum(dtype=np.int64) == len(levels), "right_levels does not match its counts")
+    levels = forest.listed_levels
+    require(counts.sum(dtype=np.int64) == len(levels), "listed_levels does not match its counts")
     n_levels = np.repeat(np.array([len(f.levels) for f in schema.features])[feature], counts)
     require(((levels >= 0) & (levels < n_levels)).all(), "a level is out of range")
     require(forest.gain.min() >= 0 and forest.cover.min() >= 0, "a gain or a cover is negative")

@@ -231,7 +231,7 @@ def chain(depth):
     """A tree in which every right child is split again."""
     is_split = [node % 2 == 0 for node in range(2 * depth)] + [False]
     zeros = [0] * len(is_split)
-    return dict.fromkeys(("value", "gain", "cover", "right_level_counts"), zeros) | {
+    return dict.fromkeys(("value", "gain", "cover", "level_counts"), zeros) | {
         "tree_sizes": [len(is_split)],
         "feature": [each - 1 for each in is_split],
         "cut": [each - 1 for each in is_split],
@@ -265,7 +265,7 @@ def test_the_limit_on_depth(path):
         ("forest", "cut", lambda old: [255] * len(old), "cut is out of range"),
         ("forest", "left", lambda old: [0, *old[1:]], "child is out of range"),
         ("forest", "left", lambda old: [3, *old[1:]], "no tree"),
-        ("forest", "right_levels", lambda old: [255] * len(old), "level is out of range"),
+        ("forest", "listed_levels", lambda old: [255] * len(old), "level is out of range"),
     ],
 )
 def test_bad_structure_is_named(document, path, part, field, change, cause):

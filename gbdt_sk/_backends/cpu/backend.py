@@ -7,21 +7,25 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt_sk._backends.buffers import describe_link, empty_bins, spans
-from gbdt_sk._backends.cpu import tables
+from gbdt_sk._backends.buffers import count_values, describe_link, empty_bins, in_blocks, spans
+from gbdt_sk._backends.cpu import gradients, tables
+from gbdt_sk._backends.cpu import ranking as ranking_kernels
+from gbdt_sk._backends.cpu.jit import Kernel
 from gbdt_sk._backends.cpu.linear import CpuLinearKernels
 from gbdt_sk._backends.cpu.losses import LOSS_TASK_ROWS, link_scores
 from gbdt_sk._backends.cpu.predict import WALK_ROWS, predict_rows
 from gbdt_sk._backends.cpu.team import Team
 from gbdt_sk._backends.cpu.trainer import CpuTrainer
-from gbdt_sk._backends.layout import RAW_SCORES
+from gbdt_sk._backends.layout import RAW_SCORES, Ranking, Rows
 from gbdt_sk._backends.packing import PackedForest
 from gbdt_sk._backends.protocol import TreeProblem
+from gbdt_sk._backends.structs import Arrays
 from gbdt_sk._data import Table
 
 # Less work than this, in cells or in rows times trees, does not repay another thread.
 _FIT_WORK_PER_THREAD = 20_000
 _PREDICT_WORK_PER_THREAD = 200_000
+_PREDICTED_ENTRIES = 1 << 24
 
 
 @contextmanager
@@ -34,13 +38,27 @@ def open_backend(max_threads: int) -> Iterator["CpuBackend"]:
 
 
 class CpuBackend:
+    xp: Any = np
+    arrays: Arrays = np
+
     def __init__(self, max_threads: int) -> None:
         self._max_threads = max_threads
-        self._team: Team | None = None
+        self._team = Team(1)
 
     def close(self) -> None:
-        if self._team is not None:
-            self._team.close()
+        self._team.close()
+
+    def fetch(self, array: Any) -> NDArray[Any]:
+        return np.array(array)
+
+    def evaluate(self, rows: Rows) -> None:
+        gradients.evaluate(self._team_for(rows.n_rows, _FIT_WORK_PER_THREAD), rows)
+
+    def find_discounts(self, ranking: Ranking) -> None:
+        self._run_places(ranking_kernels.find_discounts, ranking)
+
+    def sum_pairs(self, ranking: Ranking) -> None:
+        self._run_places(ranking_kernels.sum_pairs, ranking)
 
     def adopt(self, array: Any, name: str) -> NoReturn:
         raise ValueError(
@@ -50,17 +68,18 @@ class CpuBackend:
 
     to_host = adopt
 
-    def find_edges(
+    def find_cuts(
         self, sample: Table, weights: NDArray[np.int64] | None, max_value_bins: int
-    ) -> NDArray[np.float64]:
-        n_threads = self._threads_for(sample.n_rows * sample.n_columns, _PREDICT_WORK_PER_THREAD)
-        return tables.find_edges(sample, weights, max_value_bins, n_threads)
+    ) -> list[NDArray[np.float64]]:
+        if sample.sparse is not None:
+            team = self._team_for(count_values(sample), _FIT_WORK_PER_THREAD)
+            return tables.find_sparse_cuts(sample, weights, max_value_bins, team)
+        n_threads = self._threads_for(count_values(sample), _PREDICT_WORK_PER_THREAD)
+        return tables.find_dense_cuts(sample, weights, max_value_bins, n_threads)
 
     def trainer(self, problem: TreeProblem) -> CpuTrainer:
-        table = problem.train.table
-        return CpuTrainer(
-            problem, self._team_for(table.n_rows * table.n_columns, _FIT_WORK_PER_THREAD)
-        )
+        work = count_values(problem.train.data.table)
+        return CpuTrainer(problem, self._team_for(work, _FIT_WORK_PER_THREAD))
 
     def linear(self, work: int) -> CpuLinearKernels:
         return CpuLinearKernels(self._team_for(work, _PREDICT_WORK_PER_THREAD))
@@ -81,24 +100,40 @@ class CpuBackend:
         team.run(link_scores, linking, -(-len(scores) // LOSS_TASK_ROWS))
         return np.asarray(linking.array("results"))
 
+    link_on_device = link
+
+    def _run_places(self, kernel: Kernel, ranking: Ranking) -> None:
+        n_tasks = -(-ranking.n_rows // ranking_kernels.RANKING_TASK_ROWS)
+        self._team_for(ranking.n_rows, _FIT_WORK_PER_THREAD).run(kernel, ranking, n_tasks)
+
     def _walk(
         self, forest: PackedForest, table: Table, trees: range, field: str, out: NDArray[Any]
     ) -> None:
-        work = table.n_rows * (len(trees) + table.n_columns)
-        team = self._team_for(work, _PREDICT_WORK_PER_THREAD)
-        step = min(tables.block_rows(table, team.n_threads), table.n_rows)
-        bins = empty_bins(np, step, table.n_columns)
-        prediction = forest.describe(np, trees, bins=bins, wants_leaves=field == "leaves")
-        for rows in spans(table.n_rows, step):
-            tables.bin_table(team, table, forest.edges, bins, rows=rows)
+        team = self._team_for(
+            table.n_rows * len(trees) + count_values(table), _PREDICT_WORK_PER_THREAD
+        )
+        has_entries = forest.bins.need_entries(table)
+        prediction = forest.describe(np, trees, has_entries, wants_leaves=field == "leaves")
+
+        def walk(rows: slice) -> None:
             prediction.update(n_rows=rows.stop - rows.start, **{field: out[rows]})
             team.run(predict_rows, prediction, -(-prediction.n_rows // WALK_ROWS))
+
+        if has_entries:
+            for rows, block in in_blocks(table, _PREDICTED_ENTRIES):
+                prediction.update(entries=tables.make_entries(team, block, forest.bins))
+                walk(rows)
+            return
+        step = min(tables.block_rows(table, team.n_threads), table.n_rows)
+        prediction.update(bins=empty_bins(np, step, table.n_columns))
+        for rows in spans(table.n_rows, step):
+            tables.bin_table(team, table, forest.bins.edges, prediction.array("bins"), rows=rows)
+            walk(rows)
 
     def _threads_for(self, work: int, work_per_thread: int) -> int:
         return max(1, min(self._max_threads, work // work_per_thread))
 
     def _team_for(self, work: int, work_per_thread: int) -> Team:
-        """The first work of a call sizes its team."""
-        if self._team is None:
-            self._team = Team(self._threads_for(work, work_per_thread))
+        """The largest work of a call so far sizes its team."""
+        self._team.grow_to(self._threads_for(work, work_per_thread))
         return self._team

@@ -7,8 +7,16 @@ import numpy as np
 
 from gbdt_sk._backends.cpu.intrinsics import advance, greater, lesser, pointer_at, stack_array
 from gbdt_sk._backends.cpu.jit import Kernel, inline
-from gbdt_sk._backends.layout import BLOCK_FEATURES, MISSING_BIN, N_BINS, Binning, Cutting
-from gbdt_sk._backends.structs import Float64, Pointer
+from gbdt_sk._backends.cpu.sorting import sort_indices
+from gbdt_sk._backends.layout import (
+    BLOCK_FEATURES,
+    MISSING_BIN,
+    N_BINS,
+    Binning,
+    Cutting,
+    EntryBinning,
+)
+from gbdt_sk._backends.structs import Float64, Int32, Int64, Pointer, Struct
 
 BINNING_TASK_ROWS = 512
 _LARGEST = float(np.finfo(np.float64).max)
@@ -28,9 +36,10 @@ def _count_at_most(values: Pointer[Float64], limit: float, stop: int) -> int:
 
 @inline
 def _weight_before(cutting: Cutting, column: int, position: int) -> int:
-    if position == 0 or not cutting.is_weighted:
+    if not cutting.is_weighted:
         return position
-    return cutting.cumulative_weights[column * cutting.n_samples + position - 1]
+    cumulative = pointer_at(advance(cutting.cumulative_weights, cutting.starts[column]), np.uint64)
+    return int(np.int64(cumulative[position] - cumulative[0]))
 
 
 @inline
@@ -43,7 +52,7 @@ def _run_reaching(cutting: Cutting, column: int, weight: int, n_values: int) -> 
             low = middle + 1
         else:
             high = middle
-    values = advance(cutting.values, column * cutting.n_samples)
+    values = advance(cutting.values, cutting.starts[column])
     value = values[low]
     start = 0
     while start < low:
@@ -63,17 +72,41 @@ def _cut_between(lower: float, upper: float) -> float:
     return (middle if lower <= middle < upper else lower) + 0.0  # never -0.0
 
 
+class Sorting(Struct):
+    starts: Pointer[Int64]  # [column + 1]
+    values: Pointer[Float64]
+    weights: Pointer[Int64]
+    order: Pointer[Int32]
+    spare: Pointer[Int32]
+    sorted_values: Pointer[Float64]
+    sorted_weights: Pointer[Int64]
+
+
+@Kernel
+def sort_column(sorting: Sorting, column: int) -> None:
+    start = sorting.starts[column]
+    count, order = sorting.starts[column + 1] - start, advance(sorting.order, start)
+    for index in range(count):
+        order[index] = index
+    order = sort_indices(
+        advance(sorting.values, start), order, advance(sorting.spare, start), count
+    )
+    for index in range(count):
+        sorting.sorted_values[start + index] = sorting.values[start + order[index]]
+        sorting.sorted_weights[start + index] = sorting.weights[start + order[index]]
+
+
 @Kernel
 def find_cuts(cutting: Cutting, column: int) -> None:
     """Give each distinct value a bin if they are few enough, else cut at weighted quantiles.
 
     A value heavier than an even share gets a bin to itself, and the others share the rest.
     """
-    values = advance(cutting.values, column * cutting.n_samples)
-    edges = advance(cutting.edges, column * N_BINS)
+    values = advance(cutting.values, cutting.starts[column])
+    edges = advance(cutting.edges, cutting.edge_starts[column])
     max_bins = cutting.max_value_bins
-    n_values = _count_at_most(values, np.inf, cutting.n_samples)
-    for edge in range(N_BINS):
+    n_values = _count_at_most(values, np.inf, cutting.starts[column + 1] - cutting.starts[column])
+    for edge in range(cutting.edge_starts[column + 1] - cutting.edge_starts[column]):
         edges[edge] = np.inf
 
     n_distinct = 0
@@ -158,3 +191,37 @@ def bin_rows(binning: Binning, task: int) -> None:
             column = advance(binning.columns, feature * binning.n_rows + first_row)
             for row in range(count):
                 column[row] = below[row]
+
+
+@Kernel
+def bin_entries(binning: EntryBinning, task: int) -> None:
+    entries, cuts, start = binning.entries, binning.cuts, task * BINNING_TASK_ROWS
+    count = lesser(BINNING_TASK_ROWS, binning.n_values - start)
+    cells = advance(entries.cells, binning.first_entry + start)
+    values = stack_array(BINNING_TASK_ROWS, np.float64)
+    below, left = stack_array(BINNING_TASK_ROWS, np.int64), stack_array(BINNING_TASK_ROWS, np.int64)
+    most_left = 0
+    for index in range(count):
+        if binning.is_float32:
+            values[index] = pointer_at(binning.values, np.float32)[start + index]
+        else:
+            values[index] = pointer_at(binning.values, np.float64)[start + index]
+        feature = (
+            binning.features[start + index]
+            if binning.is_sparse
+            else (start + index) % entries.n_features
+        )
+        first_cell = entries.first_cells[feature]
+        below[index] = first_cell - 2 * feature
+        left[index] = entries.first_cells[feature + 1] - first_cell - 1  # bins that it may be in
+        most_left = greater(most_left, left[index])
+        # What turns a place among the cuts into a cell. NaN is above no cut.
+        cells[index] = 2 * feature + (values[index] == values[index])
+    while most_left > 1:  # a step for all values at a time, so that their cache misses overlap
+        for index in range(count):
+            half = left[index] >> 1
+            below[index] += half * (cuts[below[index] + greater(half - 1, 0)] < values[index])
+            left[index] -= half
+        most_left -= most_left >> 1
+    for index in range(count):
+        cells[index] += below[index]

@@ -6,15 +6,15 @@ Nodes are numbered in the order of splitting, which does not depend on the size 
 
 from gbdt_sk._backends.cpu.arithmetic import mix
 from gbdt_sk._backends.cpu.gradients import set_scales
-from gbdt_sk._backends.cpu.histogram import MIN_GROUP_FEATURES, count_groups
-from gbdt_sk._backends.cpu.intrinsics import greater, lesser, struct_address
+from gbdt_sk._backends.cpu.histogram import MIN_GROUP_FEATURES
+from gbdt_sk._backends.cpu.intrinsics import call_kernel, greater, lesser, struct_address
 from gbdt_sk._backends.cpu.jit import Kernel, inline
 from gbdt_sk._backends.cpu.leaves import count_walks, set_leaf_values
 from gbdt_sk._backends.cpu.partition import CURSOR_STRIDE, SPAN_ROWS
-from gbdt_sk._backends.cpu.split import best_step, limits_of
+from gbdt_sk._backends.cpu.scan import best_step, bound_children, gain_terms, limits_of
 from gbdt_sk._backends.cpu.state import Grower
 from gbdt_sk._backends.cpu.team import run_tasks
-from gbdt_sk._backends.layout import BLOCK_FEATURES, MIN_RELATIVE_GAIN, N_BINS, NO_SLOT, NODE_STREAM
+from gbdt_sk._backends.layout import BLOCK_FEATURES, N_BINS, NO_SLOT, NODE_STREAM
 from gbdt_sk._backends.structs import UInt64
 
 _MIN_PART_ROWS = 4096
@@ -35,7 +35,7 @@ def _add_node(grower: Grower, gradient: float, hessian: float, depth: int, key: 
     node.cover = hessian / grower.scales.hessian
     node.key = key
     node.depth = depth
-    node.gain = node.left = node.is_open = node.start = node.stop = 0
+    node.value = node.gain = node.left = node.is_open = node.start = node.stop = 0
     node.slot = NO_SLOT
     route.feature = 0
     route.left = index
@@ -92,20 +92,25 @@ def _plan_builds(grower: Grower) -> int:
         build.n_parts = greater((node.stop - node.start + part_rows - 1) // part_rows, 1)
         build.first_task = n_parts
         n_parts += build.n_parts
-    grower.group_features = BLOCK_FEATURES
-    while (
-        grower.group_features > MIN_GROUP_FEATURES
-        and n_parts * count_groups(grower) < grower.board.n_threads
-    ):
-        grower.group_features //= 2
-    n_groups = count_groups(grower)
-    n_candidates = 0
+    if not growth.train.entries.n_features:
+        grower.group_features = 2 * BLOCK_FEATURES
+        while True:
+            grower.group_features //= 2
+            grower.n_groups = (
+                growth.n_features + grower.group_features - 1
+            ) // grower.group_features
+            is_enough = n_parts * grower.n_groups >= grower.board.n_threads
+            if is_enough or grower.group_features == MIN_GROUP_FEATURES:
+                break
+    n_groups, n_candidates = grower.n_groups, 0
     for index in range(grower.n_builds):
         build = grower.builds[index]
         build.first_task *= n_groups
         build.first_candidate = n_candidates
         n_candidates += 2 * n_groups if build.sibling else n_groups
-    for cell in range(2 * grower.n_builds * n_groups):
+    if growth.train.entries.n_features:
+        return n_groups
+    for cell in range(4 * grower.n_builds * n_groups):
         grower.gates[cell] = 0
     return n_parts * n_groups
 
@@ -115,16 +120,21 @@ def _choose_split(grower: Grower, index: int, first_candidate: int) -> None:
     """Open the node if its best candidate gains enough; keep its histogram if that will help."""
     growth, scales = grower.growth, grower.scales
     node, best = growth.nodes[index], first_candidate
-    for candidate in range(first_candidate + 1, first_candidate + count_groups(grower)):
+    for candidate in range(first_candidate + 1, first_candidate + grower.n_groups):
         if growth.candidates[candidate].score > growth.candidates[best].score:
             best = candidate
     if growth.candidates[best].score > 0.0:
         node.split = growth.candidates[best]
-        _, unsplit = best_step(node.sum_gradients, node.sum_hessians, limits_of(node, scales))
-        gain = node.split.score - (unsplit if scales.is_plain_newton else 0.0)
-        node.is_open = gain > greater(scales.min_gain, abs(unsplit) * MIN_RELATIVE_GAIN)
+        unsplit, least_gain = gain_terms(node, scales)
+        gain = node.split.score - unsplit
+        node.is_open = gain > least_gain
         node.gain = gain / scales.gradient * scales.hessian / scales.gradient
+        if grower.level_set_kernel and growth.is_categorical[node.split.feature]:
+            call_kernel(grower.level_set_kernel, struct_address(grower), index)
     will_subtract = node.is_open and node.depth + 1 < growth.rules.max_depth
+    is_small = (node.stop - node.start) * 4 * growth.n_slots < grower.n_sampled
+    if is_small and growth.train.entries.n_features:  # slots are few, and the splits lopsided
+        will_subtract = False
     if not will_subtract or grower.n_free_slots < 2 * growth.max_batch:
         growth.free_slots[grower.n_free_slots] = node.slot
         grower.n_free_slots += 1
@@ -134,11 +144,15 @@ def _choose_split(grower: Grower, index: int, first_candidate: int) -> None:
 @inline
 def _search_builds(grower: Grower) -> None:
     _run(grower, grower.histogram_kernel, _plan_builds(grower))
-    for index in range(grower.n_builds):
-        build = grower.builds[index]
-        for side in range(2 if build.sibling else 1):
-            first_candidate = build.first_candidate + side * count_groups(grower)
-            _choose_split(grower, build.sibling if side else build.node, first_candidate)
+    if grower.growth.rules.is_symmetric:
+        _run(grower, grower.search_level_kernel, grower.growth.n_features)
+        call_kernel(grower.split_level_kernel, struct_address(grower), 0)
+    else:
+        for index in range(grower.n_builds):
+            build = grower.builds[index]
+            for side in range(2 if build.sibling else 1):
+                first_candidate = build.first_candidate + side * grower.n_groups
+                _choose_split(grower, build.sibling if side else build.node, first_candidate)
     grower.n_builds = 0
 
 
@@ -196,15 +210,10 @@ def _apply_split(grower: Grower, index: int) -> None:
         gradient, hessian = node.sum_gradients - gradient, node.sum_hessians - hessian
     left, right = grower.growth.nodes[node.left], grower.growth.nodes[node.left + 1]
     left.parent = right.parent = index
-    left.lower = right.lower = node.lower
-    left.upper = right.upper = node.upper
-    direction = grower.growth.directions[split.feature]
-    if direction:  # nothing below one child may pass anything below the other
-        limits = limits_of(node, grower.scales)
-        middle = 0.5 * best_step(left.sum_gradients, left.sum_hessians, limits)[0]
-        middle += 0.5 * best_step(right.sum_gradients, right.sum_hessians, limits)[0]
-        (left if direction > 0 else right).upper = middle
-        (right if direction > 0 else left).lower = middle
+    limits = limits_of(node, grower.scales)
+    middle = 0.5 * best_step(left.sum_gradients, left.sum_hessians, limits)[0]
+    middle += 0.5 * best_step(right.sum_gradients, right.sum_hessians, limits)[0]
+    bound_children(grower.growth, node, middle)
 
 
 @inline
@@ -267,8 +276,12 @@ def grow_tree(grower: Grower, _: int) -> None:
     for index in range(grower.n_nodes):
         n_spans = _add_spans(grower, index, 0, n_spans)
     _run(grower, grower.label_kernel, n_spans)
-    _run(grower, grower.sum_leaves_kernel, n_row_tasks)
-    set_leaf_values(grower)
+    if grower.quantile_kernel:
+        _run(grower, grower.quantile_kernel, grower.n_nodes)
+        call_kernel(grower.quantile_values_kernel, struct_address(grower), 0)
+    else:
+        _run(grower, grower.sum_leaves_kernel, n_row_tasks)
+        set_leaf_values(grower)
     _run(grower, grower.add_leaves_kernel, n_row_tasks)
     n_walks = count_walks(n_rows - grower.n_sampled) + count_walks(growth.validation.n_rows)
     _run(grower, grower.walk_kernel, n_walks)

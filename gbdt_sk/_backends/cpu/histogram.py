@@ -36,11 +36,6 @@ def histogram_of(grower: Grower, slot: int, feature: int) -> Pointer[Float64]:
 
 
 @inline
-def count_groups(grower: Grower) -> int:
-    return (grower.growth.n_features + grower.group_features - 1) // grower.group_features
-
-
-@inline
 def _add_rows(
     cells: Pointer[Int64],
     bins: Pointer[UInt8],
@@ -88,7 +83,7 @@ def build_histogram(grower: Grower, task: int) -> None:
             index = middle
         else:
             stop = middle
-    build, n_groups = grower.builds[index], count_groups(grower)
+    build, n_groups = grower.builds[index], grower.n_groups
     node = growth.nodes[build.node]
     part, group = (task - build.first_task) // n_groups, (task - build.first_task) % n_groups
     start = node.start + (node.stop - node.start) * part // build.n_parts
@@ -97,36 +92,40 @@ def build_histogram(grower: Grower, task: int) -> None:
     n_features = lesser(grower.group_features, growth.n_features - first_feature)
     block, first_lane = first_feature // BLOCK_FEATURES, first_feature % BLOCK_FEATURES
     bins = advance(growth.train.bins, block * growth.train.n_rows * BLOCK_FEATURES + first_lane)
-    n_bins, packed = advance(growth.n_bins, first_feature), growth.packed
+    n_bins = advance(growth.n_bins, first_feature)
 
     cells = stack_array(_BLOCK_CELLS, np.int64)
-    for lane in range(n_features):
-        for bin in range(n_bins[lane]):
-            cells[lane * N_BINS + bin] = 0
-    for done in range(0, count, _PASS_ROWS):
-        rows = advance(row_list(growth, node), start + done)
-        n_rows, last = lesser(_PASS_ROWS, count - done), count - done - 1
-        for lane in range(0, n_features, _PASS_FEATURES):
-            pass_cells, pass_bins = advance(cells, lane * N_BINS), advance(bins, lane)
-            # Constant widths unroll. Spare lanes add into cells that nobody reads.
-            if n_features - lane > 12:
-                _add_rows(pass_cells, pass_bins, packed, rows, n_rows, last, 16)
-            elif n_features - lane > 8:
-                _add_rows(pass_cells, pass_bins, packed, rows, n_rows, last, 12)
-            elif n_features - lane > 4:
-                _add_rows(pass_cells, pass_bins, packed, rows, n_rows, last, 8)
-            else:
-                _add_rows(pass_cells, pass_bins, packed, rows, n_rows, last, 4)
+    parts_added = 0
+    # Counts go first, so that they are all in once the gradients are.
+    for kind in range(1 if growth.rules.min_count else 0, -1, -1):
+        packed, slot = growth.counts if kind else growth.packed, node.slot + kind * growth.n_slots
+        for lane in range(n_features):
+            for bin in range(n_bins[lane]):
+                cells[lane * N_BINS + bin] = 0
+        for done in range(0, count, _PASS_ROWS):
+            rows = advance(row_list(growth, node), start + done)
+            n_rows, last = lesser(_PASS_ROWS, count - done), count - done - 1
+            for lane in range(0, n_features, _PASS_FEATURES):
+                pass_cells, pass_bins = advance(cells, lane * N_BINS), advance(bins, lane)
+                # Constant widths unroll. Spare lanes add into cells that nobody reads.
+                if n_features - lane > 12:
+                    _add_rows(pass_cells, pass_bins, packed, rows, n_rows, last, 16)
+                elif n_features - lane > 8:
+                    _add_rows(pass_cells, pass_bins, packed, rows, n_rows, last, 12)
+                elif n_features - lane > 4:
+                    _add_rows(pass_cells, pass_bins, packed, rows, n_rows, last, 8)
+                else:
+                    _add_rows(pass_cells, pass_bins, packed, rows, n_rows, last, 4)
 
-    gate = advance(grower.gates, 2 * (index * n_groups + group))
-    while atomic_swap(gate, 0, 1):
-        yield_core()
-    parts_added = gate[1]
-    for lane in range(n_features):
-        histogram = histogram_of(grower, node.slot, first_feature + lane)
-        _flush(advance(cells, lane * N_BINS), histogram, n_bins[lane], parts_added > 0)
-    gate[1] = parts_added + 1
-    atomic_swap(gate, 0, 0)
+        gate = advance(grower.gates, 4 * (index * n_groups + group) + 2 * kind)
+        while atomic_swap(gate, 0, 1):
+            yield_core()
+        parts_added = gate[1]
+        for lane in range(n_features):
+            histogram = histogram_of(grower, slot, first_feature + lane)
+            _flush(advance(cells, lane * N_BINS), histogram, n_bins[lane], parts_added > 0)
+        gate[1] = parts_added + 1
+        atomic_swap(gate, 0, 0)
     # Searching now finds the cells in cache. To sum across workers first, run it as its own step.
     if parts_added + 1 == build.n_parts:
         call_kernel(grower.search_kernel, struct_address(grower), index * n_groups + group)

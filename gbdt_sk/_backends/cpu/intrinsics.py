@@ -159,6 +159,16 @@ def call_kernel(typing: Any, kernel: Any, state: Any, task: Any) -> Any:
     return types.void(types.int64, types.int64, types.int64), generate
 
 
+@intrinsic
+def lowest_bit(typing: Any, word: Any) -> Any:
+    """Return the position of the lowest bit that is set. There must be one."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], ir.IntType(1)(1))
+
+    return types.int64(types.int64), generate
+
+
 def _reinterpret(source: Any, result: Any) -> Any:
     def convert(typing: Any, value: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gbdt_sk._backends.cpu.entries import entry_side, walk_entries
 from gbdt_sk._backends.cpu.intrinsics import advance, atomic_add, greater, lesser, stack_array
 from gbdt_sk._backends.cpu.jit import Kernel, inline
 from gbdt_sk._backends.cpu.partition import SPAN_ROWS, expand_sides, row_list
@@ -22,6 +23,13 @@ def label_span(grower: Grower, task: int) -> None:
     if left == span.node:
         for position in range(span.start, span.stop):
             leaf_of_row[rows[position]] = left
+        return
+    if growth.train.entries.n_features:
+        for position in range(span.start, span.stop):
+            row = rows[position]
+            leaf_of_row[row] = left + entry_side(
+                growth.train.entries, route, growth.level_sets, row
+            )
         return
     sides = stack_array(N_BINS, np.uint8)
     expand_sides(route, sides)
@@ -49,7 +57,10 @@ def walk_other_rows(grower: Grower, task: int) -> None:
     left_out = advance(growth.row_lists, grower.n_sampled + start)
     for position in range(count):
         rows[position] = start + position if is_validation else left_out[position]
-    walk_rows(growth.routes, 0, grower.depth, data.bins, data.n_rows, rows, leaves, count)
+    if data.entries.n_features:
+        walk_entries(growth.routes, 0, data.entries, growth.level_sets, rows, leaves, count)
+    else:
+        walk_rows(growth.routes, 0, grower.depth, data.bins, data.n_rows, rows, leaves, count)
     scores, values = advance(data.scores, grower.output * data.n_rows), growth.values
     for position in range(count):
         scores[rows[position]] += values[leaves[position]]

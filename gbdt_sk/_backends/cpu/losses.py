@@ -8,12 +8,17 @@ from gbdt_sk._backends.cpu.arithmetic import exponential, log_positive
 from gbdt_sk._backends.cpu.intrinsics import advance, greater, lesser, stack_array
 from gbdt_sk._backends.cpu.jit import Kernel, inline
 from gbdt_sk._backends.layout import (
+    ABSOLUTE_ERROR,
     BINARY_LOG_LOSS,
     EXPONENTIALS,
     GAMMA,
+    HUBER,
+    LOGARITHMS,
     MIN_HESSIAN,
     POISSON,
+    PREFILLED,
     PROBABILITIES,
+    QUANTILE,
     SOFTMAX_LOG_LOSS,
     SQUARED_ERROR,
     TWEEDIE,
@@ -139,7 +144,45 @@ def _tweedie(rows: Rows, task: int) -> None:
             hessians[row] = high * push - low * pull
 
 
+@Kernel
+def _huber(rows: Rows, task: int) -> None:
+    """The hessian is that of the parabola that lies above the loss, so that no step overshoots."""
+    n_rows, scores, targets, losses, gradients, hessians = _task_rows(rows, task)
+    with_derivatives, delta = rows.n_planes > 1, rows.loss_parameter
+    for row in range(n_rows):
+        residual = scores[row] - targets[row]
+        clipped = lesser(greater(residual, -delta), delta)
+        losses[row] = clipped * (residual - 0.5 * clipped)
+        if with_derivatives:
+            gradients[row] = clipped
+            hessians[row] = delta / greater(abs(residual), delta)
+
+
+@Kernel
+def _pinball(rows: Rows, task: int) -> None:
+    """The hessian stands in for the row's weight. Absolute error is twice the median's loss."""
+    n_rows, scores, targets, losses, gradients, hessians = _task_rows(rows, task)
+    with_derivatives, factor = rows.n_planes > 1, 2.0 if rows.loss == ABSOLUTE_ERROR else 1.0
+    above, below = factor * (1.0 - rows.loss_parameter), factor * -rows.loss_parameter
+    for row in range(n_rows):
+        residual = scores[row] - targets[row]
+        slope = above if residual > 0.0 else below if residual < 0.0 else 0.0
+        losses[row] = slope * residual
+        if with_derivatives:
+            gradients[row] = slope
+            hessians[row] = 1.0
+
+
+@Kernel
+def _prefilled(rows: Rows, task: int) -> None:
+    """The planes are there already."""
+
+
 LOSS_KERNELS = {
+    HUBER: _huber,
+    ABSOLUTE_ERROR: _pinball,
+    QUANTILE: _pinball,
+    PREFILLED: _prefilled,
     GAMMA: _gamma,
     TWEEDIE: _tweedie,
     POISSON: _poisson,
@@ -164,6 +207,10 @@ def link_scores(linking: Linking, task: int) -> None:
     if linking.response == EXPONENTIALS:
         for cell in range(start * linking.n_outputs, stop * linking.n_outputs):
             results[cell] = exponential(scores[cell])
+        return
+    if linking.response == LOGARITHMS:
+        for cell in range(start * linking.n_outputs, stop * linking.n_outputs):
+            results[cell] = log_positive(greater(scores[cell], 1e-300))
         return
     for row in range(start, stop):
         results = advance(linking.results, row * n_classes)

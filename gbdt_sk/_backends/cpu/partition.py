@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gbdt_sk._backends.cpu.entries import entry_side
 from gbdt_sk._backends.cpu.intrinsics import advance, atomic_add, stack_array
 from gbdt_sk._backends.cpu.jit import Kernel, inline
 from gbdt_sk._backends.cpu.state import Grower
@@ -49,18 +50,21 @@ def place_rows(
 def partition_span(grower: Grower, task: int) -> None:
     growth, span = grower.growth, grower.spans[task]
     node, route = growth.nodes[span.node], growth.routes[span.node]
-    sides = stack_array(N_BINS, np.uint8)
-    expand_sides(route, sides)
-    column = advance(growth.columns, route.feature * growth.train.n_rows)
-    rows = advance(row_list(growth, node), span.start)
+    rows, entries = advance(row_list(growth, node), span.start), growth.train.entries
     left_rows, right_rows = stack_array(SPAN_ROWS, np.uint32), stack_array(SPAN_ROWS, np.uint32)
     count = span.stop - span.start
     n_right = 0
-    for position in range(count):  # writing to both sides avoids a branch
-        row = rows[position]
-        left_rows[position - n_right] = row
-        right_rows[n_right] = row
-        n_right += sides[column[row]]
+    if entries.n_features:
+        for position in range(count):  # writing to both sides avoids a branch
+            left_rows[position - n_right] = right_rows[n_right] = row = rows[position]
+            n_right += entry_side(entries, route, growth.level_sets, row)
+    else:
+        sides = stack_array(N_BINS, np.uint8)
+        expand_sides(route, sides)
+        column = advance(growth.columns, route.feature * growth.train.n_rows)
+        for position in range(count):
+            left_rows[position - n_right] = right_rows[n_right] = row = rows[position]
+            n_right += sides[column[row]]
     target = row_list(growth, growth.nodes[node.left])
     cursors = advance(grower.cursors, span.cursors)
     place_rows(target, cursors, left_rows, count - n_right, right_rows, count)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gbdt_sk._backends.cpu.entries import walk_entries
 from gbdt_sk._backends.cpu.intrinsics import advance, lesser, stack_array
 from gbdt_sk._backends.cpu.jit import Kernel, inline
 from gbdt_sk._backends.layout import BLOCK_FEATURES, Prediction, Route
@@ -52,7 +53,11 @@ def predict_rows(prediction: Prediction, task: int) -> None:
         tree = prediction.first_tree + index
         root, depth = prediction.roots[tree], prediction.depths[tree]
         bins, n_rows = prediction.bins, prediction.n_rows
-        walk_rows(prediction.routes, root, depth, bins, n_rows, rows, leaves, count)
+        routes, entries = prediction.routes, prediction.entries
+        if entries.n_features:
+            walk_entries(routes, root, entries, prediction.level_sets, rows, leaves, count)
+        else:
+            walk_rows(routes, root, depth, bins, n_rows, rows, leaves, count)
         if prediction.wants_leaves:
             for position in range(count):
                 at = (start + position) * prediction.n_trees + index

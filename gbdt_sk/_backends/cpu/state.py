@@ -2,7 +2,7 @@
 
 from gbdt_sk._backends.cpu.team import Board
 from gbdt_sk._backends.layout import Growth, Rows, Scales
-from gbdt_sk._backends.structs import Float64, Int64, Pointer, Struct, UInt64
+from gbdt_sk._backends.structs import Float64, Int32, Int64, Pointer, Struct, UInt64
 
 
 class Evaluation(Struct):
@@ -29,6 +29,24 @@ class Span(Struct):
     cursors: Int64  # where in `Grower.cursors` its parent's are
 
 
+class EntryHistograms(Struct):
+    """Histograms over `Entries`. One task does all the work on a group of features.
+
+    A bit for each cell says whether it has rows, so that work follows the node's entries. Group g
+    has its bits g words further on, and so shares no word.
+    """
+
+    first_features: Pointer[Int64]  # [group + 1]
+    width: Int64  # of a cell: gradient, hessian, and with a `min_count` the count
+    sums: Pointer[Int64]  # [slot][cell][width]; after the last bin, each group has the node's count
+    n_words: Int64
+    occupied: Pointer[Int64]  # [slot][word]
+    stride: Int64  # the most bins of a feature, padded
+    floats: Pointer[Float64]  # room for each group's searches
+    integers: Pointer[Int64]
+    indices: Pointer[Int32]
+
+
 class Grower(Struct):
     """One tree's growth.
 
@@ -49,10 +67,14 @@ class Grower(Struct):
     n_free_slots: Int64
     n_builds: Int64
     group_features: Int64  # how many features a histogram task takes
+    n_groups: Int64
     histograms: Pointer[Float64]
+    entry_histograms: EntryHistograms
+    residuals: Pointer[Float64]  # these two are room for finding quantiles
+    residual_weights: Pointer[Int64]
     batch: Pointer[Int64]
     builds: Pointer[Build]
-    gates: Pointer[Int64]  # [build][feature group][lock, parts added]
+    gates: Pointer[Int64]  # [build][feature group][kind of histogram][lock, parts added]
     spans: Pointer[Span]
     cursors: Pointer[Int64]  # [node of the batch][next left place, last right place]
     root_sums: Pointer[Int64]
@@ -64,3 +86,9 @@ class Grower(Struct):
     walk_kernel: Int64
     sum_leaves_kernel: Int64
     add_leaves_kernel: Int64
+    # Zero where the fit has no use for them.
+    level_set_kernel: Int64
+    search_level_kernel: Int64
+    split_level_kernel: Int64
+    quantile_kernel: Int64
+    quantile_values_kernel: Int64

@@ -3,10 +3,18 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from gbdt_sk._backends.bins import Bins, describe_cutting, point_at, sparse_columns, split_edges
 from gbdt_sk._backends.buffers import describe_block, spans
-from gbdt_sk._backends.cpu.binning import BINNING_TASK_ROWS, bin_rows, find_cuts
+from gbdt_sk._backends.cpu.binning import (
+    BINNING_TASK_ROWS,
+    Sorting,
+    bin_entries,
+    bin_rows,
+    find_cuts,
+    sort_column,
+)
 from gbdt_sk._backends.cpu.team import Team
-from gbdt_sk._backends.layout import N_BINS, Cutting
+from gbdt_sk._backends.layout import Entries
 from gbdt_sk._backends.threads import for_each
 from gbdt_sk._data import Table
 
@@ -39,26 +47,61 @@ def bin_table(
         team.run(bin_rows, binning, -(-len(values) // BINNING_TASK_ROWS))
 
 
-def find_edges(
+def make_entries(team: Team, table: Table, bins: Bins) -> Entries:
+    binning = bins.describe_entries(np, table)
+    for rows in spans(
+        table.n_rows, table.n_rows if table.sparse is not None else block_rows(table, 1)
+    ):
+        if table.sparse is None:
+            point_at(binning, np.ascontiguousarray(table.read(rows)), rows.start)
+        team.run(bin_entries, binning, -(-binning.n_values // BINNING_TASK_ROWS))
+    return binning.entries
+
+
+def find_dense_cuts(
     sample: Table, weights: NDArray[np.int64] | None, max_value_bins: int, n_threads: int
-) -> NDArray[np.float64]:
-    edges = np.empty((sample.n_columns, N_BINS))
+) -> list[NDArray[np.float64]]:
+    cuts = [np.empty(0)] * sample.n_columns
 
     def cut_columns(columns: slice, _: int) -> None:
         values = np.array(sample.read(slice(0, sample.n_rows), columns).T, order="C")
-        cutting = Cutting(
-            n_samples=sample.n_rows, max_value_bins=max_value_bins, edges=edges[columns]
-        )
         if weights is None:
             values.sort(axis=1)
         else:
             order = values.argsort(axis=1)
             values = np.take_along_axis(values, order, axis=1)
-            cutting.update(is_weighted=True, cumulative_weights=weights[order].cumsum(axis=1))
-        cutting.update(values=values.astype(np.float64, order="C", copy=False))
+        cutting = describe_cutting(
+            np,
+            np.arange(len(values) + 1) * sample.n_rows,
+            values.astype(np.float64, order="C", copy=False),
+            None if weights is None else weights[order],
+            max_value_bins,
+        )
         for column in range(len(values)):
             find_cuts(cutting, column)
+        cuts[columns] = split_edges(cutting.array("edges"), cutting.array("edge_starts"))
 
     # NumPy sorts without the GIL.
     for_each(cut_columns, spans(sample.n_columns, _SORTED_COLUMNS), n_threads)
-    return edges
+    return cuts
+
+
+def find_sparse_cuts(
+    sample: Table, row_weights: NDArray[np.int64] | None, max_value_bins: int, team: Team
+) -> list[NDArray[np.float64]]:
+    starts, values, weights = sparse_columns(sample, row_weights)
+    sorting = Sorting(
+        starts=starts,
+        values=values,
+        weights=weights,
+        order=np.empty(len(values), np.int32),
+        spare=np.empty(len(values), np.int32),
+        sorted_values=np.empty_like(values),
+        sorted_weights=np.empty_like(weights),
+    )
+    team.run(sort_column, sorting, sample.n_columns)
+    values, weights = sorting.array("sorted_values"), sorting.array("sorted_weights")
+    del sorting
+    cutting = describe_cutting(np, starts, values, weights, max_value_bins)
+    team.run(find_cuts, cutting, sample.n_columns)
+    return split_edges(cutting.array("edges"), cutting.array("edge_starts"))

@@ -96,6 +96,11 @@ class Team:
         self._helpers: list[threading.Thread] = []
         self._stopping = threading.Event()
 
+    def grow_to(self, n_threads: int) -> None:
+        if n_threads > self.n_threads:
+            self.n_threads = n_threads
+            self.board.update(n_threads=n_threads)
+
     def run(self, kernel: Kernel, state: Struct, n_tasks: int) -> None:
         if n_tasks == 1:
             kernel(state)

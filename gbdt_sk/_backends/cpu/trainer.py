@@ -4,19 +4,25 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gbdt_sk._backends.buffers import allocate_growth, mean_loss
-from gbdt_sk._backends.cpu import gradients, leaves
+from gbdt_sk._backends.buffers import count_values, empty_bins
+from gbdt_sk._backends.cpu import entry_search, gradients, leaves, quantiles, symmetric
 from gbdt_sk._backends.cpu.grow import grow_tree
 from gbdt_sk._backends.cpu.histogram import MIN_GROUP_FEATURES, build_histogram
 from gbdt_sk._backends.cpu.partition import CURSOR_STRIDE, SPAN_ROWS, partition_span
+from gbdt_sk._backends.cpu.scan import VECTOR
 from gbdt_sk._backends.cpu.split import search_group
-from gbdt_sk._backends.cpu.state import Build, Grower, Span
-from gbdt_sk._backends.cpu.tables import bin_table
+from gbdt_sk._backends.cpu.state import Build, EntryHistograms, Grower, Span
+from gbdt_sk._backends.cpu.tables import bin_table, make_entries
 from gbdt_sk._backends.cpu.team import Team
-from gbdt_sk._backends.layout import N_BINS, Growth, Rows
+from gbdt_sk._backends.growth import aim_at, allocate_growth, count_kinds
+from gbdt_sk._backends.layout import N_BINS, Growth
+from gbdt_sk._backends.packing import GrownTree
 from gbdt_sk._backends.protocol import RoundReport, TreeProblem
 
 HISTOGRAM_POOL_BYTES = 256 << 20
+# Over entries, a cell takes about as long as this many entries, in all of a tree's searches.
+_CELL_COST = 8
+_COST_SAMPLE_ENTRIES = 1 << 18
 
 
 class CpuTrainer:
@@ -26,55 +32,106 @@ class CpuTrainer:
         self._problem = problem
         self._team = team
         self._growth = growth = allocate_growth(np, problem, HISTOGRAM_POOL_BYTES)
-        self._grower = _make_grower(growth, team, problem.validation is not None)
-        train_bins, columns = growth.train.array("bins"), growth.array("columns")
-        bin_table(team, problem.train.table, problem.edges, train_bins, columns)
-        if problem.validation is not None:
-            bins = growth.validation.array("bins")
-            bin_table(team, problem.validation.table, problem.edges, bins)
-        self._evaluate(growth.train, problem.train.weights.total)
+        for part, columns in zip(problem.parts, (growth.array("columns"), None), strict=False):
+            table = part.data.table
+            if problem.has_entries:
+                part.share(entries=make_entries(team, table, problem.bins))
+            else:
+                bins = empty_bins(np, table.n_rows, table.n_columns)
+                bin_table(team, table, problem.bins.edges, bins, columns)
+                part.share(bins=bins)
+        self._grower = _make_grower(problem, growth, team)
+        problem.train.evaluate()
 
-    def start_round(self, keys: list[int]) -> Callable[[], RoundReport]:
+    def start_round(self, keys: list[int], learning_rate: float) -> Callable[[], RoundReport]:
         problem, growth, grower = self._problem, self._growth, self._grower
         self._team.start()
         trees = []
         for output, key in enumerate(keys):
-            grower.update(output=output, key=key)
+            within = aim_at(growth, problem, output, learning_rate)
+            grower.update(growth=growth, output=within, key=key)
             grow_tree(grower)
             nodes = growth.array("nodes")[: grower.memory["n_nodes"][0]]
-            trees.append(nodes.view(np.uint8).copy().view(nodes.dtype))  # bytes copy far faster
-        train_loss = self._evaluate(growth.train, problem.train.weights.total)
-        validation_loss = None
-        if problem.validation is not None:
-            validation_loss = self._evaluate(growth.validation, problem.validation.weights.total)
-        return lambda: RoundReport(trees, train_loss, validation_loss)
-
-    def _evaluate(self, rows: Rows, total_weight: float) -> float:
-        """Bring the planes up to date with the scores, and return the mean loss."""
-        gradients.evaluate(self._team, rows)
-        return mean_loss(rows, rows.array("peaks")[0], rows.array("totals")[0], total_weight)
+            nodes = nodes.view(np.uint8).copy().view(nodes.dtype)  # bytes copy far faster
+            level_sets = None
+            if growth.n_level_words:
+                level_sets = growth.array("level_sets").reshape(-1, growth.n_level_words)
+                level_sets = level_sets[: len(nodes)].copy()
+            trees.append(GrownTree(nodes, level_sets))
+        for part in problem.parts:
+            part.evaluate()
+        return lambda: RoundReport(trees, [part.mean_losses() for part in problem.parts])
 
 
-def _make_grower(growth: Growth, team: Team, has_validation: bool) -> Grower:
-    max_builds = 2 * growth.max_batch
-    max_groups = -(-growth.n_features // MIN_GROUP_FEATURES)
-    walks = has_validation or growth.rules.subsample < 1.0
-    return Grower(
-        growth=growth,
+def _make_grower(problem: TreeProblem, growth: Growth, team: Team) -> Grower:
+    """Only the kernels that this fit needs are compiled."""
+    max_builds, n_rows = 2 * growth.max_batch, problem.train.data.table.n_rows
+    grower = Grower(
         board=team.board,
-        histograms=np.zeros((growth.n_slots, growth.n_features, 2, N_BINS)),
         batch=np.empty(growth.max_batch, np.int64),
         builds=np.empty(max_builds, Build.dtype),
-        gates=np.empty((max_builds, max_groups, 2), np.int64),
-        spans=np.empty(growth.train.n_rows // SPAN_ROWS + growth.node_capacity, Span.dtype),
+        spans=np.empty(n_rows // SPAN_ROWS + growth.node_capacity, Span.dtype),
         cursors=np.empty(growth.max_batch * CURSOR_STRIDE, np.int64),
         root_sums=np.empty(2, np.int64),
         quantise_kernel=gradients.quantise.address,
-        histogram_kernel=build_histogram.address,
-        search_kernel=search_group.address,
         partition_kernel=partition_span.address,
         label_kernel=leaves.label_span.address,
-        walk_kernel=leaves.walk_other_rows.address if walks else 0,
-        sum_leaves_kernel=leaves.sum_leaves.address,
         add_leaves_kernel=leaves.add_leaves.address,
+    )
+    if problem.validation is not None or growth.rules.subsample < 1.0:
+        grower.update(walk_kernel=leaves.walk_other_rows.address)
+    if problem.has_entries:
+        histograms = _make_entry_histograms(problem, growth, team.n_threads)
+        grower.update(
+            entry_histograms=histograms,
+            n_groups=len(histograms.array("first_features")) - 1,
+            histogram_kernel=entry_search.build_and_search.address,
+            level_set_kernel=growth.n_level_words and entry_search.write_level_set.address,
+        )
+    else:
+        n_histograms = count_kinds(growth.rules) * growth.n_slots
+        grower.update(
+            histograms=np.zeros((n_histograms, growth.n_features, 2, N_BINS)),
+            gates=np.empty((max_builds, -(-growth.n_features // MIN_GROUP_FEATURES), 4), np.int64),
+            histogram_kernel=build_histogram.address,
+            search_kernel=search_group.address,
+        )
+    if growth.rules.is_symmetric:
+        grower.update(
+            search_level_kernel=symmetric.search_level.address,
+            split_level_kernel=symmetric.split_level.address,
+        )
+    if problem.has_quantile_leaves:
+        grower.update(
+            residuals=np.empty(n_rows),
+            residual_weights=np.empty(n_rows, np.int64),
+            quantile_kernel=quantiles.find_quantiles.address,
+            quantile_values_kernel=quantiles.set_quantile_values.address,
+        )
+    else:
+        grower.update(sum_leaves_kernel=leaves.sum_leaves.address)
+    return grower
+
+
+def _make_entry_histograms(problem: TreeProblem, growth: Growth, n_threads: int) -> EntryHistograms:
+    """Each group of features reads every row, so there is only one for each thread."""
+    first_cells, n_entries = problem.bins.first_cells, count_values(problem.train.data.table)
+    step = n_entries // _COST_SAMPLE_ENTRIES | 1
+    sample = np.sort(problem.train.heads[0].entries.array("cells")[::step])
+    cost_before = step * np.searchsorted(sample, first_cells) + _CELL_COST * first_cells
+    shares = np.linspace(0, cost_before[-1], min(n_threads, growth.n_groups) + 1)
+    first_features = np.unique(np.searchsorted(cost_before, shares))
+    n_groups, width = len(first_features) - 1, 1 + count_kinds(growth.rules)
+    n_words, stride = growth.slot_cells // 64 + n_groups, int(problem.bins.counts.max()) + VECTOR
+    room = (n_groups, entry_search.SEARCH_ARRAYS, stride)
+    return EntryHistograms(
+        first_features=first_features,
+        width=width,
+        sums=np.zeros((growth.n_slots, growth.slot_cells, width), np.int64),
+        n_words=n_words,
+        occupied=np.zeros((growth.n_slots, n_words), np.int64),
+        stride=stride,
+        floats=np.zeros(room),
+        integers=np.zeros(room, np.int64),
+        indices=np.zeros(room, np.int32),
     )

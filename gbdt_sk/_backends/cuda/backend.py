@@ -8,14 +8,22 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt_sk._backends.buffers import count_results, describe_link, empty_bins, spans
+from gbdt_sk._backends.buffers import (
+    count_results,
+    count_values,
+    describe_link,
+    empty_bins,
+    in_blocks,
+    spans,
+)
 from gbdt_sk._backends.cuda.gpu import Gpu, hold_gpu
 from gbdt_sk._backends.cuda.linear import CudaLinearKernels
 from gbdt_sk._backends.cuda.tables import TableReader
-from gbdt_sk._backends.cuda.trainer import CudaTrainer
-from gbdt_sk._backends.layout import RAW_SCORES
+from gbdt_sk._backends.cuda.trainer import CudaTrainer, evaluate
+from gbdt_sk._backends.layout import RAW_SCORES, Ranking, Rows
 from gbdt_sk._backends.packing import PackedForest
 from gbdt_sk._backends.protocol import TreeProblem
+from gbdt_sk._backends.structs import Arrays
 from gbdt_sk._data import Table
 
 # Prediction holds this much of bins and results at a time.
@@ -29,9 +37,24 @@ def open_backend(ordinal: int, max_threads: int) -> Iterator["CudaBackend"]:
 
 
 class CudaBackend:
+    xp: Any = cupy
+
     def __init__(self, gpu: Gpu, max_threads: int) -> None:
         self._gpu = gpu
         self._reader = TableReader(gpu, max_threads)
+        self.arrays: Arrays = gpu
+
+    def fetch(self, array: Any) -> NDArray[Any]:
+        return self._gpu.fetch(array)
+
+    def evaluate(self, rows: Rows) -> None:
+        evaluate(self._gpu, rows)
+
+    def find_discounts(self, ranking: Ranking) -> None:
+        self._gpu.launch("find_discounts", self._gpu.blocks_for(ranking.n_rows), ranking)
+
+    def sum_pairs(self, ranking: Ranking) -> None:
+        self._gpu.launch("sum_pairs", self._gpu.blocks_for(ranking.n_rows), ranking)
 
     def adopt(self, array: Any, name: str) -> Any:
         array = _as_cupy(array)
@@ -46,10 +69,10 @@ class CudaBackend:
     def to_host(self, array: Any, name: str) -> NDArray[Any]:
         return np.asarray(_as_cupy(array).get())
 
-    def find_edges(
+    def find_cuts(
         self, sample: Table, weights: NDArray[np.int64] | None, max_value_bins: int
-    ) -> NDArray[np.float64]:
-        return self._reader.find_edges(sample, weights, max_value_bins)
+    ) -> list[NDArray[np.float64]]:
+        return self._reader.find_cuts(sample, weights, max_value_bins)
 
     def trainer(self, problem: TreeProblem) -> CudaTrainer:
         return CudaTrainer(problem, self._gpu, self._reader)
@@ -62,7 +85,7 @@ class CudaBackend:
         results = np.empty((table.n_rows, count_results(n_outputs, response)))
         trees = range(len(forest.roots))
         for rows, scores in self._walk(forest, table, trees, "scores", n_outputs, np.float64):
-            self._gpu.download(results[rows], self._link(scores, response))
+            self._gpu.download(results[rows], self.link_on_device(scores, response))
         return results
 
     def apply(self, forest: PackedForest, table: Table, trees: range) -> NDArray[np.int32]:
@@ -75,10 +98,10 @@ class CudaBackend:
         results = np.empty((len(scores), count_results(scores.shape[1], response)))
         for rows in spans(len(scores), _PREDICTION_BYTES // (2 * results[0].nbytes)):
             on_device = self._gpu.ascontiguousarray(scores[rows])
-            self._gpu.download(results[rows], self._link(on_device, response))
+            self._gpu.download(results[rows], self.link_on_device(on_device, response))
         return results
 
-    def _link(self, scores: Any, response: int) -> Any:
+    def link_on_device(self, scores: Any, response: int) -> Any:
         if response == RAW_SCORES:
             return scores
         linking = describe_link(self._gpu, scores, response)
@@ -88,18 +111,31 @@ class CudaBackend:
     def _walk(
         self, forest: PackedForest, table: Table, trees: range, field: str, width: int, dtype: Any
     ) -> Iterator[tuple[slice, Any]]:
-        gpu = self._gpu
+        gpu, has_entries = self._gpu, forest.bins.need_entries(table)
+        prediction = forest.describe(gpu, trees, has_entries, wants_leaves=field == "leaves")
+
+        def walk(rows: slice) -> tuple[slice, Any]:
+            out = gpu.empty((rows.stop - rows.start, width), dtype)
+            prediction.update(n_rows=len(out), **{field: out})
+            gpu.launch("predict_rows", gpu.blocks_for(len(out)), prediction)
+            return rows, out
+
+        if has_entries:
+            n_values = count_values(table) + table.n_rows
+            share = _PREDICTION_BYTES / (16 * (n_values + width * table.n_rows))
+            for rows, block in in_blocks(table, int(share * n_values)):
+                prediction.update(entries=self._reader.make_entries(block, forest.bins))
+                yield walk(rows)
+            return
         step = min(max(_PREDICTION_BYTES // (table.n_columns + 32 + 16 * width), 1), table.n_rows)
-        edges, bins = gpu.ascontiguousarray(forest.edges), empty_bins(gpu, step, table.n_columns)
-        out = gpu.empty((step, width), dtype)
-        prediction = forest.describe(
-            gpu, trees, bins=bins, wants_leaves=field == "leaves", **{field: out}
+        edges, bins = (
+            gpu.ascontiguousarray(forest.bins.edges),
+            empty_bins(gpu, step, table.n_columns),
         )
+        prediction.update(bins=bins)
         for rows in spans(table.n_rows, step):
             self._reader.bin_table(table, edges, bins, rows=rows)
-            prediction.update(n_rows=rows.stop - rows.start)
-            gpu.launch("predict_rows", gpu.blocks_for(prediction.n_rows), prediction)
-            yield rows, out[: prediction.n_rows]
+            yield walk(rows)
 
 
 def _as_cupy(array: Any) -> Any:

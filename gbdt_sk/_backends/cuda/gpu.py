@@ -111,6 +111,11 @@ class Gpu:
         self.copy(target, source, target.nbytes)
         self.stream.synchronize()
 
+    def fetch(self, array: Any) -> NDArray[Any]:
+        result = np.empty(array.shape, array.dtype)
+        self.download(result, self.ascontiguousarray(array))
+        return result
+
     def pinned(self, n_bytes: int) -> NDArray[np.uint8]:
         """Return page-locked host memory, freed with the array."""
         memory = cupy.cuda.PinnedMemory(n_bytes)

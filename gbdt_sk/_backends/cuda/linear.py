@@ -36,9 +36,7 @@ class CudaLinearKernels:
         self._lengths: NDArray[np.int64] | None = None
 
     def fetch(self, array: Any) -> NDArray[Any]:
-        result = np.empty(array.shape, array.dtype)
-        self._gpu.download(result, self._gpu.ascontiguousarray(array))
-        return result
+        return self._gpu.fetch(array)
 
     def place(self, table: Table) -> Any:
         return self._reader.place(table)

@@ -1,7 +1,7 @@
 """The structs and sizes that only the GPU's kernels use."""
 
 from gbdt_sk._backends.layout import Growth, Scales
-from gbdt_sk._backends.structs import Int32, Int64, Pointer, Struct, UInt64
+from gbdt_sk._backends.structs import Float64, Int32, Int64, Pointer, Struct, UInt64
 
 ROW_THREADS = 256
 HISTOGRAM_THREADS = 1024
@@ -41,10 +41,29 @@ class Progress(Struct):
     scales: Scales
 
 
+class Selection(Struct):
+    """A leaf's search for its quantile, digit by digit, among keys that order as residuals do."""
+
+    key: UInt64  # the digits found so far
+    wanted: Int64  # the weight to reach, among the keys that start with them
+    is_exact: Int64  # it is reached with nothing over, so the quantile lies midway to `next_key`
+    next_key: UInt64
+
+
 class Grower(Struct):
-    """One tree's growth. A histogram is [block][bin][feature in block][gradient, hessian]."""
+    """One tree's growth. A histogram is [block][bin][feature in block][gradient, hessian].
+
+    Over `Entries` it is [cell][gradient, hessian], with the node's totals after the last bin.
+    """
 
     growth: Growth
     progress: Pointer[Progress]
     expansions: Pointer[Expansion]
     histograms: Pointer[Int64]
+    sort_size: Int64  # of each block's room for sorting levels: a power of two
+    level_keys: Pointer[Float64]
+    level_order: Pointer[Int32]
+    digit_bits: Int64
+    n_copies: Int64  # of the digits' sums, so that fewer atomics meet
+    digit_sums: Pointer[Int64]  # [node][copy][digit]
+    selections: Pointer[Selection]

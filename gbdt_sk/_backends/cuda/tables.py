@@ -1,15 +1,16 @@
 """Reading tables through the binning kernels. Host data goes up in blocks: only bins must fit."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
 
 import cupy
 import numpy as np
 from numpy.typing import NDArray
 
+from gbdt_sk._backends.bins import Bins, describe_cutting, point_at, sparse_columns, split_edges
 from gbdt_sk._backends.buffers import count_blocks, describe_block, spans
 from gbdt_sk._backends.cuda.gpu import Gpu
-from gbdt_sk._backends.layout import N_BINS, Cutting
+from gbdt_sk._backends.layout import Entries, EntryBinning
 from gbdt_sk._backends.threads import for_each
 from gbdt_sk._data import Table
 
@@ -19,6 +20,9 @@ _MAX_STAGING_THREADS = 8
 _MIN_STAGED_BLOCKS = 12
 _DEVICE_BLOCK_CELLS = 1 << 26
 _SORTED_CELLS = 1 << 24
+
+# Some columns' starts, and on the device their sorted values and weights.
+_Sorted: TypeAlias = tuple[NDArray[np.int64], Any, Any]
 
 
 class TableReader:
@@ -46,29 +50,57 @@ class TableReader:
 
         self._for_each_block(table, rows, slice(0, table.n_columns), bin_block)
 
-    def find_edges(
-        self, sample: Table, weights: NDArray[np.int64] | None, max_value_bins: int
-    ) -> NDArray[np.float64]:
+    def make_entries(self, table: Table, bins: Bins) -> Entries:
         gpu = self._gpu
-        edges = gpu.empty((sample.n_columns, N_BINS))
-        device_weights = None if weights is None else gpu.ascontiguousarray(weights)
+        whole = bins.describe_entries(gpu, table)
+
+        def bin_block(values: Any, first_row: int) -> None:
+            binning = EntryBinning(entries=whole.entries, cuts=whole.array("cuts"))
+            point_at(binning, cupy.ascontiguousarray(values), first_row)
+            gpu.launch("bin_entries", gpu.blocks_for(binning.n_values), binning)
+
+        if table.sparse is None:
+            self._for_each_block(
+                table, slice(0, table.n_rows), slice(0, table.n_columns), bin_block
+            )
+        else:
+            gpu.launch("bin_entries", gpu.blocks_for(whole.n_values), whole)
+        return whole.entries
+
+    def find_cuts(
+        self, sample: Table, weights: NDArray[np.int64] | None, max_value_bins: int
+    ) -> list[NDArray[np.float64]]:
+        gpu, cuts = self._gpu, []
+        sort = self._sort_dense if sample.sparse is None else self._sort_sparse
+        for columns in sort(sample, weights):
+            cutting = describe_cutting(gpu, *columns, max_value_bins)
+            gpu.launch("find_cuts", cutting.n_columns, cutting, n_threads=1)
+            cuts += split_edges(*(gpu.fetch(cutting.array(n)) for n in ("edges", "edge_starts")))
+        return cuts
+
+    def _sort_dense(self, sample: Table, weights: NDArray[np.int64] | None) -> Iterator[_Sorted]:
+        on_device = None if weights is None else self._gpu.ascontiguousarray(weights)
         for columns in spans(sample.n_columns, _SORTED_CELLS // sample.n_rows):
             values = self._gather_columns(sample, columns)
-            cutting = Cutting(
-                n_samples=sample.n_rows, max_value_bins=max_value_bins, edges=edges[columns]
-            )
-            if device_weights is None:
+            starts = np.arange(len(values) + 1) * sample.n_rows
+            if on_device is None:
                 values.sort(axis=1)
+                yield starts, cupy.ascontiguousarray(values), None
             else:
                 order = values.argsort(axis=1)
                 values = cupy.take_along_axis(values, order, axis=1)
-                cumulative = cupy.ascontiguousarray(device_weights[order].cumsum(axis=1))
-                cutting.update(is_weighted=True, cumulative_weights=cumulative)
-            cutting.update(values=cupy.ascontiguousarray(values))
-            gpu.launch("find_cuts", len(values), cutting, n_threads=1)
-        result = np.empty(edges.shape)
-        gpu.download(result, edges)
-        return result
+                yield starts, cupy.ascontiguousarray(values), on_device[order]
+
+    def _sort_sparse(
+        self, sample: Table, row_weights: NDArray[np.int64] | None
+    ) -> Iterator[_Sorted]:
+        starts, values, weights = sparse_columns(sample, row_weights)
+        on_device, values, weights = map(self._gpu.ascontiguousarray, (starts, values, weights))
+        order = values.argsort()
+        order = order[
+            cupy.argsort(cupy.searchsorted(on_device, order, side="right"), kind="stable")
+        ]
+        yield starts, values[order], weights[order]
 
     def place(self, table: Table) -> Any:
         """Return the whole table on the device."""

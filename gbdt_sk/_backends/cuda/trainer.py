@@ -5,30 +5,24 @@ from typing import Any
 
 import cupy
 import numpy as np
-from cupy.cuda import runtime
 from numpy.typing import NDArray
 
-from gbdt_sk._backends.buffers import HISTOGRAM_BYTES_PER_BLOCK, allocate_growth, mean_loss
-from gbdt_sk._backends.cuda.gpu import Gpu, by_value
-from gbdt_sk._backends.cuda.state import (
-    HISTOGRAM_THREADS,
-    PLAN_THREADS,
-    ROW_THREADS,
-    TILE_ROWS,
-    Expansion,
-    Grower,
-    Progress,
-)
+from gbdt_sk._backends.buffers import empty_bins
+from gbdt_sk._backends.cuda.gpu import Gpu
+from gbdt_sk._backends.cuda.launches import Launches
+from gbdt_sk._backends.cuda.state import ROW_THREADS, Progress
 from gbdt_sk._backends.cuda.tables import TableReader
-from gbdt_sk._backends.layout import N_BINS, Growth, Node, Rows
+from gbdt_sk._backends.growth import aim_at, allocate_growth
+from gbdt_sk._backends.layout import Growth, Node, Rows
+from gbdt_sk._backends.packing import GrownTree
 from gbdt_sk._backends.protocol import RoundReport, TreeProblem
 
 HISTOGRAM_POOL_BYTES = 1 << 30
-_SHARED_BYTES = HISTOGRAM_BYTES_PER_BLOCK // 2
 # Larger trees are not queued blindly: the host asks how far they are, and copies only what grew.
 _MAX_QUEUED_NODES = 2048
 _MAX_QUEUED_LEVELS = 32
 _STEPS_BETWEEN_CHECKS = 16
+_PARTS = ("train", "validation")
 
 
 class CudaTrainer:
@@ -38,108 +32,70 @@ class CudaTrainer:
         self._problem = problem
         self._gpu = gpu
         self._growth = growth = allocate_growth(gpu, problem, HISTOGRAM_POOL_BYTES)
-        self._grower = Grower(
-            growth=growth,
-            progress=gpu.empty(1, Progress.dtype),
-            expansions=gpu.empty(growth.max_batch, Expansion.dtype),
-            histograms=gpu.empty(
-                growth.n_slots * growth.n_blocks * HISTOGRAM_BYTES_PER_BLOCK // 8, np.int64
-            ),
-        )
         self._max_steps = _max_steps(growth)
-        self._is_queued = growth.node_capacity <= _MAX_QUEUED_NODES and (
-            growth.rules.best_first or self._max_steps <= _MAX_QUEUED_LEVELS
+        self._is_queued = (
+            growth.node_capacity <= _MAX_QUEUED_NODES
+            and (growth.rules.best_first or self._max_steps <= _MAX_QUEUED_LEVELS)
+            and not growth.n_level_words
         )
-        self._plan_launches()
         self._mailboxes = self._make_mailboxes()
         self._n_rounds = 0
 
-        edges = gpu.ascontiguousarray(problem.edges)
-        train_bins, columns = growth.train.array("bins"), growth.array("columns")
-        reader.bin_table(problem.train.table, edges, train_bins, columns)
-        if problem.validation is not None:
-            reader.bin_table(problem.validation.table, edges, growth.validation.array("bins"))
-        evaluate(gpu, growth.train)
+        for part, columns in zip(problem.parts, (growth.array("columns"), None), strict=False):
+            table = part.data.table
+            if problem.has_entries:
+                part.share(entries=reader.make_entries(table, problem.bins))
+            else:
+                bins = empty_bins(gpu, table.n_rows, table.n_columns)
+                reader.bin_table(table, gpu.ascontiguousarray(problem.bins.edges), bins, columns)
+                part.share(bins=bins)
+        aim_at(growth, problem, 0, 0.0)
+        self._launches = Launches(gpu, problem, growth)
+        self._grower = self._launches.grower
+        problem.train.evaluate()
 
-    def start_round(self, keys: list[int]) -> Callable[[], RoundReport]:
+    def start_round(self, keys: list[int], learning_rate: float) -> Callable[[], RoundReport]:
         gpu, growth, problem = self._gpu, self._growth, self._problem
         mailbox = self._mailboxes[self._n_rounds % len(self._mailboxes)]
         self._n_rounds += 1
         large_trees = []
         for output, key in enumerate(keys):
-            self._grow_tree(output, key)
+            within = aim_at(growth, problem, output, learning_rate)
+            self._grower.update(growth=growth)
+            self._grow_tree(within, key)
             if self._is_queued:
                 nodes = mailbox["nodes"][output]
                 gpu.copy(nodes, growth.array("nodes"), nodes.nbytes)
                 gpu.copy(mailbox["n_nodes"][output:], self._grower.array("progress"), 4)
             else:
-                large_trees.append(np.empty(self._read_progress()["n_nodes"], Node.dtype))
-                gpu.download(large_trees[-1], growth.array("nodes"))
-        scored = [(growth.train, problem.train)]
-        if problem.validation is not None:
-            scored.append((growth.validation, problem.validation))
-        for (rows, _), loss in zip(scored, mailbox["losses"], strict=False):
-            evaluate(gpu, rows)
-            gpu.copy(loss, rows.array("peaks"), 8)
-            gpu.copy(loss[1:], rows.array("totals"), 8)
+                large_trees.append(self._download_tree())
+        parts = list(zip(problem.parts, _PARTS, strict=False))
+        for part, name in parts:
+            part.evaluate()
+            gpu.copy(mailbox[name], part.sums, part.sums.nbytes)
         delivered = gpu.stream.record(cupy.cuda.Event(disable_timing=True))
 
         def report() -> RoundReport:
             delivered.synchronize()
             trees = large_trees or [
-                nodes[:count].copy().reshape(-1).view(Node.dtype)
+                GrownTree(nodes[:count].copy().reshape(-1).view(Node.dtype))
                 for nodes, count in zip(mailbox["nodes"], mailbox["n_nodes"], strict=True)
             ]
-            losses = [
-                mean_loss(rows, peak, total, data.weights.total)
-                for (rows, data), (peak, total) in zip(scored, mailbox["losses"], strict=False)
-            ]
-            return RoundReport(trees, losses[0], losses[1] if problem.validation else None)
+            return RoundReport(trees, [part.mean_losses(mailbox[name]) for part, name in parts])
 
         return report
 
     def _make_mailboxes(self) -> NDArray[Any]:
         """Pinned memory for the results of each round in flight."""
-        n_outputs = self._growth.train.n_outputs
+        n_outputs, parts = len(self._problem.train.scores), self._problem.parts
         n_nodes = self._growth.node_capacity if self._is_queued else 1
         fields = [
-            ("losses", np.int64, (2, 2)),
+            *((name, np.int64, part.sums.shape) for name, part in zip(_PARTS, parts, strict=False)),
             ("nodes", np.uint8, (n_outputs, n_nodes, Node.dtype.itemsize)),
             ("n_nodes", np.int32, (n_outputs,)),
         ]
         mailbox = np.dtype(fields, align=True)
         return self._gpu.pinned((self.lookahead + 1) * mailbox.itemsize).view(mailbox)
-
-    def _plan_launches(self) -> None:
-        gpu, growth, arguments = self._gpu, self._growth, (by_value(self._grower),)
-        n_rows, validation = growth.train.n_rows, self._problem.validation
-        n_scored = max(n_rows, validation.table.n_rows if validation else 0)
-
-        def launch(name: str, n_blocks: int, n_threads: int, shared: int = 0) -> Callable[[], None]:
-            kernel, grid, block = gpu.kernel(name), (n_blocks,), (n_threads,)
-            return lambda: kernel(grid, block, arguments, shared_mem=shared)
-
-        gpu.kernel("build_histograms").max_dynamic_shared_size_bytes = _SHARED_BYTES
-        resident = min(
-            gpu.attribute(runtime.cudaDevAttrMaxSharedMemoryPerMultiprocessor) // _SHARED_BYTES,
-            gpu.attribute(runtime.cudaDevAttrMaxThreadsPerMultiProcessor) // HISTOGRAM_THREADS,
-        )
-        histogram_blocks = max(resident, 1) * gpu.n_multiprocessors
-        n_tiles = n_rows // TILE_ROWS + 8 * growth.max_batch * growth.n_blocks
-        search = [
-            launch("build_histograms", histogram_blocks, HISTOGRAM_THREADS, _SHARED_BYTES),
-            launch(
-                "search_splits", gpu.blocks_for(growth.max_batch * growth.n_features, 1), N_BINS
-            ),
-            launch("plan_step", 1, PLAN_THREADS),
-        ]
-        self._first_step = [launch("quantise", gpu.blocks_for(n_tiles, 1), ROW_THREADS), *search]
-        self._next_step = [launch("partition", gpu.blocks_for(n_tiles, 1), ROW_THREADS), *search]
-        self._last_step = [
-            launch("sum_leaves", gpu.blocks_for(n_rows), ROW_THREADS),
-            launch("set_leaf_values", gpu.blocks_for(growth.node_capacity), ROW_THREADS),
-            launch("add_leaves", gpu.blocks_for(n_scored), ROW_THREADS),
-        ]
 
     def _grow_tree(self, output: int, key: int) -> None:
         self._gpu.launch("start_tree", 1, self._grower, np.int32(output), np.uint64(key))
@@ -147,10 +103,19 @@ class CudaTrainer:
             must_check = step and step % _STEPS_BETWEEN_CHECKS == 0 and not self._is_queued
             if must_check and not self._read_progress()["n_expansions"]:
                 break
-            for launch in self._next_step if step else self._first_step:
+            for launch in self._launches.next_step if step else self._launches.first_step:
                 launch()
-        for launch in self._last_step:
+        for launch in self._launches.last_step:
             launch()
+
+    def _download_tree(self) -> GrownTree:
+        growth, nodes = self._growth, np.empty(self._read_progress()["n_nodes"], Node.dtype)
+        self._gpu.download(nodes, growth.array("nodes"))
+        if not growth.n_level_words:
+            return GrownTree(nodes)
+        level_sets = np.empty((len(nodes), growth.n_level_words), np.uint32)
+        self._gpu.download(level_sets, growth.array("level_sets"))
+        return GrownTree(nodes, level_sets)
 
     def _read_progress(self) -> Any:
         progress = np.empty(1, Progress.dtype)

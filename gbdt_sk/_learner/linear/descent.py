@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -145,22 +146,25 @@ class LinearTrainer:
 
     lookahead = 0
 
-    def __init__(self, descents: list[Descent]) -> None:
-        self._descents = descents
+    def __init__(self, descents: list[Descent], rules: PassRules, xp: Any) -> None:
+        self._descents, self._rules, self._xp = descents, rules, xp
 
-    def start_round(self, keys: list[int]) -> Callable[[], RoundReport]:
-        descents, validation_losses = self._descents, []
+    def start_round(
+        self, keys: list[int], learning_rate: float | None
+    ) -> Callable[[], RoundReport]:
+        descents, self._rules.learning_rate = self._descents, learning_rate
         for descent in descents:
             if not descent.has_converged:
                 descent.advance(keys[: len(descent.coefficients)])
-            if descent.validation is not None:
-                validation_losses.append(descent.validation.evaluate(descent.coefficients))
+        held = [each.validation.evaluate(each.coefficients) for each in descents if each.validation]
         report = RoundReport(
             outputs=[row for descent in descents for row in descent.coefficients],
-            train_loss=math.fsum(descent.mean_loss for descent in descents) / len(descents),
-            validation_loss=math.fsum(validation_losses) / len(descents)
-            if validation_losses
-            else None,
+            losses=[[descent.mean_loss for descent in descents], *([held] if held else [])],
             has_converged=all(descent.has_converged for descent in descents),
         )
         return lambda: report
+
+    def scores(self) -> list[Any]:
+        train = [each.train.scores for each in self._descents]
+        held = [each.validation.scores for each in self._descents if each.validation]
+        return [self._xp.concatenate(part) for part in (train, held) if part]

@@ -1,24 +1,26 @@
 """One fit of a linear model, from labelled rows to a model."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from gbdt_sk._backends.design import Design, Terms, count_values
-from gbdt_sk._backends.protocol import Backend, Dataset
+from gbdt_sk._backends.buffers import count_values
+from gbdt_sk._backends.design import Design, Terms
+from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._data import Table
 from gbdt_sk._data.messages import warn_user
-from gbdt_sk._learner.boosting import Run, boost
+from gbdt_sk._learner.boosting import Boosting, Run
 from gbdt_sk._learner.linear.descent import Descent, LinearTrainer
 from gbdt_sk._learner.linear.objective import Penalty, ScoredRows
 from gbdt_sk._learner.linear.passes import ColumnPasses, GramPasses, PassRules
-from gbdt_sk._learner.losses import make_loss
+from gbdt_sk._learner.losses import make_losses
+from gbdt_sk._learner.monitor import Monitor
 from gbdt_sk._learner.presets import resolve_linear_params
 from gbdt_sk._learner.task import Task
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.linear import Linear
+from gbdt_sk.callbacks import Checkpoint
 
 _MAX_LEVELS = 2**16 - 1
 # A Gram matrix may have this many rows, over all classes.
@@ -35,14 +37,18 @@ def fit_linear(backend: Backend, task: Task, params: dict[str, Any]) -> Model:
     params = resolve_linear_params(
         params, task.first_params, task.validation is not None, past.n_rounds if past else 0
     )
-    schema, train, validation = task.prepare(params, _MAX_LEVELS, min_level_count=2)
+    if any(isinstance(each, Checkpoint) for each in task.callbacks):
+        raise ValueError("callbacks has a Checkpoint, which only the tree estimators can use.")
+    schema, parts = task.prepare(params, _MAX_LEVELS, min_level_count=2)
+    train, validation = parts[0], parts[1] if len(parts) > 1 else None
+    params = task.with_huber_delta(params, train)
     if finished := task.already_fitted(params):
         return finished
 
+    monitor = Monitor(backend, task, params, parts)
     kernels, terms = backend.linear(count_values(train.table)), Terms.of(schema)
     design = Design(kernels, train.table, terms, "X")
     validation_design = validation and Design(kernels, validation.table, terms, "X_val")
-    loss = make_loss(params, task.n_classes)
     penalty = Penalty(params["reg_alpha"], params["reg_lambda"])
     rules = PassRules(penalty, params["learning_rate"], params["feature_selector"], params["top_k"])
     n_outputs = task.n_outputs // (task.n_targets or 1)
@@ -50,9 +56,8 @@ def fit_linear(backend: Backend, task: Task, params: dict[str, Any]) -> Model:
     passes = None
 
     descents = []
-    for target in range(task.n_targets or 1):
-        data, held = (each and _one_target(each, target) for each in (train, validation))
-        assert data is not None
+    for target, loss in enumerate(make_losses(params, task.n_classes, task.n_targets)):
+        data, held = train.one_target(target), validation and validation.one_target(target)
         if passes is None or (kind is GramPasses and not loss.is_quadratic):
             passes = kind(design, rules, train.weights.total)
         constant = np.zeros((n_outputs, terms.count))
@@ -66,16 +71,14 @@ def fit_linear(backend: Backend, task: Task, params: dict[str, Any]) -> Model:
             Descent(trained, scored, loss, passes, rules, constant, start, params["tol"])
         )
 
-    run = boost(
-        LinearTrainer(descents),
-        task.n_outputs,
-        params | {"tol": 0.0},  # here tol means convergence alone
-        task.verbose,
-        task.kept,
-        rounds_add_up=False,
-    )
+    trainer, run = LinearTrainer(descents, rules, backend.xp), Run.after(task.kept)
+    stopping = params | {"tol": 0.0}  # here tol means convergence alone
+    Boosting(
+        task, stopping, trainer, monitor, trainer.scores, rounds_add_up=False, max_rate=1.0
+    ).advance(run)
     _warn_if_unfinished(run, params)
-    return task.model(schema, params, run, Linear(np.array(run.rounds[-1]), run.n_rounds))
+    core = Linear(np.array(run.outputs[run.n_kept - 1]), run.n_kept)
+    return task.model(schema, params, core, run.history, run.best_score)
 
 
 def _suits_gram(table: Table, n_variables: int) -> bool:
@@ -84,17 +87,9 @@ def _suits_gram(table: Table, n_variables: int) -> bool:
     return n_variables <= MAX_GRAM_VARIABLES and (table.sparse is None or products <= affordable)
 
 
-def _one_target(data: Dataset, target: int) -> Dataset:
-    if data.targets.ndim == 1:
-        return data
-    offsets = None if data.offsets is None else data.offsets[:, [target]]
-    return replace(data, targets=data.targets[:, target], offsets=offsets)
-
-
 def _warn_if_unfinished(run: Run, params: dict[str, Any]) -> None:
     name, is_penalised = params["loss"], params["reg_alpha"] or params["reg_lambda"]
-    losses = run.history["train"][name]
-    if name == "log_loss" and not is_penalised and losses[run.n_rounds - 1] < _SEPARATED_LOSS:
+    if name == "log_loss" and not is_penalised and run.train_loss < _SEPARATED_LOSS:
         warn_user(
             "The classes are separable, so without a penalty there is no optimum, and the size of "
             "the coefficients is arbitrary. Set reg_lambda above 0.",

@@ -7,10 +7,9 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt_sk._backends.buffers import allocate_rows, mean_loss
 from gbdt_sk._backends.design import Design
 from gbdt_sk._backends.layout import SCALED
-from gbdt_sk._backends.protocol import Dataset
+from gbdt_sk._backends.scored import Dataset, Scored
 from gbdt_sk._learner.losses import Loss
 
 Coefficients: TypeAlias = NDArray[np.float64]  # [output][term], in the user's units
@@ -47,16 +46,17 @@ class ScoredRows:
         if weights.values is not None:  # the kernels expect weighted derivatives
             weights = replace(weights, weighting=SCALED)
         data = replace(data, weights=weights, offsets=None)
-        self.rows = allocate_rows(arrays, data, loss.kernel, np.zeros(n_outputs), trains=trains)
+        self._scored = Scored(
+            design.kernels, data, [loss.kernel], np.zeros(n_outputs), trains=trains
+        )
+        self.rows, self.scores = self._scored.heads[0], self._scored.scores
 
     def evaluate(self, coefficients: Coefficients, changed: slice = slice(None)) -> float:
         """Return the mean loss. Only the `changed` outputs may differ from the last call's."""
-        kernels, rows = self.design.kernels, self.rows
         offsets = None if self._offsets is None else self._offsets[changed]
-        self.design.multiply(coefficients[changed], rows.array("scores")[changed], offsets)
-        kernels.evaluate(rows)
-        peak, total = (kernels.fetch(rows.array(name))[0] for name in ("peaks", "totals"))
-        return mean_loss(rows, peak, total, self.total_weight)
+        self.design.multiply(coefficients[changed], self.scores[changed], offsets)
+        self._scored.evaluate()
+        return self._scored.mean_losses()[0]
 
     def gradient_changes(
         self,

@@ -24,10 +24,10 @@ _MAX_GRAM_PASSES = 10
 _MAX_PART_CELLS = 1 << 19
 
 
-@dataclass(frozen=True)
+@dataclass
 class PassRules:
     penalty: Penalty
-    learning_rate: float | None  # None: whole steps, and whatever else speeds them up
+    learning_rate: float | None  # this round's. None: whole steps, and whatever speeds them up
     selector: str
     top_k: int | None
 
@@ -77,7 +77,7 @@ class ColumnPasses:
         self._sweep = design.store_columns()
         self.penalties = rules.penalty.by_term(design, total_weight)
         l1, l2 = map(design.kernels.arrays.ascontiguousarray, self.penalties)
-        self._sweep.update(l1=l1, l2=l2, learning_rate=rules.learning_rate or 1.0)
+        self._sweep.update(l1=l1, l2=l2)
 
     def blocks(self, n_outputs: int) -> list[slice]:
         return [slice(output, output + 1) for output in range(n_outputs)]
@@ -91,6 +91,7 @@ class ColumnPasses:
         design, rules, sweep, output = self._design, self._rules, self._sweep, block.start
         kernels, planes = design.kernels, train.rows.array("planes")
         sweep.update(
+            learning_rate=rules.learning_rate or 1.0,
             gradients=planes[1 + 2 * output],
             hessians=planes[2 + 2 * output],
             coefficients=kernels.arrays.ascontiguousarray(start[output] / design.scales),

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt_sk._backends.buffers import spans
-from gbdt_sk._backends.design import Design, Terms, count_values
+from gbdt_sk._backends.buffers import count_values, in_blocks
+from gbdt_sk._backends.design import Design, Terms
 from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._data import Table
 
@@ -19,9 +19,7 @@ def linear_scores(
     n_values = count_values(table)
     kernels = backend.linear(n_values)
     scores = np.empty((table.n_rows, len(coefficients)))
-    for rows in spans(table.n_rows, table.n_rows * _BLOCK_VALUES // (n_values + scores.size)):
-        is_whole = rows.stop - rows.start == table.n_rows
-        block = table if is_whole else table.take(np.arange(rows.start, rows.stop))
+    for rows, block in in_blocks(table, _BLOCK_VALUES * (n_values + 1) // (n_values + scores.size)):
         design = Design(kernels, block, terms, "X")
         on_device = kernels.arrays.empty((len(coefficients), block.n_rows))
         design.multiply(coefficients, on_device)

@@ -30,7 +30,7 @@ struct SortedColumn {
   }
 
   __device__ i64 weight_before(int position) const {
-    return position && cumulative_weights ? cumulative_weights[position - 1] : position;
+    return cumulative_weights ? (u64)cumulative_weights[position] - cumulative_weights[0] : position;
   }
 
   // Finds the span of equal values in which the cumulative weight reaches `weight`, and returns
@@ -60,14 +60,15 @@ __device__ double cut_between(double lower, double upper) {
 
 // One block of one thread for each column: the search is a chain of dependent loads.
 extern "C" __global__ void find_cuts(Cutting cutting) {
-  i64 offset = blockIdx.x * cutting.n_samples;
+  i64 offset = cutting.starts[blockIdx.x];
   SortedColumn column = {cutting.values + offset,
                          cutting.is_weighted ? cutting.cumulative_weights + offset : nullptr,
-                         (int)cutting.n_samples};
+                         (int)(cutting.starts[blockIdx.x + 1] - offset)};
   int n_values = column.n_values = column.count_at_most(infinity());
-  double *edges = cutting.edges + blockIdx.x * (i64)N_BINS;
+  double *edges = cutting.edges + cutting.edge_starts[blockIdx.x];
   int max_bins = cutting.max_value_bins;
-  for (int edge = 0; edge < N_BINS; edge++) edges[edge] = infinity();
+  int n_edges = cutting.edge_starts[blockIdx.x + 1] - cutting.edge_starts[blockIdx.x];
+  for (int edge = 0; edge < n_edges; edge++) edges[edge] = infinity();
 
   int n_distinct = 0;
   for (int position = 0; position < n_values && n_distinct <= max_bins; n_distinct++) {
@@ -133,5 +134,30 @@ extern "C" __global__ void bin_rows(Binning binning) {
       }
       ((u32 *)binning.bins)[(block * binning.n_rows + target_row) * WORDS + word] = bins;
     }
+  }
+}
+
+// Returns how many of some sorted items are below the limit.
+template <class Item, class Limit> __device__ i64 count_below(const Item *items, i64 count, Limit limit) {
+  i64 below = 0;
+  for (i64 left = count + 1; left > 1; left -= left / 2) {
+    if (items[below + left / 2 - 1] < limit) below += left / 2;
+  }
+  return below;
+}
+
+__device__ double stored_value(const EntryBinning &binning, i64 index) {
+  if (binning.is_float32) return widen(((const float *)binning.values)[index]);
+  return ((const double *)binning.values)[index];
+}
+
+extern "C" __global__ void bin_entries(EntryBinning binning) {
+  const Entries &entries = binning.entries;
+  for (i64 index = grid_index(); index < binning.n_values; index += grid_threads()) {
+    i64 feature = binning.is_sparse ? binning.features[index] : index % entries.n_features;
+    i64 first = entries.first_cells[feature], n_cuts = entries.first_cells[feature + 1] - first - 2;
+    double value = stored_value(binning, index);
+    i64 bin = value == value ? 1 + count_below(binning.cuts + first - 2 * feature, n_cuts, value) : MISSING_BIN;
+    entries.cells[binning.first_entry + index] = first + bin;
   }
 }

@@ -12,7 +12,7 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS) evaluate_loss(Rows row
     evaluate_row(rows, row, [&](int plane, double value) {
       value *= factor;
       if (place == row) rows.planes[plane * rows.n_rows + row] = value;
-      i64 peak = bits_of(fabs(value));
+      i64 peak = place == row ? bits_of(fabs(value)) : 0;
       for (int step = 16; step; step /= 2) peak = greater(peak, __shfl_xor_sync(FULL_WARP, peak, step));
       if (lane_index() > 0) return;
       if (plane < ROW_THREADS) atomicMax(peaks + plane, peak); else atomicMax(rows.peaks + plane, peak);

@@ -49,27 +49,33 @@ __device__ void choose_split(const Grower &grower, int child) {
   const Expansion &expansion = grower.expansions[child / 2];
   int side = child % 2;
   if (side && expansion.node < 0) return;
-  const Split *candidates = growth.candidates + child * growth.n_features;
+  bool is_symmetric = growth.rules.is_symmetric;
+  const Split *candidates = growth.candidates + (is_symmetric ? 0 : child) * growth.n_groups;
   Ranked best = {0, 0};
 #pragma unroll 4
-  for (int feature = lane_index(); feature < growth.n_features; feature += 32) {
-    best.challenge({bits_of(candidates[feature].score), feature});
+  for (int group = lane_index(); group < growth.n_groups; group += 32) {
+    best.challenge({bits_of(candidates[group].score), group});
   }
   best = warp_best(best);
-  if (lane_index() > 0) return;
 
   Node &node = growth.nodes[expansion.left + side];
-  double unsplit = best_step(node.sum_gradients, node.sum_hessians, node, scales).score;
-  double gain = float_from_bits(best.score) - (scales.is_plain_newton ? unsplit : 0.0);
-  bool is_open = best.score > 0 && gain > greater(scales.min_gain, fabs(unsplit) * MIN_RELATIVE_GAIN);
-  int slot = side == smaller_side(expansion) ? expansion.smaller_slot : expansion.larger_slot;
+  const Split &split = candidates[best.index];
+  int slot = slot_of(expansion, side);
+  double gain = is_symmetric ? 0.0 : gain_of(best.score, node, scales);
+  bool is_open = is_symmetric ? best.score > 0 : gain > 0.0;
+  if (is_open && is_symmetric) gain = take_level_split(grower, node, slot, split);
+  bool has_level_set = is_open && growth.n_level_words && growth.is_categorical[split.feature];
+  u32 level_set = has_level_set ? write_level_set(grower, expansion.left + side, slot, split) : 0;
+  if (lane_index() > 0) return;
+
   bool will_subtract = is_open && expansion.child_depth + 1 < growth.rules.max_depth;
-  if (!will_subtract || atomicAdd(&progress.n_kept_slots, 1) >= max_kept_slots(growth)) {
+  if (!is_symmetric && (!will_subtract || atomicAdd(&progress.n_kept_slots, 1) >= max_kept_slots(growth))) {
     growth.free_slots[atomicAdd(&progress.n_free_slots, 1)] = slot;
     slot = NO_SLOT;
   }
   if (!is_open) return;
-  node.split = candidates[best.index];
+  if (!is_symmetric) node.split = split;
+  if (has_level_set) node.split.right_bins[LEVEL_SET_WORD] = level_set;
   node.gain = gain / scales.gradient * scales.hessian / scales.gradient;
   node.is_open = true;
   node.slot = slot;
@@ -142,13 +148,9 @@ __device__ void apply_split(const Grower &grower, int index, int left) {
   for (int side = 0; side < 2; side++) {
     Node &child = children[side];
     child.parent = index;
-    child.lower = node.lower;
-    child.upper = node.upper;
     middle += 0.5 * best_step(child.sum_gradients, child.sum_hessians, node, grower.progress->scales).value;
   }
-  // Nothing below one child may pass anything below the other.
-  int direction = growth.directions[split.feature];
-  if (direction) children[direction < 0].upper = children[direction > 0].lower = middle;
+  bound_children(growth, growth.nodes[index], middle);
 }
 
 __device__ int take_slot(const Grower &grower) {

@@ -9,6 +9,10 @@ __device__ int smaller_side(const Expansion &expansion) {
   return expansion.node >= 0 && n_left > expansion.stop - expansion.left_stop;
 }
 
+__device__ int slot_of(const Expansion &expansion, int side) {
+  return side == smaller_side(expansion) ? expansion.smaller_slot : expansion.larger_slot;
+}
+
 // One child's rows, and where their histogram goes. Build 2 e + s is side s of expansion e.
 struct Build {
   int start = 0, stop = 0, slot = 0, depth = 0;
@@ -20,7 +24,7 @@ struct Build {
     if (!is_smaller && (expansion.subtracts || expansion.node < 0)) return;
     start = side ? expansion.left_stop : expansion.start;
     stop = side ? expansion.stop : expansion.left_stop;
-    slot = is_smaller ? expansion.smaller_slot : expansion.larger_slot;
+    slot = slot_of(expansion, side);
     depth = expansion.child_depth;
   }
 

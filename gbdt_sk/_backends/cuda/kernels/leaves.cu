@@ -29,7 +29,7 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS) sum_leaves(Grower grow
     i64 repeats = repeats_of(train, row);
     i64 sums[2] = {(i64)(gradients[row] * gradient_scale) * repeats,
                    greater((i64)(hessians[row] * hessian_scale), 1LL) * repeats};
-    i64 leaf = growth.leaf_of_row[row] = find_leaf(growth.routes, 0, train.bins, train.n_rows, row);
+    i64 leaf = growth.leaf_of_row[row] = find_leaf(growth.routes, 0, train, growth.level_sets, row);
     if (growth.rules.subsample < 1.0 && growth.packed[row] == 0) continue;
     for (int plane = 0; plane < 2; plane++) {
       i64 cell = (2 * leaf + plane) * copies + copy;
@@ -70,7 +70,7 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS) add_leaves(Grower grow
     train.scores[output * train.n_rows + row] += growth.values[growth.leaf_of_row[row]];
   }
   for (i64 row = grid_index(); row < validation.n_rows; row += grid_threads()) {
-    int leaf = find_leaf(growth.routes, 0, validation.bins, validation.n_rows, row);
+    int leaf = find_leaf(growth.routes, 0, validation, growth.level_sets, row);
     validation.scores[output * validation.n_rows + row] += growth.values[leaf];
   }
 }

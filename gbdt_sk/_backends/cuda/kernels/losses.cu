@@ -69,6 +69,30 @@ template <class Emit> __device__ void tweedie(const Rows &rows, i64 row, Emit em
   emit(2, high * push - low * pull);
 }
 
+template <class Emit> __device__ void huber(const Rows &rows, i64 row, Emit emit) {
+  double residual = rows.scores[row] - rows.targets[row], delta = rows.loss_parameter;
+  double clipped = lesser(greater(residual, -delta), delta);
+  emit(0, clipped * (residual - 0.5 * clipped));
+  if (rows.n_planes == 1) return;
+  emit(1, clipped);
+  emit(2, delta / greater(fabs(residual), delta));
+}
+
+template <class Emit> __device__ void pinball(const Rows &rows, i64 row, Emit emit) {
+  double factor = rows.loss == ABSOLUTE_ERROR ? 2.0 : 1.0;
+  double above = factor * (1.0 - rows.loss_parameter), below = factor * -rows.loss_parameter;
+  double residual = rows.scores[row] - rows.targets[row];
+  double slope = residual > 0.0 ? above : residual < 0.0 ? below : 0.0;
+  emit(0, slope * residual);
+  if (rows.n_planes == 1) return;
+  emit(1, slope);
+  emit(2, 1.0);
+}
+
+template <class Emit> __device__ void prefilled(const Rows &rows, i64 row, Emit emit) {
+  for (int plane = 0; plane < rows.n_planes; plane++) emit(plane, rows.planes[plane * rows.n_rows + row]);
+}
+
 template <class Emit> __device__ void evaluate_row(const Rows &rows, i64 row, Emit emit) {
   switch (rows.loss) {
     case SQUARED_ERROR: return squared_error(rows, row, emit);
@@ -77,6 +101,10 @@ template <class Emit> __device__ void evaluate_row(const Rows &rows, i64 row, Em
     case POISSON: return poisson(rows, row, emit);
     case GAMMA: return gamma_loss(rows, row, emit);
     case TWEEDIE: return tweedie(rows, row, emit);
+    case HUBER: return huber(rows, row, emit);
+    case ABSOLUTE_ERROR:
+    case QUANTILE: return pinball(rows, row, emit);
+    case PREFILLED: return prefilled(rows, row, emit);
   }
 }
 
@@ -87,9 +115,11 @@ __device__ double class_score(const Linking &linking, i64 row, int label) {
 }
 
 extern "C" __global__ void link_scores(Linking linking) {
-  if (linking.response == EXPONENTIALS) {
+  if (linking.response == EXPONENTIALS || linking.response == LOGARITHMS) {
     for (i64 cell = grid_index(); cell < linking.n_rows * linking.n_outputs; cell += grid_threads()) {
-      linking.results[cell] = exponential(linking.scores[cell]);
+      double score = linking.scores[cell];
+      linking.results[cell] =
+          linking.response == EXPONENTIALS ? exponential(score) : log_positive(greater(score, 1e-300));
     }
     return;
   }

@@ -9,8 +9,10 @@ __device__ u32 *row_list(const Growth &growth, int depth) {
 }
 
 __device__ longlong2 *histogram_in(const Grower &grower, int slot, i64 block) {
-  return (longlong2 *)grower.histograms + (slot * grower.growth.n_blocks + block) * BLOCK_CELLS;
+  return (longlong2 *)grower.histograms + slot * grower.growth.slot_cells + block * BLOCK_CELLS;
 }
+
+__device__ int count_kinds(const Growth &growth) { return growth.rules.min_count ? 2 : 1; }
 
 // Left rows fill the node's span from its start, and right rows from its end.
 __device__ void place_rows(u32 *target, Expansion &expansion, const u32 (&rows)[TILE_ITEMS],
@@ -52,13 +54,13 @@ __device__ int place_in_tile(int item) {
 
 // Clears the histograms that this step will build from rows.
 __device__ void clear_histograms(const Grower &grower) {
-  i64 n_cells = grower.growth.n_blocks * BLOCK_CELLS;
-  int per_histogram = n_cells / TILE_ROWS;
-  int n_tasks = grower.progress->n_expansions * per_histogram;
+  int per_histogram = grower.growth.slot_cells / TILE_ROWS, n_kinds = count_kinds(grower.growth);
+  int n_tasks = grower.progress->n_expansions * n_kinds * per_histogram;
   for (int task = gridDim.x - 1 - blockIdx.x; task < n_tasks; task += gridDim.x) {
-    const Expansion &expansion = grower.expansions[task / per_histogram];
-    longlong2 *smaller = histogram_in(grower, expansion.smaller_slot, 0);
-    longlong2 *larger = histogram_in(grower, expansion.larger_slot, 0);
+    const Expansion &expansion = grower.expansions[task / per_histogram / n_kinds];
+    int first_slot = task / per_histogram % n_kinds * grower.growth.n_slots;
+    longlong2 *smaller = histogram_in(grower, first_slot + expansion.smaller_slot, 0);
+    longlong2 *larger = histogram_in(grower, first_slot + expansion.larger_slot, 0);
     bool builds_both = !expansion.subtracts && expansion.node >= 0;
     for (int item = 0; item < TILE_ITEMS; item++) {
       i64 cell = task % per_histogram * (i64)TILE_ROWS + place_in_tile(item);
@@ -68,7 +70,7 @@ __device__ void clear_histograms(const Grower &grower) {
   }
 }
 
-extern "C" __global__ void __launch_bounds__(ROW_THREADS) partition(Grower grower) {
+template <bool HAS_ENTRIES> __device__ void partition_tiles(const Grower &grower) {
   const Growth &growth = grower.growth;
   int n_expansions = grower.progress->n_expansions, n_tiles = grower.progress->n_tiles;
   clear_histograms(grower);
@@ -91,11 +93,21 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS) partition(Grower growe
       rows[item] = source[lesser(place_in_tile(item), count - 1)];
     }
 #pragma unroll
-    for (int item = 0; item < TILE_ITEMS; item++) bins[item] = column[rows[item]];
+    for (int item = 0; item < TILE_ITEMS; item++) bins[item] = HAS_ENTRIES ? 0 : column[rows[item]];
 #pragma unroll
     for (int item = 0; item < TILE_ITEMS; item++) {
-      sides[item] = place_in_tile(item) < count ? side_of(route.right_bins, bins[item]) : NO_SIDE;
+      int side = HAS_ENTRIES ? entry_side(growth.train.entries, route, growth.level_sets, rows[item])
+                             : side_of(route.right_bins, bins[item]);
+      sides[item] = place_in_tile(item) < count ? side : NO_SIDE;
     }
     place_rows(row_list(growth, expansion.child_depth), expansion, rows, sides);
   }
+}
+
+extern "C" __global__ void __launch_bounds__(ROW_THREADS) partition(Grower grower) {
+  partition_tiles<false>(grower);
+}
+
+extern "C" __global__ void __launch_bounds__(ROW_THREADS) partition_entries(Grower grower) {
+  partition_tiles<true>(grower);
 }

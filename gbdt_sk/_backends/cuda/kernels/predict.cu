@@ -4,7 +4,12 @@ __device__ int side_of(const u32 *right_bins, u32 bin) {
   return (right_bins[bin >> 5] >> (bin & 31)) & 1;
 }
 
-__device__ int find_leaf(const Route *routes, int node, const u8 *bins, i64 n_rows, i64 row) {
+// `data` is `Rows` or a `Prediction`.
+template <class Data>
+__device__ int find_leaf(const Route *routes, int node, const Data &data, const u32 *level_sets, i64 row) {
+  if (data.entries.n_features) return walk_entries(routes, node, data.entries, level_sets, row);
+  const u8 *bins = data.bins;
+  i64 n_rows = data.n_rows;
   while (true) {
     const Route &route = routes[node];
     int2 head = *(const int2 *)&route;  // feature and left child in one load
@@ -21,7 +26,7 @@ extern "C" __global__ void predict_rows(Prediction prediction) {
   const int *roots = prediction.roots + prediction.first_tree;
   for (i64 row = grid_index(); row < n_rows; row += grid_threads()) {
     auto leaf_in = [&](i64 tree) {
-      return find_leaf(prediction.routes, roots[tree], prediction.bins, n_rows, row);
+      return find_leaf(prediction.routes, roots[tree], prediction, prediction.level_sets, row);
     };
     if (prediction.wants_leaves) {
       for (i64 tree = 0; tree < n_trees; tree++) {

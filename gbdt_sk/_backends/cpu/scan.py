@@ -1,0 +1,199 @@
+"""Scoring the prefixes of one feature's cumulative sums. Twin of kernels/scan.cu.
+
+Sums are gradients, and `stride` later hessians. Those of numbers start with the missing bin, and
+are scanned with that taken off, then with it left in. Those of levels are scanned once.
+Ties go to the lowest feature, then to missing values on the right, then to the lowest bin.
+"""
+
+from typing import TypeAlias
+
+from gbdt_sk._backends.cpu.arithmetic import mix, shuffled_position
+from gbdt_sk._backends.cpu.intrinsics import bits_of, float_from_bits, greater, lesser
+from gbdt_sk._backends.cpu.jit import inline
+from gbdt_sk._backends.cpu.state import Grower
+from gbdt_sk._backends.layout import COLUMN_STREAM, MIN_RELATIVE_GAIN, Growth, Node, Scales, Split
+from gbdt_sk._backends.structs import Float64, Int64, Pointer
+
+VECTOR = 8
+
+Limits: TypeAlias = tuple[float, float, float, float]
+
+
+@inline
+def limits_of(node: Node, scales: Scales) -> Limits:
+    return scales.reg_lambda, scales.reg_alpha, node.lower, node.upper
+
+
+@inline
+def best_step(gradient: float, hessian: float, limits: Limits) -> tuple[float, float]:
+    """Return a leaf's best step, and twice the fall in the regularised loss that it gives."""
+    reg_lambda, reg_alpha, lower, upper = limits
+    curvature = hessian + reg_lambda
+    size = greater(abs(gradient) - reg_alpha, 0.0) / curvature
+    step = lesser(greater(size if gradient < 0.0 else -size, lower), upper)
+    return step, -step * (2.0 * gradient + curvature * step) - 2.0 * reg_alpha * abs(step)
+
+
+@inline
+def bound_children(growth: Growth, node: Node, middle: float) -> None:
+    """Under a monotonic split, nothing below one child may pass anything below the other."""
+    left, right = growth.nodes[node.left], growth.nodes[node.left + 1]
+    left.lower = right.lower = node.lower
+    left.upper = right.upper = node.upper
+    direction = growth.directions[node.split.feature]
+    if direction and right.sum_hessians:
+        (left if direction > 0 else right).upper = middle
+        (right if direction > 0 else left).lower = middle
+
+
+@inline
+def gain_terms(node: Node, scales: Scales) -> tuple[float, float]:
+    """Return what to take off a score to get its gain, and what that gain must exceed."""
+    _, unsplit = best_step(node.sum_gradients, node.sum_hessians, limits_of(node, scales))
+    least = greater(scales.min_gain, abs(unsplit) * MIN_RELATIVE_GAIN)
+    return unsplit if scales.is_plain_newton else 0.0, least
+
+
+@inline
+def score_prefixes(
+    sums: Pointer[Float64],
+    stride: int,
+    positions: tuple[int, int],
+    takes_off: bool,
+    node: Node,
+    scales: Scales,
+    direction: float,
+    scores: Pointer[Int64],
+) -> int:
+    """Score each prefix as the left child, or as zero outside `positions`. Return the best.
+
+    Scores are never negative, so their bits order as they do, and an integer maximum vectorises.
+    """
+    total_gradient, total_hessian = node.sum_gradients, node.sum_hessians
+    less_gradient, less_hessian = (sums[0], sums[stride]) if takes_off else (0.0, 0.0)
+    reg_lambda, limits = scales.reg_lambda, limits_of(node, scales)
+    _, unsplit = best_step(total_gradient, total_hessian, limits)
+    min_hessian, is_plain_newton = scales.min_hessian, scales.is_plain_newton
+    first, stop = positions
+    best = 0
+    for position in range((stop + VECTOR - 1) & -VECTOR):
+        left_gradient = sums[position] - less_gradient
+        left_hessian = sums[stride + position] - less_hessian
+        right_gradient = total_gradient - left_gradient
+        right_hessian = total_hessian - left_hessian
+        if is_plain_newton:
+            left, right = left_hessian + reg_lambda, right_hessian + reg_lambda
+            score = left_gradient * left_gradient * right + right_gradient * right_gradient * left
+            score /= left * right
+        else:
+            left_step, left = best_step(left_gradient, left_hessian, limits)
+            right_step, right = best_step(right_gradient, right_hessian, limits)
+            is_in_order = direction * (right_step - left_step) >= 0.0
+            score = greater(left + right - unsplit, 0.0) if is_in_order else 0.0
+        allowed = lesser(left_hessian, right_hessian) >= min_hessian
+        allowed &= (position >= first) & (position < stop)
+        scores[position] = bits_of(score) if allowed else 0
+        best = greater(best, scores[position])
+    return best
+
+
+@inline
+def counted_positions(
+    counts: Pointer[Int64], first: int, count: int, takes_off: bool, min_count: int
+) -> tuple[int, int]:
+    """Return the positions from `first` on that leave `min_count` on both sides."""
+    stop = count
+    if min_count and count:
+        less = counts[0] if takes_off else 0
+        while first < stop and counts[first] - less < min_count:
+            first += 1
+        while stop > first and counts[count - 1] - (counts[stop - 1] - less) < min_count:
+            stop -= 1
+    return first, stop
+
+
+@inline
+def scan_feature(
+    grower: Grower,
+    node: Node,
+    feature: int,
+    sums: Pointer[Float64],
+    stride: int,
+    counts: Pointer[Int64],
+    count: int,
+    scores: Pointer[Int64],
+    split: Split,
+) -> int:
+    """Replace `split`, but for its bins, if this feature has a better one. Return its scan or -1."""
+    growth, found = grower.growth, -1
+    is_number, direction = not growth.is_categorical[feature], float(growth.directions[feature])
+    for scan in range(2 if is_number and sums[stride] > 0.0 else 1):
+        takes_off, first = is_number and scan == 0, 0
+        # Missing values alone on the left would be no cut. The first scan has the mirror image.
+        while scan and first < count and sums[stride + first] == sums[stride]:
+            first += 1
+        positions = counted_positions(counts, first, count, takes_off, growth.rules.min_count)
+        best = score_prefixes(
+            sums, stride, positions, takes_off, node, grower.scales, direction, scores
+        )
+        if best > bits_of(split.score):
+            found, last = scan, 0
+            while scores[last] != best:
+                last += 1
+            take_prefix(split, feature, float_from_bits(best), sums, stride, last, takes_off)
+    return found
+
+
+@inline
+def take_prefix(
+    split: Split,
+    feature: int,
+    score: float,
+    sums: Pointer[Float64],
+    stride: int,
+    last: int,
+    takes_off: bool,
+) -> None:
+    split.score = score
+    split.feature = feature
+    split.last_left_bin = last
+    split.left_gradient = sums[last] - (sums[0] if takes_off else 0.0)
+    split.left_hessian = sums[stride + last] - (sums[stride] if takes_off else 0.0)
+
+
+@inline
+def _is_sampled(grower: Grower, node: Node, feature: int) -> bool:
+    rules, n_features = grower.growth.rules, grower.growth.n_features
+    if rules.n_tree_features < n_features:
+        feature = shuffled_position(mix(grower.key, COLUMN_STREAM), feature, n_features)
+        if feature >= rules.n_tree_features:
+            return False
+    if rules.n_node_features == rules.n_tree_features:
+        return True
+    return shuffled_position(node.key, feature, rules.n_tree_features) < rules.n_node_features
+
+
+@inline
+def _may_interact(growth: Growth, node: Node, feature: int) -> bool:
+    """Whether the feature and those split on above the node are few enough, and share a group."""
+    second, above = feature, node
+    for _ in range(node.depth if growth.max_path_features else 0):
+        other, above = growth.routes[above.parent].feature, growth.nodes[above.parent]
+        if other != feature and other != second:
+            if second != feature or growth.max_path_features == 1:
+                return False
+            second = other
+    n_words = growth.n_group_words
+    for word in range(n_words):
+        shared, above = growth.groups[feature * n_words + word], node
+        for _ in range(node.depth):
+            shared &= growth.groups[growth.routes[above.parent].feature * n_words + word]
+            above = growth.nodes[above.parent]
+        if shared:
+            return True
+    return n_words == 0
+
+
+@inline
+def may_use(grower: Grower, node: Node, feature: int) -> bool:
+    return _is_sampled(grower, node, feature) and _may_interact(grower.growth, node, feature)

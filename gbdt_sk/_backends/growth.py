@@ -1,0 +1,105 @@
+"""Sizing and allocating what growing a tree needs, on either device."""
+
+import numpy as np
+
+from gbdt_sk._backends.buffers import count_blocks
+from gbdt_sk._backends.layout import (
+    BLOCK_FEATURES,
+    LOW_COUNT_BITS,
+    N_BINS,
+    Growth,
+    Node,
+    Route,
+    Split,
+    TreeRules,
+)
+from gbdt_sk._backends.packing import allocate_level_sets, count_words
+from gbdt_sk._backends.protocol import TreeProblem
+from gbdt_sk._backends.structs import Arrays
+
+CELL_BYTES = 16
+BLOCK_CELLS = BLOCK_FEATURES * N_BINS
+_MAX_BATCH = 256
+# A level is one batch, and the last level's nodes have no children to search.
+MAX_SYMMETRIC_DEPTH = 10
+_MIN_SLOTS = 4
+_MAX_ENTRY_GROUPS = 4096
+
+
+def allocate_growth(xp: Arrays, problem: TreeProblem, pool_bytes: int) -> Growth:
+    """Allocate everything but the bins, and the histograms, whose layout is each backend's own."""
+    rules, table, constraints = problem.rules, problem.train.data.table, problem.constraints
+    n_rows, n_features, has_entries = table.n_rows, table.n_columns, problem.has_entries
+    n_blocks, node_capacity = count_blocks(n_features), 2 * rules.max_leaves - 1
+    slot_cells, n_groups, n_level_words = n_blocks * BLOCK_CELLS, n_features, 0
+    if has_entries:  # with spare cells for a node's totals
+        n_groups = min(n_features, _MAX_ENTRY_GROUPS)
+        slot_cells = -(-(int(problem.bins.first_cells[-1]) + n_groups) // BLOCK_CELLS) * BLOCK_CELLS
+        n_level_words = int(count_words(problem.bins.counts[problem.is_categorical].max(initial=0)))
+    n_slots, max_batch = _size_pool(
+        rules, pool_bytes // (slot_cells * CELL_BYTES * count_kinds(rules))
+    )
+    growth = Growth(
+        rules=rules,
+        n_features=n_features,
+        n_blocks=n_blocks,
+        node_capacity=node_capacity,
+        n_slots=n_slots,
+        slot_cells=slot_cells,
+        max_batch=max_batch,
+        n_bins=xp.ascontiguousarray(problem.bins.counts),
+        is_categorical=xp.ascontiguousarray(problem.is_categorical.astype(np.uint8)),
+        is_monotonic=constraints.directions.any(),
+        directions=xp.ascontiguousarray(constraints.directions),
+        max_path_features=constraints.max_path_features,
+        n_group_words=constraints.groups.shape[1],
+        groups=xp.ascontiguousarray(constraints.groups),
+        columns=xp.empty((0 if has_entries else n_features, n_rows), np.uint8),
+        packed=xp.empty(n_rows, np.int64),
+        n_level_words=n_level_words,
+        level_sets=allocate_level_sets(xp, node_capacity * n_level_words),
+        n_groups=n_groups,
+        row_lists=xp.empty((2, n_rows), np.uint32),
+        leaf_of_row=xp.empty(n_rows, np.uint32),
+        nodes=xp.empty(node_capacity, Node.dtype),
+        routes=xp.empty(node_capacity, Route.dtype),
+        values=xp.empty(node_capacity),
+        leaf_sums=xp.empty((node_capacity, 2), np.int64),
+        candidates=xp.empty(2 * max_batch * n_groups, Split.dtype),
+        free_slots=xp.empty(n_slots, np.int32),
+    )
+    if problem.counts is not None:
+        high, low = np.divmod(problem.counts, 1 << LOW_COUNT_BITS)
+        growth.update(counts=xp.ascontiguousarray(high << 32 | low))
+    return growth
+
+
+def count_kinds(rules: TreeRules) -> int:
+    """Each slot has a histogram of gradients, and may have one of counts."""
+    return 2 if rules.min_count else 1
+
+
+def _size_pool(rules: TreeRules, affordable: int) -> tuple[int, int]:
+    """Return how many histograms there are, and how many nodes a step splits.
+
+    A step needs two free slots for each node that it splits. The other slots keep histograms
+    for subtraction; a node that gets none has both children built from their rows.
+    """
+    # Nodes on the last level get no histogram, so at most a quarter of a full tree's leaves do.
+    widest_batch = min(rules.max_leaves // 2, 2 ** min(max(rules.max_depth - 2, 0), 30))
+    if rules.is_symmetric:  # a level's split is found from all its histograms together
+        return 2 * widest_batch, widest_batch
+    affordable = max(affordable, _MIN_SLOTS)
+    max_batch = 1 if rules.best_first else min(widest_batch, _MAX_BATCH, affordable // _MIN_SLOTS)
+    most_kept = rules.max_leaves if rules.best_first else 2 * widest_batch
+    return min(most_kept + 2 * max_batch, affordable), max_batch
+
+
+def aim_at(growth: Growth, problem: TreeProblem, output: int, learning_rate: float) -> int:
+    """Point the growth at an output's head. Return the output's number within that."""
+    train, within = problem.train.head_of(output)
+    growth.rules.update(learning_rate=learning_rate)
+    growth.update(train=train, rules=growth.rules)
+    if problem.validation is not None:
+        growth.update(validation=problem.validation.head_of(output)[0])
+    return within

@@ -1,0 +1,150 @@
+"""The ranker."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt_sk._backends import select
+from gbdt_sk._backends.layout import RAW_SCORES
+from gbdt_sk._data import Feature, Schema
+from gbdt_sk._estimators import docstrings
+from gbdt_sk._estimators.base import Given
+from gbdt_sk._estimators.parameters import RANKING_LOSS, TREE_PARAMETERS, Auto
+from gbdt_sk._estimators.targets import with_numeric_targets
+from gbdt_sk._estimators.trees import TreeBooster
+from gbdt_sk._learner.examples import Examples
+from gbdt_sk._learner.ranking import ndcg
+
+
+@docstrings.fill_docstring
+class GBDTRanker(TreeBooster):
+    """Gradient-boosted trees that order the rows of each query by relevance.
+
+    Parameters
+    ----------
+    loss : {"ndcg", "pairwise"} or callable, default="ndcg"
+        LambdaMART, or the logistic loss of every pair of a query's rows that differ in relevance.
+        A function is ``(y, raw_score) -> (gradient, hessian)``.
+    $tree_parameters
+    $context_parameters
+
+    Attributes
+    ----------
+    $attributes
+    """
+
+    __module__ = "gbdt_sk"
+    _allowed: ClassVar = {**RANKING_LOSS, **TREE_PARAMETERS}
+    _accepts_several_targets = False
+    _has_queries = True
+
+    def __init__(
+        self,
+        *,
+        loss: str | Callable[..., Any] = "ndcg",
+        preset: str = "accurate",
+        n_estimators: int | Auto = "auto",
+        learning_rate: float | Auto = "auto",
+        max_depth: int | Auto | None = "auto",
+        max_leaves: int | Auto | None = "auto",
+        grow_policy: str = "auto",
+        max_bin: int = 256,
+        min_child_weight: float | Auto = "auto",
+        min_samples_leaf: float | None = None,
+        min_split_gain: float = 0.0,
+        reg_lambda: float | Auto = "auto",
+        reg_alpha: float = 0.0,
+        max_delta_step: float | Auto | None = "auto",
+        subsample: float | Auto = "auto",
+        colsample_bytree: float | Auto = "auto",
+        colsample_bynode: float | Auto = "auto",
+        categorical_features: Any = "from_dtype",
+        min_level_count: int | Auto = "auto",
+        monotonic_cst: Any = None,
+        interaction_cst: Any = None,
+        early_stopping: bool | Auto = "auto",
+        validation_fraction: float | Auto = "auto",
+        n_iter_no_change: int | Auto = "auto",
+        tol: float = 1e-7,
+        eval_metric: Any = None,
+        callbacks: Any = None,
+        warm_start: bool = False,
+        device: str = "cpu",
+        n_jobs: int | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+        verbose: int = 0,
+    ) -> None:
+        self._store_params(locals())
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        qid: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        qid_val: Any = None,
+        offset: Any = None,
+        offset_val: Any = None,
+    ) -> Self:
+        """Fit the model. If this raises, the estimator is as it was.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+            Relevance, at least 0. It is NDCG's gain as it is; pass ``2**y - 1`` for the other form.
+        sample_weight : array-like of shape (n_samples,), default=None
+            To weigh a query, give all its rows that weight. Zero removes a row.
+        qid : array-like of shape (n_samples,), default=None
+            Each row's query: ids of any type, in any order. None is one query.
+        X_val, y_val, sample_weight_val, qid_val : default=None
+            Rows to score after each round. They stop the fit unless ``early_stopping=False``.
+        offset, offset_val : array-like, default=None
+            Added to the scores, such as an earlier ranker's. Pass it when predicting, too.
+
+        Returns
+        -------
+        self
+        """
+        given = Given(X, y, sample_weight, offset, qid)
+        return self._fit(given, Given(X_val, y_val, sample_weight_val, offset_val, qid_val))
+
+    def predict(self, X: Any, *, offset: Any = None) -> NDArray[np.float64]:
+        """Return a score for each row. Within a query, higher comes first."""
+        return self._predict(X, offset, RAW_SCORES)
+
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[NDArray[np.float64]]:
+        """Yield what `predict` would return after each round."""
+        return self._stages(X, offset, RAW_SCORES)
+
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None, offset: Any = None
+    ) -> float:
+        """Return the queries' mean NDCG. One with no relevant row counts as 0."""
+        scores = self.predict(X, offset=offset)
+        with select(self._context()) as backend:
+            # The scores stand in for the table, so that rows of weight zero leave them too.
+            given = Given(scores[:, None], y, sample_weight, None, qid)
+            examples = self._read_examples(backend, "", given)
+            examples = with_numeric_targets(examples, "y", [("loss", "ndcg")])
+            data = examples.encode(Schema((Feature("number"),)), type(self).__name__, 1, 0)
+            kept = scores if examples.rows is None else scores[examples.rows]
+            return ndcg(None, data, backend)(backend.arrays.ascontiguousarray(kept))
+
+    def _encode_targets(
+        self, params: dict[str, Any], train: Examples, validation: Examples | None
+    ) -> tuple[Examples, Examples | None, None]:
+        uses = [("loss", params["loss"] if isinstance(self.loss, str) else "ndcg")]
+        train = with_numeric_targets(train, "y", uses)
+        return train, validation and with_numeric_targets(validation, "y_val", uses), None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = tags.target_tags.positive_only = True
+        return tags

@@ -1,0 +1,96 @@
+"""Saving a fit of trees as it goes, and resuming it."""
+
+import dataclasses
+import hashlib
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gbdt_sk._backends.buffers import spans
+from gbdt_sk._backends.protocol import Backend
+from gbdt_sk._backends.scored import Dataset
+from gbdt_sk._learner.boosting import Best, Run
+from gbdt_sk._model.document import read_model, stamp, unstamp, write_model
+from gbdt_sk._model.fields import is_scalar, record, require
+from gbdt_sk._model.files import read_file, write_file
+from gbdt_sk._model.fitted import Model
+from gbdt_sk._model.forest import Forest
+from gbdt_sk.callbacks import Checkpoint
+
+_HASHED_CELLS = 1 << 20
+
+
+class CheckpointFile:
+    """`fingerprints` has a digest of each thing, the parameters aside, that shapes the fit."""
+
+    def __init__(self, options: Checkpoint) -> None:
+        self._options, self._path = options, Path(options.path).absolute()
+        self.fingerprints: dict[str, str] = {}
+        self.saved: Model | None = None
+        if self._path.is_dir() or not os.access(self._path.parent, os.W_OK):
+            raise OSError(f"Cannot write the checkpoint {os.fspath(options.path)!r}.")
+        if options.resume and self._path.exists():
+            fields = unstamp(read_file(self._path), "fingerprints", "best", "model")
+            self._saved_fingerprints, self._saved_best, document = fields
+            self.saved = read_model(document)
+            require(isinstance(self.saved.core, Forest), "a checkpoint has no trees")
+            require(isinstance(self._saved_fingerprints, dict), "fingerprints is not an object")
+
+    def resume(self, params: dict[str, Any]) -> Run:
+        """Check that this is the fit that was saved, and return how far it had come."""
+        assert self.saved is not None
+        run = Run.after(self.saved)
+        was, now = self.saved.resolved_params | self._saved_fingerprints, params | self.fingerprints
+        changed = [name for name in now if name != "n_estimators" and was.get(name) != now[name]]
+        changed += ["n_estimators"] * (params["n_estimators"] < run.n_run)
+        if changed:
+            raise ValueError(
+                f"The checkpoint {os.fspath(self._options.path)!r} is of another fit, which differs "
+                f"in: {', '.join(changed)}. Use another path, or resume=False to replace it."
+            )
+        if params["early_stopping"]:
+            fields = dataclasses.fields(Best)
+            values = record(self._saved_best, "best", *(field.name for field in fields))
+            types: list[Any] = [field.type for field in fields]
+            require(all(map(is_scalar, values, types)), "best is wrong")
+            run.best = Best(*values)
+            require(0 <= run.best.index < run.n_run, "the best round is out of range")
+        return run
+
+    def is_due(self, run: Run, is_last: bool) -> bool:
+        return is_last or run.n_run % self._options.every == 0
+
+    def save(self, run: Run, model: Model) -> None:
+        """The model has every round that was run, past the best one too."""
+        best = run.best and dataclasses.asdict(run.best)
+        document = stamp(fingerprints=self.fingerprints, best=best, model=write_model(model))
+        write_file(self._path, document)
+
+
+def fingerprint(*values: Any) -> str:
+    digest = hashlib.sha256()
+    for value in values:
+        is_array = isinstance(value, np.ndarray)
+        digest.update(np.ascontiguousarray(value).tobytes() if is_array else ascii(value).encode())
+    return digest.hexdigest()
+
+
+def fingerprint_rows(backend: Backend, data: Dataset) -> str:
+    table = data.table
+    if table.sparse is None:
+        blocks = (
+            table.read(rows) for rows in spans(table.n_rows, _HASHED_CELLS // table.n_columns)
+        )
+        on_host = (backend.fetch(block) if table.on_gpu else block for block in blocks)
+        cells = [fingerprint(_canonical(block)) for block in on_host]
+    else:
+        layout = (each.astype(np.int64) for each in (table.sparse.indptr, table.sparse.indices))
+        cells = [fingerprint(*layout, _canonical(table.sparse.data))]
+    return fingerprint(cells, data.targets, data.weights.values, data.offsets, data.queries)
+
+
+def _canonical(values: Any) -> Any:
+    """NaN has many bit patterns."""
+    return np.where(values == values, values.astype(np.float64), np.nan)

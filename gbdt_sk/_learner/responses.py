@@ -1,0 +1,68 @@
+"""From raw scores to what a user is given."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt_sk._backends.layout import EXPONENTIALS, RAW_SCORES
+from gbdt_sk._backends.protocol import Backend
+from gbdt_sk._learner.losses import LOG_LINKED
+
+
+@dataclass(frozen=True)
+class Responses:
+    classes: NDArray[Any] | None
+    n_targets: int | None
+    predicted: int  # the response that a regressor predicts
+    quantile_ranks: NDArray[np.intp] | None  # of several quantiles, by size
+
+    @classmethod
+    def of(
+        cls, params: dict[str, Any], classes: NDArray[Any] | None, n_targets: int | None
+    ) -> "Responses":
+        has_quantiles = params["loss"] == "quantile" and isinstance(params["quantile"], list)
+        return cls(
+            classes,
+            n_targets,
+            EXPONENTIALS if params["loss"] in LOG_LINKED else RAW_SCORES,
+            np.argsort(np.argsort(params["quantile"])) if has_quantiles else None,
+        )
+
+    @property
+    def is_multilabel(self) -> bool:
+        return self.classes is not None and self.n_targets is not None
+
+    @property
+    def is_one_link(self) -> bool:
+        """Whether `Backend.link` alone gives each response."""
+        return self.quantile_ranks is None and not self.is_multilabel
+
+    def respond(
+        self, backend: Backend, scores: NDArray[np.float64], response: int
+    ) -> NDArray[np.float64]:
+        """Take and return [row][output]."""
+        if self.quantile_ranks is not None:  # sorting never raises the summed pinball loss
+            return np.sort(scores, axis=1)[:, self.quantile_ranks]
+        if response == RAW_SCORES:
+            return scores
+        if self.is_multilabel:
+            return backend.link(scores.reshape(-1, 1), response)[:, 1].reshape(scores.shape).copy()
+        return backend.link(scores, response)
+
+    def squeeze(self, results: NDArray[np.float64]) -> NDArray[np.float64]:
+        return results[:, 0] if results.shape[1] == 1 and self.n_targets is None else results
+
+    def likeliest(self, scores: NDArray[np.float64]) -> NDArray[Any]:
+        """Return the labels of squeezed raw scores."""
+        assert self.classes is not None
+        is_binary = scores.ndim == 1 or self.is_multilabel
+        return self.classes[(scores > 0).view(np.uint8) if is_binary else scores.argmax(axis=1)]
+
+    def public_classes(self) -> Any:
+        """As in scikit-learn's forests, each label of a multi-label model has its own."""
+        assert self.classes is not None
+        if self.n_targets is None:
+            return self.classes.copy()
+        return [self.classes.copy() for _ in range(self.n_targets)]

@@ -1,0 +1,75 @@
+"""From resolved parameters to the numbers that the kernels grow a tree by."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt_sk._backends.growth import MAX_SYMMETRIC_DEPTH
+from gbdt_sk._backends.layout import LOW_COUNT_BITS, TreeRules
+from gbdt_sk._backends.protocol import TreeProblem
+from gbdt_sk._backends.scored import Dataset
+from gbdt_sk._learner.losses import PINBALL
+from gbdt_sk._model.fitted import MAX_DEPTH
+
+_MAX_LEAVES = 2**24
+
+
+def make_tree_rules(params: dict[str, Any], n_rows: int, n_features: int) -> TreeRules:
+    max_depth = min(params["max_depth"] or MAX_DEPTH, MAX_DEPTH)
+    reachable_leaves = min(2**max_depth, max(n_rows, 2))
+    max_leaves = min(params["max_leaves"] or _MAX_LEAVES, _MAX_LEAVES, reachable_leaves)
+    is_symmetric = params["grow_policy"] == "symmetric"
+    if is_symmetric:
+        max_depth = min(max_depth, (params["max_leaves"] or _MAX_LEAVES).bit_length() - 1)
+        max_leaves = 2**max_depth
+        if max_depth > MAX_SYMMETRIC_DEPTH:
+            raise ValueError(
+                f'grow_policy="symmetric" needs a max_depth of at most {MAX_SYMMETRIC_DEPTH}, or a '
+                f"max_leaves of at most {2**MAX_SYMMETRIC_DEPTH}."
+            )
+    n_tree_features = _share_of(n_features, params["colsample_bytree"])
+    max_step, least = params["max_delta_step"] or math.inf, params["min_samples_leaf"]
+    return TreeRules(
+        learning_rate=params["learning_rate"],
+        reg_lambda=params["reg_lambda"],
+        reg_alpha=params["reg_alpha"],
+        min_child_weight=params["min_child_weight"],
+        min_split_gain=params["min_split_gain"],
+        max_delta_step=math.inf if params["loss"] in PINBALL else max_step,
+        max_quantile_step=max_step,
+        min_count=0 if least is None else _scaled(least, least),
+        subsample=params["subsample"],
+        max_depth=min(max_depth, max_leaves - 1),
+        max_leaves=max_leaves,
+        # With no limit on leaves both orders grow the same tree, and whole levels are faster.
+        best_first=params["grow_policy"] == "lossguide" and max_leaves < reachable_leaves,
+        is_symmetric=is_symmetric,
+        n_tree_features=n_tree_features,
+        n_node_features=_share_of(n_tree_features, params["colsample_bynode"]),
+    )
+
+
+def count_rows(least: float | None, data: Dataset) -> NDArray[np.int64] | None:
+    """Return each row's weight toward `min_samples_leaf`. More than all of that would be no help."""
+    if least is None:
+        return None
+    weights = np.ones(len(data.targets)) if data.weights.values is None else data.weights.values
+    return np.asarray(_scaled(np.minimum(weights, least), least))
+
+
+def check_layout(problem: TreeProblem) -> None:
+    if problem.rules.is_symmetric and problem.has_entries:
+        raise ValueError(
+            'grow_policy="symmetric" cannot be used with sparse input, or with max_bin above 256.'
+        )
+
+
+def _scaled(weights: Any, least: float) -> Any:
+    """Rounded down, to units in which `least` has 30 bits. Whole numbers stay exact."""
+    return np.ldexp(weights, 2 * LOW_COUNT_BITS - math.frexp(least)[1]).astype(np.int64)
+
+
+def _share_of(count: int, share: float) -> int:
+    return max(math.floor(count * share + 0.5), 1)
