@@ -4,8 +4,9 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-# The peers' OpenMP threads would otherwise spin, and crawl when tests run side by side.
+# The peers' threads would otherwise spin, and crawl when tests run side by side.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 settings.register_profile(
     "seeded",

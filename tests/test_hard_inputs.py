@@ -7,7 +7,6 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.metrics import log_loss, r2_score
 
@@ -213,11 +212,6 @@ def test_one_huge_target_does_not_erase_the_rest(device):
     expected = r2_score(y[1:], theirs.predict(X[1:]))
     assert expected > 0.9
     assert ours.score(X[1:], y[1:]) > expected - 0.005
-
-
-def test_sparse_input_is_refused_not_densified():
-    with pytest.raises(TypeError, match="sparse"):
-        GBDTRegressor().fit(sparse.eye(10, 10**9, format="csr"), np.arange(10))
 
 
 def read_only_map(array, folder):

@@ -77,18 +77,21 @@ class Struct:
     fields: ClassVar[dict[str, Any]]
     dtype: ClassVar[np.dtype[Any]]
     _pointee_dtypes: ClassVar[dict[str, np.dtype[Any]]]
+    _zeros: ClassVar[dict[str, int]]
     memory: NDArray[Any]
 
     def __init_subclass__(cls) -> None:
         hints = get_type_hints(cls, include_extras=True)
         cls.fields = {k: v for k, v in hints.items() if k not in Struct.__annotations__}
         cls.dtype = np.dtype([(k, dtype_of(v)) for k, v in cls.fields.items()], align=True)
+        cls._zeros = {k: 0 for k, v in cls.fields.items() if get_origin(v) is Annotated}
         cls._pointee_dtypes = {
             k: dtype_of(pointee(v)) for k, v in cls.fields.items() if pointee(v) is not None
         }
 
     def __init__(self, **values: Any) -> None:
         self.__dict__["memory"] = np.zeros(1, self.dtype)
+        self.__dict__.update(self._zeros)
         self.update(**values)
 
     def update(self, **values: Any) -> None:

@@ -104,7 +104,7 @@ class LinearBooster(Regressor, _LinearBooster):
 
 @docstrings.fill_docstring
 class LinearBoosterClassifier(Classifier, _LinearBooster):
-    """A penalised logistic regression, binary, multinomial or multi-label, fitted by coordinate descent.
+    """A penalised logistic regression, for classes or labels, fitted by coordinate descent.
 
     It minimises the weighted mean log loss + ``reg_alpha * |w|_1 + reg_lambda / 2 * |w|^2``. The
     intercept is free. Missing values count as zero, and categorical columns are one-hot encoded.

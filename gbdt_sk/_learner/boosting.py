@@ -132,8 +132,8 @@ class Boosting:
             return own
         if not (isinstance(rate, Real) and 0 < float(rate) <= min(self.max_rate, 1e300)):
             raise ValueError(
-                f"callbacks gave round {index} the learning rate {rate!r}, which is not a number in "
-                f"(0, {self.max_rate:g}]."
+                f"callbacks gave round {index} the learning rate {rate!r}, which is not a "
+                f"number in (0, {self.max_rate:g}]."
             )
         return float(rate)
 

@@ -47,8 +47,8 @@ class CheckpointFile:
         changed += ["n_estimators"] * (params["n_estimators"] < run.n_run)
         if changed:
             raise ValueError(
-                f"The checkpoint {os.fspath(self._options.path)!r} is of another fit, which differs "
-                f"in: {', '.join(changed)}. Use another path, or resume=False to replace it."
+                f"The checkpoint {os.fspath(self._options.path)!r} is of another fit, which "
+                f"differs in: {', '.join(changed)}. Use another path, or replace it: resume=False."
             )
         if params["early_stopping"]:
             fields = dataclasses.fields(Best)

@@ -72,13 +72,13 @@ class CustomLoss:
         return list(constant)
 
     def _derive(self, backend: Backend, targets: Any, scores: Any) -> tuple[Any, Any]:
-        """Return [row][output] gradients and hessians. The function gets copies to do with as it likes."""
+        """Return [row][output] gradients and hessians. The function may change its arguments."""
         shape = scores.shape
         scores = scores[:, 0] if self.n_outputs == 1 and targets.ndim == 1 else scores
         result = self.function(targets.copy(), scores.copy(order="C"))
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TypeError(
-                f"loss must return a pair, (gradient, hessian); it returned {type(result).__name__}."
+                f"loss must return a pair, (gradient, hessian), not {type(result).__name__}."
             )
         gradients, hessians = (
             _checked(backend, values, name, scores.shape).reshape(shape)
@@ -90,7 +90,7 @@ class CustomLoss:
             )
         if not hessians.any():
             raise _UnusableValuesError(
-                "loss returned a hessian of zero for every row. If it has no curvature, return ones."
+                "loss returned a hessian of zero for every row. With no curvature, return ones."
             )
         return gradients, hessians
 

@@ -42,8 +42,8 @@ def choose_metrics(task: Task, params: dict[str, Any]) -> list[Metric]:
             metric = callable_metric(each, responses)
         if metric is None:
             raise ValueError(
-                f"eval_metric has {each!r}. A {task.kind} takes {', '.join(METRIC_NAMES[task.kind])}"
-                ", the name of a scikit-learn scorer, or a callable."
+                f"eval_metric has {each!r}. A {task.kind} takes a callable, the name of a "
+                f"scikit-learn scorer, or one of: {', '.join(METRIC_NAMES[task.kind])}."
             )
         name, names, copy = metric.name, [known.name for known in metrics], 1
         while name in names:  # two lambdas, say

@@ -87,7 +87,9 @@ def _resolve(
 def _accurate(given: dict[str, Any], n_rows: int, unit_weight: float) -> dict[str, Any]:
     is_tiny, stops = n_rows < _TINY_ROWS, given["early_stopping"]
     is_symmetric = given.get("grow_policy") == "symmetric"
-    is_regression = given["loss"] in ("squared_error", "huber", *PINBALL)
+    least_hessian = 3.0 if given["loss"] in ("squared_error", "huber") else 0.01
+    if given["loss"] in PINBALL:  # a quantile of few rows is noisy, and no penalty shrinks it
+        least_hessian = 5.0 if is_tiny else 20.0
     n_estimators = given.get("n_estimators", 2000 if stops else 150 if is_tiny else 300)
     return _PLAIN | {
         "n_estimators": n_estimators,
@@ -98,7 +100,7 @@ def _accurate(given: dict[str, Any], n_rows: int, unit_weight: float) -> dict[st
         else None,
         "max_leaves": None if is_symmetric and "max_depth" not in given else 8 if is_tiny else 40,
         "grow_policy": "lossguide",
-        "min_child_weight": unit_weight * (3.0 if is_regression else 0.01),
+        "min_child_weight": unit_weight * least_hessian,
         "reg_lambda": unit_weight,
         "subsample": 1.0 if is_tiny else 0.8,
         "colsample_bynode": 0.5,

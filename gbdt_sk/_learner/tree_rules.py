@@ -52,7 +52,7 @@ def make_tree_rules(params: dict[str, Any], n_rows: int, n_features: int) -> Tre
 
 
 def count_rows(least: float | None, data: Dataset) -> NDArray[np.int64] | None:
-    """Return each row's weight toward `min_samples_leaf`. More than all of that would be no help."""
+    """Return each row's weight toward `min_samples_leaf`. More than all of that is no help."""
     if least is None:
         return None
     weights = np.ones(len(data.targets)) if data.weights.values is None else data.weights.values

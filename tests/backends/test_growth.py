@@ -1,6 +1,7 @@
 """Properties of histograms, splits and partition, checked on one tree's integers."""
 
 import math
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gbdt_sk._backends import Context, select
+from gbdt_sk._backends.bins import Bins
 from gbdt_sk._backends.layout import N_BINS, SQUARED_ERROR, TreeRules
-from gbdt_sk._backends.packing import pad_edges
-from gbdt_sk._backends.protocol import Dataset, LossKernel, TreeProblem
+from gbdt_sk._backends.protocol import TreeProblem
+from gbdt_sk._backends.scored import Dataset, LossKernel, Scored
 from gbdt_sk._data import Feature, Schema, encode, read_source
 from gbdt_sk._learner.constraints import make_constraints
 from gbdt_sk._learner.weights import describe_weights
@@ -43,13 +45,13 @@ def grow(device, case, max_depth=4):
     weights = rng.integers((case.repeats + 1) // 2, case.repeats + 1, case.n_rows).astype(float)
     schema = Schema((Feature("number"),) * case.n_features)
     table = encode(read_source(np.where(bins, bins - 1, np.nan)), schema, estimator_name="")
-    problem = TreeProblem(
-        train=Dataset(table, targets, describe_weights(weights, case.n_rows)),
+    data = Dataset(table, targets, describe_weights(weights, case.n_rows))
+    base_scores = np.array([31.0 * (case.seed % 2)])
+    make_problem = partial(
+        TreeProblem,
         validation=None,
-        loss=LossKernel(SQUARED_ERROR),
         constraints=make_constraints(None, None, schema, 1),
-        base_scores=np.array([31.0 * (case.seed % 2)]),
-        edges=pad_edges((level_cuts(case.n_values),) * case.n_features),
+        bins=Bins((level_cuts(case.n_values),) * case.n_features),
         is_categorical=np.arange(case.n_features) % 2 == case.seed % 3,
         rules=TreeRules(
             learning_rate=1,
@@ -63,8 +65,11 @@ def grow(device, case, max_depth=4):
         ),
     )
     with select(Context(0 if device == "cuda" else None, case.n_threads)) as backend:
+        problem = make_problem(
+            Scored(backend, data, [LossKernel(SQUARED_ERROR)], base_scores, trains=True)
+        )
         trainer = backend.trainer(problem)
-        (nodes,) = trainer.start_round([case.seed])().outputs
+        ((nodes, _),) = trainer.start_round([case.seed], 1.0)().outputs
         arrays = {name: trainer._growth.array(name) for name in ("packed", "row_lists")}
         arrays["histograms"] = trainer._grower.array("histograms")
         if device == "cuda":

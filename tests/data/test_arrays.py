@@ -119,7 +119,7 @@ def test_string_arrays_are_categorical(layer, dtype):
         (pd.DataFrame({"z": ["a", [1]]}), TypeError, "column 'z'.*not 'list'"),
         (pl.DataFrame({"z": [[1], [2]]}), TypeError, "column 'z'.*not 'list'"),
         (pa.table({"z": [{"a": 1}]}), TypeError, "column 'z'.*not 'dict'"),
-        (scipy.sparse.eye_array(3), TypeError, "sparse input is not supported"),
+        (scipy.sparse.eye_array(3, dtype=complex), ValueError, "Complex data not supported"),
         (pl.LazyFrame({"a": [1]}), TypeError, "lazy frame"),
         (None, TypeError, "got NoneType"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), ValueError, r"duplicate column names: \['a'"),

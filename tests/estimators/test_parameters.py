@@ -6,14 +6,21 @@ import re
 import numpy as np
 import pytest
 
-from gbdt_sk import GBDTClassifier, GBDTRegressor, LinearBooster, LinearBoosterClassifier
+from gbdt_sk import (
+    GBDTClassifier,
+    GBDTRanker,
+    GBDTRegressor,
+    LinearBooster,
+    LinearBoosterClassifier,
+)
+from gbdt_sk.callbacks import Callback
 from tests.compare import assert_same_forest, forest_of
 from tests.tables import numbers
 
 X, Y = numbers(1500, 6)
 
 BAD = {
-    "loss": ["squared_error", None],
+    "loss": ["squared_error", None, "custom"],
     "preset": ["fast", 1],
     "class_weight": ["even", [1, 2], {0: -1}, {0: np.nan}, {0: 0, 1: 0}, {"0": 1, "1": 5}],
     "n_estimators": [0, 2.5, True, None, "10"],
@@ -21,7 +28,7 @@ BAD = {
     "max_depth": [0, -1, 3.0],
     "max_leaves": [0, 1],
     "grow_policy": ["leafwise"],
-    "max_bin": [2, 257, "auto"],
+    "max_bin": [2, 65_537, "auto"],
     "min_child_weight": [-1],
     "min_split_gain": [-1e-9],
     "reg_lambda": [-1, np.inf, 10**400],
@@ -39,6 +46,9 @@ BAD = {
     "interaction_cst": ["all", [0, 1], [[6]], [["a"]], {0: [1]}],
     "warm_start": ["yes"],
     "tol": [-1],
+    "min_samples_leaf": [0, -1, "auto"],
+    "eval_metric": [3, "rmse", "ndcg", ["log_loss", None], "no such scorer"],
+    "callbacks": [3, ["stop"], [Callback]],
     "device": ["gpu", "auto", "CUDA", "cuda:", "cuda:-1", "cuda:0\n", 0, None],
     "n_jobs": [0, 1.5, "all"],
     "random_state": [-1, 2**64, 0.5, "seed"],
@@ -58,7 +68,7 @@ def test_every_parameter_has_bad_values():
 
 
 @pytest.mark.parametrize(
-    "cls", [GBDTRegressor, GBDTClassifier, LinearBooster, LinearBoosterClassifier]
+    "cls", [GBDTRegressor, GBDTClassifier, GBDTRanker, LinearBooster, LinearBoosterClassifier]
 )
 def test_the_docstring_matches_the_signature(cls):
     section = cls.__doc__.split("Attributes")[0]
@@ -70,6 +80,7 @@ def test_the_docstring_matches_the_signature(cls):
 def test_the_plain_preset_is_fixed():
     assert GBDTRegressor(preset="plain").fit(X, Y).resolved_params_ == {
         "loss": "squared_error",
+        "quantile": 0.5,
         "tweedie_power": 1.5,
         "preset": "plain",
         "n_estimators": 100,
@@ -79,6 +90,7 @@ def test_the_plain_preset_is_fixed():
         "grow_policy": "depthwise",
         "max_bin": 256,
         "min_child_weight": 1,
+        "min_samples_leaf": None,
         "min_split_gain": 0,
         "reg_lambda": 1,
         "reg_alpha": 0,

@@ -13,12 +13,18 @@ from sklearn.utils.estimator_checks import (
     parametrize_with_checks,
 )
 
-from gbdt_sk import GBDTClassifier, GBDTRegressor, LinearBooster, LinearBoosterClassifier
+from gbdt_sk import (
+    GBDTClassifier,
+    GBDTRanker,
+    GBDTRegressor,
+    LinearBooster,
+    LinearBoosterClassifier,
+)
 from tests.compare import assert_same_forest
 from tests.tables import mixed_frame, numbers, to_classes, uniform
 
 TREES = [GBDTRegressor, GBDTClassifier]
-ESTIMATORS = [*TREES, LinearBooster, LinearBoosterClassifier]
+ESTIMATORS = [*TREES, GBDTRanker, LinearBooster, LinearBoosterClassifier]
 
 
 @parametrize_with_checks([cls() for cls in ESTIMATORS] + [cls(preset="plain") for cls in TREES])
@@ -31,7 +37,7 @@ def test_estimator_checks(estimator, check):
 @pytest.mark.parametrize("cls", ESTIMATORS)
 def test_estimator_checks_on_the_gpu(cls):
     results = check_estimator(
-        cls(device="cuda", n_estimators=20 if cls in TREES else "auto"), on_fail=None
+        cls(device="cuda", n_estimators=20 if hasattr(cls, "apply") else "auto"), on_fail=None
     )
     assert [each for each in results if each["status"] == "failed"] == []
 

@@ -86,7 +86,7 @@ BAD_FITS = {
     "huge": (GBDTRegressor, {"y": Y * 1e200}, "Rescale"),
     "tiny": (GBDTRegressor, {"y": Y * 1e-100}, "Rescale"),
     "text": (GBDTRegressor, {"y": ["a"] * 600}, "y must be numbers"),
-    "two targets": (GBDTRegressor, {"y": X[:, :2]}, "y should be a 1d array"),
+    "three dimensions": (GBDTRegressor, {"y": X[:, :2, None]}, "y should be a 1d array"),
     "short y": (GBDTRegressor, {"y": Y[1:]}, "600 rows, and y has 599"),
     "no rows": (GBDTRegressor, {"X": X[:0], "y": Y[:0]}, "0 sample"),
     "negative weight": (GBDTRegressor, {"sample_weight": spoil(ONES, -1)}, "negative"),

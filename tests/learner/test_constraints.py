@@ -1,19 +1,25 @@
 """Monotonic and interaction constraints."""
 
+import pickle
+
 import numpy as np
 import pytest
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 from gbdt_sk import GBDTClassifier, GBDTRegressor, load_model
+from gbdt_sk._learner.losses import PINBALL, SMOOTH_REGRESSION
 from tests.compare import assert_same_forest, forest_of
-from tests.tables import mixed_frame, numbers
+from tests.tables import mixed_frame, numbers, uniform
 
 FRAME, Y = mixed_frame(3000)
 WAVY = Y + 2 * np.sin(5 * FRAME["x2"]) + 2 * np.cos(4 * FRAME["x1"].fillna(0))
 
 
-@pytest.mark.parametrize("loss", ["squared_error", "poisson", "gamma", "tweedie", "log_loss"])
-@pytest.mark.parametrize("params", [{}, {"preset": "plain", "reg_alpha": 2, "learning_rate": 0.8}])
+@pytest.mark.parametrize("loss", [*SMOOTH_REGRESSION, *PINBALL, "log_loss"])
+@pytest.mark.parametrize(
+    "params",
+    [{}, {"preset": "plain", "reg_alpha": 2, "learning_rate": 0.8}, {"grow_policy": "symmetric"}],
+)
 def test_a_sweep_never_goes_against_its_direction(loss, params, device):
     cls, y = (GBDTClassifier, WAVY > 6) if loss == "log_loss" else (GBDTRegressor, np.exp(WAVY / 4))
     directions = {"x2": 1, "x1": -1}
@@ -30,7 +36,6 @@ def test_a_sweep_never_goes_against_its_direction(loss, params, device):
 @pytest.mark.parametrize(
     "constraint",
     [
-        {"monotonic_cst": [1, 0, -1, 1, 0]},
         {"interaction_cst": [[0, 1], [1, 2]]},
         {"interaction_cst": "pairwise"},
         {"interaction_cst": "no_interactions"},
@@ -43,6 +48,32 @@ def test_hist_gradient_boosting_grows_the_same_trees(constraint, device):
     theirs = HistGradientBoostingRegressor(max_iter=8, min_samples_leaf=1, **shape).fit(X, y)
     ours = GBDTRegressor(preset="plain", n_estimators=8, reg_lambda=0, device=device, **shape)
     np.testing.assert_allclose(ours.fit(X, y).predict(X), theirs.predict(X), atol=1e-6)
+
+
+def test_xgboost_grows_the_same_monotonic_trees(device):
+    """HistGradientBoosting only estimates the gain of a step that a bound has cut short."""
+    xgboost = pytest.importorskip("xgboost")
+    X, y = numbers(4000, 5)
+    X, directions, shape = np.floor(X * 4), (1, 0, -1, 1, 0), {"n_estimators": 8, "max_depth": 4}
+    theirs = xgboost.XGBRegressor(monotone_constraints=directions, learning_rate=0.1, **shape)
+    ours = GBDTRegressor(preset="plain", monotonic_cst=directions, device=device, **shape)
+    np.testing.assert_allclose(ours.fit(X, y).predict(X), theirs.fit(X, y).predict(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+@pytest.mark.parametrize("max_bin", [256, 999])
+def test_missing_values_that_differ_either_way_make_a_sound_model(direction, max_bin, device):
+    X = uniform(0, 3000, 1).copy()
+    X[::3] = np.nan
+    y = 5.0 * np.isnan(X[:, 0])
+    model = GBDTRegressor(
+        preset="plain", monotonic_cst=[direction], max_bin=max_bin, n_estimators=30, device=device
+    )
+    found = pickle.loads(pickle.dumps(model.fit(X, y))).predict(X)
+    assert np.mean((found - y) ** 2) == pytest.approx(
+        model.evals_result_["train"]["squared_error"][-1]
+    )
+    assert model.score(X, y) > 0.98
 
 
 def paths(model):

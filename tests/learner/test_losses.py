@@ -1,56 +1,95 @@
 """One set of properties that every loss must have."""
 
+import itertools
+from functools import cached_property
+
 import numpy as np
 import pytest
-from scipy.special import expit, softmax
+from scipy.special import expit, huber, softmax
 from sklearn import metrics
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import TweedieRegressor
 
 from gbdt_sk import GBDTRegressor, LinearBooster
 from gbdt_sk._backends import Context, select
-from gbdt_sk._backends.buffers import allocate_rows
-from gbdt_sk._backends.protocol import Dataset
+from gbdt_sk._backends.scored import Dataset
 from gbdt_sk._data import Feature, Schema, encode, read_source
-from gbdt_sk._learner.losses import make_loss
+from gbdt_sk._learner.losses import best_constants, make_losses, score_rows
 from gbdt_sk._learner.weights import describe_weights
 from tests.tables import numbers, uniform
 
 N_ROWS = 300
 U = uniform("targets", N_ROWS)
 WEIGHTS = 0.1 + 3 * uniform("weights", N_ROWS)
-# name: (loss, classes, Tweedie power, targets)
+# name: (parameters, classes, targets)
 LOSSES = {
-    "squared_error": ("squared_error", 0, 0, 9 * U - 3),
-    "poisson": ("poisson", 0, 1, np.floor(5 * U)),
-    "gamma": ("gamma", 0, 2, 0.01 + 50 * U**3),
-    "tweedie": ("tweedie", 0, 1.3, np.maximum(9 * U - 3, 0)),
-    "binary": ("log_loss", 2, None, np.floor(1.4 * U)),
-    "multinomial": ("log_loss", 4, None, np.floor(3.5 * U)),
+    "squared_error": ({}, 0, 9 * U - 3),
+    "absolute_error": ({}, 0, 9 * U - 3),
+    "quantile": ({"quantile": 0.8}, 0, 9 * U - 3),
+    "huber": ({"huber_delta": 1.5}, 0, 30 * U**3 - 3),
+    "poisson": ({}, 0, np.floor(5 * U)),
+    "gamma": ({}, 0, 0.01 + 50 * U**3),
+    "tweedie": ({"tweedie_power": 1.3}, 0, np.maximum(9 * U - 3, 0)),
+    "binary": ({"loss": "log_loss"}, 2, np.floor(1.4 * U)),
+    "multinomial": ({"loss": "log_loss"}, 4, np.floor(3.5 * U)),
+    "pairwise": ({}, 0, np.floor(4 * U)),
+    "ndcg": ({}, 0, np.floor(4 * U)),
 }
+POWERS = {"poisson": 1, "gamma": 2, "tweedie": 1.3}
+QUERIES = (uniform("queries", N_ROWS) * 20).astype(np.int64)
 
 
 class Case:
     def __init__(self, name, device):
-        loss, self.n_classes, self.power, self.targets = LOSSES[name]
-        self.loss = make_loss({"loss": loss, "tweedie_power": self.power}, self.n_classes)
+        self.name, (params, self.n_classes, self.targets) = name, LOSSES[name]
+        self.losses = make_losses({"loss": name} | params, self.n_classes, None)
         self.scores = 4 * uniform("scores", N_ROWS, 4 if self.n_classes == 4 else 1) - 2
         self.context = Context(0 if device == "cuda" else None, 1)
 
     def data(self, offsets, weights):
         source = read_source(np.zeros((N_ROWS, 1)))
         table = encode(source, Schema((Feature("number"),)), estimator_name="")
-        return Dataset(table, self.targets, describe_weights(weights, N_ROWS), offsets)
+        return Dataset(table, self.targets, describe_weights(weights, N_ROWS), offsets, QUERIES)
 
     def planes(self, scores, weights=None):
         """Return each row's metric, and its [row][output] gradients and hessians."""
         with select(self.context) as backend:
-            kernels, zeros = backend.linear(0), np.zeros(scores.shape[1])
-            data = self.data(scores, weights)
-            rows = allocate_rows(kernels.arrays, data, self.loss.kernel, zeros, trains=True)
-            kernels.evaluate(rows)
-            planes = kernels.fetch(rows.array("planes"))
+            data, zeros = self.data(scores, weights), np.zeros(scores.shape[1])
+            scored = score_rows(backend, data, self.losses, zeros, trains=True)
+            scored.evaluate()
+            planes = backend.fetch(scored.heads[0].array("planes"))
         return planes[0], planes[1::2].T, planes[2::2].T
+
+    def total(self, scores):
+        """The summed metric, by other code."""
+        y, raw = self.targets, scores[:, 0]
+        if self.name in ("pairwise", "ndcg"):
+            return (self.pair_weights * np.logaddexp(0, raw - raw[:, None])).sum()
+        if self.n_classes:
+            link = expit(scores) if self.n_classes == 2 else softmax(scores, axis=1)
+            return metrics.log_loss(y, link, normalize=False)
+        if self.name in POWERS:
+            return N_ROWS * metrics.mean_tweedie_deviance(y, np.exp(raw), power=POWERS[self.name])
+        return {
+            "squared_error": N_ROWS * metrics.mean_squared_error(y, raw),
+            "absolute_error": N_ROWS * metrics.mean_absolute_error(y, raw),
+            "quantile": N_ROWS * metrics.mean_pinball_loss(y, raw, alpha=0.8),
+            "huber": huber(1.5, y - raw).sum(),
+        }[self.name]
+
+    @cached_property
+    def pair_weights(self):
+        """[better row][worse row]. LambdaMART holds these still while it differentiates."""
+        together, y = QUERIES[:, None] == QUERIES, self.targets
+        gaps = np.maximum(y[:, None] - y, 0) * together
+        if self.name == "pairwise":
+            return (gaps > 0) / together.sum(axis=1)
+
+        def discounts(keys):
+            return 1 / np.log2(2 + (together & (keys > keys[:, None])).sum(axis=1))
+
+        ideals, now = together @ (y * discounts(y + U / 9)), discounts(self.scores[:, 0])
+        return gaps * np.abs(now - now[:, None]) / ideals
 
 
 @pytest.fixture(params=LOSSES)
@@ -58,24 +97,27 @@ def case(request, device):
     return Case(request.param, device)
 
 
-def test_the_value_is_scikit_learns_metric(case):
-    if case.n_classes:
-        link = expit(case.scores) if case.n_classes == 2 else softmax(case.scores, axis=1)
-        expected = metrics.log_loss(case.targets, link)
-    else:
-        means = np.exp(case.scores[:, 0]) if case.power else case.scores[:, 0]
-        expected = metrics.mean_tweedie_deviance(case.targets, means, power=case.power)
-    assert case.planes(case.scores)[0].mean() == pytest.approx(expected, rel=1e-13)
+@pytest.mark.parametrize("name", [name for name in LOSSES if name != "ndcg"])
+def test_the_value_is_the_familiar_metric(name, device):
+    case = Case(name, device)
+    assert case.planes(case.scores)[0].sum() == pytest.approx(case.total(case.scores), rel=1e-13)
 
 
 def test_derivatives_match_finite_differences(case):
     _, gradients, hessians = case.planes(case.scores)
-    for output, nudge in enumerate(1e-5 * np.eye(case.scores.shape[1])):
-        above, below = case.planes(case.scores + nudge), case.planes(case.scores - nudge)
-        slopes = case.loss.share_of_metric * (above[0] - below[0]) / 2e-5
-        np.testing.assert_allclose(gradients[:, output], slopes, rtol=1e-7, atol=1e-8)
-        bends = (above[1] - below[1])[:, output] / 2e-5
-        np.testing.assert_allclose(hessians[:, output], bends, rtol=1e-7, atol=1e-8)
+    for cell in zip(range(0, N_ROWS, 29), itertools.cycle(range(case.scores.shape[1]))):
+        nudge = np.zeros_like(case.scores)
+        nudge[cell] = 1e-3
+        below, here, above = (
+            case.losses[0].share_of_metric * case.total(case.scores + sign * nudge)
+            for sign in (-1, 0, 1)
+        )
+        assert gradients[cell] == pytest.approx((above - below) / 2e-3, rel=1e-5, abs=1e-7)
+        bend = (above - 2 * here + below) / 1e-6
+        if case.name in ("absolute_error", "quantile", "huber"):  # these must not understate it
+            assert bend - 1e-5 < hessians[cell] <= 1
+        else:
+            assert hessians[cell] == pytest.approx(bend, rel=1e-4, abs=1e-5)
 
 
 def test_weights_multiply_every_plane(case):
@@ -86,12 +128,17 @@ def test_weights_multiply_every_plane(case):
 
 
 @pytest.mark.parametrize("has_offsets", [False, True])
-def test_the_gradients_cancel_at_the_best_constant(case, has_offsets):
+def test_no_constant_is_better_than_the_best(case, has_offsets):
+    """The summed gradient changes sign there. A ranking loss is the same for every constant."""
     offsets = case.scores / 2 + 3 if has_offsets else None
+    weights = WEIGHTS[QUERIES] if case.name in ("pairwise", "ndcg") else WEIGHTS
     with select(case.context) as backend:
-        constant = case.loss.best_constant(case.data(offsets, WEIGHTS), backend)
-    _, gradients, _ = case.planes((offsets if has_offsets else 0 * case.scores) + constant, WEIGHTS)
-    np.testing.assert_allclose(gradients.sum(axis=0) / np.abs(gradients).sum(axis=0), 0, atol=1e-6)
+        constant = best_constants(backend, case.data(offsets, weights), case.losses)
+    scores = (offsets if has_offsets else 0 * case.scores) + constant
+    for output, nudge in enumerate(1e-5 * np.eye(len(constant))):
+        below, above = (case.planes(scores + sign * nudge, weights)[1] for sign in (-1, 1))
+        assert below[:, output].sum() < 1e-8
+        assert above[:, output].sum() > -1e-8
 
 
 def test_gamma_trees_match_hist_gradient_boosting(device):
@@ -108,7 +155,7 @@ def test_gamma_trees_match_hist_gradient_boosting(device):
 
 @pytest.mark.parametrize("name", ["gamma", "tweedie"])
 def test_linear_boosters_match_tweedie_regressor(name, device):
-    _, _, power, y = LOSSES[name]
+    power, y = POWERS[name], LOSSES[name][2]
     X = uniform(0, N_ROWS, 4) + U[:, None]
     ours = LinearBooster(loss=name, tweedie_power=1.3, reg_lambda=0.1, tol=1e-14, device=device)
     theirs = TweedieRegressor(power=power, alpha=0.1, solver="newton-cholesky", tol=1e-12)
@@ -122,6 +169,14 @@ def test_linear_boosters_match_tweedie_regressor(name, device):
         ({"loss": "gamma"}, [1, 0], "zero or negative"),
         ({"loss": "tweedie"}, [1, -1], "negative"),
         ({"loss": "tweedie", "tweedie_power": 2}, [1, 2], "tweedie_power"),
+        ({"eval_metric": "poisson"}, [1, -1], "eval_metric.*negative"),
+        ({"loss": "quantile", "quantile": 1}, [1, 2], "quantile"),
+        ({"loss": "quantile", "quantile": []}, [1, 2], "quantile"),
+        ({"loss": "quantile", "quantile": [0.1, 0.1]}, [1, 2], "twice"),
+        ({"loss": "quantile", "quantile": [0.1, 0.9]}, [[1, 2], [3, 4]], "several targets"),
+        ({"quantile": [0.1, 0.9]}, [1, 2], 'needs loss="quantile"'),
+        ({"loss": "huber", "huber_delta": 0}, [1, 2], "huber_delta"),
+        ({"loss": "huber", "huber_delta": [1, 2]}, [1, 2], "huber_delta has 2"),
     ],
 )
 def test_what_is_outside_a_loss_is_refused(params, y, cause):

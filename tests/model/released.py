@@ -11,7 +11,13 @@ from pathlib import Path
 import joblib
 import numpy as np
 
-from gbdt_sk import GBDTClassifier, GBDTRegressor, LinearBooster, LinearBoosterClassifier
+from gbdt_sk import (
+    GBDTClassifier,
+    GBDTRanker,
+    GBDTRegressor,
+    LinearBooster,
+    LinearBoosterClassifier,
+)
 from tests.compare import outputs
 from tests.tables import mixed_frame, to_classes
 
@@ -24,6 +30,10 @@ MODELS = {
     "poisson": (GBDTRegressor(loss="poisson", **SMALL), np.floor(np.abs(Y))),
     "binary": (GBDTClassifier(**SMALL), to_classes(Y, 2) == 1),
     "multiclass": (GBDTClassifier(**SMALL), LABELS),
+    "quantiles": (GBDTRegressor(loss="quantile", quantile=[0.8, 0.2], **SMALL), Y),
+    "targets": (GBDTRegressor(loss="huber", eval_metric="mae", **SMALL), np.column_stack([Y, -Y])),
+    "labels": (GBDTClassifier(grow_policy="symmetric", **SMALL), np.column_stack([Y > 3, Y > 5])),
+    "ranker": (GBDTRanker(**SMALL), to_classes(Y, 4)),
     "linear": (LinearBooster(), np.column_stack([Y, Y * Y])),
     "linear-classifier": (LinearBoosterClassifier(reg_alpha=0.01), LABELS),
 }

@@ -260,7 +260,7 @@ def test_the_limit_on_depth(path):
         ("classes", "values", lambda _: ["a" * 10**5, *map(str, range(999))], "longer than"),
         ("forest", "tree_sizes", lambda old: [2**31 - 1] * len(old), "limit of .* nodes"),
         ("forest", "tree_sizes", lambda old: [10**8] * len(old), "instead of"),
-        ("forest", "cuts", lambda old: [list(range(255)), *old[1:]], "limit of 254 cuts"),
+        ("forest", "cuts", lambda old: [list(range(65_535)), *old[1:]], "limit of 65,534 cuts"),
         ("forest", "feature", lambda old: [5, *old[1:]], "feature is out of range"),
         ("forest", "cut", lambda old: [255] * len(old), "cut is out of range"),
         ("forest", "left", lambda old: [0, *old[1:]], "child is out of range"),

@@ -124,7 +124,7 @@ def scan_feature(
     scores: Pointer[Int64],
     split: Split,
 ) -> int:
-    """Replace `split`, but for its bins, if this feature has a better one. Return its scan or -1."""
+    """Replace `split`, but for its bins, if this feature does better. Return the scan, or -1."""
     growth, found = grower.growth, -1
     is_number, direction = not growth.is_categorical[feature], float(growth.directions[feature])
     for scan in range(2 if is_number and sums[stride] > 0.0 else 1):

@@ -9,7 +9,7 @@ from gbdt_sk._backends.structs import Float64, Int32, Pointer
 def sort_indices(
     keys: Pointer[Float64], indices: Pointer[Int32], spare: Pointer[Int32], count: int
 ) -> Pointer[Int32]:
-    """Merge-sort the indices by their keys, stably and NaN last. Return the buffer that has them."""
+    """Merge-sort indices by their keys, stably and NaN last. Return the buffer that has them."""
     width = 1
     while width < count:
         for start in range(0, count, 2 * width):
