@@ -44,7 +44,7 @@ def test_wild_targets_do_little_harm_at_any_scale(loss, scale):
         np.abs(
             GBDTRegressor(loss=loss).fit(X[:2000], y * scale).predict(X[2000:]) / scale - Y[2000:]
         )
-        for y in (Y, wild)
+        for y in (Y[:2000], wild[:2000])
     )
     assert spoilt.mean() < 2 * clean.mean() < Y.std()
 
