@@ -244,14 +244,18 @@ def compare_trees(folder: Path) -> None:
     compare("sparse input", ("rank, as regression", X, y), RMSE, our_regressor(), lgb_regressor())
     makers = (our_regressor, lgb_regressor, xgb_regressor)
     compare("`max_bin=4096`", houses, RMSE, *(make(max_bin=4096) for make in makers))
+    access = read(folder, "amazon_access", one_hot=False)
     compare(
-        "up to 7,518 levels, `max_bin=8192`",
-        read(folder, "amazon_access", one_hot=False),
+        "up to 7,518 levels, `max_bin=8192`",  # the peers keep their own limits on sets of levels
+        access,
         LOG_LOSS | {"ROC AUC": metrics.roc_auc_score},
         our_classifier(max_bin=8192),
         lgb_classifier(max_bin=8192),
-        xgb_classifier(max_bin=8192, enable_categorical=True, max_cat_threshold=8192),
+        xgb_classifier(max_bin=8192, enable_categorical=True),
     )
+    ours = GBDTClassifier(max_bin=8192, n_jobs=1)
+    theirs = lightgbm.LGBMClassifier(max_bin=8192, n_jobs=1, verbose=-1)
+    compare("the same, otherwise defaults", access, LOG_LOSS, ours, theirs)
     ours, theirs = our_regressor(grow_policy="symmetric"), CatBoostRegressor(**CAT)
     compare('`grow_policy="symmetric"`', houses, RMSE, ours, theirs)
     ours = our_regressor()
@@ -260,7 +264,7 @@ def compare_trees(folder: Path) -> None:
 
 
 def read_ranking(folder: Path) -> tuple[Any, np.ndarray, np.ndarray]:
-    """Return the rows of both files, in order of query. The test file's ids are from 0 up."""
+    """Return the rows of both files, in order of query. Only training ids are negative."""
     parts = []
     for part in ("train", "test"):
         with lzma.open(folder / f"rank.{part}.svm.xz") as file:
@@ -290,12 +294,11 @@ def held_out_ndcg(model: Any, X: Any, y: np.ndarray, qid: np.ndarray, folds: Any
 
 def compare_rankers(folder: Path) -> None:
     X, y, qid = read_ranking(folder)
-    tables = {
-        "rank.test": [qid >= 0],
-        "rank, 5 folds by query": [qid % 5 == fold for fold in range(5)],
-    }
+    by_query = [qid % 5 == fold for fold in range(5)]
+    tables = {"rank.test": [qid >= 0], "rank, 5 folds by query": by_query}
+    for_ndcg = (GBDTRanker(**PLAIN), lightgbm.LGBMRanker(**LGB), XGBRanker(**XGB))
     for feature, models in {
-        "ranker, `ndcg`": (GBDTRanker(**PLAIN), lightgbm.LGBMRanker(**LGB), XGBRanker(**XGB)),
+        "ranker, `ndcg`": for_ndcg,
         "ranker, `pairwise`": (
             GBDTRanker(loss="pairwise", **PLAIN),
             XGBRanker(objective="rank:pairwise", **XGB),
@@ -309,6 +312,10 @@ def compare_rankers(folder: Path) -> None:
         for table, folds in tables.items():
             values = (held_out_ndcg(model, X, y, qid, folds) for model in models)
             print_row(feature, table, "NDCG@10", models, values)
+    # XGBoost alone reads a sparse matrix's absent entries as missing. Here all three do.
+    with_gaps = np.where(X.toarray() == 0, np.nan, X.toarray())
+    values = (held_out_ndcg(model, with_gaps, y, qid, by_query) for model in for_ndcg)
+    print_row("ranker, `ndcg`", "rank, 5 folds, zeros as missing", "NDCG@10", for_ndcg, values)
 
 
 if __name__ == "__main__":
