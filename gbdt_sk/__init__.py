@@ -5,6 +5,7 @@ from gbdt_sk._estimators.linear import LinearBooster, LinearBoosterClassifier
 from gbdt_sk._estimators.loading import load_model
 from gbdt_sk._estimators.ranker import GBDTRanker
 from gbdt_sk._estimators.trees import GBDTClassifier, GBDTRegressor
+from gbdt_sk._estimators.warming import warm_up
 from gbdt_sk._version import __version__
 
 __all__ = [
@@ -17,4 +18,5 @@ __all__ = [
     "callbacks",
     "exceptions",
     "load_model",
+    "warm_up",
 ]

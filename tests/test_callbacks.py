@@ -149,7 +149,7 @@ def test_a_damaged_checkpoint_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("cls", "make", "cause"),
     [
-        (GBDTRegressor, lambda: LearningRateSchedule([0.1, 0]), "round 1 the learning rate 0"),
+        (GBDTRegressor, lambda: LearningRateSchedule([0.1, -1]), "round 1 the learning rate -1"),
         (GBDTRegressor, lambda: LearningRateSchedule([]), "rates"),
         (GBDTRegressor, lambda: TimeBudget(-1), "seconds"),
         (GBDTRegressor, lambda: Checkpoint("fit", every=0), "every"),

@@ -1,10 +1,12 @@
-"""The devices. `select` is the only place that looks at which one a call asked for."""
+"""The devices. This is the only place that looks at which one a call asked for."""
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from gbdt_sk._backends.cpu import backend as cpu_backend
-from gbdt_sk._backends.protocol import Backend
+from gbdt_sk._backends.cpu.few_rows import CpuFewRows
+from gbdt_sk._backends.packing import PackedForest
+from gbdt_sk._backends.protocol import Backend, FewRowPredictor
 
 
 @dataclass(frozen=True)
@@ -21,9 +23,17 @@ class Context:
 
 
 def select(context: Context) -> AbstractContextManager[Backend]:
-    """Hold the context's device. The CUDA backend, which needs CuPy, is imported only here."""
+    """Hold the context's device. The CUDA backend, which needs CuPy, is imported only on demand."""
     if context.gpu is None:
         return cpu_backend.open_backend(context.n_threads)
     from gbdt_sk._backends.cuda import backend as cuda_backend
 
     return cuda_backend.open_backend(context.gpu, context.n_threads)
+
+
+def keep_ready(context: Context, forest: PackedForest) -> FewRowPredictor:
+    if context.gpu is None:
+        return CpuFewRows(forest)
+    from gbdt_sk._backends.cuda.few_rows import CudaFewRows
+
+    return CudaFewRows(context.gpu, forest)

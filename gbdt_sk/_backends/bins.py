@@ -21,16 +21,20 @@ class Bins:
         self.cuts = cuts
         self.counts = np.fromiter(map(len, cuts), np.int32, len(cuts)) + 2  # with the missing bin
         self.first_cells = np.append(0, self.counts.cumsum(dtype=np.int64))
-        self._are_bytes = self.counts.max() <= N_BINS
+        self.are_bytes = self.counts.max() <= N_BINS
 
     def need_entries(self, *tables: Table) -> bool:
-        return not self._are_bytes or any(table.sparse is not None for table in tables)
+        return not self.are_bytes or any(table.sparse is not None for table in tables)
 
     @cached_property
     def edges(self) -> NDArray[np.float64]:
         """[feature][N_BINS], padded with infinity."""
-        edges = np.full((len(self.cuts), N_BINS), np.inf)
-        edges[np.arange(N_BINS) < self.counts[:, None] - 2] = np.concatenate(self.cuts)
+        return self.edges_of(np.arange(len(self.cuts)))
+
+    def edges_of(self, features: NDArray[Any]) -> NDArray[np.float64]:
+        edges = np.full((len(features), N_BINS), np.inf)
+        cuts = [np.empty(0), *(self.cuts[feature] for feature in features.tolist())]
+        edges[np.arange(N_BINS) < self.counts[features, None] - 2] = np.concatenate(cuts)
         return edges
 
     @cached_property

@@ -55,7 +55,6 @@ def allocate_growth(xp: Arrays, problem: TreeProblem, pool_bytes: int) -> Growth
         n_group_words=constraints.groups.shape[1],
         groups=xp.ascontiguousarray(constraints.groups),
         columns=xp.empty((0 if has_entries else n_features, n_rows), np.uint8),
-        packed=xp.empty(n_rows, np.int64),
         n_level_words=n_level_words,
         level_sets=allocate_level_sets(xp, node_capacity * n_level_words),
         n_groups=n_groups,
@@ -98,8 +97,10 @@ def _size_pool(rules: TreeRules, affordable: int) -> tuple[int, int]:
 def aim_at(growth: Growth, problem: TreeProblem, output: int, learning_rate: float) -> int:
     """Point the growth at an output's head. Return the output's number within that."""
     train, within = problem.train.head_of(output)
+    if vars(growth).get("train") is train and growth.rules.learning_rate == learning_rate:
+        return within
     growth.rules.update(learning_rate=learning_rate)
-    growth.update(train=train, rules=growth.rules)
+    growth.update(train=train, packed=train.array("planes")[0].view(np.int64), rules=growth.rules)
     if problem.validation is not None:
         growth.update(validation=problem.validation.head_of(output)[0])
     return within

@@ -14,6 +14,7 @@ from gbdt_sk._backends.structs import (
     Pointer,
     Struct,
     UInt8,
+    UInt16,
     UInt32,
     UInt64,
 )
@@ -56,6 +57,7 @@ DITHER_STREAM = 3
 NODE_STREAM = 4
 
 NO_SLOT = -1
+FEW_ROWS = 8
 
 # Keeps a Newton step finite where a probability has saturated.
 MIN_HESSIAN = 1e-16
@@ -94,6 +96,15 @@ class Route(Struct):
     feature: Int32
     left: Int32
     right_bins: BinSet
+
+
+class ShortRoute(Struct):
+    """A `Route` in one load. Its right bins start at `low`, and may wrap around to bin 0."""
+
+    left: Int32
+    feature: UInt16
+    low: UInt8
+    width: UInt8  # zero in a leaf. Zero with a `low` of 1 says that only the `Route` can tell
 
 
 class Split(Struct):
@@ -197,6 +208,7 @@ class Rows(Struct):
     bins: Pointer[UInt8]
     entries: Entries
     targets: Pointer[Float64]
+    labels: Pointer[UInt16]  # in place of the targets, for classes
     weights: Pointer[Float64]
     scores: Pointer[Float64]  # [output][row]
     planes: Pointer[Float64]
@@ -224,7 +236,8 @@ class Growth(Struct):
     n_group_words: Int64
     groups: Pointer[Int64]
     columns: Pointer[UInt8]  # the training bins again, [feature][row], for partitioning
-    packed: Pointer[Int64]  # gradient << 32 | hessian; zero for a row left out of the sample
+    # gradient << 32 | hessian; zero for a row left out of the sample. It lies over plane 0.
+    packed: Pointer[Int64]
     counts: Pointer[Int64]
     n_level_words: Int64
     level_sets: Pointer[UInt32]  # [node][word]
@@ -294,12 +307,27 @@ class Prediction(Struct):
     entries: Entries
     routes: Pointer[Route]
     level_sets: Pointer[UInt32]
+    short_routes: Pointer[ShortRoute]
     values: Pointer[Float64]
     roots: Pointer[Int32]
     depths: Pointer[Int32]
     base_scores: Pointer[Float64]
     scores: Pointer[Float64]  # [row][output]
     leaves: Pointer[Int32]  # [row][tree]
+
+
+class FewRows(Struct):
+    """A forest that stays ready for a few rows at a time.
+
+    A call brings one float64 buffer: [row][its values, scores, results, bins].
+    """
+
+    prediction: Prediction
+    n_columns: Int64
+    row_size: Int64
+    n_used: Int64
+    used: Pointer[Int32]  # the features that the trees split on
+    edges: Pointer[Float64]  # [used feature][N_BINS]
 
 
 class Linking(Struct):

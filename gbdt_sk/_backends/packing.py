@@ -13,9 +13,12 @@ from gbdt_sk._backends.layout import (
     LEVEL_SET_WORD,
     MISSING_BIN,
     N_BINS,
+    FewRows,
     Prediction,
     Route,
+    ShortRoute,
 )
+from gbdt_sk._backends.ranges import RangeTests, find_range_tests
 from gbdt_sk._backends.structs import Arrays
 from gbdt_sk._model.forest import LEAF, Forest
 
@@ -27,7 +30,7 @@ class PackedForest:
     """A forest as the prediction kernels read it. Children are numbered across the forest."""
 
     def __init__(self, forest: Forest) -> None:
-        self._forest, self.bins = forest, Bins(forest.cuts)
+        self.forest, self.bins = forest, Bins(forest.cuts)
         self.values, self.base_scores = forest.value, forest.base_scores
         self.roots = forest.roots().astype(np.int32)
         depths = np.zeros(len(forest.feature), np.int32)
@@ -48,9 +51,41 @@ class PackedForest:
             **fields,
         )
 
+    def describe_few(self, xp: Arrays) -> FewRows:
+        n_columns, n_outputs = len(self.bins.cuts), len(self.base_scores)
+        return FewRows(
+            prediction=self.describe(xp, range(len(self.roots)), for_entries=False),
+            n_columns=n_columns,
+            row_size=n_columns + n_outputs + max(n_outputs, 2) + n_columns // 8 + 1,
+            n_used=len(self.used_features),
+            used=xp.ascontiguousarray(self.used_features),
+            edges=xp.ascontiguousarray(self.used_edges),
+        )
+
+    @cached_property
+    def used_features(self) -> NDArray[np.int32]:
+        return np.unique(self.forest.feature[self.forest.feature != LEAF]).astype(np.int32)
+
+    @cached_property
+    def used_edges(self) -> NDArray[np.float64]:
+        return self.bins.edges_of(self.used_features)
+
+    @cached_property
+    def short_routes(self) -> NDArray[Any]:
+        forest, routes = self.forest, np.zeros(len(self.values), ShortRoute.dtype)
+        width = np.where(forest.cut < 0, 0, N_BINS - 1 - forest.cut - forest.missing_left)
+        routes["left"], routes["feature"] = forest.left_children(), np.maximum(forest.feature, 0)
+        routes["low"] = np.where(width, (forest.cut + 2) % N_BINS, forest.feature != LEAF)
+        routes["width"] = width
+        return routes
+
+    @cached_property
+    def ranges(self) -> RangeTests | None:
+        return find_range_tests(self.forest, self._byte_routes, self.used_features, self.depths)
+
     @cached_property
     def _byte_routes(self) -> NDArray[Any]:
-        forest, routes = self._forest, self._bare_routes()
+        forest, routes = self.forest, self._bare_routes()
         # Row c has the value bins above cut c; the last row, which cut -1 selects, is empty.
         above_cut = np.arange(N_BINS) > np.arange(1, N_BINS + 1)[:, None]
         words = np.packbits(above_cut, axis=1, bitorder="little").view("<u4")[forest.cut]
@@ -61,7 +96,7 @@ class PackedForest:
 
     @cached_property
     def _entry_routes(self) -> dict[str, NDArray[Any]]:
-        forest, routes = self._forest, self._bare_routes()
+        forest, routes = self.forest, self._bare_routes()
         on_levels = (forest.feature != LEAF) & (forest.cut < 0)
         n_words = np.where(on_levels, count_words(self.bins.counts[forest.feature]), 0)
         starts = n_words.cumsum(dtype=np.int64) - n_words
@@ -73,7 +108,7 @@ class PackedForest:
 
     def _bare_routes(self) -> NDArray[Any]:
         """Of the bins, these know only the missing one."""
-        forest = self._forest
+        forest = self.forest
         routes = np.zeros(len(forest.feature), Route.dtype)
         routes["feature"] = np.maximum(forest.feature, 0)
         routes["left"] = forest.left_children()
@@ -81,8 +116,8 @@ class PackedForest:
         return routes
 
     def _list_levels(self, words: NDArray[np.uint32], starts: NDArray[np.int64]) -> None:
-        bins = (self._forest.listed_levels + 1).astype(np.uint32)
-        places = np.repeat(starts, self._forest.level_counts) + (bins >> 5)
+        bins = (self.forest.listed_levels + 1).astype(np.uint32)
+        places = np.repeat(starts, self.forest.level_counts) + (bins >> 5)
         np.bitwise_or.at(words, places, np.uint32(1) << (bins & 31))
 
 

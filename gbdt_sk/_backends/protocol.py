@@ -66,6 +66,13 @@ class Trainer(Protocol):
         """Take a step for each output, under its random key. The function waits for the report."""
 
 
+class FewRowPredictor(Protocol):
+    """A byte-wide forest kept on a device between calls, which any threads may share."""
+
+    def predict(self, X: NDArray[Any], response: int) -> NDArray[np.float64]:
+        """Like `Backend.predict`, for at most FEW_ROWS rows of floats on the host."""
+
+
 class LinearKernels(Evaluator, Protocol):
     """The linear booster's kernels. See linear_layout.py for what each one computes."""
 
@@ -91,6 +98,8 @@ class Backend(Evaluator, Protocol):
     """A device, held for one call. An `NDArray` that it returns is the caller's."""
 
     xp: Any  # NumPy or CuPy
+
+    def compile_all(self) -> None: ...
 
     def adopt(self, array: Any, name: str) -> Any:
         """Make an array that is on a GPU readable in place."""

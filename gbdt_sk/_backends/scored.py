@@ -28,7 +28,7 @@ class Weights:
 @dataclass(frozen=True)
 class Dataset:
     table: Table
-    targets: NDArray[np.float64]  # [row], or [row][target]
+    targets: NDArray[Any]  # [row], or [row][target]: float64, or uint16 positions among the classes
     weights: Weights
     offsets: NDArray[np.float64] | None = None  # [row][output]
     queries: NDArray[np.int64] | None = None  # a number for each row's query, in a ranker
@@ -89,6 +89,7 @@ class Scored:
             xp.empty(1) if weights.values is None else xp.ascontiguousarray(weights.values)
         )
         self.sums = xp.zeros((len(losses), 2, n_planes), np.int64)  # each head's peaks and totals
+        field = "labels" if data.targets.dtype == np.uint16 else "targets"
         self.heads = [
             Rows(
                 n_rows=n_rows,
@@ -99,12 +100,12 @@ class Scored:
                 weighting=weights.weighting,
                 count_bits=count.bit_length(),
                 chunk_rows=chunk_rows,
-                targets=xp.ascontiguousarray(data.one_target(head).targets),
                 weights=row_weights,
                 scores=self.scores[head * n_outputs : (head + 1) * n_outputs],
                 planes=xp.zeros((n_planes, n_rows)),
                 peaks=self.sums[head, 0],
                 totals=self.sums[head, 1],
+                **{field: xp.ascontiguousarray(data.one_target(head).targets)},
             )
             for head, loss in enumerate(losses)
         ]

@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 Item = TypeVar("Item")
 
 UInt8: TypeAlias = Annotated[int, np.uint8]
+UInt16: TypeAlias = Annotated[int, np.uint16]
 Int32: TypeAlias = Annotated[int, np.int32]
 UInt32: TypeAlias = Annotated[int, np.uint32]
 Int64: TypeAlias = Annotated[int, np.int64]

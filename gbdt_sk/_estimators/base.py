@@ -195,7 +195,7 @@ class Booster(BaseEstimator):
     def _encode_targets(
         self, params: dict[str, Any], train: Examples, validation: Examples | None
     ) -> tuple[Examples, Examples | None, NDArray[Any] | None]:
-        """Return the examples with float targets, and the classes if there are any."""
+        """Return the examples with a `Dataset`'s targets, and the classes if there are any."""
         raise NotImplementedError
 
     def save_model(self, path: str | os.PathLike[str]) -> None:
@@ -236,8 +236,10 @@ class Booster(BaseEstimator):
         return self._fitted().context(self.device, self.n_jobs)
 
     def _predict(self, X: Any, offset: Any, response: int) -> NDArray[np.float64]:
-        predictor, context = self._fitted(), self._context()
-        return predictor.predict(context, X, response, self._offset_reader(offset))
+        predictor = self._fitted()
+        if offset is None and predictor.is_few_plain_rows(X):
+            return predictor.predict_few_plain_rows(self.device, self.n_jobs, X, response)
+        return predictor.predict(self._context(), X, response, self._offset_reader(offset))
 
     def _offset_reader(self, offset: Any) -> OffsetReader:
         def read(backend: Backend, source: Source) -> NDArray[np.float64] | None:

@@ -127,7 +127,7 @@ _PARTS = {
         ``"balanced"`` gives every class the same total weight.""",
     "classes": """
     classes_ : ndarray of shape (n_classes,)
-        The labels of the rows of positive `sample_weight`, sorted. With several labels, a list
+        The labels of the rows of positive `sample_weight`, sorted. With several labels, a row
         of ``[0, 1]`` for each.""",
     "linear_attributes": """
     coef_names_ : ndarray of shape (n_terms,)

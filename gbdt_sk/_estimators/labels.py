@@ -30,11 +30,11 @@ def find_classes(examples: Examples) -> tuple[NDArray[Any], Examples]:
         if len(classes) * max(map(len, classes)) > MAX_LABEL_CHARACTERS:
             raise ValueError("The labels in y are too long to be class names.")
         classes = np.array(classes.tolist(), classes.dtype.kind)  # as narrow as a loaded model's
-    return classes, replace(examples, targets=positions.astype(np.float64))
+    return classes, replace(examples, targets=positions.astype(np.uint16))
 
 
 def read_indicators(examples: Examples, name: str) -> tuple[NDArray[Any], Examples]:
-    """Return 0 and 1 in the type of a 2-D y, and the examples with float targets."""
+    """Return 0 and 1 in the type of a 2-D y, and the examples with those as targets."""
     y = examples.targets
     y = _as_typed_labels(y.ravel(), name).reshape(y.shape) if y.dtype.kind == "O" else y
     if y.dtype.kind not in "biuf" or not ((y == 0) | (y == 1)).all():
@@ -43,7 +43,7 @@ def read_indicators(examples: Examples, name: str) -> tuple[NDArray[Any], Exampl
             "0 and 1. For several targets of other labels, use MultiOutputClassifier."
         )
     dtype = np.dtype(np.float64) if y.dtype.char == "g" else y.dtype.newbyteorder("=")
-    return np.array([0, 1], dtype), replace(examples, targets=y.astype(np.float64))
+    return np.array([0, 1], dtype), replace(examples, targets=y.astype(np.uint16))
 
 
 def match_classes(examples: Examples, classes: NDArray[Any]) -> Examples:
@@ -53,23 +53,23 @@ def match_classes(examples: Examples, classes: NDArray[Any]) -> Examples:
         raise ValueError(f"No label of y_val is among those of y: y_val has {unknown}.")
     if unknown:
         warn_user(f"y_val has labels that y lacks, {unknown}. Their rows are not scored.")
-    return replace(examples, targets=targets).where(targets >= 0)
+    return replace(examples, targets=targets.astype(np.uint16)).where(targets >= 0)
 
 
 def keep_classes(examples: Examples, classes: NDArray[Any]) -> Examples:
     targets, unknown = _positions_in(classes, examples.targets, "y")
     if unknown:
         raise ValueError(f"warm_start cannot add classes, but y has the new labels {unknown}.")
-    return replace(examples, targets=targets)
+    return replace(examples, targets=targets.astype(np.uint16))
 
 
 def _positions_in(
     classes: NDArray[Any], y: NDArray[Any], name: str
-) -> tuple[NDArray[np.float64], list[Any]]:
+) -> tuple[NDArray[np.int64], list[Any]]:
     """Return each label's position, or -1, and some of the labels that have none."""
     labels, positions = _factorise(y, name)
     known = {label: position for position, label in enumerate(classes)}
-    lookup = np.array([known.get(label, -1) for label in labels], np.float64)
+    lookup = np.array([known.get(label, -1) for label in labels])
     return lookup[positions], labels[lookup < 0][:10].tolist()
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from gbdt_sk._backends import select
 from gbdt_sk._backends.layout import RAW_SCORES
 from gbdt_sk._data import Feature, Schema
+from gbdt_sk._data.messages import warn_user
 from gbdt_sk._estimators import docstrings
 from gbdt_sk._estimators.base import Given
 from gbdt_sk._estimators.parameters import RANKING_LOSS, TREE_PARAMETERS, Auto
@@ -128,6 +129,11 @@ class GBDTRanker(TreeBooster):
     ) -> float:
         """Return the queries' mean NDCG. One with no relevant row counts as 0."""
         scores = self.predict(X, offset=offset)
+        if qid is None and self._predictor.model.has_queries:
+            warn_user(
+                "This ranker was fitted on several queries, but is scored as if on one. Pass qid=; "
+                "a search needs metadata routing and set_score_request(qid=True) for that."
+            )
         with select(self._context()) as backend:
             # The scores stand in for the table, so that rows of weight zero leave them too.
             given = Given(scores[:, None], y, sample_weight, None, qid)

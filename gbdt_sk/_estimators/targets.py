@@ -123,6 +123,8 @@ def read_offsets(values: Any, name: str, source: Source) -> NDArray[np.float64] 
     """Return [row][output]."""
     if values is None:
         return None
+    if np.isscalar(values):
+        values = np.full(source.n_rows, values)
     offsets = _moderate_numbers(read_vector(values, name, source, may_be_2d=True), name)
     return offsets.reshape(source.n_rows, -1)
 

@@ -61,7 +61,7 @@ class Regressor(RegressorMixin, Booster):
 
 
 class Classifier(ClassifierMixin, Booster):
-    classes_: Any
+    classes_: NDArray[Any]
     class_weight: Any
 
     def predict(self, X: Any, *, offset: Any = None) -> NDArray[Any]:

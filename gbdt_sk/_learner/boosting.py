@@ -14,11 +14,14 @@ import numpy as np
 from tqdm import tqdm
 
 from gbdt_sk._backends.protocol import RoundReport, Trainer
+from gbdt_sk._data.messages import warn_user
 from gbdt_sk._learner.monitor import Monitor, Reading
 from gbdt_sk._learner.randomness import round_keys
 from gbdt_sk._learner.task import Task
 from gbdt_sk._model.fitted import History, Model
 from gbdt_sk.callbacks import Callback, Round
+
+_SUSPICIOUS_ROUNDS = 3
 
 
 @dataclass
@@ -85,7 +88,7 @@ class Boosting:
     monitor: Monitor
     scores: Callable[[], list[Any]]  # see `Monitor.read`
     rounds_add_up: bool = True  # or else each replaces the last
-    max_rate: float = math.inf
+    rates: tuple[float, float] = (0.0, 1e300)  # the least and most that a callback may ask for
     # Called after each round, with whether it is the last.
     save: Callable[[Run, bool], None] = lambda run, is_last: None
 
@@ -111,6 +114,9 @@ class Boosting:
                 self.save(run, not run.ran_out or index == indices[-1])
                 if not run.ran_out:
                     break
+        doubt = self.monitor.metrics and self.monitor.metrics[0].doubt
+        if doubt and run.is_stale(patience) and run.n_kept <= _SUSPICIOUS_ROUNDS:
+            warn_user(f"Early stopping kept only {run.n_kept} round(s). The metric {doubt}")
 
     def _reports(self, indices: range) -> Iterator[RoundReport]:
         # Metrics read the scores, and a callback may set the next rate by what it has seen.
@@ -130,10 +136,10 @@ class Boosting:
             rate = callback.learning_rate(index, rate) if isinstance(callback, Callback) else rate
         if rate is own:
             return own
-        if not (isinstance(rate, Real) and 0 < float(rate) <= min(self.max_rate, 1e300)):
+        if not (isinstance(rate, Real) and self.rates[0] <= float(rate) <= self.rates[1]):
             raise ValueError(
                 f"callbacks gave round {index} the learning rate {rate!r}, which is not a "
-                f"number in (0, {self.max_rate:g}]."
+                f"number in [{self.rates[0]:g}, {self.rates[1]:g}]."
             )
         return float(rate)
 

@@ -1,5 +1,6 @@
 """The user's own loss: calling it on the device's arrays, and checking what it returns."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -15,11 +16,45 @@ from gbdt_sk._learner.weights import weighted_mean
 
 # Beyond this, sums of squares could overflow.
 _MAX_DERIVATIVE = 1e100
-_MAX_CONSTANT_CALLS = 60
+_MAX_CONSTANT_CALLS = 200
 
 
 class _UnusableValuesError(ValueError):
     """The right shape, but values that no step can be taken from."""
+
+
+@dataclass
+class _RootSearch:
+    """Newton steps while they halve the slope. Otherwise longer ones, and then bisection."""
+
+    trial: float = 0.0
+    is_done: bool = False
+    low: float = -math.inf
+    high: float = math.inf
+    last: float = 0.0
+    last_slope: float = math.inf
+
+    @property
+    def is_bracketed(self) -> bool:
+        return math.isfinite(self.high - self.low)
+
+    def advance(self, slope: float, bend: float) -> None:
+        here, length = self.trial, abs(slope) / bend if bend > 0 else 1.0
+        self.is_done |= slope == 0 or min(length, self.high - self.low) <= 1e-12 * abs(here)
+        if self.is_done:
+            return
+        self.low, self.high = (self.low, here) if slope > 0 else (here, self.high)
+        is_working = abs(slope) <= 0.5 * abs(self.last_slope)
+        if not (is_working or self.is_bracketed):
+            length = max(length, 4 * abs(here - self.last))
+        self.trial = here - math.copysign(min(length, _MAX_DERIVATIVE), slope)
+        if self.is_bracketed and not (is_working and self.low < self.trial < self.high):
+            self.trial = 0.5 * (self.low + self.high)
+        self.last, self.last_slope = here, slope
+
+    def retreat(self) -> None:
+        if not self.is_done:
+            self.trial = self.last + (self.trial - self.last) / 16
 
 
 @dataclass(frozen=True)
@@ -36,12 +71,13 @@ class CustomLoss:
                 gradients, hessians = self._derive(backend, targets, rows.array("scores").T)
                 # Zero hessians must not divide a step; those of a tiny scale must keep it.
                 floor = MIN_HESSIAN * min(float(hessians.max()), 1.0)
+                planes[0] = 0
                 planes[1::2], planes[2::2] = gradients.T, backend.xp.maximum(hessians, floor).T
 
         return fill
 
     def best_constant(self, data: Dataset, backend: Backend) -> list[float]:
-        """Newton steps from zero, each halved until the mean gradient does not grow."""
+        """Find where each output's mean gradient changes sign."""
         upload = backend.arrays.ascontiguousarray
         targets = upload(data.targets)
         offsets = np.zeros((len(targets), self.n_outputs)) if data.offsets is None else data.offsets
@@ -53,29 +89,33 @@ class CustomLoss:
                 for each in derivatives
             ]
 
-        constant, length = np.zeros(self.n_outputs), 1.0
-        slope, bend = means(constant)
-        for _ in range(_MAX_CONSTANT_CALLS):
-            step = -length * slope / np.where(bend > 0, bend, np.inf)
-            if (np.abs(step) <= 1e-10 * np.abs(constant)).all():
-                break
+        searches = [_RootSearch() for _ in range(self.n_outputs)]
+        for call in range(_MAX_CONSTANT_CALLS):
             try:
                 with np.errstate(all="ignore"):
-                    new_slope, new_bend = means(constant + step)
+                    slopes, bends = means(np.array([search.trial for search in searches]))
             except _UnusableValuesError:
-                length /= 16
+                if call == 0:
+                    raise
+                for search in searches:
+                    search.retreat()
                 continue
-            if np.abs(new_slope).max() > np.abs(slope).max():
-                length /= 2
-            else:
-                constant, slope, bend, length = constant + step, new_slope, new_bend, 1.0
-        return list(constant)
+            for search, slope, bend in zip(searches, slopes.tolist(), bends.tolist(), strict=True):
+                search.advance(slope, bend)
+            if all(search.is_done for search in searches):
+                break
+        return [
+            search.trial if search.is_done or search.is_bracketed else 0.0 for search in searches
+        ]
 
     def _derive(self, backend: Backend, targets: Any, scores: Any) -> tuple[Any, Any]:
         """Return [row][output] gradients and hessians. The function may change its arguments."""
         shape = scores.shape
         scores = scores[:, 0] if self.n_outputs == 1 and targets.ndim == 1 else scores
-        result = self.function(targets.copy(), scores.copy(order="C"))
+        arguments = targets.astype(np.float64, order="C"), scores.copy(order="C")
+        if is_on_gpu(scores):  # this waits for them: another library may read on its own stream
+            backend.adopt(scores, "raw_score")
+        result = self.function(*arguments)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TypeError(
                 f"loss must return a pair, (gradient, hessian), not {type(result).__name__}."

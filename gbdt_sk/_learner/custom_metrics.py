@@ -1,6 +1,6 @@
 """The user's own metrics, and scikit-learn's scorers. They get NumPy arrays on any device."""
 
-import inspect
+import re
 from collections.abc import Callable
 from functools import partial
 from numbers import Real
@@ -65,23 +65,20 @@ def scorer_metric(name: str, responses: Responses) -> Metric | None:
 
 def callable_metric(function: Callable[..., Any], responses: Responses) -> Metric:
     if _is_scorer(function):
-        return Metric(repr(function), True, partial(_bind, function, repr(function), responses))
+        name = re.sub(r"^make_scorer\(([^,)]+).*", r"\1", repr(function), flags=re.DOTALL)
+        return Metric(name, True, partial(_bind, function, name, responses))
     named = function.func if isinstance(function, partial) else function
     name = getattr(named, "__name__", type(named).__name__)
-    # scikit-learn's convention for naming a metric.
-    return Metric(name, name.endswith("_score"), partial(_bind, function, name, responses))
+    bind = partial(_bind, function, name, responses)
+    if name.endswith("_score"):  # scikit-learn's convention
+        return Metric(name, True, bind)
+    return Metric(
+        name, False, bind, f"{name} is minimised. If higher is better, end its name in _score."
+    )
 
 
 def _is_scorer(function: Any) -> bool:
     return hasattr(function, "set_score_request")
-
-
-def _takes_weights(function: Callable[..., Any]) -> bool:
-    try:
-        inspect.signature(function).bind_partial(sample_weight=None)
-    except (TypeError, ValueError):
-        return False
-    return True
 
 
 def _bind(
@@ -90,18 +87,27 @@ def _bind(
     classes, weights = responses.classes, data.weights.values
     y = data.targets if classes is None else classes[data.targets.astype(np.intp)]
     y = y if responses.quantile_ranks is None else y[:, 0]
-    if weights is not None and not _takes_weights(function):
-        warn_user(f"eval_metric {name} takes no sample_weight, so it ignores the rows' weights.")
-        weights = None
+
+    def call(answers: Any, **options: Any) -> Any:
+        if _is_scorer(function):
+            return function(answers, None, y.copy(), **options)
+        return function(y.copy(), answers.for_function(), **options)
 
     def measure(scores: Any) -> float:
+        nonlocal weights
         kind = _RegressorAnswers if classes is None else _ClassifierAnswers
         answers = kind(responses, backend, np.ascontiguousarray(backend.fetch(scores).T))
-        options = {} if weights is None else {"sample_weight": weights.copy()}
-        if _is_scorer(function):
-            value = function(answers, None, y.copy(), **options)
-        else:
-            value = function(y.copy(), answers.for_function(), **options)
+        try:
+            value = (
+                call(answers) if weights is None else call(answers, sample_weight=weights.copy())
+            )
+        except TypeError as error:  # a scorer's signature does not show what its metric takes
+            if weights is None or "keyword argument 'sample_weight'" not in str(error):
+                raise
+            warn_user(
+                f"eval_metric {name} takes no sample_weight, so it ignores the rows' weights."
+            )
+            weights, value = None, call(answers)
         if not isinstance(value[()] if isinstance(value, np.ndarray) else value, Real):
             raise TypeError(f"eval_metric {name} must return one number; it returned {value!r}.")
         return float(value)

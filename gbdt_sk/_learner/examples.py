@@ -1,6 +1,7 @@
 """Labelled rows, from the estimator to the backend."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +19,7 @@ class Examples:
     """Some rows of a source, with one target and weight for each."""
 
     source: Source
-    targets: NDArray[np.float64]
+    targets: NDArray[Any]
     weights: NDArray[np.float64] | None = None  # sample weights times class weights
     sample_weights: NDArray[np.float64] | None = None
     offsets: NDArray[np.float64] | None = None  # [row][output]

@@ -57,9 +57,11 @@ def make_losses(params: dict[str, Any], n_classes: int, n_targets: int | None) -
     return [_make_loss(name, value, n_classes) for value in values]
 
 
-def custom_losses(function: Callable[..., Any], n_outputs: int) -> list[Loss]:
+def custom_losses(function: Callable[..., Any], n_classes: int, n_outputs: int) -> list[Loss]:
     custom = CustomLoss(function, n_outputs)
-    return [Loss(LossKernel(layout.PREFILLED), custom.best_constant, make_fill=custom.make_fill)]
+    # The outputs of a softmax cannot be searched one by one.
+    best_constant = partial(_log_shares, n_classes) if n_classes > 2 else custom.best_constant
+    return [Loss(LossKernel(layout.PREFILLED), best_constant, make_fill=custom.make_fill)]
 
 
 def best_constants(backend: Backend, data: Dataset, losses: list[Loss]) -> NDArray[np.float64]:

@@ -33,6 +33,7 @@ class Metric:
     name: str
     higher_is_better: bool
     bind: Callable[[Dataset, Backend], Measure]
+    doubt: str = ""  # what to suspect if it stops a fit almost at once
 
 
 def named_metric(
@@ -103,7 +104,10 @@ def _area(name: str, responses: Responses, data: Dataset, backend: Backend) -> M
     )
     outputs = np.flatnonzero(is_positive.any(axis=1) & ~is_positive.all(axis=1)).tolist()
     if not outputs:
-        raise ValueError(f'eval_metric="{name}" is not defined on rows that all have one label.')
+        raise ValueError(
+            f'eval_metric="{name}" is not defined on rows that all have one label, as the '
+            "training rows, the validation rows or those held out do."
+        )
     upload, xp = backend.arrays.ascontiguousarray, backend.xp
     is_positive, weights = upload(is_positive), upload(summable(data.weights, len(targets)))
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gbdt_sk._backends.protocol import Backend, RoundReport
@@ -49,7 +49,9 @@ def choose_metrics(task: Task, params: dict[str, Any]) -> list[Metric]:
         while name in names:  # two lambdas, say
             copy += 1
             name = f"{metric.name} {copy}"
-        metrics.append(Metric(name, metric.higher_is_better, metric.bind))
+        if params["loss"] == CUSTOM and not task.eval_metrics:
+            metric = replace(metric, doubt=f"{name} may not suit your loss. Set eval_metric.")
+        metrics.append(replace(metric, name=name))
     return metrics
 
 

@@ -8,13 +8,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt_sk._backends import Context, select
+from gbdt_sk._backends import Context, keep_ready, select
 from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.cuda.probe import GpuNotFoundError
 from gbdt_sk._backends.design import Terms
-from gbdt_sk._backends.layout import RAW_SCORES
+from gbdt_sk._backends.layout import FEW_ROWS, RAW_SCORES
 from gbdt_sk._backends.packing import PackedForest
-from gbdt_sk._backends.protocol import Backend
+from gbdt_sk._backends.protocol import Backend, FewRowPredictor
 from gbdt_sk._data import Source, Table, encode, is_on_gpu, read_source
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._learner.context import resolve_context
@@ -28,6 +28,8 @@ from gbdt_sk.exceptions import DeviceFallbackWarning
 
 # Staged prediction finds this many leaves at a time.
 _STAGED_LEAVES = 1 << 24
+# A larger forest is not kept on a GPU between calls. A node takes 48 bytes, and a column 2 KiB.
+_MAX_READY_BYTES = 64 << 20
 
 # Returns the caller's offsets, as [row][output], once the device and the table are known.
 OffsetReader: TypeAlias = Callable[[Backend, Source], NDArray[np.float64] | None]
@@ -59,6 +61,7 @@ class Predictor:
         self.responses = Responses.of(model.resolved_params, model.classes, model.n_targets)
         self._estimator_name = estimator_name
         self._first_fallbacks: dict[str, object] = {}
+        self._ready: dict[int | None, FewRowPredictor] = {}
 
     @cached_property
     def _packed(self) -> PackedForest:
@@ -68,6 +71,52 @@ class Predictor:
     @cached_property
     def _terms(self) -> Terms:
         return Terms.of(self.model.schema)
+
+    @cached_property
+    def _suits_few_rows(self) -> bool:
+        if not isinstance(self.model.core, Forest) or not self._packed.bins.are_bytes:
+            return False
+        n_bytes = 48 * len(self._packed.values) + 2048 * len(self.model.core.cuts)
+        return n_bytes <= _MAX_READY_BYTES
+
+    @cached_property
+    def _plain_shape(self) -> tuple[int] | None:
+        """A row's shape, if an array of floats needs no checks and no encoding."""
+        model = self.model
+        is_plain = (
+            model.schema.is_all_numbers and model.schema.names is None and not model.has_offset
+        )
+        suits = is_plain and self.responses.is_one_link and self._suits_few_rows
+        return (len(model.schema.features),) if suits else None
+
+    def is_few_plain_rows(self, X: Any) -> bool:
+        return (
+            type(X) is np.ndarray
+            and X.shape[1:] == self._plain_shape
+            and 0 < len(X) <= FEW_ROWS
+            and X.dtype.char in "fd"
+        )
+
+    def predict_few_plain_rows(
+        self, device: Any, n_jobs: Any, X: NDArray[Any], response: int
+    ) -> NDArray[np.float64]:
+        # Counting the cores would take longer than all the rest.
+        is_valid = n_jobs is None or (type(n_jobs) is int and n_jobs)
+        context = self.context(device, 1 if is_valid else n_jobs)
+        return self.responses.squeeze(self._ready_on(context).predict(X, response))
+
+    def _ready_on(self, context: Context) -> FewRowPredictor:
+        if context.gpu not in self._ready:
+            self._ready[context.gpu] = keep_ready(context, self._packed)
+        return self._ready[context.gpu]
+
+    def _predict_forest(
+        self, context: Context, backend: Backend, table: Table, response: int
+    ) -> NDArray[np.float64]:
+        is_few = table.n_rows <= FEW_ROWS and table.sparse is None and not table.on_gpu
+        if is_few and self._suits_few_rows:
+            return self._ready_on(context).predict(table.read(slice(None)), response)
+        return backend.predict(self._packed, table, response)
 
     def context(self, device: Any, n_jobs: Any) -> Context:
         """Resolve the device, or the CPU if this machine lacks it."""
@@ -92,9 +141,9 @@ class Predictor:
             if isinstance(core, Linear):
                 scores = linear_scores(backend, core.coefficients, self._terms, table)
             elif offsets is None and responses.is_one_link:
-                return responses.squeeze(backend.predict(self._packed, table, response))
+                return responses.squeeze(self._predict_forest(context, backend, table, response))
             else:
-                scores = backend.predict(self._packed, table, RAW_SCORES)
+                scores = self._predict_forest(context, backend, table, RAW_SCORES)
             scores = scores if offsets is None else scores + offsets
             return responses.squeeze(responses.respond(backend, scores, response))
 

@@ -28,13 +28,14 @@ class _Queries:
         self.sizes, self.weights = np.ones(n_rows, np.int64), np.ones(len(starts))
         if data.weights.values is not None:
             weights = data.weights.values[rows]
-            if data.weights.weighting == REPEATED and (weights != self._highest(weights)).any():
-                self.sizes = weights.astype(np.int64)
-            else:
-                self.weights = np.bincount(self.query_at, weights) / counts
+            self.weights = np.bincount(self.query_at, weights) / counts
+            if data.weights.weighting == REPEATED:
+                varies = self.weights != np.maximum.reduceat(weights, starts)
+                self.sizes = np.where(varies[self.query_at], weights, 1).astype(np.int64)
+                self.weights[varies] = 1
         self.lengths = np.add.reduceat(self.sizes, starts)
         targets = data.targets[rows]
-        highest = self._highest(targets)
+        highest = np.maximum.reduceat(targets, starts)[self.query_at]
         self.gains = targets / np.where(highest > 0, highest, 1.0)
         upload, empty = backend.arrays.ascontiguousarray, backend.arrays.empty
         self.ranking = Ranking(
@@ -64,9 +65,6 @@ class _Queries:
         terms = (self.gains * discounts * scales[self.query_at]).astype(np.int64) * self.sizes
         ideals = np.add.reduceat(terms, self._starts)
         return np.asarray(scales / np.where(ideals > 0, ideals, np.inf))
-
-    def _highest(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
-        return np.maximum.reduceat(values, self._starts)[self.query_at]
 
 
 def _discount_sums(backend: Backend, length: int, depth: int | None) -> NDArray[np.float64]:

@@ -60,9 +60,7 @@ class Responses:
         is_binary = scores.ndim == 1 or self.is_multilabel
         return self.classes[(scores > 0).view(np.uint8) if is_binary else scores.argmax(axis=1)]
 
-    def public_classes(self) -> Any:
-        """As in scikit-learn's forests, each label of a multi-label model has its own."""
+    def public_classes(self) -> NDArray[Any]:
+        """A row for each of several labels: scikit-learn would take two of them for two classes."""
         assert self.classes is not None
-        if self.n_targets is None:
-            return self.classes.copy()
-        return [self.classes.copy() for _ in range(self.n_targets)]
+        return np.tile(self.classes, 1 if self.n_targets is None else (self.n_targets, 1))

@@ -111,6 +111,10 @@ class Task:
             return None
         if self.kept.n_targets != self.n_targets:
             raise ValueError("With warm_start, y must have as many columns as in the first fit.")
+        if self.kept.has_offset != (self.train.offsets is not None):
+            raise ValueError(
+                "With warm_start, offset must be given if, and only if, the first fit had one."
+            )
         n_rounds, n_estimators = self.kept.core.n_rounds, params["n_estimators"]
         if n_estimators < n_rounds:
             raise ValueError(
@@ -135,6 +139,7 @@ class Task:
             classes=self.classes,
             n_targets=self.n_targets,
             has_offset=self.train.offsets is not None,
+            has_queries=self.train.queries is not None and bool(self.train.queries.any()),
             resolved_params=params,
             history=history,
             best_score=best_score,

@@ -120,7 +120,7 @@ def _open_checkpoint(task: Task) -> CheckpointFile | None:
 
 def _losses(task: Task, params: dict[str, Any]) -> list[Loss]:
     if task.custom_loss:
-        return custom_losses(task.custom_loss, task.n_outputs)
+        return custom_losses(task.custom_loss, task.n_classes, task.n_outputs)
     return make_losses(params, task.n_classes, task.n_targets)
 
 

@@ -28,6 +28,7 @@ _MODEL_FIELDS = (
     "classes",
     "n_targets",
     "has_offset",
+    "has_queries",
     "resolved_params",
     "history",
     "best_score",
@@ -67,6 +68,7 @@ def write_model(model: Model) -> dict[str, Any]:
         "classes": None if model.classes is None else _write_classes(model.classes),
         "n_targets": model.n_targets,
         "has_offset": model.has_offset,
+        "has_queries": model.has_queries,
         "resolved_params": model.resolved_params,
         "history": model.history,
         "best_score": model.best_score,
@@ -79,14 +81,14 @@ def write_model(model: Model) -> dict[str, Any]:
 
 def read_model(document: Any) -> Model:
     kind = "linear" if isinstance(document, dict) and "linear" in document else "forest"
-    names, features, classes, n_targets, has_offset, resolved, history, best_score, core = record(
-        document, "model", *_MODEL_FIELDS, kind
-    )
+    names, features, classes, n_targets, *rest = record(document, "model", *_MODEL_FIELDS, kind)
+    has_offset, has_queries, resolved, history, best_score, core = rest
     schema = _read_schema(names, features)
     labels = None if classes is None else _read_classes(classes)
     require(n_targets is None or (type(n_targets) is int and n_targets > 0), "n_targets is wrong")
     require(n_targets is None or labels is None or len(labels) == 2, "labels are not binary")
     require(type(has_offset) is bool, "has_offset is not true or false")
+    require(type(has_queries) is bool, "has_queries is not true or false")
     require(isinstance(resolved, dict), "resolved_params is not an object")
     for value in resolved.values():
         items(value if type(value) is list else [value], "resolved_params", *SCALARS, type(None))
@@ -97,6 +99,7 @@ def read_model(document: Any) -> Model:
         classes=labels,
         n_targets=n_targets,
         has_offset=has_offset,
+        has_queries=has_queries,
         resolved_params=copy.deepcopy(resolved),
         history=_read_history(history),
         best_score=best_score,

@@ -22,6 +22,7 @@ class Model:
     classes: NDArray[Any] | None  # None in a regressor
     n_targets: int | None  # None unless y was 2-D
     has_offset: bool
+    has_queries: bool
     resolved_params: dict[str, Any]
     history: History
     best_score: float | None

@@ -62,7 +62,8 @@ class Forest:
         levels = self.listed_levels[: self.level_counts[:n_nodes].sum()]
         names = {field.name for field in fields(self)} - {"base_scores", "cuts"}
         kept: dict[str, Any] = {name: getattr(self, name)[:n_nodes] for name in names}
-        return replace(self, **kept | {"tree_sizes": sizes, "listed_levels": levels})
+        kept.update(tree_sizes=sizes, listed_levels=levels)
+        return replace(self, **kept)
 
     def total_gains(self) -> NDArray[np.float64]:
         """Return the gain of all the splits on each feature."""

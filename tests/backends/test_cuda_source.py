@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import gbdt_sk
-from gbdt_sk._backends.cuda.source import OPTIONS, kernel_source
+from gbdt_sk._backends.cuda.source import CORE, MODULES, OPTIONS, kernel_source, modules_of_kernels
 
 CUDA = Path(gbdt_sk.__file__).parent / "_backends" / "cuda"
 
@@ -33,25 +33,31 @@ def fetch(nvrtc, program, what):
     return text.value.decode()
 
 
-@pytest.mark.parametrize("architecture", ["sm_70", "sm_90"])
-def test_every_kernel_compiles(nvrtc, architecture):
+def compile_module(nvrtc, module, architecture):
     program = ctypes.c_void_p()
-    source = kernel_source().encode()
+    source = kernel_source(module).encode()
     assert not nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, b"all.cu", 0, None, None)
     options = [each.encode() for each in (*OPTIONS, "-ftz=true", f"-arch={architecture}")]
     status = nvrtc.nvrtcCompileProgram(
         program, len(options), (ctypes.c_char_p * len(options))(*options)
     )
     assert status == 0, fetch(nvrtc, program, "ProgramLog")
-    ptx = fetch(nvrtc, program, "PTX")
+    return fetch(nvrtc, program, "PTX")
+
+
+@pytest.mark.parametrize("architecture", ["sm_70", "sm_90"])
+def test_every_kernel_compiles(nvrtc, architecture):
+    compiled = {module: compile_module(nvrtc, module, architecture) for module in MODULES}
+    ptx = "".join(compiled.values())
     written = "".join(path.read_text() for path in CUDA.glob("kernels/*.cu"))
     kernels = re.findall(r"__global__ void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)", written)
-    assert set(re.findall(r"\.entry (\w+)", ptx)) == set(kernels)
+    assert sorted(re.findall(r"\.entry (\w+)", ptx)) == sorted(kernels)
+    assert all(f".entry {name}(" in compiled[modules_of_kernels()[name]] for name in kernels)
     fused = [each.split("(")[0] for each in ptx.split(".entry ") if "fma.rn.f64" in each]
     assert fused == ["sum_moments"]  # which asks for it, as its twin does
     assert "cvt.ftz.f64.f32" not in ptx
 
 
 def test_no_source_file_is_left_out():
-    source = kernel_source()
-    assert all(path.read_text() in source for path in CUDA.glob("kernels/*.cu"))
+    source = kernel_source(CORE)
+    assert all(f'"{path.name}"' in source for path in CUDA.glob("kernels/*.cu"))

@@ -69,6 +69,7 @@ def grow(device, case, max_depth=4):
             Scored(backend, data, [LossKernel(SQUARED_ERROR)], base_scores, trains=True)
         )
         trainer = backend.trainer(problem)
+        problem.train.evaluate = lambda: None  # it would write the loss over the packed gradients
         ((nodes, _),) = trainer.start_round([case.seed], 1.0)().outputs
         arrays = {name: trainer._growth.array(name) for name in ("packed", "row_lists")}
         arrays["histograms"] = trainer._grower.array("histograms")

@@ -121,3 +121,15 @@ def test_a_grid_search_routes_the_queries():
 def test_bad_input_is_named(params, data, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         GBDTRanker(**params).fit(X, **{"y": GRADES, "qid": QID} | data)
+
+
+def test_one_querys_repeats_leave_the_others_weights_alone():
+    model, weights = GBDTRanker(**SMALL).fit(X, GRADES, qid=QID), np.where(QID % 2, 9.0, 1.0)
+    before = model.score(X, GRADES, weights, qid=QID)
+    weights[np.argmax(QID == 0)] = 2
+    assert model.score(X, GRADES, weights, qid=QID) == pytest.approx(before, abs=1e-4)
+
+
+def test_scoring_without_the_queries_draws_a_warning():
+    with pytest.warns(UserWarning, match="scored as if on one"):
+        GBDTRanker(**SMALL).fit(X, GRADES, qid=QID).score(X, GRADES)

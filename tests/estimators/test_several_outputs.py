@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from sklearn.metrics import mean_squared_error
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import cross_val_predict, cross_val_score
 
 from gbdt_sk import GBDTClassifier, GBDTRegressor, load_model
 from tests.compare import assert_same_bits, outputs
@@ -73,3 +73,11 @@ def test_scorers_read_several_labels(scoring):
 def test_what_several_labels_cannot_be(params, data, cause):
     with pytest.raises(ValueError, match=cause):
         GBDTClassifier(**params).fit(X, **data)
+
+
+@pytest.mark.parametrize("n_labels", [2, 3])
+def test_labels_can_be_predicted_out_of_fold(n_labels):
+    model, y = GBDTClassifier(n_estimators=40), LABELS[:, :n_labels]
+    found = cross_val_predict(model, X, y, cv=2, method="predict_proba")
+    assert ((found > 0.5) == y).mean() > 0.9
+    assert cross_val_score(model, X, y, cv=2, scoring="roc_auc").min() > 0.9

@@ -105,3 +105,23 @@ def test_no_rows_are_held_out_for_a_metric_that_nobody_chose():
     assert (
         GBDTRegressor(loss=squared, eval_metric="mae").fit(X, Y).resolved_params_["early_stopping"]
     )
+
+
+def pseudo_huber(y, raw):
+    root = np.sqrt(1 + (raw - y) ** 2)
+    return (raw - y) / root, root**-3
+
+
+@pytest.mark.parametrize("loss", [pseudo_huber, lambda y, raw: (np.sign(raw - y), 1 + 0 * y)])
+@pytest.mark.parametrize("shift", [-1000, 1e9])
+def test_the_start_is_found_however_far_it_is(loss, shift):
+    y = np.column_stack([Y + shift, Y])
+    assert GBDTRegressor(loss=loss, n_estimators=100).fit(X, y).score(X, y) > 0.9
+
+
+def test_stopping_at_once_on_the_default_metric_draws_a_warning():
+    counts = uniform(0, 2000) < 0.1 * (2 + X[:, 0])
+    with pytest.warns(UserWarning, match="may not suit your loss"):
+        GBDTRegressor(loss=poisson, preset="plain", learning_rate=0.5).fit(
+            X, counts, X_val=X, y_val=counts
+        )

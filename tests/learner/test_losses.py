@@ -30,8 +30,8 @@ LOSSES = {
     "poisson": ({}, 0, np.floor(5 * U)),
     "gamma": ({}, 0, 0.01 + 50 * U**3),
     "tweedie": ({"tweedie_power": 1.3}, 0, np.maximum(9 * U - 3, 0)),
-    "binary": ({"loss": "log_loss"}, 2, np.floor(1.4 * U)),
-    "multinomial": ({"loss": "log_loss"}, 4, np.floor(3.5 * U)),
+    "binary": ({"loss": "log_loss"}, 2, (1.4 * U).astype(np.uint16)),
+    "multinomial": ({"loss": "log_loss"}, 4, (3.5 * U).astype(np.uint16)),
     "pairwise": ({}, 0, np.floor(4 * U)),
     "ndcg": ({}, 0, np.floor(4 * U)),
 }

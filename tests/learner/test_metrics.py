@@ -102,7 +102,7 @@ def test_functions_and_scorers_get_the_users_labels(device):
     def expected(rows, **weights):
         return {
             "brier_score_loss": brier(y[rows], model.predict_proba(X[rows])[:, 1], **weights),
-            repr(recall): recall(model, X[rows], y[rows], **weights),
+            "recall_score": recall(model, X[rows], y[rows], **weights),
         }
 
     assert_recorded(model, expected, weights)
@@ -132,9 +132,15 @@ def test_two_lambdas_are_both_recorded():
     assert model.evals_result_ == {"train": {"<lambda>": [1], "<lambda> 2": [2]}}
 
 
-def test_a_function_that_cannot_weigh_says_so():
+def test_a_gain_that_is_minimised_draws_a_warning():
+    with pytest.warns(UserWarning, match="kept only 1 round.*end its name in _score"):
+        fit(GBDTRegressor(eval_metric=lambda y, p: metrics.r2_score(y, p)), Y)
+
+
+@pytest.mark.parametrize("metric", [lambda y, p: 1, "neg_max_error"])
+def test_a_metric_that_cannot_weigh_says_so(metric):
     with pytest.warns(UserWarning, match="ignores the rows' weights"):
-        GBDTRegressor(n_estimators=1, eval_metric=lambda y, p: 1).fit(X, Y, WEIGHTS["whole"])
+        GBDTRegressor(n_estimators=1, eval_metric=metric).fit(X, Y, WEIGHTS["whole"])
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from gbdt_sk import GBDTClassifier, GBDTRegressor, load_model
 from gbdt_sk.exceptions import ModelFormatError
 from tests.compare import assert_same_forest, forest_of
-from tests.tables import mixed_frame, to_classes, uniform
+from tests.tables import mixed_frame, numbers, to_classes, uniform
 
 FRAME, Y = mixed_frame(2000)
 
@@ -67,3 +67,11 @@ def test_a_file_with_impossible_choices_is_refused(tmp_path):
     path.write_text(json.dumps(document))
     with pytest.raises(ModelFormatError, match="max_leaves"):
         load_model(path)
+
+
+@pytest.mark.parametrize("offsets", [(1, None), (None, 1)])
+def test_an_offset_cannot_come_or_go(offsets):
+    X, y = numbers(100, 2)
+    model = GBDTRegressor(n_estimators=1, warm_start=True).fit(X, y, offset=offsets[0])
+    with pytest.raises(ValueError, match="offset must be given if"):
+        model.set_params(n_estimators=2).fit(X, y, offset=offsets[1])

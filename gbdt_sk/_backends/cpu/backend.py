@@ -1,5 +1,7 @@
 """The CPU backend."""
 
+import importlib
+import pkgutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
@@ -7,24 +9,37 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt_sk._backends.buffers import count_values, describe_link, empty_bins, in_blocks, spans
+from gbdt_sk._backends import cpu
+from gbdt_sk._backends.buffers import (
+    aligned,
+    count_values,
+    describe_block,
+    describe_link,
+    empty_bins,
+    in_blocks,
+    spans,
+)
 from gbdt_sk._backends.cpu import gradients, tables
 from gbdt_sk._backends.cpu import ranking as ranking_kernels
 from gbdt_sk._backends.cpu.jit import Kernel
 from gbdt_sk._backends.cpu.linear import CpuLinearKernels
-from gbdt_sk._backends.cpu.losses import LOSS_TASK_ROWS, link_scores
+from gbdt_sk._backends.cpu.links import LINK_TASK_ROWS, link_scores
 from gbdt_sk._backends.cpu.predict import WALK_ROWS, predict_rows
 from gbdt_sk._backends.cpu.team import Team
+from gbdt_sk._backends.cpu.tiles import TILE_ROWS, Tiling, predict_tiles
 from gbdt_sk._backends.cpu.trainer import CpuTrainer
 from gbdt_sk._backends.layout import RAW_SCORES, Ranking, Rows
 from gbdt_sk._backends.packing import PackedForest
 from gbdt_sk._backends.protocol import TreeProblem
+from gbdt_sk._backends.ranges import RangeTests
 from gbdt_sk._backends.structs import Arrays
 from gbdt_sk._data import Table
 
 # Less work than this, in cells or in rows times trees, does not repay another thread.
 _FIT_WORK_PER_THREAD = 20_000
 _PREDICT_WORK_PER_THREAD = 200_000
+_TILE_WORK_PER_THREAD = 1_000_000
+_TASKS_PER_THREAD = 4
 _PREDICTED_ENTRIES = 1 << 24
 
 
@@ -47,6 +62,12 @@ class CpuBackend:
 
     def close(self) -> None:
         self._team.close()
+
+    def compile_all(self) -> None:
+        for module in pkgutil.iter_modules(cpu.__path__, f"{cpu.__name__}."):
+            for each in vars(importlib.import_module(module.name)).values():
+                if isinstance(each, Kernel):
+                    each.address  # noqa: B018
 
     def fetch(self, array: Any) -> NDArray[Any]:
         return np.array(array)
@@ -86,7 +107,10 @@ class CpuBackend:
 
     def predict(self, forest: PackedForest, table: Table, response: int) -> NDArray[np.float64]:
         scores = np.empty((table.n_rows, len(forest.base_scores)))
-        self._walk(forest, table, range(len(forest.roots)), "scores", scores)
+        if forest.bins.need_entries(table) or forest.ranges is None:
+            self._walk(forest, table, range(len(forest.roots)), "scores", scores)
+        else:
+            self._predict_tiles(forest, forest.ranges, table, scores)
         return scores if response == RAW_SCORES else self.link(scores, response)
 
     def apply(self, forest: PackedForest, table: Table, trees: range) -> NDArray[np.int32]:
@@ -97,7 +121,7 @@ class CpuBackend:
     def link(self, scores: NDArray[np.float64], response: int) -> NDArray[np.float64]:
         linking = describe_link(np, scores, response)
         team = self._team_for(scores.size, _PREDICT_WORK_PER_THREAD)
-        team.run(link_scores, linking, -(-len(scores) // LOSS_TASK_ROWS))
+        team.run(link_scores, linking, -(-len(scores) // LINK_TASK_ROWS))
         return np.asarray(linking.array("results"))
 
     link_on_device = link
@@ -105,6 +129,30 @@ class CpuBackend:
     def _run_places(self, kernel: Kernel, ranking: Ranking) -> None:
         n_tasks = -(-ranking.n_rows // ranking_kernels.RANKING_TASK_ROWS)
         self._team_for(ranking.n_rows, _FIT_WORK_PER_THREAD).run(kernel, ranking, n_tasks)
+
+    def _predict_tiles(
+        self, forest: PackedForest, ranges: RangeTests, table: Table, scores: NDArray[np.float64]
+    ) -> None:
+        used, n_trees = forest.used_features, len(forest.roots)
+        team = self._team_for(table.n_rows * (n_trees + 4 * len(used)), _TILE_WORK_PER_THREAD)
+        n_tasks = min(_TASKS_PER_THREAD * team.n_threads, -(-table.n_rows // TILE_ROWS))
+        tiling = Tiling(
+            n_used=len(used),
+            used=used,
+            n_tasks=n_tasks,
+            columns=aligned(np, (n_tasks, len(used), TILE_ROWS), np.uint8),
+            n_trees=n_trees,
+            n_outputs=scores.shape[1],
+            base_scores=forest.base_scores,
+            **vars(ranges),
+        )
+        step = -(-tables.block_rows(table, 1) // (n_tasks * TILE_ROWS)) * n_tasks * TILE_ROWS
+        for rows in spans(table.n_rows, step):
+            values = table.read(rows)
+            tiling.update(
+                binning=describe_block(values, edges=forest.used_edges), scores=scores[rows]
+            )
+            team.run(predict_tiles, tiling, n_tasks)
 
     def _walk(
         self, forest: PackedForest, table: Table, trees: range, field: str, out: NDArray[Any]

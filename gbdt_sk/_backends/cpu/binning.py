@@ -149,37 +149,47 @@ def find_cuts(cutting: Cutting, column: int) -> None:
         edges[edge] = _cut_between(values[position - 1], values[position])
 
 
+@inline
+def bin_column(
+    binning: Binning,
+    feature: int,
+    edges: Pointer[Float64],
+    start: int,
+    count: int,
+    below: Pointer[Int64],
+) -> None:
+    """Write the bins of at most BINNING_TASK_ROWS rows."""
+    values, row_stride = stack_array(BINNING_TASK_ROWS, np.float64), binning.row_stride
+    address = np.int64(binning.source) + start * row_stride + feature * binning.column_stride
+    if binning.is_float32:
+        for row in range(count):
+            values[row] = pointer_at(address + row * row_stride, np.float32)[0]
+    else:
+        for row in range(count):
+            values[row] = pointer_at(address + row * row_stride, np.float64)[0]
+
+    # One step of the binary search for all rows at a time: no branch, and no row waits.
+    step = N_BINS // 2
+    while step and edges[step - 1] == np.inf:
+        step >>= 1
+    for row in range(count):
+        below[row] = 0
+    while step:
+        for row in range(count):
+            below[row] += step * (edges[below[row] + step - 1] < values[row])
+        step >>= 1
+    for row in range(count):
+        below[row] = below[row] + 1 if values[row] == values[row] else MISSING_BIN
+
+
 @Kernel
 def bin_rows(binning: Binning, task: int) -> None:
     start = task * BINNING_TASK_ROWS
     count = lesser(BINNING_TASK_ROWS, binning.n_block_rows - start)
     first_row = binning.first_row + start
-    row_stride = binning.row_stride
-    values = stack_array(BINNING_TASK_ROWS, np.float64)
     below = stack_array(BINNING_TASK_ROWS, np.int64)
     for feature in range(binning.n_features):
-        address = np.int64(binning.source) + start * row_stride + feature * binning.column_stride
-        if binning.is_float32:
-            for row in range(count):
-                values[row] = pointer_at(address + row * row_stride, np.float32)[0]
-        else:
-            for row in range(count):
-                values[row] = pointer_at(address + row * row_stride, np.float64)[0]
-
-        # One step of the binary search for all rows at a time: no branch, and no row waits.
-        edges = advance(binning.edges, feature * N_BINS)
-        step = N_BINS // 2
-        while step and edges[step - 1] == np.inf:
-            step >>= 1
-        for row in range(count):
-            below[row] = 0
-        while step:
-            for row in range(count):
-                below[row] += step * (edges[below[row] + step - 1] < values[row])
-            step >>= 1
-        for row in range(count):
-            below[row] = below[row] + 1 if values[row] == values[row] else MISSING_BIN
-
+        bin_column(binning, feature, advance(binning.edges, feature * N_BINS), start, count, below)
         block, lane = feature // BLOCK_FEATURES, feature % BLOCK_FEATURES
         bins = advance(binning.bins, (block * binning.n_rows + first_row) * BLOCK_FEATURES)
         if lane == 0:  # lanes past the last feature are read too

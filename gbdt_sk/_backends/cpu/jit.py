@@ -18,14 +18,16 @@ import numba
 from numba import types
 from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
 
 from gbdt_sk._backends.cpu.struct_types import numba_type
+from gbdt_sk._backends.notice import say_compiling
 from gbdt_sk._backends.structs import Struct
 from gbdt_sk._backends.threads import uninterrupted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_OPTIONS = {"error_model": "numpy", "_nrt": False}
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_rewrites": True}
 _PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
 # Held across a fork, so that a child never inherits a half-finished compilation, ours or not.
@@ -37,12 +39,20 @@ if hasattr(os, "register_at_fork"):
     )
 
 
+class _Inlined(CPUDispatcher):
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        """Numba would compile the function again for each constant that it is given."""
+        return super().get_call_template([types.unliteral(each) for each in args], kws)
+
+
 def inline(function: Function) -> Function:
     """Mark a function that kernels call. It is compiled into each of them."""
     decorate = numba.njit(
         no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **_OPTIONS
     )
-    return cast(Function, decorate(function))
+    dispatcher = decorate(function)
+    dispatcher.__class__ = _Inlined
+    return cast(Function, dispatcher)
 
 
 @functools.cache
@@ -68,9 +78,15 @@ class Kernel:
     def __call__(self, state: Struct, task: int = 0) -> None:
         _PROTOTYPE(self.address)(state.memory.ctypes.data, task)
 
+    def bind(self, state: Struct) -> Callable[[int], None]:
+        """Return a function of the task alone, for frequent calls. The caller keeps `state`."""
+        return functools.partial(_PROTOTYPE(self.address), state.memory.ctypes.data)
+
     def _compile_once(self) -> None:
         with global_compiler_lock:
             self._compiled = self._compiled or self._compile()
+        if not self._compiled.cache_hits:
+            say_compiling()
 
     def _compile(self) -> Any:
         function = self._function

@@ -1,4 +1,4 @@
-"""Each loss's value, derivatives and link. Twin of kernels/losses.cu."""
+"""Each loss's value and derivatives. Twin of kernels/losses.cu."""
 
 from typing import TypeAlias
 
@@ -10,19 +10,15 @@ from gbdt_sk._backends.cpu.jit import Kernel, inline
 from gbdt_sk._backends.layout import (
     ABSOLUTE_ERROR,
     BINARY_LOG_LOSS,
-    EXPONENTIALS,
     GAMMA,
     HUBER,
-    LOGARITHMS,
     MIN_HESSIAN,
     POISSON,
     PREFILLED,
-    PROBABILITIES,
     QUANTILE,
     SOFTMAX_LOG_LOSS,
     SQUARED_ERROR,
     TWEEDIE,
-    Linking,
     Rows,
 )
 from gbdt_sk._backends.structs import Float64, Pointer
@@ -56,10 +52,10 @@ def _squared_error(rows: Rows, task: int) -> None:
 
 @Kernel
 def _binary_log_loss(rows: Rows, task: int) -> None:
-    n_rows, scores, targets, losses, gradients, hessians = _task_rows(rows, task)
-    with_derivatives = rows.n_planes > 1
+    n_rows, scores, _, losses, gradients, hessians = _task_rows(rows, task)
+    with_derivatives, labels = rows.n_planes > 1, advance(rows.labels, task * LOSS_TASK_ROWS)
     for row in range(n_rows):
-        sign = 1.0 - 2.0 * targets[row]
+        sign = -1.0 if labels[row] else 1.0
         wrong_score = sign * scores[row]
         odds = exponential(-abs(wrong_score))
         losses[row] = log_positive(1.0 + odds) + greater(wrong_score, 0.0)
@@ -74,7 +70,7 @@ def _binary_log_loss(rows: Rows, task: int) -> None:
 def _softmax_log_loss(rows: Rows, task: int) -> None:
     start, n_rows = task * LOSS_TASK_ROWS, rows.n_rows
     count = lesser(LOSS_TASK_ROWS, n_rows - start)
-    scores, targets = advance(rows.scores, start), advance(rows.targets, start)
+    scores, labels = advance(rows.scores, start), advance(rows.labels, start)
     losses = advance(rows.planes, start)
     with_derivatives = rows.n_planes > 1
     highest = stack_array(LOSS_TASK_ROWS, np.float64)
@@ -92,14 +88,14 @@ def _softmax_log_loss(rows: Rows, task: int) -> None:
             odds[row] = exponential(scores[output * n_rows + row] - highest[row])
             total[row] += odds[row]
     for row in range(count):
-        true_score = scores[np.int32(targets[row]) * n_rows + row]
+        true_score = scores[labels[row] * n_rows + row]
         losses[row] = log_positive(total[row]) + (highest[row] - true_score)
     for output in range(rows.n_outputs if with_derivatives else 0):
         gradients = advance(losses, (1 + 2 * output) * n_rows)
         hessians = advance(gradients, n_rows)
         for row in range(count):
             probability = gradients[row] / total[row]
-            gradients[row] = probability - (1.0 if targets[row] == output else 0.0)
+            gradients[row] = probability - (1.0 if labels[row] == output else 0.0)
             hessians[row] = greater(probability * (1.0 - probability), MIN_HESSIAN)
 
 
@@ -190,41 +186,3 @@ LOSS_KERNELS = {
     BINARY_LOG_LOSS: _binary_log_loss,
     SOFTMAX_LOG_LOSS: _softmax_log_loss,
 }
-
-
-@inline
-def _class_score(linking: Linking, row: int, label: int) -> float:
-    """Binary scores are the second class's, against zero for the first."""
-    if linking.n_outputs > 1:
-        return linking.scores[row * linking.n_outputs + label]
-    return linking.scores[row] if label else 0.0
-
-
-@Kernel
-def link_scores(linking: Linking, task: int) -> None:
-    start, stop = task * LOSS_TASK_ROWS, lesser((task + 1) * LOSS_TASK_ROWS, linking.n_rows)
-    n_classes, scores, results = linking.n_results, linking.scores, linking.results
-    if linking.response == EXPONENTIALS:
-        for cell in range(start * linking.n_outputs, stop * linking.n_outputs):
-            results[cell] = exponential(scores[cell])
-        return
-    if linking.response == LOGARITHMS:
-        for cell in range(start * linking.n_outputs, stop * linking.n_outputs):
-            results[cell] = log_positive(greater(scores[cell], 1e-300))
-        return
-    for row in range(start, stop):
-        results = advance(linking.results, row * n_classes)
-        highest = -np.inf
-        for label in range(n_classes):
-            highest = greater(highest, _class_score(linking, row, label))
-        total = 0.0
-        for label in range(n_classes):
-            results[label] = exponential(_class_score(linking, row, label) - highest)
-            total += results[label]
-        if linking.response == PROBABILITIES:
-            for label in range(n_classes):
-                results[label] /= total
-        else:
-            log_total = log_positive(total)
-            for label in range(n_classes):
-                results[label] = (_class_score(linking, row, label) - highest) - log_total

@@ -139,7 +139,7 @@ def _second_derivative(rows: Rows, row: int, first: int, second: int) -> float:
     if first == second:
         return rows.planes[(2 + 2 * first) * rows.n_rows + row]
     weight = 1.0 if rows.weighting == UNWEIGHTED else rows.weights[row]
-    label = rows.targets[row]
+    label = rows.labels[row]
     one = rows.planes[(1 + 2 * first) * rows.n_rows + row] + weight * (label == first)
     other = rows.planes[(1 + 2 * second) * rows.n_rows + row] + weight * (label == second)
     return -one * other / weight

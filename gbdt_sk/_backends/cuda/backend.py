@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt_sk._backends.buffers import (
+    count_blocks,
     count_results,
     count_values,
     describe_link,
@@ -16,11 +17,13 @@ from gbdt_sk._backends.buffers import (
     in_blocks,
     spans,
 )
-from gbdt_sk._backends.cuda.gpu import Gpu, hold_gpu
+from gbdt_sk._backends.cuda.gpu import Gpu, hold_gpu, load_module
 from gbdt_sk._backends.cuda.linear import CudaLinearKernels
+from gbdt_sk._backends.cuda.source import MODULES
+from gbdt_sk._backends.cuda.state import ROW_THREADS
 from gbdt_sk._backends.cuda.tables import TableReader
 from gbdt_sk._backends.cuda.trainer import CudaTrainer, evaluate
-from gbdt_sk._backends.layout import RAW_SCORES, Ranking, Rows
+from gbdt_sk._backends.layout import BLOCK_FEATURES, RAW_SCORES, Ranking, Rows
 from gbdt_sk._backends.packing import PackedForest
 from gbdt_sk._backends.protocol import TreeProblem
 from gbdt_sk._backends.structs import Arrays
@@ -28,6 +31,7 @@ from gbdt_sk._data import Table
 
 # Prediction holds this much of bins and results at a time.
 _PREDICTION_BYTES = 256 << 20
+_MAX_SHARED_BYTES = 48 << 10
 
 
 @contextmanager
@@ -43,6 +47,10 @@ class CudaBackend:
         self._gpu = gpu
         self._reader = TableReader(gpu, max_threads)
         self.arrays: Arrays = gpu
+
+    def compile_all(self) -> None:
+        for name in MODULES:
+            load_module(cupy.cuda.Device().id, name)
 
     def fetch(self, array: Any) -> NDArray[Any]:
         return self._gpu.fetch(array)
@@ -114,10 +122,22 @@ class CudaBackend:
         gpu, has_entries = self._gpu, forest.bins.need_entries(table)
         prediction = forest.describe(gpu, trees, has_entries, wants_leaves=field == "leaves")
 
+        n_blocks = count_blocks(table.n_columns)
+        shared = n_blocks * BLOCK_FEATURES * ROW_THREADS
+        is_narrow = field == "scores" and not has_entries and shared <= _MAX_SHARED_BYTES
+        if is_narrow:
+            prediction.update(short_routes=gpu.ascontiguousarray(forest.short_routes))
+
         def walk(rows: slice) -> tuple[slice, Any]:
             out = gpu.empty((rows.stop - rows.start, width), dtype)
             prediction.update(n_rows=len(out), **{field: out})
-            gpu.launch("predict_rows", gpu.blocks_for(len(out)), prediction)
+            grid = -(-len(out) // ROW_THREADS)
+            if is_narrow:
+                gpu.launch(
+                    "predict_narrow_rows", grid, prediction, np.int32(n_blocks), shared=shared
+                )
+            else:
+                gpu.launch("predict_rows", grid, prediction)
             return rows, out
 
         if has_entries:

@@ -2,9 +2,10 @@
 
 import ctypes
 import functools
+import threading
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import cupy
@@ -12,34 +13,43 @@ import numpy as np
 from cupy.cuda import runtime
 from numpy.typing import NDArray
 
-from gbdt_sk._backends.cuda.source import OPTIONS, kernel_source
+from gbdt_sk._backends.cuda.source import CORE, OPTIONS, kernel_source, modules_of_kernels
 from gbdt_sk._backends.cuda.state import ROW_THREADS
+from gbdt_sk._backends.notice import say_compiling
 from gbdt_sk._backends.structs import Struct, address_of
+from gbdt_sk._backends.threads import join_helpers
 from gbdt_sk.exceptions import DeviceError
 
 _MIN_COMPUTE_CAPABILITY = 70
 _BLOCKS_PER_MULTIPROCESSOR = 8
+_CACHED_SECONDS = 1.0
 
 
 @functools.cache
-def _module(ordinal: int) -> Any:
+def load_module(ordinal: int, name: str) -> Any:
     capability = int(cupy.cuda.Device(ordinal).compute_capability)
     if capability < _MIN_COMPUTE_CAPABILITY:
         raise DeviceError(f"GPU {ordinal} has compute capability {capability / 10}; 7.0 is needed.")
-    module = cupy.RawModule(code=kernel_source(), options=OPTIONS)
+    module = cupy.RawModule(code=kernel_source(name), options=OPTIONS)
+    notice = threading.Timer(_CACHED_SECONDS, say_compiling)  # CuPy does not say if it is cached
     try:
+        with suppress(RuntimeError):
+            notice.start()
         module.compile()
     except Exception as error:  # what a missing NVRTC raises depends on CuPy's version
         raise DeviceError(
             f"The CUDA kernels could not be compiled ({error}). Install gbdt-sk's "
             '"cuda12" or "cuda13" extra, which brings the compiler.'
         ) from error
+    finally:
+        notice.cancel()
+        join_helpers([notice])
     return module
 
 
 @functools.cache
 def _kernel(ordinal: int, name: str) -> Any:
-    return _module(ordinal).get_function(name)
+    return load_module(ordinal, modules_of_kernels()[name]).get_function(name)
 
 
 def by_value(state: Struct) -> NDArray[np.void]:
@@ -75,9 +85,15 @@ class Gpu:
         return max(1, min(-(-n_items // items_per_block), most))
 
     def launch(
-        self, name: str, n_blocks: int, state: Struct, *more: Any, n_threads: int = ROW_THREADS
+        self,
+        name: str,
+        n_blocks: int,
+        state: Struct,
+        *more: Any,
+        n_threads: int = ROW_THREADS,
+        shared: int = 0,
     ) -> None:
-        self.kernel(name)((n_blocks,), (n_threads,), (by_value(state), *more))
+        self.kernel(name)((n_blocks,), (n_threads,), (by_value(state), *more), shared_mem=shared)
 
     def empty(self, shape: Any, dtype: Any = np.float64, /) -> Any:
         if np.dtype(dtype).names:
@@ -90,7 +106,8 @@ class Gpu:
         return array
 
     def clear(self, array: Any) -> None:
-        runtime.memsetAsync(address_of(array), 0, array.nbytes, self.stream.ptr)
+        if array.nbytes:
+            runtime.memsetAsync(address_of(array), 0, array.nbytes, self.stream.ptr)
 
     def ascontiguousarray(self, array: Any, /) -> Any:
         """Upload. `cupy.asarray` would leave a pinned copy in CuPy's global pool."""
@@ -128,7 +145,7 @@ class Gpu:
 def hold_gpu(ordinal: int) -> Iterator[Gpu]:
     """Leave the caller's device, stream and allocator as they were, and no memory in use."""
     with cupy.cuda.Device(ordinal):
-        _module(ordinal)
+        load_module(ordinal, CORE)
         gpu = Gpu(ordinal)
         try:
             with gpu.current():

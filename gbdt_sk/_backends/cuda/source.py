@@ -1,5 +1,7 @@
 """The kernels as one CUDA source text. CuPy's cache would not see a change to an included file."""
 
+import functools
+import re
 from importlib import resources
 from types import ModuleType
 from typing import Any
@@ -16,6 +18,7 @@ _FILES = (
     "collectives",
     "binning",
     "losses",
+    "links",
     "ranking",
     "entries",
     "predict",
@@ -32,7 +35,12 @@ _FILES = (
     "matrix",
     "sweep",
 )
+# A file that only some fits need is a module of its own, compiled on first use.
+CORE = "core"
+MODULES = (CORE, "ranking", "symmetric", "entry_search", "quantiles", "matrix", "sweep")
+_KERNEL = 'extern "C" __global__'
 _SCALARS = {
+    "u16": "unsigned short",
     "u8": "unsigned char",
     "i32": "int",
     "u32": "unsigned",
@@ -68,10 +76,25 @@ def _declarations(module: ModuleType) -> list[str]:
     return lines
 
 
-def kernel_source() -> str:
-    folder = resources.files(__package__) / "kernels"
+def _read(file: str) -> str:
+    return (resources.files(__package__) / "kernels" / f"{file}.cu").read_text(encoding="utf-8")
+
+
+def _module_with(file: str) -> str:
+    return file if file in MODULES else CORE
+
+
+@functools.cache
+def modules_of_kernels() -> dict[str, str]:
+    pattern = re.compile(_KERNEL + r" void (?:__launch_bounds__\(.*?\) )?(\w+)")
+    return {name: _module_with(file) for file in _FILES for name in pattern.findall(_read(file))}
+
+
+def kernel_source(module: str) -> str:
+    """The kernels of other modules become templates that nothing uses, which cost no time."""
     parts = [f"using {short} = {name};" for short, name in _SCALARS.items()]
     parts += _declarations(layout) + _declarations(linear_layout) + _declarations(state)
-    for name in _FILES:
-        parts += [f'#line 1 "{name}.cu"', (folder / f"{name}.cu").read_text(encoding="utf-8")]
+    for file in _FILES:
+        opening = _KERNEL if _module_with(file) == module else "template <int> __global__"
+        parts += [f'#line 1 "{file}.cu"', _read(file).replace(_KERNEL, opening)]
     return "\n".join(parts)

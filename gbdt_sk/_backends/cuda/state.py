@@ -6,6 +6,7 @@ from gbdt_sk._backends.structs import Float64, Int32, Int64, Pointer, Struct, UI
 ROW_THREADS = 256
 HISTOGRAM_THREADS = 1024
 PLAN_THREADS = 1024
+FEW_ROW_THREADS = 512
 TILE_ROWS = 2048
 MOMENT_TILE = 16
 

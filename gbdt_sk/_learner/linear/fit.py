@@ -74,7 +74,7 @@ def fit_linear(backend: Backend, task: Task, params: dict[str, Any]) -> Model:
     trainer, run = LinearTrainer(descents, rules, backend.xp), Run.after(task.kept)
     stopping = params | {"tol": 0.0}  # here tol means convergence alone
     Boosting(
-        task, stopping, trainer, monitor, trainer.scores, rounds_add_up=False, max_rate=1.0
+        task, stopping, trainer, monitor, trainer.scores, rounds_add_up=False, rates=(1e-300, 1.0)
     ).advance(run)
     _warn_if_unfinished(run, params)
     core = Linear(np.array(run.outputs[run.n_kept - 1]), run.n_kept)

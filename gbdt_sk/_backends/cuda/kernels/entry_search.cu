@@ -3,6 +3,10 @@
 
 constexpr int LANES_PER_ROW = 8;
 
+extern "C" __global__ void __launch_bounds__(ROW_THREADS) partition_entries(Grower grower) {
+  partition_tiles<true>(grower);
+}
+
 __device__ void add_to_cell(longlong2 *cell, i64 gradient, i64 hessian) {
   atomic_add(&cell->x, gradient);
   atomic_add(&cell->y, hessian);

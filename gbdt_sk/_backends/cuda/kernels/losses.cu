@@ -1,4 +1,4 @@
-// Each loss's value, derivatives and link. Twin of cpu/losses.py.
+// Each loss's value and derivatives. Twin of cpu/losses.py.
 // A loss calls `emit(plane, value)` once for each plane of the row.
 
 template <class Emit> __device__ void squared_error(const Rows &rows, i64 row, Emit emit) {
@@ -10,7 +10,7 @@ template <class Emit> __device__ void squared_error(const Rows &rows, i64 row, E
 }
 
 template <class Emit> __device__ void binary_log_loss(const Rows &rows, i64 row, Emit emit) {
-  double sign = 1.0 - 2.0 * rows.targets[row];
+  double sign = rows.labels[row] ? -1.0 : 1.0;
   double wrong_score = sign * rows.scores[row];
   double odds = exponential(-fabs(wrong_score));
   emit(0, log_positive(1.0 + odds) + greater(wrong_score, 0.0));
@@ -23,7 +23,7 @@ template <class Emit> __device__ void binary_log_loss(const Rows &rows, i64 row,
 
 template <class Emit> __device__ void softmax_log_loss(const Rows &rows, i64 row, Emit emit) {
   const double *scores = rows.scores + row;
-  int label = rows.targets[row];
+  int label = rows.labels[row];
   double highest = -infinity(), total = 0.0;
   for (int output = 0; output < rows.n_outputs; output++) {
     highest = greater(highest, scores[output * rows.n_rows]);
@@ -105,38 +105,5 @@ template <class Emit> __device__ void evaluate_row(const Rows &rows, i64 row, Em
     case ABSOLUTE_ERROR:
     case QUANTILE: return pinball(rows, row, emit);
     case PREFILLED: return prefilled(rows, row, emit);
-  }
-}
-
-// Binary scores are the second class's, against zero for the first.
-__device__ double class_score(const Linking &linking, i64 row, int label) {
-  if (linking.n_outputs > 1) return linking.scores[row * linking.n_outputs + label];
-  return label ? linking.scores[row] : 0.0;
-}
-
-extern "C" __global__ void link_scores(Linking linking) {
-  if (linking.response == EXPONENTIALS || linking.response == LOGARITHMS) {
-    for (i64 cell = grid_index(); cell < linking.n_rows * linking.n_outputs; cell += grid_threads()) {
-      double score = linking.scores[cell];
-      linking.results[cell] =
-          linking.response == EXPONENTIALS ? exponential(score) : log_positive(greater(score, 1e-300));
-    }
-    return;
-  }
-  int n_classes = linking.n_results;
-  for (i64 row = grid_index(); row < linking.n_rows; row += grid_threads()) {
-    double highest = -infinity(), total = 0.0;
-    for (int label = 0; label < n_classes; label++) {
-      highest = greater(highest, class_score(linking, row, label));
-    }
-    for (int label = 0; label < n_classes; label++) {
-      total += exponential(class_score(linking, row, label) - highest);
-    }
-    for (int label = 0; label < n_classes; label++) {
-      double shifted = class_score(linking, row, label) - highest;
-      linking.results[row * n_classes + label] = linking.response == PROBABILITIES
-                                                     ? exponential(shifted) / total
-                                                     : shifted - log_positive(total);
-    }
   }
 }

@@ -50,7 +50,7 @@ extern "C" __global__ void expand_rows(Moments moments) {
 // Between two classes of a softmax it is -p p', and a gradient plus its label gives p.
 __device__ double second_derivative(const Rows &rows, i64 row, int first, int second) {
   if (first == second) return rows.planes[(2 + 2 * first) * rows.n_rows + row];
-  double weight = rows.weighting == UNWEIGHTED ? 1.0 : rows.weights[row], label = rows.targets[row];
+  double weight = rows.weighting == UNWEIGHTED ? 1.0 : rows.weights[row], label = rows.labels[row];
   double one = rows.planes[(1 + 2 * first) * rows.n_rows + row] + weight * (label == first);
   double other = rows.planes[(1 + 2 * second) * rows.n_rows + row] + weight * (label == second);
   return -one * other / weight;

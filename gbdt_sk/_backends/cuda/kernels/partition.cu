@@ -107,7 +107,3 @@ template <bool HAS_ENTRIES> __device__ void partition_tiles(const Grower &grower
 extern "C" __global__ void __launch_bounds__(ROW_THREADS) partition(Grower grower) {
   partition_tiles<false>(grower);
 }
-
-extern "C" __global__ void __launch_bounds__(ROW_THREADS) partition_entries(Grower grower) {
-  partition_tiles<true>(grower);
-}

@@ -43,3 +43,87 @@ extern "C" __global__ void predict_rows(Prediction prediction) {
     }
   }
 }
+
+// The scores of narrow tables. A thread keeps its row's bins in shared memory, in a bank of its
+// own, and walks several trees at once so that no load waits for another.
+extern "C" __global__ void __launch_bounds__(ROW_THREADS) predict_narrow_rows(Prediction prediction,
+                                                                              int n_blocks) {
+  constexpr int WORDS = BLOCK_FEATURES / 4, TREES = 4;
+  extern __shared__ i64 shared[];
+  u32 *words = (u32 *)shared + threadIdx.x;
+  const uint2 *routes = (const uint2 *)prediction.short_routes;
+  int n_outputs = prediction.n_outputs, n_trees = prediction.n_trees;
+  for (i64 row = grid_index(); row < prediction.n_rows; row += grid_threads()) {
+    for (int word = 0; word < n_blocks * WORDS; word++) {
+      words[word * ROW_THREADS] =
+          ((const u32 *)prediction.bins)[(word / WORDS * prediction.n_rows + row) * WORDS + word % WORDS];
+    }
+    for (int output = 0; output < n_outputs; output++) {
+      double score = prediction.base_scores[output];
+      for (i64 first = output; first < n_trees; first += TREES * n_outputs) {
+        u32 nodes[TREES];
+        int depth = 0;
+#pragma unroll
+        for (int index = 0; index < TREES; index++) {
+          i64 tree = lesser<i64>(first + index * n_outputs, n_trees - 1);
+          nodes[index] = prediction.roots[tree];
+          depth = greater(depth, prediction.depths[tree]);
+        }
+        for (u32 moved = 1; moved && depth > 0; depth--) {
+          moved = 0;
+#pragma unroll
+          for (int index = 0; index < TREES; index++) {
+            uint2 route = __ldg(routes + nodes[index]);
+            u32 feature = route.y & 0xFFFF, range = route.y >> 16;
+            u32 bin = ((const u8 *)(words + feature / 4 * ROW_THREADS))[feature % 4];
+            u32 side = ((bin - range) & 0xFF) < range >> 8;
+            if (range == 1) side = side_of(prediction.routes[nodes[index]].right_bins, bin);
+            moved |= (route.x + side) ^ nodes[index];
+            nodes[index] = route.x + side;
+          }
+        }
+#pragma unroll
+        for (int index = 0; index < TREES; index++) {
+          if (first + index * n_outputs < n_trees) score += prediction.values[nodes[index]];
+        }
+      }
+      prediction.scores[row * n_outputs + output] = score;
+    }
+  }
+}
+
+// A block takes one row, and a thread one tree. `buffer` is the host's; `room` is laid out alike.
+extern "C" __global__ void __launch_bounds__(FEW_ROW_THREADS) predict_few(FewRows few, double *buffer,
+                                                                          double *room, int response) {
+  __shared__ double leaf_values[FEW_ROW_THREADS];
+  const Prediction &prediction = few.prediction;
+  int n_outputs = prediction.n_outputs;
+  double *values = buffer + blockIdx.x * few.row_size, *scores = room + blockIdx.x * few.row_size;
+  u8 *bins = (u8 *)(scores + n_outputs);
+  for (i64 index = threadIdx.x; index < few.n_used; index += FEW_ROW_THREADS) {
+    double value = values[few.used[index]];
+    bins[few.used[index]] = value == value ? 1 + count_below(few.edges + index * N_BINS, N_BINS - 1, value) : MISSING_BIN;
+  }
+  for (int output = threadIdx.x; output < n_outputs; output += FEW_ROW_THREADS) {
+    scores[output] = prediction.base_scores[output];
+  }
+  for (i64 first = 0; first < prediction.n_trees; first += FEW_ROW_THREADS) {
+    int count = lesser<i64>(FEW_ROW_THREADS, prediction.n_trees - first);
+    __syncthreads();
+    if (threadIdx.x < count) {
+      int node = prediction.roots[first + threadIdx.x];
+      for (const Route *route; (route = prediction.routes + node)->left != node;) {
+        node = route->left + side_of(route->right_bins, bins[route->feature]);
+      }
+      leaf_values[threadIdx.x] = prediction.values[node];
+    }
+    __syncthreads();
+    if (threadIdx.x < lesser(count, n_outputs)) {
+      double score = scores[(first + threadIdx.x) % n_outputs];
+      for (int tree = threadIdx.x; tree < count; tree += n_outputs) score += leaf_values[tree];
+      scores[(first + threadIdx.x) % n_outputs] = score;
+    }
+  }
+  __syncthreads();
+  if (threadIdx.x == 0) link_row(scores, n_outputs, response, values + few.n_columns + n_outputs);
+}

@@ -40,6 +40,7 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS) choose_digits(Grower g
     if (total == 0) continue;
     Selection found = {0, lesser(greater((i64)(growth.train.loss_parameter * total), 1LL), total)};
     if (shift + bits < 64) found = grower.selections[leaf];
+    __syncwarp();
     for (int digit = lane_index(); digit - lane_index() < 1 << bits; digit += 32) {
       i64 sum = 0;
       for (int copy = 0; copy < grower.n_copies && digit < 1 << bits; copy++) {

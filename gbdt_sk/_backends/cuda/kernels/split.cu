@@ -62,7 +62,7 @@ struct Scan {
 };
 
 // Symmetric trees get only their subtractions here.
-extern "C" __global__ void __launch_bounds__(N_BINS) search_splits(Grower grower) {
+extern "C" __global__ void __launch_bounds__(N_BINS, 4) search_splits(Grower grower) {
   const Growth &growth = grower.growth;
   int n_features = growth.n_features, n_tasks = grower.progress->n_expansions * n_features;
   for (int task = blockIdx.x; task < n_tasks; task += gridDim.x) {

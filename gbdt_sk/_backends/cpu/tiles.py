@@ -1,0 +1,122 @@
+"""Predicting a tile of rows at a time, by the tests of ranges.py, in vector registers."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from gbdt_sk._backends.cpu.binning import BINNING_TASK_ROWS, bin_column
+from gbdt_sk._backends.cpu.intrinsics import advance, lesser, stack_array
+from gbdt_sk._backends.cpu.jit import Kernel, inline
+from gbdt_sk._backends.layout import N_BINS, Binning
+from gbdt_sk._backends.ranges import RangeTest
+from gbdt_sk._backends.structs import Float64, Int32, Int64, Pointer, Struct, UInt8
+
+TILE_ROWS = BINNING_TASK_ROWS
+_TREES_AT_ONCE = 4
+_LEAF_CELLS = _TREES_AT_ONCE * TILE_ROWS
+
+
+class Tiling(Struct):
+    binning: Binning  # with the edges of the used features only
+    n_used: Int64
+    used: Pointer[Int32]
+    n_tasks: Int64
+    columns: Pointer[UInt8]  # [task][used feature][row of the tile]
+    n_trees: Int64
+    n_outputs: Int64
+    tests: Pointer[RangeTest]
+    first_tests: Pointer[Int64]
+    first_leaves: Pointer[Int64]
+    leaf_values: Pointer[Float64]
+    base_scores: Pointer[Float64]
+    scores: Pointer[Float64]  # [row][output]
+
+
+@intrinsic
+def _take_tests(typing: Any, tests: Any, count: Any, columns: Any, leaves: Any) -> Any:
+    """Write the leaf that each row of a tile reaches. LLVM cuts the vector to the machine's."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        tests, count, columns, leaves = args
+        byte, word, index = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+        tile = ir.VectorType(byte, TILE_ROWS)
+        numbers = cgutils.alloca_once_value(builder, tile(None))
+        with cgutils.for_range(builder, count) as loop:
+            test = builder.bitcast(builder.gep(tests, [loop.index]), byte.as_pointer())
+
+            def field(name: str) -> Any:
+                return builder.gep(test, [index(RangeTest.dtype.fields[name][1])])  # type: ignore[index]
+
+            def spread(name: str) -> Any:
+                first = builder.insert_element(tile(None), builder.load(field(name)), word(0))
+                return builder.shuffle_vector(first, first, ir.VectorType(word, TILE_ROWS)(None))
+
+            column = builder.load(builder.bitcast(field("column"), word.as_pointer()))
+            address = builder.gep(
+                columns, [builder.mul(builder.zext(column, index), index(TILE_ROWS))]
+            )
+            bins = builder.load(builder.bitcast(address, tile.as_pointer()), align=1)
+            is_inside = builder.icmp_unsigned(
+                "<=", builder.sub(bins, spread("low")), spread("extent")
+            )
+            before = builder.load(numbers)
+            moves = builder.and_(is_inside, builder.icmp_unsigned("==", before, spread("node")))
+            builder.store(builder.select(moves, spread("right"), before), numbers)
+        builder.store(builder.load(numbers), builder.bitcast(leaves, tile.as_pointer()), align=1)
+
+    return types.void(tests, types.int64, columns, leaves), generate
+
+
+@inline
+def _add_trees(
+    tiling: Tiling, output: int, columns: Pointer[UInt8], sums: Pointer[Float64], count: int
+) -> None:
+    leaves, n_outputs = stack_array(_LEAF_CELLS, np.uint8), tiling.n_outputs
+    values, starts = tiling.leaf_values, advance(tiling.first_leaves, output)
+    n_rounds, done = tiling.n_trees // n_outputs, 0
+    while done < n_rounds:
+        n_trees = _TREES_AT_ONCE if done + _TREES_AT_ONCE <= n_rounds else 1
+        for index in range(n_trees):
+            bounds = advance(tiling.first_tests, (done + index) * n_outputs + output)
+            tests = advance(tiling.tests, bounds[0])
+            _take_tests(tests, bounds[1] - bounds[0], columns, advance(leaves, index * TILE_ROWS))
+        first = advance(values, starts[done * n_outputs])
+        if n_trees == 1:
+            for row in range(count):
+                sums[row] += first[leaves[row]]
+        else:
+            second = advance(values, starts[(done + 1) * n_outputs])
+            third = advance(values, starts[(done + 2) * n_outputs])
+            fourth = advance(values, starts[(done + 3) * n_outputs])
+            for row in range(count):
+                total = sums[row] + first[leaves[row]] + second[leaves[TILE_ROWS + row]]
+                total += third[leaves[2 * TILE_ROWS + row]]
+                sums[row] = total + fourth[leaves[3 * TILE_ROWS + row]]
+        done += n_trees
+
+
+@Kernel
+def predict_tiles(tiling: Tiling, task: int) -> None:
+    binning, n_rows = tiling.binning, tiling.binning.n_block_rows
+    columns = advance(tiling.columns, task * tiling.n_used * TILE_ROWS)
+    bins, sums = stack_array(TILE_ROWS, np.int64), stack_array(TILE_ROWS, np.float64)
+    for start in range(task * TILE_ROWS, n_rows, tiling.n_tasks * TILE_ROWS):
+        count = lesser(TILE_ROWS, n_rows - start)
+        for index in range(tiling.n_used):
+            edges, column = (
+                advance(binning.edges, index * N_BINS),
+                advance(columns, index * TILE_ROWS),
+            )
+            bin_column(binning, tiling.used[index], edges, start, count, bins)
+            for row in range(count):
+                column[row] = bins[row]
+        for output in range(tiling.n_outputs):
+            for row in range(count):
+                sums[row] = tiling.base_scores[output]
+            _add_trees(tiling, output, columns, sums, count)
+            for row in range(count):
+                tiling.scores[(start + row) * tiling.n_outputs + output] = sums[row]
