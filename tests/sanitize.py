@@ -31,7 +31,7 @@ def check_trees(names):
     for name in names:
         trainer.HISTOGRAM_POOL_BYTES = 1 << 20 if name == "depthwise leaves" else 1 << 30
         estimator, X = CONFIGURATIONS[name].fit(device="cuda", n_estimators=1)
-        outputs(estimator, X[:301])
+        outputs(estimator, X[:301]), outputs(estimator, X[:3])
         print(name, flush=True)
 
 

@@ -26,7 +26,9 @@ def test_gpu(name):
         pytest.fail("The trees agree, but the history or a prediction does not.")
 
 
-@pytest.mark.parametrize("name", ["deep", "wide", "depthwise leaves", "best first"])
+@pytest.mark.parametrize(
+    "name", ["deep", "wide", "depthwise leaves", "best first", "sparse", "least rows"]
+)
 @pytest.mark.parametrize("pool_bytes", [0, 3 << 20])
 def test_a_small_histogram_pool_changes_nothing(name, pool_bytes, device, monkeypatch):
     monkeypatch.setattr(f"gbdt_sk._backends.{device}.trainer.HISTOGRAM_POOL_BYTES", pool_bytes)

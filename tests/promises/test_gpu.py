@@ -154,6 +154,25 @@ def test_no_device_memory_outlives_a_call(cupy, monkeypatch, make):
         gc.enable()
 
 
+def test_the_forest_kept_for_single_rows_goes_with_its_estimator(cupy, monkeypatch):
+    pools, model = [], GBDTClassifier(n_estimators=5).fit(X, Y > 1)
+
+    def make_pool(new_pool=cupy.cuda.MemoryPool):
+        pools.append(new_pool())
+        return pools[-1]
+
+    monkeypatch.setattr(cupy.cuda, "MemoryPool", make_pool)
+    expected = model.predict_proba(X[:64])
+    model.set_params(device="cuda").predict(X[:1])
+    with ThreadPoolExecutor(8) as threads:
+        found = list(threads.map(model.predict_proba, np.split(X[:64], 64)))
+    np.testing.assert_array_equal(np.concatenate(found), expected)
+    (pool,) = pools
+    assert 0 < pool.used_bytes() < 1 << 20
+    del model
+    assert pool.used_bytes() == 0
+
+
 def test_running_out_of_gpu_memory(cupy, monkeypatch, make):
     model = make().fit(X, Y)
     expected = model.predict(X)
