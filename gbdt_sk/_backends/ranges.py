@@ -3,6 +3,9 @@
 A tree's leaves are numbered from left to right. Each row has a number, at first 0, which is that of
 the first leaf under its node. A test moves the rows that are at `node` and whose bin is in a range.
 A split is one test for each run of bins that it sends right, and parents come before children.
+
+If no tree has more than eight distinct splits, as in symmetric trees, each split is taken once, by
+all rows. It sets a bit of the number, and the tree has a value for every pattern of bits.
 """
 
 from dataclasses import dataclass
@@ -16,6 +19,7 @@ from gbdt_sk._backends.layout import N_BINS
 from gbdt_sk._backends.structs import Int32, Struct, UInt8
 from gbdt_sk._model.forest import LEAF, Forest
 
+_MAX_BITS = 8
 _MAX_LEAVES = 256
 # Walking a row down one level costs about as much as this many tests.
 _TESTS_PER_LEVEL = 64
@@ -27,11 +31,12 @@ class RangeTest(Struct):
     low: UInt8
     extent: UInt8  # the range is `low` to `low + extent`, and may wrap around to the missing bin
     node: UInt8
-    right: UInt8
+    right: UInt8  # the new number, or the bit to set
 
 
 @dataclass(frozen=True)
 class RangeTests:
+    sets_bits: bool
     tests: NDArray[Any]
     first_tests: NDArray[np.int64]  # [tree + 1]
     first_leaves: NDArray[np.int64]  # [tree]
@@ -42,30 +47,66 @@ def find_range_tests(
     forest: Forest, routes: NDArray[Any], used: NDArray[np.int32], depths: NDArray[np.int32]
 ) -> RangeTests | None:
     """Return None if the trees are better walked."""
-    n_leaves = (forest.tree_sizes + 1) // 2
-    if n_leaves.max() > _MAX_LEAVES:
+    distinct, bits = _distinct_splits(forest, routes)
+    n_leaves, sets_bits = (forest.tree_sizes + 1) // 2, bits.max(initial=0) < _MAX_BITS
+    if not sets_bits and n_leaves.max() > _MAX_LEAVES:
         return None
-    nodes, lows, highs = _runs(forest, routes["right_bins"])
+    splits = distinct if sets_bits else np.flatnonzero(forest.feature != LEAF)
+    nodes, lows, highs = _runs(forest, splits, routes["right_bins"])
     if len(nodes) > _TESTS_PER_LEVEL * depths.sum():
         return None
-    numbers, is_leaf = _number_nodes(forest), forest.feature == LEAF
-    tests = np.empty(len(nodes), RangeTest.dtype)
+    tests = np.zeros(len(nodes), RangeTest.dtype)
     tests["column"] = np.searchsorted(used, forest.feature[nodes])
     tests["low"], tests["extent"] = lows % N_BINS, highs - lows
+    first_tests = np.append(np.searchsorted(nodes, forest.roots()), len(nodes))
+    if sets_bits:
+        tests["right"] = 1 << bits[nodes]
+        return RangeTests(True, tests, first_tests, *_tabulate(forest, bits))
+    numbers, is_leaf = _number_nodes(forest), forest.feature == LEAF
     tests["node"], tests["right"] = numbers[nodes], numbers[routes["left"][nodes] + 1]
     first_leaves = n_leaves.cumsum(dtype=np.int64) - n_leaves
     leaf_values = np.empty(n_leaves.sum())
     leaf_values[np.repeat(first_leaves, n_leaves) + numbers[is_leaf]] = forest.value[is_leaf]
-    first_tests = np.append(np.searchsorted(nodes, forest.roots()), len(nodes))
-    return RangeTests(tests, first_tests, first_leaves, leaf_values)
+    return RangeTests(False, tests, first_tests, first_leaves, leaf_values)
 
 
-def _runs(forest: Forest, right_bins: NDArray[np.uint32]) -> tuple[NDArray[Any], ...]:
+def _distinct_splits(forest: Forest, routes: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return a node for each of a tree's distinct splits, and each node's place among those."""
+    splits, bits = np.flatnonzero(forest.feature != LEAF), np.zeros(len(routes), np.int64)
+    trees = np.searchsorted(forest.roots(), splits, "right")
+    if len(np.unique(forest.cut[: forest.tree_sizes[0]])) > _MAX_BITS + 1:  # spare the sort
+        return splits, bits + _MAX_BITS
+    keys = routes[splits]
+    keys["left"] = trees
+    _, firsts, kinds = np.unique(
+        keys.view(f"V{keys.itemsize}"), return_index=True, return_inverse=True
+    )
+    distinct = np.sort(firsts)
+    bits[splits] = np.searchsorted(distinct, firsts)[kinds] - np.searchsorted(
+        trees[distinct], trees
+    )
+    return splits[distinct], bits
+
+
+def _tabulate(forest: Forest, bits: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """Return where each tree's table starts, and the tables."""
+    sizes = 2 << np.maximum.reduceat(bits, forest.roots())
+    starts, left = sizes.cumsum() - sizes, forest.left_children()
+    patterns = np.arange(sizes.sum()) - np.repeat(starts, sizes)
+    nodes = np.repeat(forest.roots(), sizes)
+    while (is_split := forest.feature[nodes] != LEAF).any():
+        nodes = left[nodes] + (patterns >> bits[nodes] & is_split)
+    return starts, forest.value[nodes]
+
+
+def _runs(
+    forest: Forest, splits: NDArray[Any], right_bins: NDArray[np.uint32]
+) -> tuple[NDArray[Any], ...]:
     """Return each run's node, first bin and last bin. Bin 256 stands for the missing one."""
-    numeric = np.flatnonzero(forest.cut >= 0)
+    numeric = splits[forest.cut[splits] >= 0]
     lows, highs = forest.cut[numeric] + 2, N_BINS - forest.missing_left[numeric].astype(np.int32)
     runs: list[Any] = [(numeric[lows <= highs], lows[lows <= highs], highs[lows <= highs])]
-    on_levels = np.flatnonzero((forest.feature != LEAF) & (forest.cut < 0))
+    on_levels = splits[forest.cut[splits] < 0]
     for span in spans(len(on_levels), _UNPACKED_NODES):
         bits = np.unpackbits(right_bins[on_levels[span]].view(np.uint8), axis=1, bitorder="little")
         steps = np.diff(

@@ -103,6 +103,8 @@ def test_infinity_is_refused_by_column(form, method, device):
         model.fit(form(bad), Y)
     with pytest.raises(ValueError, match="infinity, which column 5 of X_val"):
         model.fit(form(X), Y, X_val=form(bad), y_val=Y)
+    with pytest.raises(ValueError, match="infinity, which column 5 of X_val"):
+        LinearBoosterClassifier(device=device).fit(form(X), Y > 0, X_val=form(bad), y_val=Y > 0)
     with pytest.raises(ValueError, match="infinity, which column 5 of X "):
         model.fit(form(X), Y).predict(form(bad))
 

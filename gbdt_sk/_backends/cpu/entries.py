@@ -1,8 +1,20 @@
 """Finding a row's bin, and its way through a tree, among `Entries`. Twin of kernels/entries.cu."""
 
+from gbdt_sk._backends.cpu.intrinsics import lesser, prefetch
 from gbdt_sk._backends.cpu.jit import inline
 from gbdt_sk._backends.layout import LAST_LEFT_WORD, LEVEL_SET_WORD, MISSING_BIN, Entries, Route
 from gbdt_sk._backends.structs import Pointer, UInt32
+
+_PREFETCH_ROWS = 8
+
+
+@inline
+def prefetch_row(entries: Entries, rows: Pointer[UInt32], position: int, stop: int) -> None:
+    """Ask for the entries of a row further on in a list, and the start of one further still."""
+    prefetch(entries.row_starts, rows[lesser(position + 2 * _PREFETCH_ROWS, stop - 1)])
+    row = rows[lesser(position + _PREFETCH_ROWS, stop - 1)]
+    prefetch(entries.cells, entries.row_starts[row])
+    prefetch(entries.cells, entries.row_starts[row + 1] - 1)
 
 
 @inline

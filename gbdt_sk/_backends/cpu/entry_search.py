@@ -5,7 +5,7 @@ Rows that do not list a feature add nothing to its cells. Its bin of zero gets t
 
 import numpy as np
 
-from gbdt_sk._backends.cpu.entries import first_entry_from
+from gbdt_sk._backends.cpu.entries import first_entry_from, prefetch_row
 from gbdt_sk._backends.cpu.intrinsics import advance, lesser, lowest_bit, prefetch
 from gbdt_sk._backends.cpu.jit import Kernel, inline
 from gbdt_sk._backends.cpu.partition import row_list
@@ -24,7 +24,6 @@ from gbdt_sk._backends.structs import Int32, Int64, Pointer
 
 # How many strides of each type a group's searches need.
 SEARCH_ARRAYS = 3
-_PREFETCH_ROWS = 8
 
 
 @inline
@@ -73,7 +72,14 @@ def _build(grower: Grower, node: Node, group: int) -> None:
     stop_cell = entries.first_cells[grower.entry_histograms.first_features[group + 1]]
     rows, cells, total_count = row_list(growth, node), entries.cells, 0
     for position in range(node.start, node.stop):
-        prefetch(cells, entries.row_starts[rows[lesser(position + _PREFETCH_ROWS, node.stop - 1)]])
+        prefetch_row(entries, rows, position, node.stop)
+        ahead = rows[lesser(position + 2, node.stop - 1)]
+        for entry in range(
+            first_entry_from(entries, ahead, feature), entries.row_starts[ahead + 1]
+        ):
+            if cells[entry] >= stop_cell:
+                break
+            prefetch(sums, cells[entry] * width)
         row = rows[position]
         gradient, hessian, count = growth.packed[row] >> 32, growth.packed[row] & 0xFFFFFFFF, 0
         if width > 2:

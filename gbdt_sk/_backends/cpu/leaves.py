@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gbdt_sk._backends.cpu.entries import entry_side, walk_entries
+from gbdt_sk._backends.cpu.entries import entry_side, prefetch_row, walk_entries
 from gbdt_sk._backends.cpu.intrinsics import advance, atomic_add, greater, lesser, stack_array
 from gbdt_sk._backends.cpu.jit import Kernel, inline
 from gbdt_sk._backends.cpu.partition import SPAN_ROWS, expand_sides, row_list
@@ -26,6 +26,7 @@ def label_span(grower: Grower, task: int) -> None:
         return
     if growth.train.entries.n_features:
         for position in range(span.start, span.stop):
+            prefetch_row(growth.train.entries, rows, position, span.stop)
             row = rows[position]
             leaf_of_row[row] = left + entry_side(
                 growth.train.entries, route, growth.level_sets, row

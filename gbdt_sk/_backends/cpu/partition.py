@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gbdt_sk._backends.cpu.entries import entry_side
+from gbdt_sk._backends.cpu.entries import entry_side, prefetch_row
 from gbdt_sk._backends.cpu.intrinsics import advance, atomic_add, stack_array
 from gbdt_sk._backends.cpu.jit import Kernel, inline
 from gbdt_sk._backends.cpu.state import Grower
@@ -56,6 +56,7 @@ def partition_span(grower: Grower, task: int) -> None:
     n_right = 0
     if entries.n_features:
         for position in range(count):  # writing to both sides avoids a branch
+            prefetch_row(entries, rows, position, count)
             left_rows[position - n_right] = right_rows[n_right] = row = rows[position]
             n_right += entry_side(entries, route, growth.level_sets, row)
     else:

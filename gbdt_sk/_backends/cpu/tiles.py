@@ -18,6 +18,7 @@ from gbdt_sk._backends.structs import Float64, Int32, Int64, Pointer, Struct, UI
 TILE_ROWS = BINNING_TASK_ROWS
 _TREES_AT_ONCE = 4
 _LEAF_CELLS = _TREES_AT_ONCE * TILE_ROWS
+_BYTE, _WORD, _INDEX = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 
 class Tiling(Struct):
@@ -28,6 +29,7 @@ class Tiling(Struct):
     columns: Pointer[UInt8]  # [task][used feature][row of the tile]
     n_trees: Int64
     n_outputs: Int64
+    sets_bits: Int64
     tests: Pointer[RangeTest]
     first_tests: Pointer[Int64]
     first_leaves: Pointer[Int64]
@@ -36,39 +38,57 @@ class Tiling(Struct):
     scores: Pointer[Float64]  # [row][output]
 
 
-@intrinsic
-def _take_tests(typing: Any, tests: Any, count: Any, columns: Any, leaves: Any) -> Any:
-    """Write the leaf that each row of a tile reaches. LLVM cuts the vector to the machine's."""
+def _test_taker(sets_bits: bool) -> Any:
+    """Return a function that writes the number that each row of a tile ends with."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        tests, count, columns, leaves = args
-        byte, word, index = ir.IntType(8), ir.IntType(32), ir.IntType(64)
-        tile = ir.VectorType(byte, TILE_ROWS)
-        numbers = cgutils.alloca_once_value(builder, tile(None))
-        with cgutils.for_range(builder, count) as loop:
-            test = builder.bitcast(builder.gep(tests, [loop.index]), byte.as_pointer())
+    def take(typing: Any, tests: Any, count: Any, columns: Any, leaves: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            tests, count, columns, leaves = args
+            # As many rows at once as eight of the machine's registers hold.
+            features = context.codegen().magic_tuple()[2]
+            n_lanes = 512 if "+avx512bw" in features else 256 if "+avx2" in features else 128
+            with cgutils.for_range(builder, _INDEX(TILE_ROWS // n_lanes)) as part:
+                rows = [
+                    builder.gep(each, [builder.mul(part.index, _INDEX(n_lanes))])
+                    for each in (columns, leaves)
+                ]
+                _emit_tests(builder, ir.VectorType(_BYTE, n_lanes), sets_bits, tests, count, *rows)
 
-            def field(name: str) -> Any:
-                return builder.gep(test, [index(RangeTest.dtype.fields[name][1])])  # type: ignore[index]
+        return types.void(tests, types.int64, columns, leaves), generate
 
-            def spread(name: str) -> Any:
-                first = builder.insert_element(tile(None), builder.load(field(name)), word(0))
-                return builder.shuffle_vector(first, first, ir.VectorType(word, TILE_ROWS)(None))
+    return intrinsic(take)
 
-            column = builder.load(builder.bitcast(field("column"), word.as_pointer()))
-            address = builder.gep(
-                columns, [builder.mul(builder.zext(column, index), index(TILE_ROWS))]
-            )
-            bins = builder.load(builder.bitcast(address, tile.as_pointer()), align=1)
-            is_inside = builder.icmp_unsigned(
-                "<=", builder.sub(bins, spread("low")), spread("extent")
-            )
-            before = builder.load(numbers)
-            moves = builder.and_(is_inside, builder.icmp_unsigned("==", before, spread("node")))
-            builder.store(builder.select(moves, spread("right"), before), numbers)
-        builder.store(builder.load(numbers), builder.bitcast(leaves, tile.as_pointer()), align=1)
 
-    return types.void(tests, types.int64, columns, leaves), generate
+def _emit_tests(
+    builder: Any, vector: Any, sets_bits: bool, tests: Any, count: Any, columns: Any, leaves: Any
+) -> None:
+    fields: Any = RangeTest.dtype.fields
+    numbers = cgutils.alloca_once_value(builder, vector(None))
+    with cgutils.for_range(builder, count) as loop:
+        test = builder.bitcast(builder.gep(tests, [loop.index]), _BYTE.as_pointer())
+
+        def load(name: str, kind: Any) -> Any:
+            address = builder.gep(test, [_INDEX(fields[name][1])])
+            return builder.load(builder.bitcast(address, kind.as_pointer()))
+
+        def spread(name: str) -> Any:
+            first = builder.insert_element(vector(None), load(name, _BYTE), _WORD(0))
+            return builder.shuffle_vector(first, first, ir.VectorType(_WORD, vector.count)(None))
+
+        column = builder.mul(builder.zext(load("column", _WORD), _INDEX), _INDEX(TILE_ROWS))
+        bins = builder.load(
+            builder.bitcast(builder.gep(columns, [column]), vector.as_pointer()), align=1
+        )
+        moves = builder.icmp_unsigned("<=", builder.sub(bins, spread("low")), spread("extent"))
+        before, change = builder.load(numbers), spread("right")
+        if not sets_bits:
+            moves = builder.and_(moves, builder.icmp_unsigned("==", before, spread("node")))
+            change = builder.xor(change, spread("node"))
+        builder.store(builder.xor(before, builder.select(moves, change, vector(None))), numbers)
+    builder.store(builder.load(numbers), builder.bitcast(leaves, vector.as_pointer()), align=1)
+
+
+_move_rows, _set_bits = _test_taker(sets_bits=False), _test_taker(sets_bits=True)
 
 
 @inline
@@ -83,7 +103,12 @@ def _add_trees(
         for index in range(n_trees):
             bounds = advance(tiling.first_tests, (done + index) * n_outputs + output)
             tests = advance(tiling.tests, bounds[0])
-            _take_tests(tests, bounds[1] - bounds[0], columns, advance(leaves, index * TILE_ROWS))
+            if tiling.sets_bits:
+                _set_bits(tests, bounds[1] - bounds[0], columns, advance(leaves, index * TILE_ROWS))
+            else:
+                _move_rows(
+                    tests, bounds[1] - bounds[0], columns, advance(leaves, index * TILE_ROWS)
+                )
         first = advance(values, starts[done * n_outputs])
         if n_trees == 1:
             for row in range(count):

@@ -1,12 +1,12 @@
 """The launches that grow one tree, and the memory that only they need."""
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from cupy.cuda import runtime
 
 from gbdt_sk._backends.cuda.gpu import Gpu, by_value
+from gbdt_sk._backends.cuda.graph import Launch
 from gbdt_sk._backends.cuda.state import (
     HISTOGRAM_THREADS,
     PLAN_THREADS,
@@ -20,8 +20,6 @@ from gbdt_sk._backends.cuda.state import (
 from gbdt_sk._backends.growth import BLOCK_CELLS, CELL_BYTES, count_kinds
 from gbdt_sk._backends.layout import N_BINS, Growth
 from gbdt_sk._backends.protocol import TreeProblem
-
-Launch: TypeAlias = Callable[[], None]
 
 _SHARED_BYTES = BLOCK_CELLS * CELL_BYTES // 2
 _SORTED_LEVELS = 1 << 23
@@ -74,9 +72,8 @@ class Launches:
         shared: int = 0,
         state: Grower | None = None,
     ) -> Launch:
-        kernel, grid, block = self._gpu.kernel(name), (n_blocks,), (n_threads,)
         arguments = (by_value(state or self.grower), *more)
-        return lambda: kernel(grid, block, arguments, shared_mem=shared)
+        return Launch(self._gpu.kernel(name), n_blocks, n_threads, arguments, shared)
 
     def _search(self, builders: list[Grower]) -> list[Launch]:
         gpu, growth = self._gpu, self._growth

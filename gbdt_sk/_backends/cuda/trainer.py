@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gbdt_sk._backends.buffers import empty_bins
 from gbdt_sk._backends.cuda.gpu import Gpu
+from gbdt_sk._backends.cuda.graph import Graph
 from gbdt_sk._backends.cuda.launches import Launches
 from gbdt_sk._backends.cuda.state import ROW_THREADS, Progress
 from gbdt_sk._backends.cuda.tables import TableReader
@@ -18,6 +19,7 @@ from gbdt_sk._backends.packing import GrownTree
 from gbdt_sk._backends.protocol import RoundReport, TreeProblem
 
 HISTOGRAM_POOL_BYTES = 1 << 30
+BUILDS_GRAPHS = True  # a profile needs the launches one by one
 # Larger trees are not queued blindly: the host asks how far they are, and copies only what grew.
 _MAX_QUEUED_NODES = 2048
 _MAX_QUEUED_LEVELS = 32
@@ -40,6 +42,7 @@ class CudaTrainer:
         )
         self._mailboxes = self._make_mailboxes()
         self._n_rounds = 0
+        self._graphs: dict[int, tuple[float | None, Graph | None]] = {}
 
         for part, columns in zip(problem.parts, (growth.array("columns"), None), strict=False):
             table = part.data.table
@@ -99,6 +102,9 @@ class CudaTrainer:
 
     def _grow_tree(self, output: int, key: int) -> None:
         self._gpu.launch("start_tree", 1, self._grower, np.int32(output), np.uint64(key))
+        if graph := self._graph():
+            graph()
+            return
         for step in range(self._max_steps):
             must_check = step and step % _STEPS_BETWEEN_CHECKS == 0 and not self._is_queued
             if must_check and not self._read_progress()["n_expansions"]:
@@ -107,6 +113,21 @@ class CudaTrainer:
                 launch()
         for launch in self._launches.last_step:
             launch()
+
+    def _graph(self) -> Graph | None:
+        """A graph holds one head and one learning rate. It is built once those come again."""
+        if not (self._is_queued and BUILDS_GRAPHS):
+            return None
+        head, rate = id(self._growth.train), self._growth.rules.learning_rate
+        last_rate, graph = self._graphs.get(head, (None, None))
+        if rate != last_rate:
+            graph = None
+        elif graph is None:
+            steps = self._launches
+            chain = steps.first_step + (self._max_steps - 1) * steps.next_step + steps.last_step
+            graph = Graph(chain, self._gpu.stream.ptr)
+        self._graphs[head] = rate, graph
+        return graph
 
     def _download_tree(self) -> GrownTree:
         growth, nodes = self._growth, np.empty(self._read_progress()["n_nodes"], Node.dtype)

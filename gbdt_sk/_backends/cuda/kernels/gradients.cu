@@ -12,7 +12,8 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS) evaluate_loss(Rows row
     evaluate_row(rows, row, [&](int plane, double value) {
       value *= factor;
       if (place == row) rows.planes[plane * rows.n_rows + row] = value;
-      i64 peak = place == row ? bits_of(fabs(value)) : 0;
+      // The GPU's fabs leaves the sign of a NaN alone, which would hide it from the maximum.
+      i64 peak = place == row ? bits_of(value == value ? fabs(value) : infinity()) : 0;
       for (int step = 16; step; step /= 2) peak = greater(peak, __shfl_xor_sync(FULL_WARP, peak, step));
       if (lane_index() > 0) return;
       if (plane < ROW_THREADS) atomicMax(peaks + plane, peak); else atomicMax(rows.peaks + plane, peak);

@@ -1,0 +1,32 @@
+"""Measure speed and resources on one device. Run nothing else meanwhile."""
+
+import argparse
+import warnings
+from functools import partial
+
+import kernels
+import resources
+import speed
+
+PARTS = {
+    **{name: partial(speed.fit, name) for name in speed.FITS},
+    "predict": speed.predict,
+    "threads": resources.threads,
+    "grid search": resources.grid_search,
+    "start": resources.start,
+    "memory": resources.memory,
+    "growth": resources.growth,
+    "kernels": kernels.kernels,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"by default all of: {', '.join(PARTS)}")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    print(speed.HEADER)
+    for part in arguments.parts or PARTS:
+        for line in PARTS[part](arguments.device, arguments.repeats):
+            print(line, flush=True)
