@@ -1,7 +1,7 @@
 """The rates of the histogram, partition and prediction kernels, beside the hardware's.
 
-It times the private kernels themselves, on one core of a CPU. A tree of depth 1 builds one histogram
-of all the rows, and one of depth 2 partitions them once.
+It times the private kernels themselves, on one core of a CPU. A tree of depth 1 builds one
+histogram of all the rows, and one of depth 2 partitions them once.
 """
 
 import ctypes
@@ -69,7 +69,7 @@ def _timed_on_gpu(seconds: Counter[str]) -> Iterator[None]:
 
 @numba.njit
 def _chain(count: int, x: int, factor: int) -> int:
-    """Each step waits for a multiplication (three cycles on most processors) and an exclusive or."""
+    """A step takes four cycles on most processors: three to multiply, and one more."""
     for index in range(count):
         x = (x * factor) ^ index
     return x
@@ -125,7 +125,7 @@ def kernels(device: str, repeats: int) -> Iterator[str]:
             (136 if on_cpu else 40) / _TREES,
         ),
     }
-    yield f"A copy moves {bandwidth / 1e9:,.0f} GB/s, and the clock gives {cycles / 1e9:,.1f} G cycles a second."
+    yield f"A copy moves {bandwidth / 1e9:,.0f} GB/s. The clocks add up to {cycles / 1e9:.1f} GHz."
     for name, (prefix, call, unit, per_row, n_bytes) in cases.items():
         seconds: Counter[str] = Counter()
         call()
@@ -134,4 +134,5 @@ def kernels(device: str, repeats: int) -> Iterator[str]:
         each = sum(value for key, value in seconds.items() if key.startswith(prefix)) / (
             n_rows * per_row
         )
-        yield f"{name}: {each * cycles:.2f} cycles a {unit}, {n_bytes / each / bandwidth:.0%} of that bandwidth."
+        share = n_bytes / each / bandwidth
+        yield f"{name}: {each * cycles:.2f} cycles a {unit}, {share:.0%} of that bandwidth."

@@ -49,8 +49,8 @@ def threads(device: str, repeats: int) -> Iterator[str]:
                 stack.callback(other.kill)
             busy = take_turns(fits, max(repeats, 3))
         yield (
-            f"{work.rows:,} rows: 8 threads a core take {idle['many'] / idle['right']:.2f} times as "
-            f"long as one. With half the cores busy, a thread for every core takes "
+            f"{work.rows:,} rows: 8 threads a core take {idle['many'] / idle['right']:.2f} times "
+            f"as long as one. With half the cores busy, a thread for every core takes "
             f"{busy['right'] / busy['half']:.2f} times as long as one for each free core."
         )
 
@@ -85,10 +85,10 @@ def start(device: str, repeats: int) -> Iterator[str]:
 
     with tempfile.TemporaryDirectory() as cache:
         cold, warm = first_fits(cache, 1), first_fits(cache, 1)
-    yield f"Import, a first fit and a prediction: {cold:.1f} s with an empty cache, then {warm:.2f} s."
+    yield f"Import, fit and predict: {cold:.1f} s with an empty cache, then {warm:.2f} s."
     if device == "cpu":
         with tempfile.TemporaryDirectory() as cache:
-            yield f"Eight processes at once on an empty cache all finish, in {first_fits(cache, 8):.0f} s."
+            yield f"Eight cold processes at once all finish, in {first_fits(cache, 8):.0f} s."
 
 
 def _status(field: str) -> int:
@@ -129,11 +129,13 @@ def memory(device: str, repeats: int) -> Iterator[str]:
         X, y = np.tile(X, (100, 1)), np.tile(y, 100)
         begun = time.perf_counter()
         score = make_ours(replace(TALL, rounds=100), device).fit(X, y).score(X[-9999:], y[-9999:])
-        yield f"100 rounds on 100,000,000 x 28 from the host: {time.perf_counter() - begun:.1f} s, accuracy {score:.3f}."
+        seconds = time.perf_counter() - begun
+        yield f"100 rounds on 100,000,000 x 28 host rows: {seconds:.1f} s, accuracy {score:.3f}."
         return
-    yield f"A fit of 1,000,000 x 28 (112 MB as float32) adds {_apart(_cost, TALL)[1] / 1e6:.0f} MB to the peak."
+    added = _apart(_cost, TALL)[1]
+    yield f"A fit of 1,000,000 x 28 (112 MB as float32) adds {added / 1e6:.0f} MB to the peak."
     size = _apart(_fit_mapped, Workload(1_000_000, 160, 2), np.float64)
-    yield f"A memory map of {size / 1e6:,.0f} MB trains in a process that may allocate half of that."
+    yield f"A memory map of {size / 1e6:,.0f} MB trains where half of that may be allocated."
 
 
 def growth(device: str, repeats: int) -> Iterator[str]:
@@ -143,4 +145,7 @@ def growth(device: str, repeats: int) -> Iterator[str]:
     seconds, peak = _apart(_cost, base)
     for name in ("rows", "columns", "classes", "rounds"):
         more_seconds, more_peak = _apart(_cost, replace(base, **{name: 10 * getattr(base, name)}))
-        yield f"Ten times the {name}: {more_seconds / seconds:.1f} times the time, {more_peak / peak:.1f} times the memory."
+        yield (
+            f"Ten times the {name}: {more_seconds / seconds:.1f} times the time, "
+            f"{more_peak / peak:.1f} times the memory."
+        )

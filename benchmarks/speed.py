@@ -44,7 +44,8 @@ def _row(
     ours, theirs = (
         metric(test[1], getattr(models[each], method)(test[0])) for each in (OURS, peer)
     )
-    return f"| {name} | {work.rows:,} x {work.columns:,} | {work.rounds} | {cells} | {ours / theirs:.3f} |"
+    table = f"{work.rows:,} x {work.columns:,}"
+    return f"| {name} | {table} | {work.rounds} | {cells} | {ours / theirs:.3f} |"
 
 
 def _for_device(work: Workload, device: str) -> Workload:

@@ -120,8 +120,5 @@ def beside_fastest_peer(seconds: dict[str, float]) -> tuple[str, str]:
     """Return that peer, and three cells of a table: our time, its time, and the ratio."""
     peer = min((name for name in seconds if name != OURS), key=seconds.__getitem__)
     ours, theirs = seconds[OURS], seconds[peer]
-    unit, scale = ("µs", 1e6) if ours < 1e-3 else ("s", 1)
-    return (
-        peer,
-        f"{ours * scale:.3g} {unit} | {peer} {theirs * scale:.{4 if scale > 1 else 3}g} {unit} | {theirs / ours:.1f}x",
-    )
+    shown = [f"{t * 1e6:,.0f} µs" if ours < 1e-3 else f"{t:.3g} s" for t in (ours, theirs)]
+    return peer, f"{shown[0]} | {peer} {shown[1]} | {theirs / ours:.1f}x"
