@@ -11,7 +11,6 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from gbdt_sk._backends.protocol import RoundReport, Trainer
 from gbdt_sk._data.messages import warn_user
@@ -158,10 +157,6 @@ class Boosting:
         return any(isinstance(answer, bool | np.bool_) and answer for answer in answers)
 
 
-class _Bar(tqdm):
-    monitor_interval = 0  # or tqdm leaves a thread running
-
-
 @contextmanager
 def _progress_bar(
     n_rounds: int, verbose: int
@@ -169,7 +164,12 @@ def _progress_bar(
     if not verbose:
         yield lambda values: None
         return
-    with _Bar(total=n_rounds, unit="round", miniters=1) as bar:
+    from tqdm import tqdm  # slow to import
+
+    class Bar(tqdm):
+        monitor_interval = 0  # or tqdm leaves a thread running
+
+    with Bar(total=n_rounds, unit="round", miniters=1) as bar:
 
         def show(values: dict[str, dict[str, float]]) -> None:
             firsts = [(part, *next(iter(metrics.items()))) for part, metrics in values.items()]

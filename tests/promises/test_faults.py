@@ -48,16 +48,17 @@ def test_ctrl_c_stops_a_fit_within_a_round(device, run_script):
 @pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
 def test_ctrl_c_never_lands_inside_the_compiler():
     script = """
-    import os, signal, threading, time, numba
+    import os, signal, threading, time
+    from gbdt_sk._backends.cpu.jit import Kernel
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    cfunc, finished = numba.cfunc, []
-    def interrupted_cfunc(*args, **options):
-        numba.cfunc = cfunc
+    compile, finished = Kernel._compile, []
+    def interrupted(kernel):
+        Kernel._compile = compile
         os.kill(os.getpid(), signal.SIGINT)
         time.sleep(0.2)
         finished.append(True)
-        return cfunc(*args, **options)
-    numba.cfunc = interrupted_cfunc
+        return compile(kernel)
+    Kernel._compile = interrupted
     try:
         regressor(n_estimators=3).fit(X, y)
     except KeyboardInterrupt:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from gbdt_sk._backends.cpu.inlining import inline, subroutine
 from gbdt_sk._backends.cpu.intrinsics import bits_of, float_from_bits, greater, lesser
-from gbdt_sk._backends.cpu.jit import inline
 from gbdt_sk._backends.layout import MIN_EXPONENT
 from gbdt_sk._backends.structs import UInt64
 
@@ -79,7 +79,7 @@ def dither(key: UInt64, value: float) -> float:
     return unit_interval((x ^ (x >> np.uint64(32))) * _GOLDEN)
 
 
-@inline
+@subroutine
 def shuffled_position(key: UInt64, index: int, count: int) -> int:
     """Return where a random permutation of `range(count)` puts `index`, with no table.
 

@@ -5,8 +5,9 @@ A value's bin is 1 plus the number of cut points below it; a missing value's is 
 
 import numpy as np
 
+from gbdt_sk._backends.cpu.inlining import inline, subroutine
 from gbdt_sk._backends.cpu.intrinsics import advance, greater, lesser, pointer_at, stack_array
-from gbdt_sk._backends.cpu.jit import Kernel, inline
+from gbdt_sk._backends.cpu.jit import Kernel
 from gbdt_sk._backends.cpu.sorting import sort_indices
 from gbdt_sk._backends.layout import (
     BLOCK_FEATURES,
@@ -42,7 +43,7 @@ def _weight_before(cutting: Cutting, column: int, position: int) -> int:
     return int(np.int64(cumulative[position] - cumulative[0]))
 
 
-@inline
+@subroutine
 def _run_reaching(cutting: Cutting, column: int, weight: int, n_values: int) -> tuple[int, int]:
     """Return the span of equal values in which the cumulative weight reaches `weight`."""
     low, high = 0, n_values - 1

@@ -1,7 +1,7 @@
 """Finding a row's bin, and its way through a tree, among `Entries`. Twin of kernels/entries.cu."""
 
+from gbdt_sk._backends.cpu.inlining import inline
 from gbdt_sk._backends.cpu.intrinsics import lesser, prefetch
-from gbdt_sk._backends.cpu.jit import inline
 from gbdt_sk._backends.layout import LAST_LEFT_WORD, LEVEL_SET_WORD, MISSING_BIN, Entries, Route
 from gbdt_sk._backends.structs import Pointer, UInt32
 

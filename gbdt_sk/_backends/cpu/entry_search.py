@@ -6,8 +6,9 @@ Rows that do not list a feature add nothing to its cells. Its bin of zero gets t
 import numpy as np
 
 from gbdt_sk._backends.cpu.entries import first_entry_from, prefetch_row
+from gbdt_sk._backends.cpu.inlining import inline
 from gbdt_sk._backends.cpu.intrinsics import advance, lesser, lowest_bit, prefetch
-from gbdt_sk._backends.cpu.jit import Kernel, inline
+from gbdt_sk._backends.cpu.jit import Kernel
 from gbdt_sk._backends.cpu.partition import row_list
 from gbdt_sk._backends.cpu.scan import may_use, scan_feature
 from gbdt_sk._backends.cpu.sorting import sort_indices

@@ -9,6 +9,7 @@ from gbdt_sk._backends.cpu.arithmetic import (
     power_of_two,
     unit_interval,
 )
+from gbdt_sk._backends.cpu.inlining import inline
 from gbdt_sk._backends.cpu.intrinsics import (
     advance,
     atomic_add,
@@ -21,7 +22,7 @@ from gbdt_sk._backends.cpu.intrinsics import (
     stack_array,
     struct_address,
 )
-from gbdt_sk._backends.cpu.jit import Kernel, inline
+from gbdt_sk._backends.cpu.jit import Kernel
 from gbdt_sk._backends.cpu.losses import LOSS_KERNELS, LOSS_TASK_ROWS
 from gbdt_sk._backends.cpu.partition import SPAN_ROWS, place_rows
 from gbdt_sk._backends.cpu.state import Evaluation, Grower

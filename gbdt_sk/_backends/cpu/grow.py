@@ -7,8 +7,9 @@ Nodes are numbered in the order of splitting, which does not depend on the size 
 from gbdt_sk._backends.cpu.arithmetic import mix
 from gbdt_sk._backends.cpu.gradients import set_scales
 from gbdt_sk._backends.cpu.histogram import MIN_GROUP_FEATURES
+from gbdt_sk._backends.cpu.inlining import inline, subroutine
 from gbdt_sk._backends.cpu.intrinsics import call_kernel, greater, lesser, struct_address
-from gbdt_sk._backends.cpu.jit import Kernel, inline
+from gbdt_sk._backends.cpu.jit import Kernel
 from gbdt_sk._backends.cpu.leaves import count_walks, set_leaf_values
 from gbdt_sk._backends.cpu.partition import CURSOR_STRIDE, SPAN_ROWS
 from gbdt_sk._backends.cpu.scan import best_step, bound_children, gain_terms, limits_of
@@ -21,12 +22,12 @@ _MIN_PART_ROWS = 4096
 _TASKS_PER_THREAD = 2
 
 
-@inline
+@subroutine
 def _run(grower: Grower, kernel: int, n_tasks: int) -> None:
     run_tasks(grower.board, kernel, struct_address(grower), n_tasks)
 
 
-@inline
+@subroutine
 def _add_node(grower: Grower, gradient: float, hessian: float, depth: int, key: UInt64) -> None:
     index = grower.n_nodes
     node, route = grower.growth.nodes[index], grower.growth.routes[index]
@@ -61,7 +62,7 @@ def _add_build(grower: Grower, node: int, sibling: int) -> None:
     grower.n_builds += 1
 
 
-@inline
+@subroutine
 def _add_spans(grower: Grower, index: int, cursors: int, n_spans: int) -> int:
     node = grower.growth.nodes[index]
     for start in range(node.start, node.stop, SPAN_ROWS):
@@ -115,7 +116,7 @@ def _plan_builds(grower: Grower) -> int:
     return n_parts * n_groups
 
 
-@inline
+@subroutine
 def _choose_split(grower: Grower, index: int, first_candidate: int) -> None:
     """Open the node if its best candidate gains enough; keep its histogram if that will help."""
     growth, scales = grower.growth, grower.scales
@@ -195,7 +196,7 @@ def _select_from_level(grower: Grower) -> int:
     return count
 
 
-@inline
+@subroutine
 def _apply_split(grower: Grower, index: int) -> None:
     node, route = grower.growth.nodes[index], grower.growth.routes[index]
     split = node.split

@@ -6,6 +6,7 @@ Hessians are never negative, so the low half never borrows from the high one.
 
 import numpy as np
 
+from gbdt_sk._backends.cpu.inlining import inline
 from gbdt_sk._backends.cpu.intrinsics import (
     advance,
     atomic_swap,
@@ -16,7 +17,7 @@ from gbdt_sk._backends.cpu.intrinsics import (
     struct_address,
     yield_core,
 )
-from gbdt_sk._backends.cpu.jit import Kernel, inline
+from gbdt_sk._backends.cpu.jit import Kernel
 from gbdt_sk._backends.cpu.partition import row_list
 from gbdt_sk._backends.cpu.state import Grower
 from gbdt_sk._backends.layout import BLOCK_FEATURES, N_BINS

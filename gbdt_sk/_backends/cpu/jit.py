@@ -12,20 +12,18 @@ import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar, cast, get_type_hints
+from typing import Any, get_type_hints
 
 import numba
 from numba import types
 from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import CPUDispatcher
+from numba.core.registry import cpu_target
 
 from gbdt_sk._backends.cpu.struct_types import numba_type
 from gbdt_sk._backends.notice import say_compiling
 from gbdt_sk._backends.structs import Struct
 from gbdt_sk._backends.threads import uninterrupted
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_rewrites": True}
 _PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
@@ -39,27 +37,22 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-class _Inlined(CPUDispatcher):
-    def get_call_template(self, args: Any, kws: Any) -> Any:
-        """Numba would compile the function again for each constant that it is given."""
-        return super().get_call_template([types.unliteral(each) for each in args], kws)
-
-
-def inline(function: Function) -> Function:
-    """Mark a function that kernels call. It is compiled into each of them."""
-    decorate = numba.njit(
-        no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **_OPTIONS
-    )
-    dispatcher = decorate(function)
-    dispatcher.__class__ = _Inlined
-    return cast(Function, dispatcher)
-
-
 @functools.cache
 def _source_digest() -> str:
     here = Path(__file__).parent
     sources = sorted([*here.glob("*.py"), *here.parent.glob("*.py")])
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+
+
+class _Cached:
+    """A kernel read from numba's cache, without first loading all that compiling one would need."""
+
+    cache_hits = 1
+
+    def __init__(self, function: Callable[..., None], signature: Any) -> None:
+        self._found = FunctionCache(function)._load_overload(signature, cpu_target.target_context)
+        name = self._found.fndesc.llvm_cfunc_wrapper_name  # this raises if there was none
+        self.address = self._found.library.get_pointer_to_function(name)
 
 
 class Kernel:
@@ -94,6 +87,8 @@ class Kernel:
         signature = types.void(numba_type(struct), types.int64)
         # The name keys numba's cache, which by itself would miss a change to another file.
         function.__qualname__ = f"{function.__name__}_{_source_digest()}"
+        with suppress(Exception):
+            return _Cached(function, signature)
         with suppress(Exception):  # a real error comes again below
             try:
                 return numba.cfunc(signature, cache=True, **_OPTIONS)(function)

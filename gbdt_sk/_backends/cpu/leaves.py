@@ -3,8 +3,9 @@
 import numpy as np
 
 from gbdt_sk._backends.cpu.entries import entry_side, prefetch_row, walk_entries
+from gbdt_sk._backends.cpu.inlining import inline
 from gbdt_sk._backends.cpu.intrinsics import advance, atomic_add, greater, lesser, stack_array
-from gbdt_sk._backends.cpu.jit import Kernel, inline
+from gbdt_sk._backends.cpu.jit import Kernel
 from gbdt_sk._backends.cpu.partition import SPAN_ROWS, expand_sides, row_list
 from gbdt_sk._backends.cpu.predict import WALK_ROWS, walk_rows
 from gbdt_sk._backends.cpu.state import Grower

@@ -3,8 +3,9 @@
 import numpy as np
 
 from gbdt_sk._backends.cpu.arithmetic import exponential, log_positive
+from gbdt_sk._backends.cpu.inlining import inline
 from gbdt_sk._backends.cpu.intrinsics import advance, greater, lesser
-from gbdt_sk._backends.cpu.jit import Kernel, inline
+from gbdt_sk._backends.cpu.jit import Kernel
 from gbdt_sk._backends.layout import (
     EXPONENTIALS,
     LOG_PROBABILITIES,

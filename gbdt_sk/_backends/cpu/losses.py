@@ -5,8 +5,9 @@ from typing import TypeAlias
 import numpy as np
 
 from gbdt_sk._backends.cpu.arithmetic import exponential, log_positive
+from gbdt_sk._backends.cpu.inlining import inline
 from gbdt_sk._backends.cpu.intrinsics import advance, greater, lesser, stack_array
-from gbdt_sk._backends.cpu.jit import Kernel, inline
+from gbdt_sk._backends.cpu.jit import Kernel
 from gbdt_sk._backends.layout import (
     ABSOLUTE_ERROR,
     BINARY_LOG_LOSS,

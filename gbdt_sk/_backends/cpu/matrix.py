@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gbdt_sk._backends.cpu.inlining import inline
 from gbdt_sk._backends.cpu.intrinsics import (
     PRODUCT_COLUMNS,
     PRODUCT_ROWS,
@@ -14,7 +15,7 @@ from gbdt_sk._backends.cpu.intrinsics import (
     prefetch,
     stack_array,
 )
-from gbdt_sk._backends.cpu.jit import Kernel, inline
+from gbdt_sk._backends.cpu.jit import Kernel
 from gbdt_sk._backends.layout import UNWEIGHTED, Rows
 from gbdt_sk._backends.linear_layout import DEALT_ROWS, Matrix, Moments, Product
 from gbdt_sk._backends.structs import Float64, Pointer

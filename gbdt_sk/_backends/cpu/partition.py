@@ -3,8 +3,9 @@
 import numpy as np
 
 from gbdt_sk._backends.cpu.entries import entry_side, prefetch_row
+from gbdt_sk._backends.cpu.inlining import inline
 from gbdt_sk._backends.cpu.intrinsics import advance, atomic_add, stack_array
-from gbdt_sk._backends.cpu.jit import Kernel, inline
+from gbdt_sk._backends.cpu.jit import Kernel
 from gbdt_sk._backends.cpu.state import Grower
 from gbdt_sk._backends.layout import N_BINS, Growth, Node, Route
 from gbdt_sk._backends.structs import Int64, Pointer, UInt8, UInt32

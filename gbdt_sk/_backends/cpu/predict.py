@@ -3,8 +3,9 @@
 import numpy as np
 
 from gbdt_sk._backends.cpu.entries import walk_entries
+from gbdt_sk._backends.cpu.inlining import inline
 from gbdt_sk._backends.cpu.intrinsics import advance, lesser, stack_array
-from gbdt_sk._backends.cpu.jit import Kernel, inline
+from gbdt_sk._backends.cpu.jit import Kernel
 from gbdt_sk._backends.layout import BLOCK_FEATURES, Prediction, Route
 from gbdt_sk._backends.structs import Pointer, UInt8, UInt32
 

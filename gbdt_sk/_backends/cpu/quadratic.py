@@ -2,8 +2,9 @@
 
 import math
 
+from gbdt_sk._backends.cpu.inlining import inline
 from gbdt_sk._backends.cpu.intrinsics import advance, greater
-from gbdt_sk._backends.cpu.jit import Kernel, inline
+from gbdt_sk._backends.cpu.jit import Kernel
 from gbdt_sk._backends.cpu.sweep import coordinate_step
 from gbdt_sk._backends.structs import Float64, Int32, Int64, Pointer, Struct
 

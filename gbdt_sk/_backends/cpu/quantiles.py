@@ -3,8 +3,9 @@
 import numpy as np
 
 from gbdt_sk._backends.cpu.arithmetic import mix
+from gbdt_sk._backends.cpu.inlining import inline
 from gbdt_sk._backends.cpu.intrinsics import advance, greater, lesser
-from gbdt_sk._backends.cpu.jit import Kernel, inline
+from gbdt_sk._backends.cpu.jit import Kernel
 from gbdt_sk._backends.cpu.partition import row_list
 from gbdt_sk._backends.cpu.scan import bound_children
 from gbdt_sk._backends.cpu.state import Grower

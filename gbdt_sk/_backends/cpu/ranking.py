@@ -3,8 +3,9 @@
 import numpy as np
 
 from gbdt_sk._backends.cpu.arithmetic import exponential, log_positive, mix
+from gbdt_sk._backends.cpu.inlining import inline
 from gbdt_sk._backends.cpu.intrinsics import advance, bits_of, greater, lesser
-from gbdt_sk._backends.cpu.jit import Kernel, inline
+from gbdt_sk._backends.cpu.jit import Kernel
 from gbdt_sk._backends.cpu.sorting import sort_indices
 from gbdt_sk._backends.layout import MAX_PARTNERS, MIN_HESSIAN, PAIR_SCALE, Ranking
 

@@ -8,8 +8,8 @@ Ties go to the lowest feature, then to missing values on the right, then to the 
 from typing import TypeAlias
 
 from gbdt_sk._backends.cpu.arithmetic import mix, shuffled_position
+from gbdt_sk._backends.cpu.inlining import inline, subroutine
 from gbdt_sk._backends.cpu.intrinsics import bits_of, float_from_bits, greater, lesser
-from gbdt_sk._backends.cpu.jit import inline
 from gbdt_sk._backends.cpu.state import Grower
 from gbdt_sk._backends.layout import COLUMN_STREAM, MIN_RELATIVE_GAIN, Growth, Node, Scales, Split
 from gbdt_sk._backends.structs import Float64, Int64, Pointer
@@ -54,7 +54,7 @@ def gain_terms(node: Node, scales: Scales) -> tuple[float, float]:
     return unsplit if scales.is_plain_newton else 0.0, least
 
 
-@inline
+@subroutine
 def score_prefixes(
     sums: Pointer[Float64],
     stride: int,
@@ -97,7 +97,7 @@ def score_prefixes(
     return best
 
 
-@inline
+@subroutine
 def counted_positions(
     counts: Pointer[Int64], first: int, count: int, takes_off: bool, min_count: int
 ) -> tuple[int, int]:
@@ -112,7 +112,7 @@ def counted_positions(
     return first, stop
 
 
-@inline
+@subroutine
 def scan_feature(
     grower: Grower,
     node: Node,
@@ -173,7 +173,7 @@ def _is_sampled(grower: Grower, node: Node, feature: int) -> bool:
     return shuffled_position(node.key, feature, rules.n_tree_features) < rules.n_node_features
 
 
-@inline
+@subroutine
 def _may_interact(growth: Growth, node: Node, feature: int) -> bool:
     """Whether the feature and those split on above the node are few enough, and share a group."""
     second, above = feature, node

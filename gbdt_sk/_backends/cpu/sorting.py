@@ -1,7 +1,7 @@
 """Sorting inside a kernel."""
 
+from gbdt_sk._backends.cpu.inlining import inline
 from gbdt_sk._backends.cpu.intrinsics import lesser
-from gbdt_sk._backends.cpu.jit import inline
 from gbdt_sk._backends.structs import Float64, Int32, Pointer
 
 

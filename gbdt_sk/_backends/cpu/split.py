@@ -3,8 +3,9 @@
 import numpy as np
 
 from gbdt_sk._backends.cpu.histogram import histogram_of
+from gbdt_sk._backends.cpu.inlining import inline, subroutine
 from gbdt_sk._backends.cpu.intrinsics import advance, greater, lesser, stack_array
-from gbdt_sk._backends.cpu.jit import Kernel, inline
+from gbdt_sk._backends.cpu.jit import Kernel
 from gbdt_sk._backends.cpu.scan import may_use, scan_feature
 from gbdt_sk._backends.cpu.state import Grower
 from gbdt_sk._backends.layout import LOW_COUNT_BITS, MISSING_BIN, N_BINS, Node, Split
@@ -18,7 +19,7 @@ def in_bin(cumulative: Pointer[Float64], bin: int) -> float:
     return cumulative[bin] - (cumulative[bin - 1] if bin else 0.0)
 
 
-@inline
+@subroutine
 def order_levels(
     histogram: Pointer[Float64], n_bins: int, reg_lambda: float, order: Pointer[Int64]
 ) -> int:
@@ -38,7 +39,7 @@ def order_levels(
     return count
 
 
-@inline
+@subroutine
 def arrange(
     grower: Grower,
     node: Node,
@@ -68,7 +69,7 @@ def arrange(
     return ordered
 
 
-@inline
+@subroutine
 def write_bins(
     grower: Grower,
     split: Split,
@@ -98,7 +99,7 @@ def write_bins(
             split.right_bins[order[rank] >> 5] ^= 1 << (order[rank] & 31)
 
 
-@inline
+@subroutine
 def _search_feature(grower: Grower, node: Node, feature: int, split: Split) -> None:
     histogram, count = histogram_of(grower, node.slot, feature), grower.growth.n_bins[feature]
     order, ordered = stack_array(N_BINS, np.int64), stack_array(HISTOGRAM_CELLS, np.float64)

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from gbdt_sk._backends.cpu.inlining import inline
 from gbdt_sk._backends.cpu.intrinsics import advance, greater, lesser, stack_array, struct_address
-from gbdt_sk._backends.cpu.jit import Kernel, inline
+from gbdt_sk._backends.cpu.jit import Kernel
 from gbdt_sk._backends.cpu.team import Board, run_tasks
 from gbdt_sk._backends.linear_layout import CHUNK_ENTRIES, LANES, MIN_RELATIVE_VARIANCE, Sweep
 from gbdt_sk._backends.structs import Float64, Int64, Pointer, Struct

@@ -7,8 +7,9 @@ So each level has all the rows, and its histograms add up to the root's.
 import numpy as np
 
 from gbdt_sk._backends.cpu.histogram import histogram_of
+from gbdt_sk._backends.cpu.inlining import inline
 from gbdt_sk._backends.cpu.intrinsics import advance, float_from_bits, stack_array
-from gbdt_sk._backends.cpu.jit import Kernel, inline
+from gbdt_sk._backends.cpu.jit import Kernel
 from gbdt_sk._backends.cpu.scan import (
     VECTOR,
     counted_positions,

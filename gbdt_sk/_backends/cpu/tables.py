@@ -20,7 +20,7 @@ from gbdt_sk._data import Table
 
 # Bounds what a table that needs converting adds to the peak memory.
 _BLOCK_CELLS = 1 << 21
-_SORTED_COLUMNS = 8
+_SORTED_COLUMNS, _SORTED_CELLS = 8, 1 << 18
 
 
 def block_rows(table: Table, n_threads: int) -> int:
@@ -81,8 +81,9 @@ def find_dense_cuts(
             find_cuts(cutting, column)
         cuts[columns] = split_edges(cutting.array("edges"), cutting.array("edge_starts"))
 
-    # NumPy sorts without the GIL.
-    for_each(cut_columns, spans(sample.n_columns, _SORTED_COLUMNS), n_threads)
+    # NumPy sorts without the GIL. What a helper thread frees may stay in its own heap.
+    step = min(_SORTED_COLUMNS, _SORTED_CELLS // sample.n_rows)
+    for_each(cut_columns, spans(sample.n_columns, step), n_threads)
     return cuts
 
 

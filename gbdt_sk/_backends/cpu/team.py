@@ -7,6 +7,7 @@ import threading
 
 import numpy as np
 
+from gbdt_sk._backends.cpu.inlining import inline
 from gbdt_sk._backends.cpu.intrinsics import (
     atomic_add,
     atomic_load,
@@ -14,7 +15,7 @@ from gbdt_sk._backends.cpu.intrinsics import (
     call_kernel,
     yield_core,
 )
-from gbdt_sk._backends.cpu.jit import Kernel, inline
+from gbdt_sk._backends.cpu.jit import Kernel
 from gbdt_sk._backends.structs import Int64, Pointer, Struct
 from gbdt_sk._backends.threads import join_helpers, start_helper
 

@@ -9,8 +9,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gbdt_sk._backends.cpu.binning import BINNING_TASK_ROWS, bin_column
+from gbdt_sk._backends.cpu.inlining import inline
 from gbdt_sk._backends.cpu.intrinsics import advance, lesser, stack_array
-from gbdt_sk._backends.cpu.jit import Kernel, inline
+from gbdt_sk._backends.cpu.jit import Kernel
 from gbdt_sk._backends.layout import N_BINS, Binning
 from gbdt_sk._backends.ranges import RangeTest
 from gbdt_sk._backends.structs import Float64, Int32, Int64, Pointer, Struct, UInt8
