@@ -162,7 +162,11 @@ def test_gpu_input_is_recognised_by_either_protocol():
 def test_no_optional_library_is_needed():
     program = """
 import sys
-sys.modules.update(dict.fromkeys(["pandas", "polars", "pyarrow", "cupy", "torch"]))
+class Absent:
+    def find_spec(self, name, *_):
+        if name in ("pandas", "polars", "pyarrow", "cupy", "torch"):
+            raise ModuleNotFoundError(name=name)
+sys.meta_path.insert(0, Absent())
 import numpy as np
 from gbdt_sk._data import encode, infer_schema, read_source
 for X in [[1, "b"], [2, "a"]], np.eye(2).view(np.matrix):
