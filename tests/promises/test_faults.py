@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import gbdt_sk
+from gbdt_sk import warm_up
 from tests import processes
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits and /proc")
@@ -143,3 +144,30 @@ for name in ("NUMBA_CACHE_DIR", "CUPY_CACHE_DIR", "XDG_CACHE_HOME"):
 """
     assert run_script(script, before=before, cwd=working, HOME=str(home)) == "True"
     assert set(tmp_path.rglob("*")) == files
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_compiling_is_announced_once_and_only_on_a_terminal(is_terminal, tmp_path):
+    script = f"""
+    import io
+    from gbdt_sk._backends.cpu.losses import LOSS_KERNELS
+    sys.stderr = said = type("Stream", (io.StringIO,), {{"isatty": lambda _: {is_terminal}}})()
+    LOSS_KERNELS[0].address, LOSS_KERNELS[1].address
+    print(said.getvalue().count("compiling"))
+    """
+    runs = [processes.run_script(script, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)]
+    assert runs == ["1" if is_terminal else "0", "0"]
+
+
+def test_nothing_is_compiled_after_a_warm_up():
+    warm_up()
+    script = """
+    import numba
+    from scipy.sparse import csr_array
+    from gbdt_sk import GBDTRanker, LinearBooster
+    numba.cfunc = None
+    trees = GBDTRanker(n_estimators=1), regressor(loss="quantile", n_estimators=1)
+    for model in (*trees, LinearBooster()):
+        print(model.fit(csr_array(X), y).predict(X[:1]).shape)
+    """
+    assert processes.run_script(script).split() == ["(1,)"] * 3
