@@ -44,7 +44,8 @@ class _LinearBooster(Booster):
         assert isinstance(model.core, Linear)
         widths = np.diff(first_terms(model.schema))
         sizes = np.abs(model.core.coefficients[:, 1:]).sum(axis=0)
-        return np.bincount(np.repeat(np.arange(len(widths)), widths), sizes, len(widths)) * 1.0
+        columns = np.repeat(np.arange(len(widths)), widths)
+        return np.bincount(columns, sizes, len(widths)).astype(np.float64)
 
 
 @docstrings.fill_docstring
