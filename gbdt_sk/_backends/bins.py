@@ -1,6 +1,5 @@
 """Cut points: preparing to find them, and laying them out for the binning kernels."""
 
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from gbdt_sk._backends.layout import N_BINS, Cutting, Entries, EntryBinning
 from gbdt_sk._backends.structs import Arrays, address_of
 from gbdt_sk._data import Table
+from gbdt_sk._lazy import cached_property
 
 _MAX_CELLS = 2**32 - 1
 

@@ -1,7 +1,6 @@
 """A table as the linear booster's kernels read it, on either device."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from gbdt_sk._backends.structs import address_of
 from gbdt_sk._data import Schema, Table
 from gbdt_sk._data.columns import array_module
 from gbdt_sk._data.messages import column_label
+from gbdt_sk._lazy import cached_property
 from gbdt_sk._model.linear import first_terms
 
 _CENTRE_SAMPLE_ROWS = 101

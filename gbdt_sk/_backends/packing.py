@@ -1,6 +1,5 @@
 """Conversions between the kernels' structs and the model's plain arrays."""
 
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +19,7 @@ from gbdt_sk._backends.layout import (
 )
 from gbdt_sk._backends.ranges import RangeTests, find_range_tests
 from gbdt_sk._backends.structs import Arrays
+from gbdt_sk._lazy import cached_property
 from gbdt_sk._model.forest import LEAF, Forest
 
 # Sets of bins are unpacked, to a byte a bin, this many bins at a time.

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +16,7 @@ from gbdt_sk._data.scalars import (
     to_level,
 )
 from gbdt_sk._data.schema import Level
+from gbdt_sk._lazy import cached_property
 
 Array: TypeAlias = Any  # NumPy's or CuPy's
 Rows: TypeAlias = slice | Array  # a slice with a start, a stop and no step, or sorted positions

@@ -1,8 +1,9 @@
 """What a model remembers of its training columns."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal, TypeAlias
+
+from gbdt_sk._lazy import cached_property
 
 Kind: TypeAlias = Literal["number", "category", "datetime", "duration"]
 Level: TypeAlias = str | int | float | bool

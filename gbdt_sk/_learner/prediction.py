@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +17,7 @@ from gbdt_sk._backends.packing import PackedForest
 from gbdt_sk._backends.protocol import Backend, FewRowPredictor
 from gbdt_sk._data import Source, Table, encode, is_on_gpu, read_source
 from gbdt_sk._data.messages import warn_user
+from gbdt_sk._lazy import cached_property
 from gbdt_sk._learner.context import resolve_context
 from gbdt_sk._learner.examples import spread_offsets
 from gbdt_sk._learner.linear.scores import linear_scores

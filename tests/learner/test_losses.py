@@ -1,7 +1,6 @@
 """One set of properties that every loss must have."""
 
 import itertools
-from functools import cached_property
 
 import numpy as np
 import pytest
@@ -14,6 +13,7 @@ from gbdt_sk import GBDTRegressor, LinearBooster
 from gbdt_sk._backends import Context, select
 from gbdt_sk._backends.scored import Dataset
 from gbdt_sk._data import Feature, Schema, encode, read_source
+from gbdt_sk._lazy import cached_property
 from gbdt_sk._learner.losses import best_constants, make_losses, score_rows
 from gbdt_sk._learner.weights import describe_weights
 from tests.tables import numbers, uniform

@@ -75,6 +75,30 @@ def test_a_fork_while_another_thread_is_fitting(run_script):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_while_another_thread_prepares_a_model_to_predict():
+    script = """
+    import os, signal, threading
+    from gbdt_sk._backends.packing import PackedForest
+    model = regressor(n_estimators=3).fit(X, y)
+    preparing, forked, prepare = threading.Event(), threading.Event(), PackedForest.__init__
+    def prepare_slowly(*arguments):
+        PackedForest.__init__ = prepare
+        preparing.set()
+        forked.wait()
+        prepare(*arguments)
+    PackedForest.__init__ = prepare_slowly
+    threading.Thread(target=model.predict, args=[X]).start()
+    preparing.wait()
+    if not os.fork():
+        signal.alarm(120)
+        os._exit(len(model.predict(X)) - len(X))
+    forked.set()
+    print(os.wait()[1])
+    """
+    assert processes.run_script(script, PYTHONWARNINGS="ignore::DeprecationWarning") == "0"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_fork_while_another_thread_is_compiling():
     script = """
     import os, signal, threading, time

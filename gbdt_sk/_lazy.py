@@ -1,0 +1,22 @@
+"""Attributes that are worked out on first use."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+Value = TypeVar("Value")
+
+
+class cached_property(Generic[Value]):
+    """Like functools' own, but with no lock. Of two threads that race, both get the first result.
+
+    In Python 3.11 that one holds a lock that all instances share. A child forked while another
+    thread held it would wait for ever.
+    """
+
+    def __init__(self, function: Callable[[Any], Value]) -> None:
+        self._function = function
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Value:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        return vars(instance).setdefault(self._function.__name__, self._function(instance))
