@@ -59,7 +59,7 @@ def allocate_growth(xp: Arrays, problem: TreeProblem, pool_bytes: int) -> Growth
         level_sets=allocate_level_sets(xp, node_capacity * n_level_words),
         n_groups=n_groups,
         row_lists=xp.empty((2, n_rows), np.uint32),
-        leaf_of_row=xp.empty(n_rows, np.uint32),
+        leaf_of_row=xp.empty(n_rows if rules.subsample < 1.0 else 0, np.uint32),
         nodes=xp.empty(node_capacity, Node.dtype),
         routes=xp.empty(node_capacity, Route.dtype),
         values=xp.empty(node_capacity),
@@ -100,7 +100,10 @@ def aim_at(growth: Growth, problem: TreeProblem, output: int, learning_rate: flo
     if vars(growth).get("train") is train and growth.rules.learning_rate == learning_rate:
         return within
     growth.rules.update(learning_rate=learning_rate)
-    growth.update(train=train, packed=train.array("planes")[0].view(np.int64), rules=growth.rules)
+    losses = train.array("planes")[0]
+    growth.update(train=train, packed=losses.view(np.int64), rules=growth.rules)
+    if growth.rules.subsample == 1.0:
+        growth.update(leaf_of_row=losses.view(np.uint32))
     if problem.validation is not None:
         growth.update(validation=problem.validation.head_of(output)[0])
     return within

@@ -243,7 +243,7 @@ class Growth(Struct):
     level_sets: Pointer[UInt32]  # [node][word]
     n_groups: Int64  # of features, each of which offers a candidate
     row_lists: Pointer[UInt32]  # [2][row]; a level reads one and writes the other
-    leaf_of_row: Pointer[UInt32]
+    leaf_of_row: Pointer[UInt32]  # over `packed`, unless that still tells which rows are sampled
     nodes: Pointer[Node]
     routes: Pointer[Route]
     values: Pointer[Float64]
@@ -345,7 +345,6 @@ class Ranking(Struct):
     """Rows in queries. A *place* is a row's index once the rows are grouped by query."""
 
     n_rows: Int64
-    n_queries: Int64
     n_planes: Int64
     weighs_by_ndcg: Int64  # else all pairs weigh alike
     query_starts: Pointer[Int64]

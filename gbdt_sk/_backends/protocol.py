@@ -14,6 +14,8 @@ from gbdt_sk._backends.packing import PackedForest
 from gbdt_sk._backends.scored import Evaluator, Scored
 from gbdt_sk._data import Table
 
+PARTS = ("train", "validation")
+
 
 @dataclass(frozen=True)
 class Constraints:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gbdt_sk._backends.protocol import Backend, RoundReport
+from gbdt_sk._backends.protocol import PARTS, Backend, RoundReport
 from gbdt_sk._backends.scored import Dataset
 from gbdt_sk._learner.custom_metrics import callable_metric, scorer_metric
 from gbdt_sk._learner.losses import CUSTOM, best_constants, make_losses, score_rows
@@ -13,7 +13,6 @@ from gbdt_sk._learner.metrics import METRIC_NAMES, Metric, named_metric
 from gbdt_sk._learner.responses import Responses
 from gbdt_sk._learner.task import Task
 
-_PARTS = ("train", "validation")
 # Past this, sums of the loss come near to overflowing.
 _DIVERGED_LOSS = 1e230
 _METRIC_OF_CUSTOM_LOSS = {"regressor": "squared_error", "classifier": "log_loss", "ranker": "ndcg"}
@@ -76,7 +75,7 @@ class Monitor:
     def read(self, index: int, report: RoundReport, scores: Callable[[], list[Any]]) -> Reading:
         """`scores()` gives each part's, and must be those of this round if there are metrics."""
         values = {}
-        for part, losses in zip(_PARTS, report.losses, strict=False):
+        for part, losses in zip(PARTS, report.losses, strict=False):
             if not all(loss < _DIVERGED_LOSS for loss in losses):
                 raise ValueError(
                     f"The {part} loss diverged in round {index + 1}. Lower learning_rate, raise "
@@ -84,7 +83,7 @@ class Monitor:
                 )
             values[part] = {self._loss_name: math.fsum(losses) / len(losses)}
         if self.metrics:
-            for part, measures, of_part in zip(_PARTS, self._measures, scores(), strict=False):
+            for part, measures, of_part in zip(PARTS, self._measures, scores(), strict=False):
                 values[part] = {
                     metric.name: _finite(measure(of_part), metric, part, index)
                     for metric, measure in zip(self.metrics, measures, strict=True)

@@ -40,7 +40,6 @@ class _Queries:
         upload, empty = backend.arrays.ascontiguousarray, backend.arrays.empty
         self.ranking = Ranking(
             n_rows=n_rows,
-            n_queries=len(starts),
             query_starts=upload(np.append(starts, n_rows)),
             query_at=upload(self.query_at),
             row_at=upload(rows.astype(np.int32)),

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from gbdt_sk._backends import Context, select
 from gbdt_sk._backends.bins import Bins
+from gbdt_sk._backends.growth import aim_at
 from gbdt_sk._backends.layout import N_BINS, SQUARED_ERROR, TreeRules
 from gbdt_sk._backends.protocol import TreeProblem
 from gbdt_sk._backends.scored import Dataset, LossKernel, Scored
@@ -69,7 +70,10 @@ def grow(device, case, max_depth=4):
             Scored(backend, data, [LossKernel(SQUARED_ERROR)], base_scores, trains=True)
         )
         trainer = backend.trainer(problem)
-        problem.train.evaluate = lambda: None  # it would write the loss over the packed gradients
+        # The loss and the rows' leaves would be written over the packed gradients.
+        problem.train.evaluate = lambda: None
+        aim_at(trainer._growth, problem, 0, 1.0)
+        trainer._growth.update(leaf_of_row=backend.arrays.empty(case.n_rows, np.uint32))
         ((nodes, _),) = trainer.start_round([case.seed], 1.0)().outputs
         arrays = {name: trainer._growth.array(name) for name in ("packed", "row_lists")}
         arrays["histograms"] = trainer._grower.array("histograms")

@@ -16,7 +16,7 @@ from gbdt_sk._backends.cuda.tables import TableReader
 from gbdt_sk._backends.growth import aim_at, allocate_growth
 from gbdt_sk._backends.layout import Growth, Node, Rows
 from gbdt_sk._backends.packing import GrownTree
-from gbdt_sk._backends.protocol import RoundReport, TreeProblem
+from gbdt_sk._backends.protocol import PARTS, RoundReport, TreeProblem
 
 HISTOGRAM_POOL_BYTES = 1 << 30
 BUILDS_GRAPHS = True  # a profile needs the launches one by one
@@ -24,7 +24,6 @@ BUILDS_GRAPHS = True  # a profile needs the launches one by one
 _MAX_QUEUED_NODES = 2048
 _MAX_QUEUED_LEVELS = 32
 _STEPS_BETWEEN_CHECKS = 16
-_PARTS = ("train", "validation")
 
 
 class CudaTrainer:
@@ -72,7 +71,7 @@ class CudaTrainer:
                 gpu.copy(mailbox["n_nodes"][output:], self._grower.array("progress"), 4)
             else:
                 large_trees.append(self._download_tree())
-        parts = list(zip(problem.parts, _PARTS, strict=False))
+        parts = list(zip(problem.parts, PARTS, strict=False))
         for part, name in parts:
             part.evaluate()
             gpu.copy(mailbox[name], part.sums, part.sums.nbytes)
@@ -93,7 +92,7 @@ class CudaTrainer:
         n_outputs, parts = len(self._problem.train.scores), self._problem.parts
         n_nodes = self._growth.node_capacity if self._is_queued else 1
         fields = [
-            *((name, np.int64, part.sums.shape) for name, part in zip(_PARTS, parts, strict=False)),
+            *((name, np.int64, part.sums.shape) for name, part in zip(PARTS, parts, strict=False)),
             ("nodes", np.uint8, (n_outputs, n_nodes, Node.dtype.itemsize)),
             ("n_nodes", np.int32, (n_outputs,)),
         ]
