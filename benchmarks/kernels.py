@@ -46,7 +46,7 @@ def _timed_on_cpu(seconds: Counter[str]) -> Iterator[None]:
 def _timed_on_gpu(seconds: Counter[str]) -> Iterator[None]:
     import cupy
 
-    from gbdt_sk._backends.cuda import gpu, trainer
+    from gbdt_sk._backends.cuda import gpu, grower
 
     real_kernel = gpu.Gpu.kernel
 
@@ -62,7 +62,7 @@ def _timed_on_gpu(seconds: Counter[str]) -> Iterator[None]:
 
     with (
         mock.patch.object(gpu.Gpu, "kernel", kernel),
-        mock.patch.object(trainer, "BUILDS_GRAPHS", False),
+        mock.patch.object(grower, "BUILDS_GRAPHS", False),
     ):
         yield
 

@@ -13,7 +13,7 @@ from scipy import sparse
 from gbdt_sk import GBDTClassifier, GBDTRanker, GBDTRegressor
 from gbdt_sk.callbacks import LearningRateSchedule
 from tests.compare import digest
-from tests.tables import mixed_frame, numbers, to_classes, uniform
+from tests.tables import ids, mixed_frame, numbers, to_classes, uniform
 
 DIGESTS = Path(__file__).with_name("digests.json")
 
@@ -69,7 +69,9 @@ def three_labels():
 
 TABLES = {
     "sparse": sparse_table,
+    "narrow sparse": lambda: sparse_table(3000, 40),
     "many levels": many_levels,
+    "ids": ids,
     "two targets": two_targets,
     "three labels": three_labels,
     "grades": lambda: (numbers()[0], to_classes(numbers()[1], 5)),
@@ -134,6 +136,11 @@ def row(
 
 
 STOPPING = {"n_estimators": 40, "learning_rate": 0.9, "n_iter_no_change": 3}
+ENCODED = {
+    "categorical_features": [0, 1, 2],
+    "target_encoding_above": 9,
+    "target_encoding_pairs": 2,
+}
 
 CONFIGURATIONS = {
     "regression": row(loss="squared_error"),
@@ -235,6 +242,31 @@ CONFIGURATIONS = {
     ),
     "deep symmetric": row(
         "many levels", grow_policy="symmetric", max_depth=10, n_estimators=1, loss="absolute_error"
+    ),
+    "symmetric, sparse": row("narrow sparse", grow_policy="symmetric", validates=True, max_depth=4),
+    "mixed": row("frame", 3, grow_policy="mixed", max_leaves=20, subsample=0.9, warm_start=True),
+    "mixed, partly large": row(grow_policy="mixed", max_leaves=1100, n_estimators=3),
+    "small trees first": row("frame", grow_policy="mixed", small_tree_rounds=3, loss="quantile"),
+    "random cuts": row("frame", 2, random_cuts=0.7, min_samples_leaf=30),
+    "random cuts, symmetric": row(
+        "frame", random_cuts=0.7, grow_policy="symmetric", min_samples_leaf=30, max_bin=20
+    ),
+    "random cuts, sparse": row("sparse", random_cuts=0.7, min_samples_leaf=9, n_estimators=3),
+    "random cuts, many bins": row("frame", random_cuts=1, max_bin=1000, n_estimators=2),
+    "target encoding": row("ids", 3, weights="whole", validates=True, **ENCODED),
+    "target encoding with an offset": row(
+        "ids", weights="fractions", offsets=True, warm_start=True, loss="huber", **ENCODED
+    ),
+    "target encoding of grades": row("ids", 4, queries=50, **ENCODED),
+    "refit": row("frame", 3, early_stopping=True, refit=True, max_depth=3, **STOPPING),
+    "refit in strides": row(
+        "ids",
+        2,
+        early_stopping=True,
+        refit=True,
+        refit_stride=3,
+        refit_shrink=True,
+        **STOPPING | ENCODED | {"learning_rate": 0.3},
     ),
     "few bins": row("frame", max_bin=5),
     "regularised": row("frame", reg_lambda=30, min_child_weight=40, min_split_gain=8),

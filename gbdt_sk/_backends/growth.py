@@ -1,5 +1,7 @@
 """Sizing and allocating what growing a tree needs, on either device."""
 
+from typing import Any
+
 import numpy as np
 
 from gbdt_sk._backends.buffers import count_blocks
@@ -26,10 +28,35 @@ _MIN_SLOTS = 4
 _MAX_ENTRY_GROUPS = 4096
 
 
-def allocate_growth(xp: Arrays, problem: TreeProblem, pool_bytes: int) -> Growth:
-    """Allocate everything but the bins, and the histograms, whose layout is each backend's own."""
-    rules, table, constraints = problem.rules, problem.train.data.table, problem.constraints
-    n_rows, n_features, has_entries = table.n_rows, table.n_columns, problem.has_entries
+def allocate_growths(xp: Arrays, problem: TreeProblem, pool_bytes: int) -> list[Growth]:
+    """Allocate, for each of the rules, everything but the bins and the histograms.
+
+    The layout of those is each backend's own. Whatever grows with the rows is shared.
+    """
+    table, constraints = problem.train.data.table, problem.constraints
+    n_rows = table.n_rows
+    shared = {
+        "n_bins": xp.ascontiguousarray(problem.bins.counts),
+        "is_categorical": xp.ascontiguousarray(problem.is_categorical.astype(np.uint8)),
+        "is_monotonic": constraints.directions.any(),
+        "directions": xp.ascontiguousarray(constraints.directions),
+        "max_path_features": constraints.max_path_features,
+        "n_group_words": constraints.groups.shape[1],
+        "groups": xp.ascontiguousarray(constraints.groups),
+        "columns": xp.empty((0 if problem.has_entries else table.n_columns, n_rows), np.uint8),
+        "row_lists": xp.empty((2, n_rows), np.uint32),
+        "leaf_of_row": xp.empty(n_rows if problem.rules[0].subsample < 1.0 else 0, np.uint32),
+    }
+    if problem.counts is not None:
+        high, low = np.divmod(problem.counts, 1 << LOW_COUNT_BITS)
+        shared["counts"] = xp.ascontiguousarray(high << 32 | low)
+    return [_allocate(xp, problem, rules, pool_bytes, shared) for rules in problem.rules]
+
+
+def _allocate(
+    xp: Arrays, problem: TreeProblem, rules: TreeRules, pool_bytes: int, shared: dict[str, Any]
+) -> Growth:
+    n_features, has_entries = problem.train.data.table.n_columns, problem.has_entries
     n_blocks, node_capacity = count_blocks(n_features), 2 * rules.max_leaves - 1
     slot_cells, n_groups, n_level_words = n_blocks * BLOCK_CELLS, n_features, 0
     if has_entries:  # with spare cells for a node's totals
@@ -39,7 +66,7 @@ def allocate_growth(xp: Arrays, problem: TreeProblem, pool_bytes: int) -> Growth
     n_slots, max_batch = _size_pool(
         rules, pool_bytes // (slot_cells * CELL_BYTES * count_kinds(rules))
     )
-    growth = Growth(
+    return Growth(
         rules=rules,
         n_features=n_features,
         n_blocks=n_blocks,
@@ -47,30 +74,17 @@ def allocate_growth(xp: Arrays, problem: TreeProblem, pool_bytes: int) -> Growth
         n_slots=n_slots,
         slot_cells=slot_cells,
         max_batch=max_batch,
-        n_bins=xp.ascontiguousarray(problem.bins.counts),
-        is_categorical=xp.ascontiguousarray(problem.is_categorical.astype(np.uint8)),
-        is_monotonic=constraints.directions.any(),
-        directions=xp.ascontiguousarray(constraints.directions),
-        max_path_features=constraints.max_path_features,
-        n_group_words=constraints.groups.shape[1],
-        groups=xp.ascontiguousarray(constraints.groups),
-        columns=xp.empty((0 if has_entries else n_features, n_rows), np.uint8),
         n_level_words=n_level_words,
         level_sets=allocate_level_sets(xp, node_capacity * n_level_words),
         n_groups=n_groups,
-        row_lists=xp.empty((2, n_rows), np.uint32),
-        leaf_of_row=xp.empty(n_rows if rules.subsample < 1.0 else 0, np.uint32),
         nodes=xp.empty(node_capacity, Node.dtype),
         routes=xp.empty(node_capacity, Route.dtype),
         values=xp.empty(node_capacity),
         leaf_sums=xp.empty((node_capacity, 2), np.int64),
         candidates=xp.empty(2 * max_batch * n_groups, Split.dtype),
         free_slots=xp.empty(n_slots, np.int32),
+        **shared,
     )
-    if problem.counts is not None:
-        high, low = np.divmod(problem.counts, 1 << LOW_COUNT_BITS)
-        growth.update(counts=xp.ascontiguousarray(high << 32 | low))
-    return growth
 
 
 def count_kinds(rules: TreeRules) -> int:

@@ -55,6 +55,10 @@ ROW_STREAM = 1
 COLUMN_STREAM = 2
 DITHER_STREAM = 3
 NODE_STREAM = 4
+CUT_STREAM = 2**32  # under a node's key, whose low counters sample its columns
+
+# A node that draws its cuts tries this many for each column of numbers, evenly spaced.
+DRAWN_CUTS = 4
 
 NO_SLOT = -1
 FEW_ROWS = 8
@@ -151,6 +155,7 @@ class TreeRules(Struct):
     max_quantile_step: Float64  # stands in for that where leaves are quantiles
     min_count: Int64  # in the units of `Growth.counts`; zero is no limit
     subsample: Float64
+    random_cuts: Float64
     max_depth: Int32
     max_leaves: Int32
     best_first: Int32

@@ -1,6 +1,6 @@
 """What the learner asks of a device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -32,7 +32,8 @@ class TreeProblem:
     validation: Scored | None
     bins: Bins
     is_categorical: NDArray[np.bool_]
-    rules: TreeRules
+    rules: tuple[TreeRules, ...]  # they differ only in the trees' shape
+    turns: Iterator[int]  # which of the rules each round takes
     constraints: Constraints
     counts: NDArray[np.int64] | None = None  # what each row adds toward `rules.min_count`
 
@@ -41,8 +42,14 @@ class TreeProblem:
         return [self.train, self.validation] if self.validation else [self.train]
 
     @property
+    def has_symmetric_trees(self) -> bool:
+        return any(rules.is_symmetric for rules in self.rules)
+
+    @property
     def has_entries(self) -> bool:
-        return self.bins.need_entries(*(part.data.table for part in self.parts))
+        """Symmetric trees need byte-wide bins, even of a sparse table."""
+        tables = [] if self.has_symmetric_trees else [part.data.table for part in self.parts]
+        return self.bins.need_entries(*tables)
 
     @property
     def has_quantile_leaves(self) -> bool:

@@ -20,6 +20,8 @@ from typing import (
 import numpy as np
 from numpy.typing import NDArray
 
+from gbdt_sk._lazy import cached_property
+
 Item = TypeVar("Item")
 
 UInt8: TypeAlias = Annotated[int, np.uint8]
@@ -78,21 +80,26 @@ class Struct:
     fields: ClassVar[dict[str, Any]]
     dtype: ClassVar[np.dtype[Any]]
     _pointee_dtypes: ClassVar[dict[str, np.dtype[Any]]]
+    _extents: ClassVar[dict[str, slice]]
     _zeros: ClassVar[dict[str, int]]
+    _bytes: NDArray[np.uint8]
     memory: NDArray[Any]
 
     def __init_subclass__(cls) -> None:
         hints = get_type_hints(cls, include_extras=True)
         cls.fields = {k: v for k, v in hints.items() if k not in Struct.__annotations__}
         cls.dtype = np.dtype([(k, dtype_of(v)) for k, v in cls.fields.items()], align=True)
+        cls._extents = {
+            k: slice(v[1], v[1] + v[0].itemsize) for k, v in (cls.dtype.fields or {}).items()
+        }
         cls._zeros = {k: 0 for k, v in cls.fields.items() if get_origin(v) is Annotated}
         cls._pointee_dtypes = {
             k: dtype_of(pointee(v)) for k, v in cls.fields.items() if pointee(v) is not None
         }
 
     def __init__(self, **values: Any) -> None:
-        self.__dict__["memory"] = np.zeros(1, self.dtype)
-        self.__dict__.update(self._zeros)
+        data = np.zeros(self.dtype.itemsize, np.uint8)
+        self.__dict__.update(self._zeros, _bytes=data, memory=np.frombuffer(data, self.dtype))
         self.update(**values)
 
     def update(self, **values: Any) -> None:
@@ -104,8 +111,14 @@ class Struct:
                 if value.dtype != expected and not (expected.names and value.dtype == np.uint8):
                     raise TypeError(f"{type(self).__name__}.{name} cannot point to {value.dtype}")
                 self.memory[name] = address_of(value)
+            elif isinstance(value, Struct):  # NumPy would copy it field by field
+                self._bytes[self._extents[name]] = value._bytes
             else:
-                self.memory[name] = value.memory if isinstance(value, Struct) else value
+                self.memory[name] = value
+
+    @cached_property
+    def address(self) -> int:
+        return self._bytes.ctypes.data
 
     def hold(self, array: Any) -> None:
         """Keep alive an array that a field has the bare address of, in place of the last such."""

@@ -11,7 +11,8 @@ from gbdt_sk._data.source import Source
 from gbdt_sk._data.untidy import warn_if_untidy
 
 # Above this many levels, a split on the rare ones would memorise their rows.
-_FEW_LEVELS = 32
+FEW_LEVELS = 32
+_MAX_ENCODED_LEVELS = 65_535
 _NUMBER = Feature("number")
 
 
@@ -23,10 +24,12 @@ def infer_schema(
     repeats: np.ndarray | None,
     max_levels: int,
     min_level_count: int,
+    encoded_above: int | None = None,
 ) -> Schema:
     """Describe the columns of the training data, and warn about any that look misread.
 
     Only `rows` (None for all) give levels, and each counts `repeats` times (None for once).
+    A column of more levels than `encoded_above` needs no bin for each, and so keeps many more.
     """
     declared = _declared_positions(categorical_features, source)
     is_numeric = source.matrix is not None or source.sparse is not None
@@ -42,13 +45,16 @@ def infer_schema(
             _refuse_levels(column.factors, source.label(position))
             features.append(_NUMBER)
         elif content == "text" or position in declared:
-            levels = _choose_levels(column.factors, rows, repeats, max_levels, min_level_count)
-            features.append(Feature("category", levels))
+            levels = _rank_levels(column.factors, rows, repeats, min_level_count)
+            is_encoded = encoded_above is not None and len(levels) > encoded_above
+            levels = sorted(levels[: _MAX_ENCODED_LEVELS if is_encoded else max_levels], key=str)
+            features.append(Feature("category", tuple(levels)))
             if position not in declared and not column.has_category_dtype:
                 undeclared_text.append(position)
         else:
             features.append(_NUMBER if content == "missing" else Feature(content))
-    warn_if_untidy(source, undeclared_text, declared)
+    if not source.is_training_data:
+        warn_if_untidy(source, undeclared_text, declared)
     source.is_training_data = True
     return Schema(tuple(features), source.names)
 
@@ -63,13 +69,10 @@ def _refuse_levels(factors: Factors, label: str) -> None:
         )
 
 
-def _choose_levels(
-    factors: Factors,
-    rows: np.ndarray | None,
-    repeats: np.ndarray | None,
-    max_levels: int,
-    min_count: int,
-) -> tuple[Level, ...]:
+def _rank_levels(
+    factors: Factors, rows: np.ndarray | None, repeats: np.ndarray | None, min_count: int
+) -> list[Level]:
+    """Return the levels that are common enough, the commonest first."""
     count_of: dict[str, float] = {}
     level_of: dict[str, Level] = {}
     for level, count in zip(factors.levels, factors.count(rows, repeats).tolist(), strict=True):
@@ -81,10 +84,10 @@ def _choose_levels(
         if not isinstance(level, str):
             level_of[key] = level
 
-    least_count = 1 if len(count_of) <= _FEW_LEVELS else min_count
+    least_count = 1 if len(count_of) <= FEW_LEVELS else min_count
     keys = sorted(key for key, count in count_of.items() if count >= least_count)
     keys.sort(key=count_of.__getitem__, reverse=True)  # Stable, so ties stay in text order.
-    return tuple(level_of.get(key, key) for key in sorted(keys[:max_levels]))
+    return [level_of.get(key, key) for key in keys]
 
 
 def _declared_positions(categorical_features: Any, source: Source) -> set[int]:

@@ -15,7 +15,7 @@ class Table:
 
     A column comes from its entry in `readers` if it has one, and otherwise from `matrix`,
     where `mask` marks missing cells. `selection` holds the source's row for each of ours.
-    A sparse table is only its CSR array, `sparse`, and cannot be `read`.
+    A sparse table is only its CSR array, `sparse`.
     """
 
     n_rows: int
@@ -40,6 +40,8 @@ class Table:
 
         Missing is NaN, a level is its position, and a time is microseconds.
         """
+        if self.sparse is not None:
+            return self.sparse[rows, columns].toarray()
         source_rows, n_rows = self._locate(rows)
         if self.matrix is not None and not self.readers and self.mask is None:
             return self._as_floats(self.matrix[:, columns][source_rows], copy=False)

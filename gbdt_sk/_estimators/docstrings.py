@@ -30,6 +30,9 @@ _PARTS = {
     grow_policy : str or "auto" ["depthwise"], default="auto"
         ``"depthwise"`` splits level by level, and ``"lossguide"`` always the leaf that gains most.
         ``"symmetric"`` gives a whole level one split, to a depth of at most 10.
+        ``"mixed"`` takes the last two in turn, its symmetric trees at most 6 deep.
+    small_tree_rounds : int or "auto" [0], default="auto"
+        So many rounds at the start grow trees of at most 16 leaves.
     max_bin : int, default=256
         The most bins a column gets, from 3 to 65,536. One of them is for missing values.
     min_child_weight : float or "auto" [1], default="auto"
@@ -50,9 +53,16 @@ _PARTS = {
         The share of the columns that a tree may use.
     colsample_bynode : float or "auto" [1], default="auto"
         The share of the tree's columns that a node may use.
+    random_cuts : float or "auto" [0], default="auto"
+        The chance that a node tries only four cuts of each numeric column, placed at random.
     $categorical_features
     min_level_count : int or "auto" [2], default="auto"
         In a column of more than 32 levels, a level with fewer rows than this counts as missing.
+    target_encoding_above : int, None or "auto" [None], default="auto"
+        A categorical column of more levels than this is read as its levels' counts and their
+        cross-fitted effects on the target. None encodes no column.
+    target_encoding_pairs : int or "auto" [0], default="auto"
+        The most pairs of those columns whose combined levels are encoded too.
     monotonic_cst : array-like or dict, default=None
         For each column 1 (the prediction never falls as it rises), -1 (never rises) or 0; or a
         dict from some columns' names or positions to those. Not for more than two classes.
@@ -62,6 +72,13 @@ _PARTS = {
     $stopping
     tol : float, default=1e-7
         The least relative fall in the validation loss that counts.
+    refit : bool or "auto" [False], default="auto"
+        If rows were held out for early stopping, then fit again on all rows, for as many more
+        rounds as there are more rows.
+    refit_stride : int or "auto" [1], default="auto"
+        Before a refit, stop with steps this many times as long, each standing for so many rounds.
+    refit_shrink : bool or "auto" [False], default="auto"
+        Scale the refitted trees by the factor, from 0.7 to 1, that was best on the held-out rows.
     $watching
     warm_start : bool, default=False
         Add rounds to the fitted model, with the first fit's seed, cut points, levels, classes
@@ -136,7 +153,8 @@ _PARTS = {
     n_iter_ : int
         The rounds in the model.
     evals_result_ : dict
-        ``{"train" | "validation": {metric: [its value after each round grown]}}``.
+        ``{"train" | "validation": {metric: [its value after each round grown]}}``. After a
+        refit, this and `best_score_` describe the stopping run.
     best_score_ : float or None
         The model's first metric on the validation rows if early stopping was on, else None.
     resolved_params_ : dict

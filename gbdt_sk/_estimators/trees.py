@@ -16,6 +16,7 @@ from gbdt_sk._learner.task import Task
 from gbdt_sk._learner.trees import fit_forest
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import Forest
+from gbdt_sk._model.statistics import feature_sources
 
 
 class TreeBooster(Booster):
@@ -43,8 +44,11 @@ class TreeBooster(Booster):
         return fit_forest(backend, task, params, self.monotonic_cst, self.interaction_cst)
 
     def _importances(self, model: Model) -> NDArray[np.float64]:
-        assert isinstance(model.core, Forest)
-        return model.core.total_gains()
+        n_columns = len(model.schema.features)
+        sources = feature_sources(n_columns, model.statistics).ravel()
+        return np.bincount(sources, np.repeat(model.forest.total_gains() / 2, 2), n_columns).astype(
+            float
+        )
 
     def _stages(self, X: Any, offset: Any, response: int) -> Iterator[NDArray[np.float64]]:
         return self._fitted().stages(self._context(), X, response, self._offset_reader(offset))
@@ -87,6 +91,7 @@ class GBDTRegressor(Regressor, TreeBooster):
         max_depth: int | Auto | None = "auto",
         max_leaves: int | Auto | None = "auto",
         grow_policy: str = "auto",
+        small_tree_rounds: int | Auto = "auto",
         max_bin: int = 256,
         min_child_weight: float | Auto = "auto",
         min_samples_leaf: float | None = None,
@@ -97,14 +102,20 @@ class GBDTRegressor(Regressor, TreeBooster):
         subsample: float | Auto = "auto",
         colsample_bytree: float | Auto = "auto",
         colsample_bynode: float | Auto = "auto",
+        random_cuts: float | Auto = "auto",
         categorical_features: Any = "from_dtype",
         min_level_count: int | Auto = "auto",
+        target_encoding_above: int | Auto | None = "auto",
+        target_encoding_pairs: int | Auto = "auto",
         monotonic_cst: Any = None,
         interaction_cst: Any = None,
         early_stopping: bool | Auto = "auto",
         validation_fraction: float | Auto = "auto",
         n_iter_no_change: int | Auto = "auto",
         tol: float = 1e-7,
+        refit: bool | Auto = "auto",
+        refit_stride: int | Auto = "auto",
+        refit_shrink: bool | Auto = "auto",
         eval_metric: Any = None,
         callbacks: Any = None,
         warm_start: bool = False,
@@ -153,6 +164,7 @@ class GBDTClassifier(Classifier, TreeBooster):
         max_depth: int | Auto | None = "auto",
         max_leaves: int | Auto | None = "auto",
         grow_policy: str = "auto",
+        small_tree_rounds: int | Auto = "auto",
         max_bin: int = 256,
         min_child_weight: float | Auto = "auto",
         min_samples_leaf: float | None = None,
@@ -163,14 +175,20 @@ class GBDTClassifier(Classifier, TreeBooster):
         subsample: float | Auto = "auto",
         colsample_bytree: float | Auto = "auto",
         colsample_bynode: float | Auto = "auto",
+        random_cuts: float | Auto = "auto",
         categorical_features: Any = "from_dtype",
         min_level_count: int | Auto = "auto",
+        target_encoding_above: int | Auto | None = "auto",
+        target_encoding_pairs: int | Auto = "auto",
         monotonic_cst: Any = None,
         interaction_cst: Any = None,
         early_stopping: bool | Auto = "auto",
         validation_fraction: float | Auto = "auto",
         n_iter_no_change: int | Auto = "auto",
         tol: float = 1e-7,
+        refit: bool | Auto = "auto",
+        refit_stride: int | Auto = "auto",
+        refit_shrink: bool | Auto = "auto",
         eval_metric: Any = None,
         callbacks: Any = None,
         warm_start: bool = False,

@@ -43,6 +43,7 @@ class Run:
     best: Best | None = None  # only with early stopping
     outputs: dict[int, list[Any]] = field(default_factory=dict)  # of the new rounds
     ran_out: bool = True  # of rounds, before stopping or converging
+    was_called_off: bool = False  # by a callback
     train_loss: float = math.inf  # the worst head's, in the kept round
 
     @classmethod
@@ -106,9 +107,9 @@ class Boosting:
                     run.outputs[index] = report.outputs
                 elif run.n_kept == run.n_run:
                     run.outputs = {index: report.outputs}
-                is_asked_to_stop = self._call_back(index, reading)
+                run.was_called_off = self._call_back(index, reading)
                 run.ran_out = not (
-                    is_asked_to_stop or run.is_stale(patience) or report.has_converged
+                    run.was_called_off or run.is_stale(patience) or report.has_converged
                 )
                 self.save(run, not run.ran_out or index == indices[-1])
                 if not run.ran_out:

@@ -12,6 +12,7 @@ from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._backends.scored import Dataset
 from gbdt_sk._learner.boosting import Best, Run
+from gbdt_sk._learner.presets import with_later_params
 from gbdt_sk._model.document import read_model, stamp, unstamp, write_model
 from gbdt_sk._model.fields import is_scalar, record, require
 from gbdt_sk._model.files import read_file, write_file
@@ -42,7 +43,8 @@ class CheckpointFile:
         """Check that this is the fit that was saved, and return how far it had come."""
         assert self.saved is not None
         run = Run.after(self.saved)
-        was, now = self.saved.resolved_params | self._saved_fingerprints, params | self.fingerprints
+        was = with_later_params(self.saved.resolved_params) | self._saved_fingerprints
+        now = params | self.fingerprints
         changed = [name for name in now if name != "n_estimators" and was.get(name) != now[name]]
         changed += ["n_estimators"] * (params["n_estimators"] < run.n_run)
         if changed:

@@ -1,6 +1,7 @@
 """From `monotonic_cst` and `interaction_cst` to what the kernels read."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -75,3 +76,10 @@ def _groups(given: Any, schema: Schema) -> NDArray[np.int64]:
         is_member[[_position(each, schema, "interaction_cst") for each in group], index] = True
     is_member[:, len(given)] = ~is_member.any(axis=1)
     return np.packbits(is_member, axis=1).view(np.int64)
+
+
+def for_features(constraints: Constraints, sources: NDArray[np.int64]) -> Constraints:
+    """Give the trees' features those of the columns that they are made of (`feature_sources`)."""
+    first, second = sources.T
+    groups = constraints.groups[first] & constraints.groups[second]
+    return replace(constraints, directions=constraints.directions[first], groups=groups)

@@ -15,7 +15,7 @@ from gbdt_sk._backends.design import Terms
 from gbdt_sk._backends.layout import FEW_ROWS, RAW_SCORES
 from gbdt_sk._backends.packing import PackedForest
 from gbdt_sk._backends.protocol import Backend, FewRowPredictor
-from gbdt_sk._data import Source, Table, encode, is_on_gpu, read_source
+from gbdt_sk._data import Lookup, Source, Table, encode, is_on_gpu, read_source
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._lazy import cached_property
 from gbdt_sk._learner.context import resolve_context
@@ -25,6 +25,7 @@ from gbdt_sk._learner.responses import Responses
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import Forest
 from gbdt_sk._model.linear import Linear
+from gbdt_sk._model.statistics import look_up, make_lookups
 from gbdt_sk.exceptions import DeviceFallbackWarning
 
 # Staged prediction finds this many leaves at a time.
@@ -66,8 +67,11 @@ class Predictor:
 
     @cached_property
     def _packed(self) -> PackedForest:
-        assert isinstance(self.model.core, Forest)
-        return PackedForest(self.model.core)
+        return PackedForest(self.model.forest)
+
+    @cached_property
+    def _lookups(self) -> tuple[Lookup, ...]:
+        return make_lookups(self.model.schema, self.model.statistics)
 
     @cached_property
     def _terms(self) -> Terms:
@@ -173,6 +177,7 @@ class Predictor:
     ) -> tuple[Table, NDArray[np.float64] | None]:
         source = open_source(backend, X, "X")
         table = encode(source, self.model.schema, estimator_name=self._estimator_name)
+        table = look_up(table, self._lookups)
         if read_offsets is None:
             return table, None
         n_classes = 0 if self.model.classes is None else len(self.model.classes)

@@ -2,12 +2,23 @@
 
 from typing import Any
 
-from gbdt_sk._learner.losses import LOG_LINKED, PINBALL
+from gbdt_sk._learner.accurate import Shape, accurate_params
+from gbdt_sk._learner.losses import LOG_LINKED
 
 AUTO = "auto"
 
+# Models of format version 1 were fitted before these existed.
+_LATER = {
+    "small_tree_rounds": 0,
+    "random_cuts": 0.0,
+    "target_encoding_above": None,
+    "target_encoding_pairs": 0,
+    "refit": False,
+    "refit_stride": 1,
+    "refit_shrink": False,
+}
 # Fixed for good.
-_PLAIN = {
+_PLAIN = _LATER | {
     "n_estimators": 100,
     "learning_rate": 0.1,
     "max_depth": 6,
@@ -23,26 +34,28 @@ _PLAIN = {
     "validation_fraction": 0.1,
     "n_iter_no_change": 10,
 }
-# Below this many rows nothing random is done with rows, so that weights act exactly as repeats.
-_TINY_ROWS = 1000
-_FIXED_BY_FIRST_FIT = ("loss", "max_bin", "min_level_count")
+_FIXED_BY_FIRST_FIT = (
+    "loss",
+    "max_bin",
+    "min_level_count",
+    "target_encoding_above",
+    "target_encoding_pairs",
+)
+
+
+def with_later_params(resolved: dict[str, Any]) -> dict[str, Any]:
+    return _LATER | resolved if resolved else {}
 
 
 def resolve_tree_params(
-    params: dict[str, Any],
-    first_fit: dict[str, Any],
-    *,
-    n_rows: int,
-    unit_weight: float,
-    has_validation: bool,
-    may_hold_out: bool,
+    params: dict[str, Any], first_fit: dict[str, Any], shape: Shape
 ) -> dict[str, Any]:
-    """Replace every "auto". `unit_weight` is what one row weighs: 1, or the median weight."""
+    """Replace every "auto"."""
     given = {name: value for name, value in params.items() if value != AUTO}
-    is_plain = params["preset"] == "plain"
-    may_hold_out &= not is_plain and n_rows >= _TINY_ROWS and "n_estimators" not in given
-    given.setdefault("early_stopping", has_validation or may_hold_out)
-    automatic = dict(_PLAIN if is_plain else _accurate(given, n_rows, unit_weight))
+    is_plain, first_fit = params["preset"] == "plain", with_later_params(first_fit)
+    holds_out = not is_plain and not shape.is_tiny and "n_estimators" not in given
+    given.setdefault("early_stopping", shape.has_validation or (shape.may_hold_out and holds_out))
+    automatic = _PLAIN | ({} if is_plain else accurate_params(given, shape))
     if params["loss"] in LOG_LINKED:  # Newton steps overshoot where targets are far below the mean
         automatic["max_delta_step"] = 0.7
     automatic |= first_fit | {"early_stopping": given["early_stopping"]}
@@ -82,28 +95,3 @@ def _resolve(
         if name in first_fit and resolved.get(name) != first_fit[name]:
             raise ValueError(f"warm_start cannot change {name} from {first_fit[name]!r}.")
     return resolved
-
-
-def _accurate(given: dict[str, Any], n_rows: int, unit_weight: float) -> dict[str, Any]:
-    is_tiny, stops = n_rows < _TINY_ROWS, given["early_stopping"]
-    is_symmetric = given.get("grow_policy") == "symmetric"
-    least_hessian = 3.0 if given["loss"] in ("squared_error", "huber") else 0.01
-    if given["loss"] in PINBALL:  # a quantile of few rows is noisy, and no penalty shrinks it
-        least_hessian = 5.0 if is_tiny else 20.0
-    n_estimators = given.get("n_estimators", 2000 if stops else 150 if is_tiny else 300)
-    return _PLAIN | {
-        "n_estimators": n_estimators,
-        # Few rounds need long steps to get anywhere.
-        "learning_rate": min(max(6 / n_estimators, 0.04), 0.5),
-        "max_depth": (3 if is_tiny and is_symmetric else 6)
-        if "max_leaves" in given or is_symmetric
-        else None,
-        "max_leaves": None if is_symmetric and "max_depth" not in given else 8 if is_tiny else 40,
-        "grow_policy": "lossguide",
-        "min_child_weight": unit_weight * least_hessian,
-        "reg_lambda": unit_weight,
-        "subsample": 1.0 if is_tiny else 0.8,
-        "colsample_bynode": 0.5,
-        "min_level_count": 4 if is_tiny else 10,
-        "n_iter_no_change": 50,
-    }

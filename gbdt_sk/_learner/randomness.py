@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_ROUNDS, _CUT_SAMPLE, _VALIDATION = range(3)
+_ROUNDS, _CUT_SAMPLE, _VALIDATION, _FOLDS = range(4)
 _MASK = 2**64 - 1
 
 
@@ -27,6 +27,11 @@ def sample_rows(seed: int, n_rows: int, count: int) -> NDArray[np.int64]:
     bounds = np.arange(count + 1) * n_rows // count
     hashes = mix(mix(seed, _CUT_SAMPLE), np.arange(count, dtype=np.uint64))
     return bounds[:-1] + (hashes >> 1).astype(np.int64) % np.diff(bounds)
+
+
+def choose_folds(seed: int, n_rows: int, n_folds: int) -> NDArray[np.uint8]:
+    hashes = mix(mix(seed, _FOLDS), np.arange(n_rows, dtype=np.uint64))
+    return (hashes % n_folds).astype(np.uint8)
 
 
 def choose_validation_rows(

@@ -11,12 +11,13 @@ from gbdt_sk._backends.scored import Dataset
 from gbdt_sk._data import Schema, infer_schema
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._learner.examples import Examples
-from gbdt_sk._learner.losses import automatic_huber_delta
+from gbdt_sk._learner.losses import Loss, automatic_huber_delta, custom_losses, make_losses
 from gbdt_sk._learner.presets import AUTO
 from gbdt_sk._learner.randomness import choose_validation_rows
 from gbdt_sk._model.fitted import History, Model, count_outputs
 from gbdt_sk._model.forest import Forest
 from gbdt_sk._model.linear import Linear
+from gbdt_sk._model.statistics import Statistic
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Task:
         """Hold rows out if stopping needs them, and encode the training and validation rows."""
         train, validation = self.train, self.validation
         if params["early_stopping"] and validation is None:
-            held_out = self._hold_out(params["random_state"], params["validation_fraction"])
+            held_out = self.hold_out(params)
             train, validation = train.where(~held_out), train.where(held_out)
         schema = (
             self.kept.schema
@@ -78,14 +79,22 @@ class Task:
                 repeats=train.repeats(),
                 max_levels=max_levels,
                 min_level_count=min_level_count,
+                encoded_above=params.get("target_encoding_above"),
             )
         )
         parts = [train] if validation is None else [train, validation]
-        name, n_outputs = self.estimator_name, self.n_outputs
-        return schema, [part.encode(schema, name, n_outputs, self.n_classes) for part in parts]
+        return schema, [self.encode(part, schema) for part in parts]
 
-    def _hold_out(self, seed: int, fraction: float) -> NDArray[np.bool_]:
-        train = self.train
+    def encode(self, examples: Examples, schema: Schema) -> Dataset:
+        return examples.encode(schema, self.estimator_name, self.n_outputs, self.n_classes)
+
+    def losses(self, params: dict[str, Any]) -> list[Loss]:
+        if self.custom_loss:
+            return custom_losses(self.custom_loss, self.n_classes, self.n_outputs)
+        return make_losses(params, self.n_classes, self.n_targets)
+
+    def hold_out(self, params: dict[str, Any]) -> NDArray[np.bool_]:
+        train, seed, fraction = self.train, params["random_state"], params["validation_fraction"]
         if train.queries is None:
             strata = train.targets if self.classes is not None and self.n_targets is None else None
             return choose_validation_rows(seed, len(train), fraction, strata)
@@ -133,6 +142,7 @@ class Task:
         core: Forest | Linear,
         history: History,
         best_score: float | None,
+        statistics: tuple[Statistic, ...] = (),
     ) -> Model:
         return Model(
             schema=schema,
@@ -144,4 +154,5 @@ class Task:
             history=history,
             best_score=best_score,
             core=core,
+            statistics=statistics,
         )

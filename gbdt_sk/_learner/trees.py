@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,21 +14,25 @@ from gbdt_sk._backends.packing import PackedForest, unpack_trees
 from gbdt_sk._backends.protocol import Backend, TreeProblem
 from gbdt_sk._backends.scored import Dataset
 from gbdt_sk._data import Schema
+from gbdt_sk._learner.accurate import Shape, with_column_share
 from gbdt_sk._learner.boosting import Boosting, Run
 from gbdt_sk._learner.checkpoints import CheckpointFile, fingerprint, fingerprint_rows
-from gbdt_sk._learner.constraints import make_constraints
+from gbdt_sk._learner.constraints import for_features, make_constraints
 from gbdt_sk._learner.examples import Examples
-from gbdt_sk._learner.losses import Loss, best_constants, custom_losses, make_losses, score_rows
+from gbdt_sk._learner.losses import best_constants, score_rows
 from gbdt_sk._learner.monitor import Monitor
 from gbdt_sk._learner.prediction import round_values
 from gbdt_sk._learner.presets import resolve_tree_params
 from gbdt_sk._learner.randomness import sample_rows
+from gbdt_sk._learner.refit import stop_and_refit
+from gbdt_sk._learner.target_encoding import choose_columns, fit_encoding, resume_encoding
 from gbdt_sk._learner.task import Task
-from gbdt_sk._learner.tree_rules import check_layout, count_rows, make_tree_rules
+from gbdt_sk._learner.tree_rules import check_layout, count_rows, plan_trees
 from gbdt_sk._learner.weights import are_whole, as_integers
 from gbdt_sk._model.fitted import Model
-from gbdt_sk._model.forest import Forest, level_cuts
-from gbdt_sk.callbacks import Checkpoint
+from gbdt_sk._model.forest import level_cuts
+from gbdt_sk._model.statistics import feature_sources, tree_schema
+from gbdt_sk.callbacks import Callback, Checkpoint
 
 CUT_SAMPLE_ROWS = 2**17
 _MIN_QUERIES = 500
@@ -40,51 +45,78 @@ def fit_forest(
     checkpoint = _open_checkpoint(task)
     if checkpoint and checkpoint.saved and task.is_seed_drawn:
         params = params | {"random_state": checkpoint.saved.resolved_params.get("random_state", 0)}
-    params = resolve_tree_params(
-        params,
-        task.first_params,
-        n_rows=len(task.train),
-        unit_weight=_unit_weight(task.train),
-        has_validation=task.validation is not None,
-        may_hold_out=_may_hold_out(task),
-    )
+    params = resolve_tree_params(params, task.first_params, _describe(task))
+    grow = partial(_grow_forest, backend, monotonic, interaction)
+    if params["refit"] and params["early_stopping"] and task.validation is None:
+        return stop_and_refit(backend, task, params, partial(grow, checkpoint), partial(grow, None))
+    return grow(checkpoint, task, params)[0]
+
+
+def _grow_forest(
+    backend: Backend,
+    monotonic: Any,
+    interaction: Any,
+    checkpoint: CheckpointFile | None,
+    task: Task,
+    params: dict[str, Any],
+) -> tuple[Model, Run | None]:
+    """The run is None if a warm start left no round to grow."""
     schema, parts = task.prepare(params, params["max_bin"] - 1, params["min_level_count"])
     params = task.with_huber_delta(params, parts[0])
     constraints = make_constraints(monotonic, interaction, schema, task.n_classes)
     if finished := task.already_fitted(params):
-        return finished
+        return finished, None
     monitor, start, run = Monitor(backend, task, params, parts), task.kept, Run.after(task.kept)
     if checkpoint:
         checkpoint.fingerprints = {
             "the data": fingerprint(schema, [fingerprint_rows(backend, part) for part in parts]),
             "the constraints": fingerprint(*vars(constraints).values()),
             "eval_metric": fingerprint([metric.name for metric in monitor.metrics]),
-            "the model of warm_start": fingerprint(_forest_of(start).value if start else None),
+            "the model of warm_start": fingerprint(start.forest.value if start else None),
         }
         if checkpoint.saved:
-            start, run = checkpoint.saved, checkpoint.resume(params)
+            start = checkpoint.saved
+            n_features = len(start.forest.cuts)
+            run = checkpoint.resume(with_column_share(params, n_features, task.n_classes))
 
-    past = _forest_of(start) if start else None
-    losses = _losses(task, params)
+    past = start.forest if start else None
+    losses = task.losses(params)
+    base_scores = past.base_scores if past else best_constants(backend, parts[0], losses)
+    encode = partial(
+        fit_encoding, backend, parts[0], schema, losses, base_scores, params["random_state"]
+    )
+    encoding = (
+        resume_encoding(encode, schema, start.statistics)
+        if start
+        else encode(choose_columns(schema, params, constraints))
+    )
+    statistics, features = encoding.statistics, tree_schema(schema, encoding.statistics)
+    params = with_column_share(params, len(features.features), task.n_classes)
     if past is None:
-        cuts = _find_cuts(backend, parts[0], schema, params)
-        base_scores = best_constants(backend, parts[0], losses)
+        parts = encoding.for_growing(parts)
+        cuts = _find_cuts(backend, parts[0], features, params)
     else:
         cuts, base_scores, packed = past.cuts, np.zeros(task.n_outputs), PackedForest(past)
-        parts = [_scored_so_far(backend, packed, part) for part in parts]
+        scores = [_scores_so_far(backend, packed, part) for part in encoding.for_scoring(parts)]
+        parts = [
+            replace(part, offsets=each)
+            for part, each in zip(encoding.for_growing(parts), scores, strict=True)
+        ]
     train, *held = (
         score_rows(backend, part, losses, base_scores, trains=part is parts[0]) for part in parts
     )
+    rules, turns = plan_trees(params, len(train.data.targets), len(cuts), run.n_run)
     problem = TreeProblem(
         train=train,
         validation=held[0] if held else None,
         bins=Bins(cuts),
-        is_categorical=np.array([feature.kind == "category" for feature in schema.features]),
-        rules=make_tree_rules(params, len(train.data.targets), len(cuts)),
-        constraints=constraints,
+        is_categorical=np.array([feature.kind == "category" for feature in features.features]),
+        rules=rules,
+        turns=turns,
+        constraints=for_features(constraints, feature_sources(len(schema.features), statistics)),
         counts=count_rows(params["min_samples_leaf"], train.data),
     )
-    check_layout(problem)
+    check_layout(problem, params["grow_policy"])
 
     def model_of(run: Run, n_rounds: int) -> Model:
         trees = [tree for index, trees in run.outputs.items() if index < n_rounds for tree in trees]
@@ -93,22 +125,15 @@ def fit_forest(
         else:
             forest = unpack_trees(trees, base_scores, problem.bins, problem.is_categorical)
             forest = past.followed_by(forest) if past else forest
-        return task.model(schema, params, forest, run.history, run.best_score)
+        return task.model(schema, params, forest, run.history, run.best_score, statistics)
 
     def save(run: Run, is_last: bool) -> None:
         if checkpoint and checkpoint.is_due(run, is_last):
             checkpoint.save(run, model_of(run, run.n_run))
 
-    scores = [part.scores for part in problem.parts]
-    Boosting(task, params, backend.trainer(problem), monitor, lambda: scores, save=save).advance(
-        run
-    )
-    return model_of(run, run.n_kept)
-
-
-def _forest_of(model: Model) -> Forest:
-    assert isinstance(model.core, Forest)
-    return model.core
+    trainer, live_scores = backend.trainer(problem), [part.scores for part in problem.parts]
+    Boosting(task, params, trainer, monitor, lambda: live_scores, save=save).advance(run)
+    return model_of(run, run.n_kept), run
 
 
 def _open_checkpoint(task: Task) -> CheckpointFile | None:
@@ -118,10 +143,20 @@ def _open_checkpoint(task: Task) -> CheckpointFile | None:
     return CheckpointFile(checkpoints[0]) if checkpoints else None
 
 
-def _losses(task: Task, params: dict[str, Any]) -> list[Loss]:
-    if task.custom_loss:
-        return custom_losses(task.custom_loss, task.n_classes, task.n_outputs)
-    return make_losses(params, task.n_classes, task.n_targets)
+def _describe(task: Task) -> Shape:
+    return Shape(
+        n_rows=len(task.train),
+        n_columns=task.train.source.n_columns,
+        n_classes=task.n_classes,
+        n_outputs=task.n_outputs,
+        unit_weight=_unit_weight(task.train),
+        has_validation=task.validation is not None,
+        may_hold_out=_may_hold_out(task),
+        has_schedule=any(
+            isinstance(each, Callback) and type(each).learning_rate is not Callback.learning_rate
+            for each in task.callbacks
+        ),
+    )
 
 
 def _may_hold_out(task: Task) -> bool:
@@ -131,22 +166,23 @@ def _may_hold_out(task: Task) -> bool:
     return task.train.queries is None or len(np.unique(task.train.queries)) >= _MIN_QUERIES
 
 
-def _scored_so_far(backend: Backend, forest: PackedForest, data: Dataset) -> Dataset:
-    """Make the offsets the very scores that one long fit would have by now."""
+def _scores_so_far(backend: Backend, forest: PackedForest, data: Dataset) -> NDArray[np.float64]:
+    """Return the very scores that one long fit would have by now."""
     if data.offsets is None:
-        return replace(data, offsets=backend.predict(forest, data.table, RAW_SCORES))
+        return backend.predict(forest, data.table, RAW_SCORES)
     # Training adds the offset first, and prediction last.
     scores = data.offsets + forest.base_scores
     for values in round_values(forest, data.table, lambda: nullcontext(backend)):
         scores += values
-    return replace(data, offsets=scores)
+    return scores
 
 
 def _unit_weight(examples: Examples) -> float:
     """Whole weights count rows; any others are only in proportion to one another."""
     if examples.weights is None or are_whole(examples.weights):
         return 1.0
-    return float(np.median(examples.weights))
+    # Neither a few huge weights, nor most classes weighing next to nothing, should decide.
+    return float(np.quantile(examples.weights, 0.75, method="higher"))
 
 
 def _find_cuts(

@@ -14,11 +14,12 @@ from gbdt_sk._model.fields import SCALARS, array, is_scalar, items, record, requ
 from gbdt_sk._model.fitted import MAX_CLASSES, History, Model, count_outputs
 from gbdt_sk._model.forest_format import read_forest, write_forest
 from gbdt_sk._model.linear import Linear, read_linear, write_linear
+from gbdt_sk._model.statistics import read_statistics, tree_schema, write_statistics
 from gbdt_sk._version import __version__
 from gbdt_sk.exceptions import ModelFormatError
 
 FORMAT = "gbdt_sk"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # NumPy pads every text label to the longest.
 MAX_LABEL_CHARACTERS = 1 << 26
 
@@ -32,6 +33,7 @@ _MODEL_FIELDS = (
     "resolved_params",
     "history",
     "best_score",
+    "statistics",
 )
 _NUMBER_TYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 _TIME_UNITS = ("Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns")
@@ -45,7 +47,7 @@ def stamp(**fields: Any) -> dict[str, Any]:
 
 
 def unstamp(document: Any, *fields: str) -> list[Any]:
-    """Check a document's name and version, and return these fields."""
+    """Check a document's name and version, and return these fields in the current version."""
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ModelFormatError("This is not a gbdt_sk model.")
     version = document.get("format_version")
@@ -55,6 +57,9 @@ def unstamp(document: Any, *fields: str) -> list[Any]:
             f"The model has format version {version}, which is newer than version "
             f"{FORMAT_VERSION} that gbdt_sk {__version__} reads. Upgrade gbdt-sk."
         )
+    if version == 1 and isinstance(document.get("model"), dict):
+        require("statistics" not in document["model"], "format version 1 has no statistics")
+        document = document | {"model": document["model"] | {"statistics": []}}
     values = record(document, "the document", "format", "format_version", "written_by", *fields)
     require(type(document["written_by"]) is str, "written_by is not text")
     return values[3:]
@@ -72,6 +77,7 @@ def write_model(model: Model) -> dict[str, Any]:
         "resolved_params": model.resolved_params,
         "history": model.history,
         "best_score": model.best_score,
+        "statistics": write_statistics(model.statistics),
     } | (
         {"linear": write_linear(model.core)}
         if isinstance(model.core, Linear)
@@ -82,7 +88,7 @@ def write_model(model: Model) -> dict[str, Any]:
 def read_model(document: Any) -> Model:
     kind = "linear" if isinstance(document, dict) and "linear" in document else "forest"
     names, features, classes, n_targets, *rest = record(document, "model", *_MODEL_FIELDS, kind)
-    has_offset, has_queries, resolved, history, best_score, core = rest
+    has_offset, has_queries, resolved, history, best_score, statistics, core = rest
     schema = _read_schema(names, features)
     labels = None if classes is None else _read_classes(classes)
     require(n_targets is None or (type(n_targets) is int and n_targets > 0), "n_targets is wrong")
@@ -94,6 +100,9 @@ def read_model(document: Any) -> Model:
         items(value if type(value) is list else [value], "resolved_params", *SCALARS, type(None))
     require(is_scalar(best_score, float, type(None)), "best_score is not a number")
     read_core = read_linear if kind == "linear" else read_forest
+    n_outputs = count_outputs(labels, n_targets)
+    statistics = read_statistics(statistics, schema, n_outputs)
+    require(kind == "forest" or not statistics, "a linear model has statistics")
     return Model(
         schema=schema,
         classes=labels,
@@ -103,7 +112,8 @@ def read_model(document: Any) -> Model:
         resolved_params=copy.deepcopy(resolved),
         history=_read_history(history),
         best_score=best_score,
-        core=read_core(core, schema, count_outputs(labels, n_targets)),
+        core=read_core(core, tree_schema(schema, statistics), n_outputs),
+        statistics=statistics,
     )
 
 

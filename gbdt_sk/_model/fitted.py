@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from gbdt_sk._data import Schema
 from gbdt_sk._model.forest import Forest
 from gbdt_sk._model.linear import Linear
+from gbdt_sk._model.statistics import Statistic
 
 MAX_CLASSES = 65_536
 MAX_DEPTH = 4096
@@ -27,6 +28,12 @@ class Model:
     history: History
     best_score: float | None
     core: Forest | Linear
+    statistics: tuple[Statistic, ...] = ()
+
+    @property
+    def forest(self) -> Forest:
+        assert isinstance(self.core, Forest)
+        return self.core
 
     @property
     def n_outputs(self) -> int:

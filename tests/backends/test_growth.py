@@ -51,18 +51,21 @@ def grow(device, case, max_depth=4):
     make_problem = partial(
         TreeProblem,
         validation=None,
+        turns=iter([0]),
         constraints=make_constraints(None, None, schema, 1),
         bins=Bins((level_cuts(case.n_values),) * case.n_features),
         is_categorical=np.arange(case.n_features) % 2 == case.seed % 3,
-        rules=TreeRules(
-            learning_rate=1,
-            max_delta_step=math.inf,
-            subsample=case.subsample,
-            max_depth=max_depth,
-            max_leaves=12,
-            best_first=case.best_first,
-            n_tree_features=case.n_features,
-            n_node_features=case.n_features,
+        rules=(
+            TreeRules(
+                learning_rate=1,
+                max_delta_step=math.inf,
+                subsample=case.subsample,
+                max_depth=max_depth,
+                max_leaves=12,
+                best_first=case.best_first,
+                n_tree_features=case.n_features,
+                n_node_features=case.n_features,
+            ),
         ),
     )
     with select(Context(0 if device == "cuda" else None, case.n_threads)) as backend:
@@ -72,11 +75,12 @@ def grow(device, case, max_depth=4):
         trainer = backend.trainer(problem)
         # The loss and the rows' leaves would be written over the packed gradients.
         problem.train.evaluate = lambda: None
-        aim_at(trainer._growth, problem, 0, 1.0)
-        trainer._growth.update(leaf_of_row=backend.arrays.empty(case.n_rows, np.uint32))
+        (grower,) = trainer._growers
+        aim_at(grower.growth, problem, 0, 1.0)
+        grower.growth.update(leaf_of_row=backend.arrays.empty(case.n_rows, np.uint32))
         ((nodes, _),) = trainer.start_round([case.seed], 1.0)().outputs
-        arrays = {name: trainer._growth.array(name) for name in ("packed", "row_lists")}
-        arrays["histograms"] = trainer._grower.array("histograms")
+        arrays = {name: grower.growth.array(name) for name in ("packed", "row_lists")}
+        arrays["histograms"] = getattr(grower, "state", grower).array("histograms")
         if device == "cuda":
             arrays = {name: array.get() for name, array in arrays.items()}
     packed = arrays["packed"]

@@ -45,6 +45,13 @@ BAD = {
     "monotonic_cst": [1, [1], [2] * 6, {"a": 1}, {6: 1}, {0: "up"}],
     "interaction_cst": ["all", [0, 1], [[6]], [["a"]], {0: [1]}],
     "warm_start": ["yes"],
+    "small_tree_rounds": [-1, 0.5, None],
+    "random_cuts": [-0.1, 1.1, True],
+    "target_encoding_above": [-1, 2.5, False],
+    "target_encoding_pairs": [-1, None],
+    "refit": ["yes", 1],
+    "refit_stride": [0, 1.5, 101],
+    "refit_shrink": [0.9],
     "tol": [-1],
     "min_samples_leaf": [0, -1, "auto"],
     "eval_metric": [3, "rmse", "ndcg", ["log_loss", None], "no such scorer"],
@@ -104,6 +111,13 @@ def test_the_plain_preset_is_fixed():
         "n_iter_no_change": 10,
         "tol": 1e-7,
         "random_state": 0,
+        "small_tree_rounds": 0,
+        "random_cuts": 0,
+        "target_encoding_above": None,
+        "target_encoding_pairs": 0,
+        "refit": False,
+        "refit_stride": 1,
+        "refit_shrink": False,
     }
 
 

@@ -91,8 +91,8 @@ def test_stopping_keeps_the_best_round_through_a_file(device, tmp_path):
 
 
 def test_held_out_queries_are_whole(monkeypatch):
-    masks, hold_out = [], Task._hold_out
-    monkeypatch.setattr(Task, "_hold_out", lambda *args: masks.append(hold_out(*args)) or masks[0])
+    masks, hold_out = [], Task.hold_out
+    monkeypatch.setattr(Task, "hold_out", lambda *args: masks.append(hold_out(*args)) or masks[0])
     GBDTRanker(early_stopping=True, validation_fraction=0.25, **SMALL).fit(X, GRADES, qid=QID)
     assert len(set(QID[masks[0]])) == 40
     assert len(set(QID[~masks[0]])) == 120

@@ -43,5 +43,6 @@ def test_hist_gradient_boosting_grows_the_same_trees(form, device):
 
 
 def test_a_limit_that_never_binds_changes_nothing(device):
-    off, on = (GBDTClassifier(n_estimators=3, min_samples_leaf=n, device=device) for n in (None, 1))
+    params = {"n_estimators": 3, "target_encoding_above": 16, "device": device}
+    off, on = (GBDTClassifier(min_samples_leaf=n, **params) for n in (None, 1))
     assert_same_forest(off.fit(FRAME, Y > 4), on.fit(FRAME, Y > 4))

@@ -48,10 +48,10 @@ def test_validation_rows_are_scored_even_with_stopping_off():
 @pytest.mark.parametrize(
     ("params", "n_rows", "stops"),
     [
-        ({}, 1500, True),
-        ({}, 500, False),
+        ({}, 500, True),
+        ({}, 499, False),
         ({"n_estimators": 30}, 1500, False),
-        ({"n_estimators": 30, "early_stopping": True}, 500, True),
+        ({"n_estimators": 30, "early_stopping": True}, 499, True),
         ({"preset": "plain"}, 1500, False),
     ],
 )

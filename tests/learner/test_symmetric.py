@@ -77,7 +77,7 @@ def test_the_default_preset_learns_as_well_with_it():
         ({"max_depth": 11}, np.asarray),
         ({"max_depth": None}, np.asarray),
         ({"max_bin": 999}, np.asarray),
-        ({}, sparse.csr_array),
+        ({}, lambda X: sparse.csr_array(np.tile(X, 129))),
     ],
 )
 def test_what_it_cannot_do_is_refused_by_name(params, form):

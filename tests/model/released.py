@@ -33,6 +33,12 @@ MODELS = {
     "quantiles": (GBDTRegressor(loss="quantile", quantile=[0.8, 0.2], **SMALL), Y),
     "targets": (GBDTRegressor(loss="huber", eval_metric="mae", **SMALL), np.column_stack([Y, -Y])),
     "labels": (GBDTClassifier(grow_policy="symmetric", **SMALL), np.column_stack([Y > 3, Y > 5])),
+    "encoded": (
+        GBDTClassifier(
+            categorical_features=["flag"], target_encoding_above=1, target_encoding_pairs=1, **SMALL
+        ),
+        LABELS,
+    ),
     "ranker": (GBDTRanker(**SMALL), to_classes(Y, 4)),
     "linear": (LinearBooster(), np.column_stack([Y, Y * Y])),
     "linear-classifier": (LinearBoosterClassifier(reg_alpha=0.01), LABELS),

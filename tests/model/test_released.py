@@ -10,9 +10,10 @@ import pytest
 
 from gbdt_sk import load_model
 from gbdt_sk.exceptions import DeviceFallbackWarning
-from tests.model.released import MODELS, describe
+from tests.model.released import FRAME, LABELS, MODELS, describe
 
 FIXTURES = Path(__file__).with_name("fixtures")
+FORMAT_1 = [name for name in MODELS if name != "encoded"]
 OPENERS = {
     "json": load_model,
     "pickle": lambda path: pickle.loads(path.read_bytes()),
@@ -25,15 +26,18 @@ def assert_as_written(estimator, folder, name):
     assert describe(estimator) == expected
 
 
-@pytest.mark.parametrize("folder", ["format-1-cpu", "format-1-cuda"])
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    ("folder", "name"),
+    [(f"format-1-{device}", name) for device in ("cpu", "cuda") for name in FORMAT_1]
+    + [("format-2-cpu", name) for name in MODELS],
+)
 @pytest.mark.parametrize("form", OPENERS)
 def test_every_fixture_opens(folder, name, form, device):
     estimator = OPENERS[form](FIXTURES / folder / f"{name}.{form}")
     assert_as_written(estimator.set_params(device=device), folder, name)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", FORMAT_1)
 def test_a_gpu_pickle_predicts_where_there_is_no_cupy(name, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     estimator = OPENERS["pickle"](FIXTURES / "format-1-cuda" / f"{name}.pickle")
@@ -41,7 +45,13 @@ def test_a_gpu_pickle_predicts_where_there_is_no_cupy(name, monkeypatch):
         assert_as_written(estimator, "format-1-cuda", name)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", FORMAT_1)
 def test_both_devices_wrote_the_same_file(name):
     cpu, cuda = (FIXTURES / f"format-1-{device}" / f"{name}.json" for device in ("cpu", "cuda"))
     assert cpu.read_bytes() == cuda.read_bytes()
+
+
+def test_a_format_1_model_goes_on_without_the_later_techniques():
+    model = load_model(FIXTURES / "format-1-cpu" / "multiclass.json")
+    model.set_params(warm_start=True, n_estimators=5).fit(FRAME, LABELS)
+    assert (model.n_iter_, model.resolved_params_["random_cuts"]) == (5, 0)

@@ -5,8 +5,9 @@ Rows that do not list a feature add nothing to its cells. Its bin of zero gets t
 
 import numpy as np
 
+from gbdt_sk._backends.cpu.drawing import draw_cuts
 from gbdt_sk._backends.cpu.entries import first_entry_from, prefetch_row
-from gbdt_sk._backends.cpu.inlining import inline
+from gbdt_sk._backends.cpu.inlining import inline, subroutine
 from gbdt_sk._backends.cpu.intrinsics import advance, lesser, lowest_bit, prefetch
 from gbdt_sk._backends.cpu.jit import Kernel
 from gbdt_sk._backends.cpu.partition import row_list
@@ -21,7 +22,7 @@ from gbdt_sk._backends.layout import (
     Node,
     Split,
 )
-from gbdt_sk._backends.structs import Int32, Int64, Pointer
+from gbdt_sk._backends.structs import Float64, Int32, Int64, Pointer
 
 # How many strides of each type a group's searches need.
 SEARCH_ARRAYS = 3
@@ -141,6 +142,28 @@ def _level_key(cells: Pointer[Int64], width: int, bin: int, reg_lambda: float) -
     return cells[bin * width] / (hessian + reg_lambda) if hessian else np.inf
 
 
+@subroutine
+def _keep_drawn(
+    bins: Pointer[Int32],
+    sums: Pointer[Float64],
+    stride: int,
+    counts: Pointer[Int64],
+    count: int,
+    drawn: Pointer[Int64],
+    n_drawn: int,
+) -> int:
+    """Keep the sums up to each drawn bin. Of several with no rows between, the lowest would win."""
+    n_kept, index, last_index = 0, 0, -1
+    for rank in range(n_drawn):
+        while index + 1 < count and bins[index + 1] <= drawn[rank]:
+            index += 1
+        if index > last_index:
+            sums[n_kept], sums[stride + n_kept] = sums[index], sums[stride + index]
+            counts[n_kept], bins[n_kept] = counts[index], drawn[rank]
+            n_kept, last_index = n_kept + 1, index
+    return n_kept
+
+
 @inline
 def _search_feature(grower: Grower, node: Node, feature: int, group: int, split: Split) -> None:
     growth, entries, histograms = (
@@ -183,6 +206,9 @@ def _search_feature(grower: Grower, node: Node, feature: int, group: int, split:
         counts[index] += unlisted_count
 
     scores = advance(counts, stride)
+    n_drawn = draw_cuts(growth, node, feature, scores) if growth.rules.random_cuts else 0
+    if n_drawn:
+        count = _keep_drawn(bins, sums, stride, counts, count, scores, n_drawn)
     scan = scan_feature(grower, node, feature, sums, stride, counts, count, scores, split)
     if scan < 0:
         return

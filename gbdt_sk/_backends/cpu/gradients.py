@@ -86,7 +86,8 @@ def _sum_planes(evaluation: Evaluation, task: int) -> None:
 def evaluate(team: Team, rows: Rows) -> None:
     """Bring the planes, peaks and totals up to date with the scores."""
     evaluation = Evaluation(rows=rows, loss_kernel=LOSS_KERNELS[rows.loss].address)
-    rows.array("peaks")[:] = rows.array("totals")[:] = 0
+    rows.array("peaks").fill(0)
+    rows.array("totals").fill(0)
     for kernel in (_evaluate_loss, _sum_planes):
         team.run(kernel, evaluation, -(-rows.n_rows // LOSS_TASK_ROWS))
 

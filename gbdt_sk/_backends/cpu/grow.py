@@ -100,7 +100,9 @@ def _plan_builds(grower: Grower) -> int:
             grower.n_groups = (
                 growth.n_features + grower.group_features - 1
             ) // grower.group_features
-            is_enough = n_parts * grower.n_groups >= grower.board.n_threads
+            # No task is much more than a thread's share.
+            widest = lesser(grower.group_features, growth.n_features)
+            is_enough = 5 * n_parts * growth.n_features >= 4 * grower.board.n_threads * widest
             if is_enough or grower.group_features == MIN_GROUP_FEATURES:
                 break
     n_groups, n_candidates = grower.n_groups, 0

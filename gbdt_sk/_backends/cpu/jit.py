@@ -69,11 +69,11 @@ class Kernel:
         return int(self._compiled.address)
 
     def __call__(self, state: Struct, task: int = 0) -> None:
-        _PROTOTYPE(self.address)(state.memory.ctypes.data, task)
+        _PROTOTYPE(self.address)(state.address, task)
 
     def bind(self, state: Struct) -> Callable[[int], None]:
         """Return a function of the task alone, for frequent calls. The caller keeps `state`."""
-        return functools.partial(_PROTOTYPE(self.address), state.memory.ctypes.data)
+        return functools.partial(_PROTOTYPE(self.address), state.address)
 
     def _compile_once(self) -> None:
         with global_compiler_lock:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gbdt_sk._backends.cpu.drawing import draw_cuts
 from gbdt_sk._backends.cpu.histogram import histogram_of
 from gbdt_sk._backends.cpu.inlining import inline, subroutine
 from gbdt_sk._backends.cpu.intrinsics import advance, greater, lesser, stack_array
@@ -49,21 +50,32 @@ def arrange(
     ordered: Pointer[Float64],
     counts: Pointer[Int64],
 ) -> Pointer[Float64]:
-    """Return the node's cumulative sums, levels in this order. Write the counts if they matter."""
+    """Return the node's cumulative sums. Write the counts if they matter.
+
+    `order` has the levels in the order of the search. For numbers it has the drawn bins, and is
+    read only if those are not all.
+    """
     growth, histogram = grower.growth, histogram_of(grower, node.slot, feature)
     is_categorical = growth.is_categorical[feature]
+    is_whole = not is_categorical and count == growth.n_bins[feature]
     halves, total = histogram_of(grower, node.slot + growth.n_slots, feature), 0
     for rank in range(count if growth.rules.min_count else 0):
-        bin = order[rank] if is_categorical else rank
-        total += int(in_bin(halves, bin)) << LOW_COUNT_BITS
-        total += int(in_bin(advance(halves, N_BINS), bin))
+        bin = rank if is_whole else order[rank]
+        if is_categorical:
+            total += int(in_bin(halves, bin)) << LOW_COUNT_BITS
+            total += int(in_bin(advance(halves, N_BINS), bin))
+        else:
+            total = (int(halves[bin]) << LOW_COUNT_BITS) + int(halves[N_BINS + bin])
         counts[rank] = total
-    if not is_categorical:
+    if is_whole:
         return histogram
     gradient = hessian = 0.0
     for rank in range(count):
-        gradient += in_bin(histogram, order[rank])
-        hessian += in_bin(advance(histogram, N_BINS), order[rank])
+        if is_categorical:
+            gradient += in_bin(histogram, order[rank])
+            hessian += in_bin(advance(histogram, N_BINS), order[rank])
+        else:
+            gradient, hessian = histogram[order[rank]], histogram[N_BINS + order[rank]]
         ordered[rank] = gradient
         ordered[N_BINS + rank] = hessian
     return ordered
@@ -82,6 +94,8 @@ def write_bins(
     """Missing values that the node has not seen take the heavier child, and unseen levels too."""
     last, missing_right = split.last_left_bin, 2.0 * split.left_hessian < total_hessian
     if not grower.growth.is_categorical[split.feature]:
+        if count < grower.growth.n_bins[split.feature]:
+            last = split.last_left_bin = order[last]
         for word in range(N_BINS // 32):
             split.right_bins[word] = -1 << lesser(greater(last + 1 - 32 * word, 0), 32)
         if scan == 0 if has_missing else missing_right:
@@ -106,6 +120,8 @@ def _search_feature(grower: Grower, node: Node, feature: int, split: Split) -> N
     counts, scores = stack_array(N_BINS, np.int64), stack_array(N_BINS, np.int64)
     if grower.growth.is_categorical[feature]:
         count = order_levels(histogram, count, grower.scales.reg_lambda, order)
+    elif grower.growth.rules.random_cuts:
+        count = draw_cuts(grower.growth, node, feature, order) or count
     sums = arrange(grower, node, feature, order, count, ordered, counts)
     scan = scan_feature(grower, node, feature, sums, N_BINS, counts, count, scores, split)
     if scan >= 0:

@@ -6,6 +6,7 @@ So each level has all the rows, and its histograms add up to the root's.
 
 import numpy as np
 
+from gbdt_sk._backends.cpu.drawing import draw_cuts
 from gbdt_sk._backends.cpu.histogram import histogram_of
 from gbdt_sk._backends.cpu.inlining import inline
 from gbdt_sk._backends.cpu.intrinsics import advance, float_from_bits, stack_array
@@ -48,11 +49,16 @@ def search_level(grower: Grower, feature: int) -> None:
     order, ordered = stack_array(N_BINS, np.int64), stack_array(HISTOGRAM_CELLS, np.float64)
     counts, scores = stack_array(N_BINS, np.int64), stack_array(N_BINS, np.int64)
     count, is_number = growth.n_bins[feature], not growth.is_categorical[feature]
-    for cell in range(HISTOGRAM_CELLS):
-        whole[cell] = gains[cell] = 0.0
+    n_drawn = draw_cuts(growth, growth.nodes[grower.level_stop], feature, order)
+    count = n_drawn or count
+    for bin in range(count):
+        whole[bin] = whole[N_BINS + bin] = gains[bin] = gains[N_BINS + bin] = 0.0
     for index in range(grower.level_stop, grower.n_nodes):
         histogram = histogram_of(grower, growth.nodes[index].slot, feature)
-        for bin in range(count):
+        for rank in range(n_drawn):
+            whole[rank] += histogram[order[rank]]
+            whole[N_BINS + rank] += histogram[N_BINS + order[rank]]
+        for bin in range(0 if n_drawn else count):
             whole[bin] += histogram[bin]
             whole[N_BINS + bin] += histogram[N_BINS + bin]
     has_missing, direction = whole[N_BINS + MISSING_BIN] > 0.0, float(growth.directions[feature])
@@ -74,8 +80,9 @@ def search_level(grower: Grower, feature: int) -> None:
                 gains[scan * N_BINS + position] += gain if gain > least_gain else 0.0
 
     best = 0
-    for cell in range(HISTOGRAM_CELLS):
-        best = cell if gains[cell] > gains[best] else best
+    for scan in range(2):
+        for cell in range(scan * N_BINS, scan * N_BINS + count):
+            best = cell if gains[cell] > gains[best] else best
     if gains[best] > 0.0:
         scan, last = best // N_BINS, best % N_BINS
         take_prefix(split, feature, gains[best], whole, N_BINS, last, is_number and scan == 0)

@@ -94,6 +94,7 @@ class Team:
     def __init__(self, n_threads: int) -> None:
         self.n_threads = n_threads
         self.board = Board(n_threads=n_threads, signals=np.zeros(64, np.int64))
+        self._job = _Job()
         self._helpers: list[threading.Thread] = []
         self._stopping = threading.Event()
 
@@ -106,9 +107,9 @@ class Team:
         if n_tasks == 1:
             kernel(state)
             return
-        job = _Job(board=self.board, kernel=kernel.address, state=state.memory.ctypes.data)
+        self._job.update(board=self.board, kernel=kernel.address, state=state.address)
         self.start()
-        _lead(job, n_tasks)
+        _lead(self._job, n_tasks)
 
     def start(self) -> None:
         while len(self._helpers) < self.n_threads - 1:

@@ -14,7 +14,7 @@ from gbdt_sk._backends.cpu.split import search_group
 from gbdt_sk._backends.cpu.state import Build, EntryHistograms, Grower, Span
 from gbdt_sk._backends.cpu.tables import bin_table, make_entries
 from gbdt_sk._backends.cpu.team import Team
-from gbdt_sk._backends.growth import aim_at, allocate_growth, count_kinds
+from gbdt_sk._backends.growth import aim_at, allocate_growths, count_kinds
 from gbdt_sk._backends.layout import N_BINS, Growth
 from gbdt_sk._backends.packing import GrownTree
 from gbdt_sk._backends.protocol import RoundReport, TreeProblem
@@ -31,8 +31,8 @@ class CpuTrainer:
     def __init__(self, problem: TreeProblem, team: Team) -> None:
         self._problem = problem
         self._team = team
-        self._growth = growth = allocate_growth(np, problem, HISTOGRAM_POOL_BYTES)
-        for part, columns in zip(problem.parts, (growth.array("columns"), None), strict=False):
+        growths = allocate_growths(np, problem, HISTOGRAM_POOL_BYTES)
+        for part, columns in zip(problem.parts, (growths[0].array("columns"), None), strict=False):
             table = part.data.table
             if problem.has_entries:
                 part.share(entries=make_entries(team, table, problem.bins))
@@ -40,11 +40,12 @@ class CpuTrainer:
                 bins = empty_bins(np, table.n_rows, table.n_columns)
                 bin_table(team, table, problem.bins.edges, bins, columns)
                 part.share(bins=bins)
-        self._grower = _make_grower(problem, growth, team)
+        self._growers = [_make_grower(problem, growth, team) for growth in growths]
         problem.train.evaluate()
 
     def start_round(self, keys: list[int], learning_rate: float) -> Callable[[], RoundReport]:
-        problem, growth, grower = self._problem, self._growth, self._grower
+        problem, grower = self._problem, self._growers[next(self._problem.turns)]
+        growth = grower.growth
         self._team.start()
         trees = []
         for output, key in enumerate(keys):
@@ -52,7 +53,7 @@ class CpuTrainer:
             grower.update(growth=growth, output=within, key=key)
             grow_tree(grower)
             nodes = growth.array("nodes")[: grower.memory["n_nodes"][0]]
-            nodes = nodes.view(np.uint8).copy().view(nodes.dtype)  # bytes copy far faster
+            nodes = np.frombuffer(nodes.tobytes(), nodes.dtype)  # bytes copy far faster
             level_sets = None
             if growth.n_level_words:
                 level_sets = growth.array("level_sets").reshape(-1, growth.n_level_words)
@@ -67,6 +68,7 @@ def _make_grower(problem: TreeProblem, growth: Growth, team: Team) -> Grower:
     """Only the kernels that this fit needs are compiled."""
     max_builds, n_rows = 2 * growth.max_batch, problem.train.data.table.n_rows
     grower = Grower(
+        growth=growth,
         board=team.board,
         batch=np.empty(growth.max_batch, np.int64),
         builds=np.empty(max_builds, Build.dtype),

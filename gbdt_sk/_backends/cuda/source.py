@@ -25,6 +25,7 @@ _FILES = (
     "partition",
     "gradients",
     "histogram",
+    "drawing",
     "scan",
     "split",
     "symmetric",

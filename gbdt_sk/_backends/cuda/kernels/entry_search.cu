@@ -91,6 +91,7 @@ __device__ i64 search_entries(const Grower &grower, const Node &node, int slot, 
   const int *order = growth.is_categorical[feature] ? sort_levels(grower, slot, first_cell, n_bins) : nullptr;
   Sums missing = read_cell(grower, slot, first_cell + MISSING_BIN), taken_off = order ? Sums{} : missing;
   Sums before = {}, left = {};
+  DrawnCuts drawn(growth, node, feature);
   Ranked best = {0, 0};
   int last = 0;
   for (int position = threadIdx.x; position - threadIdx.x < n_bins; position += blockDim.x) {
@@ -99,7 +100,7 @@ __device__ i64 search_entries(const Grower &grower, const Node &node, int slot, 
     if (bin == zero_bin) sums = sums + (total - listed);
     Sums prefix = before + prefix_sums(growth, sums, chunk);
     before = before + chunk;
-    if (sums.hessian == 0) continue;
+    if (drawn.stride ? !drawn.allows(position) : sums.hessian == 0) continue;
     best.challenge(score_position(grower, node, feature, position, prefix, taken_off, total));
     if (best.score == 0 || best.index % SECOND_SCAN != position) continue;
     left = best.index < SECOND_SCAN ? prefix - taken_off : prefix;

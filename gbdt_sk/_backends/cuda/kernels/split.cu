@@ -83,6 +83,7 @@ extern "C" __global__ void __launch_bounds__(N_BINS, 4) search_splits(Grower gro
         Sums sums = read_cell(grower, slot_of(expansion, side), cell);
         Scan scan(growth, feature, sums, rank_bin(grower, feature, sums));
         Ranked best = score_position(grower, node, feature, threadIdx.x, scan.prefix, scan.missing, scan.total);
+        if (!DrawnCuts(growth, node, feature).allows(threadIdx.x)) best.score = 0;
         scan.write_best(growth, best, split);
       } else if (threadIdx.x == 0) {
         split.score = 0.0;

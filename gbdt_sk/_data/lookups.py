@@ -1,0 +1,107 @@
+"""A table with further columns, which are looked up by the levels of its categorical ones."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt_sk._data.columns import Array, array_module
+from gbdt_sk._data.schema import Schema
+from gbdt_sk._data.table import Table
+
+
+def count_keys(schema: Schema, columns: Sequence[int]) -> int:
+    return math.prod(len(schema.features[column].levels) + 1 for column in columns)
+
+
+def number_levels(positions: Array) -> Array:
+    """Number a table's levels from 1. Missing is a level like the others, and is 0."""
+    return array_module(positions).where(positions == positions, positions + 1, 0).astype(np.int64)
+
+
+def combine_levels(numbered: Sequence[Array], radix: int) -> Array:
+    """Return the keys of one or two columns' levels. `radix` is the last column's `count_keys`."""
+    return numbered[0] if len(numbered) == 1 else numbered[0] * radix + numbered[1]
+
+
+@dataclass(frozen=True)
+class Lookup:
+    columns: tuple[int, ...]
+    radix: int
+    keys: NDArray[np.int64]  # sorted, and ended by one that no row has
+    values: NDArray[np.float64]  # [fold][key][place]; the last key's are zero
+    places: tuple[int, ...]  # the columns that the values become
+
+    @classmethod
+    def of(
+        cls,
+        schema: Schema,
+        columns: tuple[int, ...],
+        keys: NDArray[np.int64],
+        values: NDArray[np.float64],
+        places: tuple[int, ...],
+    ) -> "Lookup":
+        keys = np.append(keys, count_keys(schema, columns))
+        values = np.pad(values, ((0, 0), (0, 1), (0, 0)))
+        return cls(columns, count_keys(schema, columns[-1:]), keys, values, places)
+
+    def find(self, numbered: Sequence[Array], folds: Any) -> Array:
+        """Return [row][place]. Levels that are not among the keys give zeros."""
+        wanted = combine_levels(numbered, self.radix)
+        xp = array_module(wanted)
+        keys = xp.asarray(self.keys)
+        found = xp.searchsorted(keys, wanted)
+        return xp.asarray(self.values)[folds, xp.where(keys[found] == wanted, found, -1)]
+
+
+@dataclass(slots=True, eq=False, repr=False, kw_only=True)
+class LookupTable(Table):
+    base: Table
+    lookups: tuple[Lookup, ...]
+    folds: NDArray[np.uint8] | None  # of each row; None where the lookups have only one
+
+    @classmethod
+    def over(
+        cls, base: Table, lookups: tuple[Lookup, ...], folds: NDArray[np.uint8] | None
+    ) -> "LookupTable":
+        shape = base.n_rows, 1 + lookups[-1].places[-1]
+        unused: tuple[Any, Any, Any] = None, None, {}
+        return cls(
+            *shape,
+            base.on_gpu,
+            np.dtype(np.float64),
+            *unused,
+            base=base,
+            lookups=lookups,
+            folds=folds,
+        )
+
+    def take(self, rows: np.ndarray) -> "LookupTable":
+        folds = None if self.folds is None else self.folds[rows]
+        return replace(self, n_rows=len(rows), base=self.base.take(rows), folds=folds)
+
+    def read(self, rows: slice, columns: slice = slice(None)) -> Array:
+        start, stop, _ = columns.indices(self.n_columns)
+        lookups = [each for each in self.lookups if any(start <= at < stop for at in each.places)]
+        own = self.base.read(rows, slice(start, stop))
+        xp = array_module(own)
+        block = xp.empty((len(own), stop - start), self.dtype, order="F")
+        block[:, : own.shape[1]] = own
+        numbered = {
+            column: number_levels(
+                own[:, column - start]
+                if start <= column < stop
+                else self.base.read(rows, slice(column, column + 1))[:, 0]
+            )
+            for column in {column for each in lookups for column in each.columns}
+        }
+        folds = 0 if self.folds is None else xp.asarray(self.folds[rows])
+        for each in lookups:
+            values = each.find([numbered[column] for column in each.columns], folds)
+            for index, place in enumerate(each.places):
+                if start <= place < stop:
+                    block[:, place - start] = values[:, index]
+        return block
