@@ -365,3 +365,32 @@ class Ranking(Struct):
     order: Pointer[Int32]  # [2][place], for sorting
     scores: Pointer[Float64]  # [row]
     planes: Pointer[Float64]
+
+
+class Edge(Struct):
+    """The way into a node. A *player* is what a split's feature is credited to."""
+
+    parent: Int32
+    player: Int32
+    earlier_depth: Int32  # of the last edge above with the same player; zero if there is none
+    share: Float64  # of its parent's cover
+    earlier_share: Float64  # the product of the shares of the edges above with the same player
+
+
+class Explanation(Struct):
+    """Shapley values to sum, for a block of binned rows. See shapley.py for the method."""
+
+    prediction: Prediction
+    edges: Pointer[Edge]
+    n_points: Pointer[Int32]  # [tree]
+    points: Pointer[Float64]  # the rule of n points starts at n * (n - 1) / 2
+    point_weights: Pointer[Float64]
+    n_groups: Int64  # of trees, for each output. A group has sums of its own
+    n_players: Int64
+    n_sums: Int64  # a value for each player, and then perhaps [player][other player]
+    sums: Pointer[Float64]  # [group][output][sum][row]
+    n_depths: Int64
+    max_points: Int64
+    n_lanes: Int64  # rows that are worked on at once. Each has the room that follows
+    floats: Pointer[Float64]  # [depth][point][product, leaves' sum, slope], then by lane
+    flags: Pointer[UInt8]  # [depth][follows, side], then by lane

@@ -33,10 +33,7 @@ class PackedForest:
         self.forest, self.bins = forest, Bins(forest.cuts)
         self.values, self.base_scores = forest.value, forest.base_scores
         self.roots = forest.roots().astype(np.int32)
-        depths = np.zeros(len(forest.feature), np.int32)
-        for depth, level in enumerate(forest.levels()):
-            depths[level] = depth
-        self.depths = np.maximum.reduceat(depths, self.roots)
+        self.depths = np.maximum.reduceat(forest.depths(), self.roots)
 
     def describe(self, xp: Arrays, trees: range, for_entries: bool, **fields: Any) -> Prediction:
         """Point a `Prediction` at these arrays, or at their copies on a device."""
@@ -97,7 +94,7 @@ class PackedForest:
     @cached_property
     def _entry_routes(self) -> dict[str, NDArray[Any]]:
         forest, routes = self.forest, self._bare_routes()
-        on_levels = (forest.feature != LEAF) & (forest.cut < 0)
+        on_levels = forest.splits_on_levels()
         n_words = np.where(on_levels, count_words(self.bins.counts[forest.feature]), 0)
         starts = n_words.cumsum(dtype=np.int64) - n_words
         level_sets = allocate_level_sets(np, int(n_words.sum(dtype=np.int64)))

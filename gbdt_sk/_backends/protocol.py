@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt_sk._backends.bins import Bins
-from gbdt_sk._backends.layout import ABSOLUTE_ERROR, QUANTILE, Ranking, TreeRules
+from gbdt_sk._backends.layout import ABSOLUTE_ERROR, QUANTILE, Explanation, Ranking, TreeRules
 from gbdt_sk._backends.linear_layout import Moments, Product, Sweep
 from gbdt_sk._backends.packing import PackedForest
 from gbdt_sk._backends.scored import Evaluator, Scored
@@ -130,6 +130,9 @@ class Backend(Evaluator, Protocol):
 
     def apply(self, forest: PackedForest, table: Table, trees: range) -> NDArray[np.int32]:
         """Return (rows, trees): the leaf that each row reaches, counted from its tree's root."""
+
+    def explain(self, explanation: Explanation, bins: Bins, table: Table) -> None:
+        """Bin a table, and give the explanation new sums for its rows."""
 
     def link(self, scores: NDArray[np.float64], response: int) -> NDArray[np.float64]:
         """Turn (rows, outputs) raw scores into a response; probabilities are (rows, classes)."""

@@ -24,6 +24,11 @@ class Schema:
     features: tuple[Feature, ...]
     names: tuple[str, ...] | None = None
 
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The names, or else scikit-learn's stand-ins."""
+        return self.names or tuple(f"x{position}" for position in range(len(self.features)))
+
     @cached_property
     def is_all_numbers(self) -> bool:
         """Cached, so that predicting one row takes no time for each column."""

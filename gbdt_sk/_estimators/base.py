@@ -163,6 +163,22 @@ class Booster(BaseEstimator):
         importances = self._importances(self._fitted().model)
         return importances / importances.sum() if importances.any() else importances
 
+    def shap_values(self, X: Any, *, offset: Any = None) -> NDArray[np.float64]:
+        """Return what each column adds to each row's raw score, as Shapley values.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+        offset : array-like of shape (n_samples,) or (n_samples, n_outputs), default=None
+            Added to the expected value.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features + 1), with a last axis for several outputs
+            The last column is the expected value, so that a row sums to its raw score.
+        """
+        return self._fitted().explain(self._context(), X, self._offset_reader(offset), False)
+
     def _read_examples(self, backend: Backend, suffix: str, given: Given) -> Examples:
         """Return the rows of positive weight, their targets still as the user gave them."""
         source = open_source(backend, given.X, f"X{suffix}")

@@ -9,7 +9,7 @@ from gbdt_sk._estimators.saving import load_estimator
 from gbdt_sk._estimators.trees import GBDTClassifier, GBDTRegressor
 from gbdt_sk._learner.context import parse_device
 
-_CLASSES = {
+ESTIMATORS = {
     cls.__name__: cls
     for cls in (GBDTClassifier, GBDTRanker, GBDTRegressor, LinearBooster, LinearBoosterClassifier)
 }
@@ -35,4 +35,4 @@ def load_model(path: str | os.PathLike[str], *, device: str = "cpu") -> Any:
         If the file is damaged, over a limit, or from a newer version.
     """
     parse_device(device)
-    return load_estimator(path, _CLASSES, device)
+    return load_estimator(path, ESTIMATORS, device)

@@ -10,13 +10,19 @@ from gbdt_sk._backends.layout import LOG_PROBABILITIES, PROBABILITIES, RAW_SCORE
 from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._estimators import docstrings
 from gbdt_sk._estimators.base import Booster
-from gbdt_sk._estimators.parameters import CLASS_LOSS, REGRESSION_LOSS, TREE_PARAMETERS, Auto
+from gbdt_sk._estimators.parameters import (
+    CLASS_LOSS,
+    REGRESSION_LOSS,
+    TREE_PARAMETERS,
+    Allowed,
+    Auto,
+)
 from gbdt_sk._estimators.tasks import Classifier, Regressor
 from gbdt_sk._learner.task import Task
 from gbdt_sk._learner.trees import fit_forest
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import Forest
-from gbdt_sk._model.statistics import feature_sources
+from gbdt_sk._model.inspection import IMPORTANCES, total_by_column, tree_table
 
 
 class TreeBooster(Booster):
@@ -40,15 +46,55 @@ class TreeBooster(Booster):
         n_outputs = self._predictor.model.n_outputs
         return leaves if n_outputs == 1 else leaves.reshape(len(leaves), -1, n_outputs)
 
+    def shap_interaction_values(self, X: Any, *, offset: Any = None) -> NDArray[np.float64]:
+        """Return `shap_values` split into each column's own part and its interactions.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+        offset : array-like of shape (n_samples,) or (n_samples, n_outputs), default=None
+            Added to the expected value.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features + 1, n_features + 1), and an axis for outputs
+            Symmetric, with half of an interaction on each side, and the expected value in the last
+            corner. Its sum over either of those axes is `shap_values`.
+        """
+        return self._fitted().explain(self._context(), X, self._offset_reader(offset), True)
+
+    def get_importances(self, kind: str = "gain") -> NDArray[np.float64]:
+        """Return a total over the splits on each column.
+
+        Parameters
+        ----------
+        kind : {"gain", "split", "cover"}, default="gain"
+            The splits' gain, their number, or the sum of the hessians that reached them.
+
+        Returns
+        -------
+        ndarray of shape (n_features_in_,)
+        """
+        return total_by_column(self._fitted().model, Allowed(IMPORTANCES).check("kind", kind))
+
+    def get_tree_table(self) -> dict[str, Any]:
+        """Return every node of every tree, as columns that any data frame's constructor takes.
+
+        Returns
+        -------
+        dict
+            ``tree``, ``round``, ``output``, ``node`` (as in `apply`), ``depth``, ``left`` and
+            ``right`` (-1 in a leaf), ``feature``, ``threshold`` (values up to it go left),
+            ``left_levels``, ``missing_left``, ``value``, ``gain`` and ``cover``.
+        """
+        model = self._fitted().model
+        return tree_table(model, range(len(model.forest.tree_sizes)))
+
     def _fit_model(self, backend: Backend, task: Task, params: dict[str, Any]) -> Model:
         return fit_forest(backend, task, params, self.monotonic_cst, self.interaction_cst)
 
     def _importances(self, model: Model) -> NDArray[np.float64]:
-        n_columns = len(model.schema.features)
-        sources = feature_sources(n_columns, model.statistics).ravel()
-        return np.bincount(sources, np.repeat(model.forest.total_gains() / 2, 2), n_columns).astype(
-            float
-        )
+        return total_by_column(model, "gain")
 
     def _stages(self, X: Any, offset: Any, response: int) -> Iterator[NDArray[np.float64]]:
         return self._fitted().stages(self._context(), X, response, self._offset_reader(offset))

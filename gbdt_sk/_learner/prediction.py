@@ -20,6 +20,8 @@ from gbdt_sk._data.messages import warn_user
 from gbdt_sk._lazy import cached_property
 from gbdt_sk._learner.context import resolve_context
 from gbdt_sk._learner.examples import spread_offsets
+from gbdt_sk._learner.explaining import ForestExplainer
+from gbdt_sk._learner.linear.explaining import explain_linear, read_on_host
 from gbdt_sk._learner.linear.scores import linear_scores
 from gbdt_sk._learner.responses import Responses
 from gbdt_sk._model.fitted import Model
@@ -68,6 +70,10 @@ class Predictor:
     @cached_property
     def _packed(self) -> PackedForest:
         return PackedForest(self.model.forest)
+
+    @cached_property
+    def _explainer(self) -> ForestExplainer:
+        return ForestExplainer(self.model, self._packed)
 
     @cached_property
     def _lookups(self) -> tuple[Lookup, ...]:
@@ -156,6 +162,28 @@ class Predictor:
         with select(context) as backend:
             table, _ = self._read(backend, X, None)
             return backend.apply(self._packed, table, range(len(self._packed.roots)))
+
+    def explain(
+        self, context: Context, X: Any, read_offsets: OffsetReader, with_pairs: bool
+    ) -> NDArray[np.float64]:
+        core = self.model.core
+        with select(context) as backend:
+            table, offsets = self._read(backend, X, read_offsets)
+            if isinstance(core, Linear):
+                results = explain_linear(backend, core, self._terms, table)
+            else:
+                results = self._explainer.explain(backend, table, with_pairs)
+        if offsets is not None:
+            results.reshape(len(results), -1, results.shape[-1])[:, -1] += offsets
+        has_one_output = results.shape[-1] == 1 and self.model.n_targets is None
+        return results[..., 0] if has_one_output else results
+
+    def read_values(self, context: Context, X: Any) -> NDArray[np.float64]:
+        """Return the user's columns as numbers: levels as positions, and times as microseconds."""
+        with select(context) as backend:
+            source = open_source(backend, X, "X")
+            table = encode(source, self.model.schema, estimator_name=self._estimator_name)
+            return read_on_host(backend, table, slice(None))
 
     def stages(
         self, context: Context, X: Any, response: int, read_offsets: OffsetReader

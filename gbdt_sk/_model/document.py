@@ -58,11 +58,16 @@ def unstamp(document: Any, *fields: str) -> list[Any]:
             f"{FORMAT_VERSION} that gbdt_sk {__version__} reads. Upgrade gbdt-sk."
         )
     if version == 1 and isinstance(document.get("model"), dict):
-        require("statistics" not in document["model"], "format version 1 has no statistics")
-        document = document | {"model": document["model"] | {"statistics": []}}
+        document = document | {"model": _from_version_1(document["model"])}
     values = record(document, "the document", "format", "format_version", "written_by", *fields)
     require(type(document["written_by"]) is str, "written_by is not text")
     return values[3:]
+
+
+def _from_version_1(model: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(model.get("linear"), dict):
+        model = model | {"linear": model["linear"] | {"means": None}}
+    return model | {"statistics": []}
 
 
 def write_model(model: Model) -> dict[str, Any]:

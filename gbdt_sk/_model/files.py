@@ -22,7 +22,6 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 
 def write_file(path: str | os.PathLike[str], document: dict[str, Any]) -> None:
-    """Replace the file all at once, or not at all."""
     text = json.dumps(
         document,
         ensure_ascii=False,
@@ -36,6 +35,11 @@ def write_file(path: str | os.PathLike[str], document: dict[str, Any]) -> None:
             f"The model takes {len(data):,} bytes, over the limit of {MAX_FILE_BYTES:,} for a "
             "model file. Pickle it instead."
         )
+    replace_file(path, data)
+
+
+def replace_file(path: str | os.PathLike[str], data: bytes) -> None:
+    """Replace the file all at once, or not at all."""
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise OSError(f"Cannot save the model to {os.fspath(path)!r}: it is not a regular file.")

@@ -65,12 +65,6 @@ class Forest:
         kept.update(tree_sizes=sizes, listed_levels=levels)
         return replace(self, **kept)
 
-    def total_gains(self) -> NDArray[np.float64]:
-        """Return the gain of all the splits on each feature."""
-        is_split = self.feature != LEAF
-        gains = np.bincount(self.feature[is_split], self.gain[is_split], len(self.cuts))
-        return gains.astype(np.float64)
-
     def roots(self) -> NDArray[np.int64]:
         return np.cumsum(self.tree_sizes, dtype=np.int64) - self.tree_sizes
 
@@ -86,3 +80,23 @@ class Forest:
             yield level
             children = left_children[level[self.feature[level] != LEAF]]
             level = np.concatenate([children, children + 1])
+
+    def depths(self) -> NDArray[np.int32]:
+        depths = np.zeros(len(self.feature), np.int32)
+        for depth, level in enumerate(self.levels()):
+            depths[level] = depth
+        return depths
+
+    def splits_on_levels(self) -> NDArray[np.bool_]:
+        return (self.feature != LEAF) & (self.cut < 0)
+
+    def thresholds(self) -> NDArray[np.float64]:
+        """Return the greatest value that goes left; NaN in a leaf and in a categorical split."""
+        joined = np.concatenate([np.append(points, np.inf) for points in self.cuts])
+        starts = np.cumsum([0, *(len(points) + 1 for points in self.cuts)])
+        return np.where(self.cut < 0, np.nan, joined[starts[self.feature] + self.cut])
+
+    def listed_by_node(self) -> dict[int, NDArray[np.int32]]:
+        nodes = np.flatnonzero(self.splits_on_levels())
+        pieces = np.split(self.listed_levels, self.level_counts[nodes].cumsum())
+        return dict(zip(nodes.tolist(), pieces, strict=False))

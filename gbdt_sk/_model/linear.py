@@ -14,6 +14,7 @@ from gbdt_sk._model.fields import array, record, require
 class Linear:
     coefficients: NDArray[np.float64]  # [output][term]; term 0's is the intercept
     n_rounds: int
+    means: NDArray[np.float64]  # of the terms in training: what Shapley values start from
 
 
 def first_terms(schema: Schema) -> NDArray[np.int32]:
@@ -24,21 +25,25 @@ def first_terms(schema: Schema) -> NDArray[np.int32]:
 
 def term_names(schema: Schema) -> list[str]:
     """Name every term but the first."""
-    names = schema.names or [f"x{position}" for position in range(len(schema.features))]
     return [
         name if level is None else f"{name}={level}"
-        for name, feature in zip(names, schema.features, strict=True)
+        for name, feature in zip(schema.labels, schema.features, strict=True)
         for level in (feature.levels if feature.kind == "category" else [None])
     ]
 
 
 def write_linear(linear: Linear) -> dict[str, Any]:
-    return {"coefficients": linear.coefficients.ravel(), "n_rounds": linear.n_rounds}
+    return {
+        "coefficients": linear.coefficients.ravel(),
+        "n_rounds": linear.n_rounds,
+        "means": linear.means,
+    }
 
 
 def read_linear(document: Any, schema: Schema, n_outputs: int) -> Linear:
-    coefficients, n_rounds = record(document, "linear", "coefficients", "n_rounds")
+    coefficients, n_rounds, means = record(document, "linear", "coefficients", "n_rounds", "means")
     require(type(n_rounds) is int and n_rounds > 0, "n_rounds is not a positive integer")
-    size = n_outputs * int(first_terms(schema)[-1])
-    flat = array(coefficients, "coefficients", np.float64, size)
-    return Linear(flat.reshape(n_outputs, -1), n_rounds)
+    n_terms = int(first_terms(schema)[-1])
+    flat = array(coefficients, "coefficients", np.float64, n_outputs * n_terms)
+    means = np.zeros(n_terms) if means is None else array(means, "means", np.float64, n_terms)
+    return Linear(flat.reshape(n_outputs, -1), n_rounds, means)

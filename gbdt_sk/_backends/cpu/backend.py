@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt_sk._backends import cpu
+from gbdt_sk._backends.bins import Bins
 from gbdt_sk._backends.buffers import (
     aligned,
     count_values,
@@ -25,13 +26,15 @@ from gbdt_sk._backends.cpu.jit import Kernel
 from gbdt_sk._backends.cpu.linear import CpuLinearKernels
 from gbdt_sk._backends.cpu.links import LINK_TASK_ROWS, link_scores
 from gbdt_sk._backends.cpu.predict import WALK_ROWS, predict_rows
+from gbdt_sk._backends.cpu.shap import SHAP_ROWS, explain_rows
 from gbdt_sk._backends.cpu.team import Team
 from gbdt_sk._backends.cpu.tiles import TILE_ROWS, Tiling, predict_tiles
 from gbdt_sk._backends.cpu.trainer import CpuTrainer
-from gbdt_sk._backends.layout import RAW_SCORES, Ranking, Rows
+from gbdt_sk._backends.layout import RAW_SCORES, Explanation, Ranking, Rows
 from gbdt_sk._backends.packing import PackedForest
 from gbdt_sk._backends.protocol import TreeProblem
 from gbdt_sk._backends.ranges import RangeTests
+from gbdt_sk._backends.shapley import give_room
 from gbdt_sk._backends.structs import Arrays
 from gbdt_sk._data import Table
 
@@ -117,6 +120,19 @@ class CpuBackend:
         leaves = np.empty((table.n_rows, len(trees)), np.int32)
         self._walk(forest, table, trees, "leaves", leaves)
         return leaves
+
+    def explain(self, explanation: Explanation, bins: Bins, table: Table) -> None:
+        prediction = explanation.prediction
+        team = self._team_for(table.n_rows * prediction.n_trees, _FIT_WORK_PER_THREAD)
+        if bins.need_entries(table):
+            prediction.update(entries=tables.make_entries(team, table, bins))
+        else:
+            prediction.update(bins=empty_bins(np, table.n_rows, table.n_columns))
+            tables.bin_table(team, table, bins.edges, prediction.array("bins"))
+        prediction.update(n_rows=table.n_rows)
+        n_tasks = _TASKS_PER_THREAD * team.n_threads
+        give_room(np, explanation, n_tasks * SHAP_ROWS)
+        team.run(explain_rows, explanation, n_tasks)
 
     def link(self, scores: NDArray[np.float64], response: int) -> NDArray[np.float64]:
         linking = describe_link(np, scores, response)

@@ -8,6 +8,7 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
+from gbdt_sk._backends.bins import Bins
 from gbdt_sk._backends.buffers import (
     count_blocks,
     count_results,
@@ -23,9 +24,10 @@ from gbdt_sk._backends.cuda.source import MODULES
 from gbdt_sk._backends.cuda.state import ROW_THREADS
 from gbdt_sk._backends.cuda.tables import TableReader
 from gbdt_sk._backends.cuda.trainer import CudaTrainer, evaluate
-from gbdt_sk._backends.layout import BLOCK_FEATURES, RAW_SCORES, Ranking, Rows
+from gbdt_sk._backends.layout import BLOCK_FEATURES, RAW_SCORES, Explanation, Ranking, Rows
 from gbdt_sk._backends.packing import PackedForest
 from gbdt_sk._backends.protocol import TreeProblem
+from gbdt_sk._backends.shapley import give_room
 from gbdt_sk._backends.structs import Arrays
 from gbdt_sk._data import Table
 
@@ -101,6 +103,22 @@ class CudaBackend:
         for rows, leaves in self._walk(forest, table, trees, "leaves", len(trees), np.int32):
             self._gpu.download(results[rows], leaves)
         return results
+
+    def explain(self, explanation: Explanation, bins: Bins, table: Table) -> None:
+        gpu, prediction = self._gpu, explanation.prediction
+        if bins.need_entries(table):
+            prediction.update(entries=self._reader.make_entries(table, bins))
+        else:
+            prediction.update(bins=empty_bins(gpu, table.n_rows, table.n_columns))
+            self._reader.bin_table(
+                table, gpu.ascontiguousarray(bins.edges), prediction.array("bins")
+            )
+        prediction.update(n_rows=table.n_rows)
+        block_bytes = 24 * explanation.n_depths * explanation.max_points * ROW_THREADS
+        n_blocks = gpu.blocks_for(table.n_rows * explanation.n_groups * prediction.n_outputs)
+        n_blocks = min(n_blocks, max(_PREDICTION_BYTES // block_bytes, 1))
+        give_room(gpu, explanation, n_blocks * ROW_THREADS)
+        gpu.launch("explain_rows", n_blocks, explanation)
 
     def link(self, scores: NDArray[np.float64], response: int) -> NDArray[np.float64]:
         results = np.empty((len(scores), count_results(scores.shape[1], response)))

@@ -35,10 +35,11 @@ _FILES = (
     "quantiles",
     "matrix",
     "sweep",
+    "shap",
 )
 # A file that only some fits need is a module of its own, compiled on first use.
 CORE = "core"
-MODULES = (CORE, "ranking", "symmetric", "entry_search", "quantiles", "matrix", "sweep")
+MODULES = (CORE, "ranking", "symmetric", "entry_search", "quantiles", "matrix", "sweep", "shap")
 _KERNEL = 'extern "C" __global__'
 _SCALARS = {
     "u16": "unsigned short",

@@ -12,6 +12,7 @@ from gbdt_sk._data import Table
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._learner.boosting import Boosting, Run
 from gbdt_sk._learner.linear.descent import Descent, LinearTrainer
+from gbdt_sk._learner.linear.explaining import term_means
 from gbdt_sk._learner.linear.objective import Penalty, ScoredRows
 from gbdt_sk._learner.linear.passes import ColumnPasses, GramPasses, PassRules
 from gbdt_sk._learner.losses import make_losses
@@ -77,7 +78,8 @@ def fit_linear(backend: Backend, task: Task, params: dict[str, Any]) -> Model:
         task, stopping, trainer, monitor, trainer.scores, rounds_add_up=False, rates=(1e-300, 1.0)
     ).advance(run)
     _warn_if_unfinished(run, params)
-    core = Linear(np.array(run.outputs[run.n_kept - 1]), run.n_kept)
+    means = term_means(backend, train, terms, params["random_state"])
+    core = Linear(np.array(run.outputs[run.n_kept - 1]), run.n_kept, means)
     return task.model(schema, params, core, run.history, run.best_score)
 
 

@@ -1,0 +1,123 @@
+"""A model as ONNX."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt_sk._backends.layout import EXPONENTIALS
+from gbdt_sk._estimators.access import fitted_model
+from gbdt_sk._learner.responses import Responses
+from gbdt_sk._model.fitted import Model
+from gbdt_sk._optional import import_optional
+from gbdt_sk._version import __version__
+from gbdt_sk.export._graph import DOUBLE, FLOAT, OPSETS, STRING, Graph, Input, Operation
+from gbdt_sk.export._onnx_scores import add_scores, has_text
+
+_IR_VERSION = 8
+
+
+def to_onnx(model: Any, *, dtype: Any = np.float64) -> Any:
+    """Return a fitted estimator as an ONNX model. For a pipeline, see `register_converters`.
+
+    A model fitted on an array has one 2-D input, ``X``. One fitted on a frame has an input of shape
+    (rows, 1) for each column, under its name. Text levels are strings, and times are microseconds.
+    A model fitted with an offset has a last input, ``offset``, of shape (rows, outputs).
+
+    Parameters
+    ----------
+    model : fitted estimator
+    dtype : {numpy.float64, numpy.float32}, default=numpy.float64
+        The type of the numeric inputs.
+
+    Returns
+    -------
+    onnx.ModelProto
+        Its first output is what `predict` gives. A classifier's second is `predict_proba`'s.
+
+    Raises
+    ------
+    ValueError
+        If the format cannot hold the model.
+    """
+    onnx, fitted = import_optional("onnx", "onnx"), fitted_model(model)
+    if dtype not in (np.float32, np.float64, "float32", "float64"):
+        raise ValueError(f"dtype must be numpy.float64 or numpy.float32; got {dtype!r}.")
+    schema, describe = fitted.schema, onnx.helper.make_tensor_value_info
+    texts = [has_text(feature) for feature in schema.features]
+    inputs = [Input(name, 1, text) for name, text in zip(schema.labels, texts, strict=True)]
+    if schema.names is None:
+        inputs = [Input("X", len(texts), any(texts))]
+    elif "" in schema.names:
+        raise ValueError("ONNX cannot have an input for a column whose name is empty. Rename it.")
+
+    def unused(name: str) -> str:
+        return unused(f"{name}_") if any(each.name.startswith(name) for each in inputs) else name
+
+    graph, number = Graph(unused("gbdt_sk/")), FLOAT if np.dtype(dtype) == np.float32 else DOUBLE
+    described = [
+        describe(i.name, STRING if i.is_text else number, [None, i.n_columns]) for i in inputs
+    ]
+    scores = add_scores(graph, fitted, inputs)
+    if fitted.has_offset:
+        described.append(describe(unused("offset"), number, [None, fitted.n_outputs]))
+        scores = graph.add("Add", scores, graph.add("Cast", described[-1].name, to=DOUBLE))
+
+    predicted, *probabilities = add_responses(graph, fitted, scores)
+    shape = [None, fitted.n_targets] if fitted.n_targets else [None]
+    labels = np.zeros(1) if fitted.classes is None else onnx_labels(fitted.classes)
+    predicted = graph.add("Reshape", predicted, [-1, *shape[1:]], output=unused("prediction"))
+    outputs = [describe(predicted, onnx.helper.np_dtype_to_tensor_dtype(labels.dtype), shape)]
+    for each in probabilities:
+        name = graph.add("Identity", each, output=unused("probabilities"))
+        outputs.append(describe(name, DOUBLE, [None, fitted.n_targets or len(labels)]))
+
+    nodes = [
+        onnx.helper.make_node(
+            o.kind, o.inputs, o.outputs, domain=o.domain, **attributes_of(onnx, o)
+        )
+        for o in graph.operations
+    ]
+    constants = [onnx.numpy_helper.from_array(each, name) for name, each in graph.constants.items()]
+    return onnx.helper.make_model(
+        onnx.helper.make_graph(nodes, type(model).__name__, described, outputs, constants),
+        opset_imports=[onnx.helper.make_opsetid(*each) for each in OPSETS.items()],
+        ir_version=_IR_VERSION,
+        producer_name="gbdt_sk",
+        producer_version=__version__,
+    )
+
+
+def attributes_of(onnx: Any, operation: Operation) -> dict[str, Any]:
+    return {
+        name: onnx.numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
+        for name, value in operation.attributes.items()
+    }
+
+
+def onnx_labels(classes: NDArray[Any]) -> NDArray[Any]:
+    if classes.dtype.kind in "UO":
+        return classes.astype(object)
+    if classes.dtype.kind not in "biuf":
+        raise ValueError(
+            f"ONNX has no type for labels of dtype {classes.dtype}. Use text or numbers."
+        )
+    return classes
+
+
+def add_responses(graph: Graph, model: Model, scores: str) -> list[str]:
+    """Return the [row][target] prediction, and then a classifier's probabilities."""
+    responses = Responses.of(model.resolved_params, model.classes, model.n_targets)
+    if responses.quantile_ranks is not None:
+        ordered = graph.add("TopK", scores, [model.n_outputs], largest=0)
+        return [graph.add("Gather", ordered, responses.quantile_ranks.astype(np.int64), axis=1)]
+    if model.classes is None:
+        return [graph.add("Exp", scores) if responses.predicted == EXPONENTIALS else scores]
+    labels = onnx_labels(model.classes)
+    if responses.is_multilabel:
+        positions = graph.add("Where", graph.add("Greater", scores, 0.0), 1, 0)
+        return [graph.add("Gather", labels, positions), graph.add("Sigmoid", scores)]
+    if len(labels) == 2:
+        scores = graph.add("Pad", scores, [0, 1, 0, 0])
+    positions = graph.add("ArgMax", scores, axis=1)
+    return [graph.add("Gather", labels, positions), graph.add("Softmax", scores, axis=1)]

@@ -1,0 +1,174 @@
+"""The part of an ONNX graph that turns a table into raw scores."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gbdt_sk._data import Feature, Schema
+from gbdt_sk._data.messages import column_label
+from gbdt_sk._model.fitted import Model
+from gbdt_sk._model.forest import LEAF, Forest
+from gbdt_sk._model.linear import Linear, first_terms
+from gbdt_sk._model.statistics import make_lookups
+from gbdt_sk.export._graph import DOUBLE, INT64, Graph, Input
+
+
+def has_text(feature: Feature) -> bool:
+    return any(isinstance(level, str) for level in feature.levels)
+
+
+def add_scores(graph: Graph, model: Model, inputs: list[Input]) -> str:
+    """Return [row][output] doubles."""
+    columns = _Columns(graph, model.schema, inputs)
+    if isinstance(model.core, Linear):
+        return _linear_scores(graph, model.core, model.schema, columns)
+    return _forest_scores(graph, model.core, _tree_features(graph, model, columns))
+
+
+class _Columns:
+    def __init__(self, graph: Graph, schema: Schema, inputs: list[Input]) -> None:
+        self._graph, self._schema, self._inputs = graph, schema, inputs
+        self._places = [(each, at) for each in inputs for at in range(each.n_columns)]
+        if len(self._places) != len(schema.features):
+            raise ValueError(
+                f"The model has {len(schema.features)} columns, but is given {len(self._places)}."
+            )
+        # [row][1] for each categorical column: 0 if missing or unknown, or else 1 + the position.
+        self.levels = {
+            column: self._number_levels(column, feature)
+            for column, feature in enumerate(schema.features)
+            if feature.kind == "category"
+        }
+
+    def numbers(self, replaced: dict[int, str]) -> str:
+        """Return all columns as doubles, with these in the place of some, and after them."""
+        if not replaced and len(self._inputs) == 1:
+            return self._graph.add("Cast", self._inputs[0].name, to=DOUBLE)
+        columns = range(max(len(self._places), 1 + max(replaced, default=0)))
+        parts = [
+            replaced.get(at) or self._graph.add("Cast", self._column(at), to=DOUBLE)
+            for at in columns
+        ]
+        return self._graph.add("Concat", *parts, axis=1)
+
+    def _column(self, column: int) -> str:
+        source, at = self._places[column]
+        return (
+            self._graph.add("Gather", source.name, [at], axis=1)
+            if source.n_columns > 1
+            else source.name
+        )
+
+    def _number_levels(self, column: int, feature: Feature) -> str:
+        graph, values, levels = self._graph, self._column(column), feature.levels
+        encoding: dict[str, Any] = {
+            "values_int64s": list(range(1, len(levels) + 1)),
+            "default_int64": 0,
+        }
+        if not levels:
+            return graph.add("Expand", [[0]], graph.add("Shape", values))
+        if self._places[column][0].is_text:
+            return graph.add("LabelEncoder", values, keys_strings=[*map(str, levels)], **encoding)
+        if has_text(feature) or any(float(level) != level for level in levels):
+            label = column_label("X", self._schema.names, column)
+            raise ValueError(f"The levels of {label} need an input of strings, not of numbers.")
+        values = graph.add("Cast", values, to=DOUBLE)
+        if all(isinstance(level, int) and abs(level) < 2**63 for level in levels):
+            whole = graph.add("Cast", values, to=INT64)
+            found = graph.add("LabelEncoder", whole, keys_int64s=[*map(int, levels)], **encoding)
+            is_whole = graph.add("Equal", graph.add("Cast", whole, to=DOUBLE), values)
+            return graph.add("Where", is_whole, found, 0)
+        matches = graph.add("Equal", values, np.array([np.nan, *levels]))
+        return graph.add("ArgMax", graph.add("Cast", matches, to=DOUBLE), axis=1)
+
+
+def _linear_scores(graph: Graph, linear: Linear, schema: Schema, columns: _Columns) -> str:
+    coefficients, first = linear.coefficients.T, first_terms(schema)
+    zeros = {at: graph.add("Cast", levels, to=DOUBLE) for at, levels in columns.levels.items()}
+    numbers, slopes = columns.numbers(zeros), coefficients.take(first[:-1], axis=0, mode="clip")
+    slopes[list(zeros)] = 0
+    numbers = graph.add("Where", graph.add("IsNaN", numbers), 0.0, numbers)
+    scores = graph.add("Add", graph.add("MatMul", numbers, slopes), coefficients[0])
+    for column, levels in columns.levels.items():
+        table = np.pad(coefficients[first[column] : first[column + 1]], ((1, 0), (0, 0)))
+        scores = graph.add("Add", scores, graph.add("Flatten", graph.add("Gather", table, levels)))
+    return scores
+
+
+def _tree_features(graph: Graph, model: Model, columns: _Columns) -> str:
+    """A level becomes its position plus a half.
+
+    With whole numbers onnxruntime would try to merge a split's tests, in exponential time.
+    """
+    replaced = {}
+    for lookup in make_lookups(model.schema, model.statistics):
+        first, *second = (columns.levels[column] for column in lookup.columns)
+        keys = graph.add("Add", graph.add("Mul", first, lookup.radix), *second) if second else first
+        n_keys = len(lookup.keys) - 1
+        found = graph.add(
+            "LabelEncoder",
+            keys,
+            keys_int64s=lookup.keys[:-1].tolist(),
+            values_int64s=list(range(n_keys)),
+            default_int64=n_keys,
+        )
+        for place, values in zip(lookup.places, lookup.values[0].T, strict=True):
+            replaced[place] = graph.add("Gather", values, found)
+    for column, levels in columns.levels.items():
+        if column not in replaced:
+            replaced[column] = graph.add("Sub", graph.add("Cast", levels, to=DOUBLE), 0.5)
+    return columns.numbers(replaced)
+
+
+def _forest_scores(graph: Graph, forest: Forest, features: str) -> str:
+    """The operator adds in double and gives float32, so the leaves are scaled to suit that."""
+    exponent = math.frexp(np.abs(forest.value).max())[1]
+    leaves = np.flatnonzero(forest.feature == LEAF)
+    trees = np.repeat(np.arange(len(forest.tree_sizes)), forest.tree_sizes)[leaves]
+    nodes, ids = _nodes(forest)
+    sums = graph.add(
+        "TreeEnsembleRegressor",
+        features,
+        n_targets=forest.n_outputs,
+        target_treeids=trees.tolist(),
+        target_nodeids=ids[leaves].tolist(),
+        target_ids=(trees % forest.n_outputs).tolist(),
+        target_weights_as_tensor=np.ldexp(forest.value[leaves], -exponent),
+        **nodes,
+    )
+    scaled = graph.add("Mul", graph.add("Cast", sums, to=DOUBLE), math.ldexp(1.0, exponent))
+    return graph.add("Add", scaled, forest.base_scores)
+
+
+def _nodes(forest: Forest) -> tuple[dict[str, Any], Any]:
+    """Return the operator's attributes, and the number in its tree that each of our nodes gets.
+
+    A split on levels becomes a chain of tests, one for each listed level.
+    """
+    lengths = np.maximum(forest.level_counts, 1)
+    starts = lengths.cumsum() - lengths
+    ids = starts - np.repeat(starts[forest.roots()], forest.tree_sizes)
+    node = np.repeat(np.arange(len(ids)), lengths)
+    link = np.arange(len(node)) - starts[node]
+    is_leaf, on_levels = (forest.feature == LEAF)[node], forest.splits_on_levels()[node]
+    left, missing_left = forest.left_children()[node], forest.missing_left[node]
+    is_swapped = on_levels & missing_left
+    if_true = ids[left + is_swapped]
+    if_false = np.where(
+        link + 1 < lengths[node], ids[node] + link + 1, ids[left + (~is_swapped & ~is_leaf)]
+    )
+    values = np.nan_to_num(forest.thresholds(), nan=-1.0, posinf=np.inf)[node]
+    values[forest.level_counts[node] > 0] = forest.listed_levels + 0.5
+    modes = np.array(["BRANCH_LEQ", "BRANCH_EQ", "LEAF"])[on_levels + 2 * is_leaf]
+    attributes = {
+        "treeids": np.repeat(np.arange(len(forest.tree_sizes)), forest.tree_sizes)[node],
+        "nodeids": ids[node] + link,
+        "featureids": np.maximum(forest.feature, 0)[node],
+        "modes": modes,
+        "truenodeids": if_true * ~is_leaf,
+        "falsenodeids": if_false * ~is_leaf,
+        "missing_value_tracks_true": (missing_left & ~on_levels).astype(int),
+    }
+    lists = {f"nodes_{name}": array.tolist() for name, array in attributes.items()}
+    return lists | {"nodes_values_as_tensor": values}, ids

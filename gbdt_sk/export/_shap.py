@@ -1,0 +1,48 @@
+"""Shapley values in the shap package's own form."""
+
+from typing import Any
+
+import numpy as np
+
+from gbdt_sk._estimators.access import explain, fitted_model
+from gbdt_sk._model.inspection import output_labels, show_time
+from gbdt_sk._optional import import_optional
+
+
+def to_shap(model: Any, X: Any, *, offset: Any = None) -> Any:
+    """Return the Shapley values of these rows as a `shap.Explanation`.
+
+    Parameters
+    ----------
+    model : fitted estimator
+    X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+    offset : array-like, default=None
+        Added to the base values.
+
+    Returns
+    -------
+    shap.Explanation
+        Its ``data`` has levels as their positions and times as microseconds, and its
+        ``display_data`` has them as text. Several outputs are its last axis.
+    """
+    shap, fitted = import_optional("shap", "shap"), fitted_model(model)
+    shap_values, values = explain(model, X, offset)
+    shown = None if fitted.schema.is_all_numbers else values.astype(object)
+    for column, feature in enumerate(fitted.schema.features):
+        if shown is not None and feature.kind != "number":
+            shown[:, column] = [
+                "missing"
+                if np.isnan(value)
+                else str(feature.levels[int(value)])
+                if feature.kind == "category"
+                else show_time(value, feature.kind)
+                for value in values[:, column].tolist()
+            ]
+    return shap.Explanation(
+        shap_values[:, :-1],
+        base_values=shap_values[:, -1],
+        data=values,
+        display_data=shown,
+        feature_names=list(fitted.schema.labels),
+        output_names=output_labels(fitted) if shap_values.ndim == 3 else None,
+    )

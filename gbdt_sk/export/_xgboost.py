@@ -1,0 +1,210 @@
+"""A forest as XGBoost's JSON."""
+
+import json
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt_sk._data import Feature, Level, Schema
+from gbdt_sk._estimators.access import fitted_trees
+from gbdt_sk._learner.responses import Responses
+from gbdt_sk._model.files import replace_file
+from gbdt_sk._model.fitted import Model
+from gbdt_sk._model.forest import LEAF, Forest
+
+_NO_PARENT = 2**31 - 1
+_MAX_CATEGORY = 2**24 - 1  # it must be exact in float32
+_INT64 = 15  # in XGBoost's list of types
+# Each loss's objective, and the `base_score` that adds nothing to a raw score under its link.
+_OBJECTIVES: dict[str, tuple[dict[str, Any], float]] = {
+    "poisson": ({"name": "count:poisson", "poisson_regression_param": {}}, 1.0),
+    "gamma": ({"name": "reg:gamma", "reg_loss_param": {}}, 1.0),
+    "tweedie": ({"name": "reg:tweedie", "tweedie_regression_param": {}}, 1.0),
+    "ndcg": ({"name": "rank:ndcg", "lambdarank_param": {}}, 0.0),
+    "pairwise": ({"name": "rank:pairwise", "lambdarank_param": {}}, 0.0),
+}
+_WITH_NO_LINK = {"name": "reg:squarederror", "reg_loss_param": {}}, 0.0
+
+
+def to_xgboost(model: Any, path: str | os.PathLike[str]) -> dict[str, list[Level]]:
+    """Write a model of trees as XGBoost's JSON. Every float32 input takes the same branches.
+
+    Parameters
+    ----------
+    model : fitted GBDTRegressor, GBDTClassifier or GBDTRanker
+    path : str or path-like
+        XGBoost expects it to end in ``.json``.
+
+    Returns
+    -------
+    dict
+        Each categorical column's levels, in the order of their codes. Give XGBoost any other level
+        as a missing value.
+
+    Raises
+    ------
+    ValueError
+        If the format cannot hold the model.
+    """
+    fitted = fitted_trees(model, "to_xgboost")
+    if fitted.statistics:
+        raise ValueError(
+            "XGBoost's format cannot hold target statistics. Fit with target_encoding_above=None, "
+            "or use to_onnx."
+        )
+    if Responses.of(fitted.resolved_params, None, None).quantile_ranks is not None:
+        raise ValueError(
+            "XGBoost's format cannot hold the sorting that keeps several quantiles from crossing. "
+            "Fit with one number for quantile, or use to_onnx."
+        )
+    # XGBoost reads no \u escape, and does read Infinity.
+    text = json.dumps(_document(fitted), ensure_ascii=False, separators=(",", ":"))
+    if any(escape in text.replace("\\\\", "") for escape in ("\\u", "\\b", "\\f")):
+        raise ValueError("XGBoost cannot read a column name that has a control character.")
+    replace_file(path, text.encode())
+    columns = zip(fitted.schema.labels, fitted.schema.features, strict=True)
+    return {name: list(each.levels) for name, each in columns if each.kind == "category"}
+
+
+def _document(model: Model) -> dict[str, Any]:
+    forest, schema = model.forest, model.schema
+    objective, base_score = _objective(model)
+    n_classes = model.n_outputs if objective["name"] == "multi:softprob" else 0
+    n_trees = len(forest.tree_sizes)
+    booster = {
+        "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(n_trees)},
+        "iteration_indptr": list(range(0, n_trees + 1, model.n_outputs)),
+        "tree_info": list(range(model.n_outputs)) * forest.n_rounds,
+        "trees": _trees(forest, schema),
+    }
+    if any(each.kind == "category" for each in schema.features) and not _has_own_codes(schema):
+        booster["cats"] = _level_names(schema)
+    learner = {
+        "attributes": {},
+        "feature_names": list(schema.names or ()),
+        "feature_types": ["c" if each.kind == "category" else "float" for each in schema.features],
+        "gradient_booster": {"name": "gbtree", "model": booster},
+        "learner_model_param": {
+            "base_score": str(base_score),
+            "boost_from_average": "0",
+            "num_class": str(n_classes),
+            "num_feature": str(len(schema.features)),
+            "num_target": str(1 if n_classes else model.n_outputs),
+        },
+        "objective": objective,
+    }
+    return {"learner": learner, "version": [3, 0, 0]}
+
+
+def _objective(model: Model) -> tuple[dict[str, Any], float]:
+    if model.classes is None:
+        return _OBJECTIVES.get(model.resolved_params["loss"], _WITH_NO_LINK)
+    if len(model.classes) == 2:
+        return {"name": "binary:logistic", "reg_loss_param": {}}, 0.5
+    classes = {"num_class": str(len(model.classes))}
+    return {"name": "multi:softprob", "softmax_multiclass_param": classes}, 0.0
+
+
+def _has_own_codes(schema: Schema) -> bool:
+    """XGBoost takes an array's values as the codes, so a model of arrays must keep them."""
+    levels = [level for each in schema.features for level in each.levels]
+    if schema.names is not None or any(isinstance(level, str) for level in levels):
+        return False
+    if not all(isinstance(level, int) and 0 <= level <= _MAX_CATEGORY for level in levels):
+        raise ValueError(
+            f"In an array, XGBoost takes only the whole numbers 0 to {_MAX_CATEGORY:,} as levels. "
+            "Code the categorical_features so, or fit on a data frame."
+        )
+    return True
+
+
+def _level_names(schema: Schema) -> dict[str, Any]:
+    """With these, XGBoost matches a frame's categories by value."""
+    columns, orders = zip(*map(_name_levels, schema.features), strict=True)
+    return {
+        "enc": columns,
+        "feature_segments": np.cumsum([0, *map(len, orders)]).tolist(),
+        "sorted_idx": [position for order in orders for position in order],
+    }
+
+
+def _name_levels(feature: Feature) -> tuple[dict[str, Any], list[int]]:
+    keys: list[Any] = list(feature.levels)
+    if keys and all(type(level) is int and abs(level) < 2**63 for level in keys):
+        column = {"type": _INT64, "values": keys}
+    else:  # XGBoost orders text by signed bytes
+        keys = [np.frombuffer(str(level).encode(), np.int8).tolist() for level in keys]
+        offsets = np.cumsum([0, *map(len, keys)]).tolist() if keys else []
+        column = {"offsets": offsets, "values": [byte for key in keys for byte in key]}
+    return column, sorted(range(len(keys)), key=keys.__getitem__)
+
+
+def _narrow(values: NDArray[np.float64], name: str) -> NDArray[np.float32]:
+    peak, limits = np.abs(values).max(), np.finfo(np.float32)
+    if peak > limits.max or 0 < peak < limits.tiny / limits.eps:
+        raise ValueError(
+            f"XGBoost's format is float32, which cannot hold {name} of {peak:g}. Rescale y or the "
+            "weights."
+        )
+    return values.astype(np.float32)
+
+
+def _least_above(thresholds: NDArray[np.float64]) -> NDArray[np.float32]:
+    """For a float32 x, `x <= threshold` is `x <` the least float32 above the threshold."""
+    with np.errstate(over="ignore"):
+        nearest = thresholds.astype(np.float32)
+        return np.where(nearest > thresholds, nearest, np.nextafter(nearest, np.float32(np.inf)))
+
+
+def _trees(forest: Forest, schema: Schema) -> list[dict[str, Any]]:
+    is_leaf, on_levels, roots = forest.feature == LEAF, forest.splits_on_levels(), forest.roots()
+    thresholds, left = forest.thresholds(), forest.left_children()
+    # XGBoost's listed levels go right, and no strict test sends infinity left.
+    is_swapped = (on_levels & ~forest.missing_left) | (thresholds == np.inf)
+    node_at = np.arange(len(left))
+    node_at[left[is_swapped]] += 1
+    node_at[left[is_swapped] + 1] -= 1
+
+    values = np.where(is_leaf, forest.value, 0.0)
+    n_first = int(forest.tree_sizes[: forest.n_outputs].sum())
+    values[:n_first] += np.repeat(forest.base_scores, forest.tree_sizes[: forest.n_outputs])
+    leaves = _narrow(values * is_leaf, "a leaf value")
+    conditions = np.where(is_swapped, -np.inf, _least_above(thresholds))
+    fields = {
+        "base_weights": leaves,
+        "default_left": (forest.missing_left ^ is_swapped).astype(int),
+        "left_children": np.where(is_leaf, -1, forest.left),
+        "loss_changes": np.minimum(forest.gain, np.finfo(np.float32).max).astype(np.float32),
+        "right_children": np.where(is_leaf, -1, forest.left + 1),
+        "split_conditions": np.where(is_leaf | on_levels, leaves, conditions),
+        "split_indices": np.maximum(forest.feature, 0),
+        "split_type": on_levels.astype(int),
+        "sum_hessian": _narrow(forest.cover, "a cover"),
+    }
+    listed, has_own_codes = forest.listed_by_node(), _has_own_codes(schema)
+
+    def codes_of(node: int) -> list[int]:
+        levels = schema.features[forest.feature[node]].levels
+        return sorted(int(levels[at]) if has_own_codes else at for at in listed[node].tolist())
+
+    trees = []
+    for index, nodes in enumerate(np.split(node_at, roots[1:])):
+        parents, splits = np.full(len(nodes), _NO_PARENT), np.flatnonzero(~is_leaf[nodes])
+        parents[forest.left[nodes[splits]]] = parents[forest.left[nodes[splits]] + 1] = splits
+        sets = [codes_of(node) for node in nodes[on_levels[nodes]].tolist()]
+        shape = {"num_feature": str(len(forest.cuts)), "num_nodes": str(len(nodes))}
+        trees.append(
+            {name: array[nodes].tolist() for name, array in fields.items()}
+            | {
+                "id": index,
+                "parents": parents.tolist(),
+                "categories": [code for each in sets for code in each],
+                "categories_nodes": np.flatnonzero(on_levels[nodes]).tolist(),
+                "categories_segments": np.cumsum([0, *map(len, sets)])[:-1].tolist(),
+                "categories_sizes": [len(each) for each in sets],
+                "tree_param": shape | {"num_deleted": "0", "size_leaf_vector": "1"},
+            }
+        )
+    return trees
