@@ -32,6 +32,7 @@ def check_trees(names):
         trainer.HISTOGRAM_POOL_BYTES = 1 << 20 if name == "depthwise leaves" else 1 << 30
         estimator, X = CONFIGURATIONS[name].fit(device="cuda", n_estimators=1)
         outputs(estimator, X[:301]), outputs(estimator, X[:3])
+        estimator.shap_values(X[:33]), estimator.shap_interaction_values(X[:2])
         print(name, flush=True)
 
 

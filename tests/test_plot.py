@@ -83,7 +83,7 @@ def test_the_summary_has_every_value_of_the_chosen_class():
     np.testing.assert_array_equal(
         np.sort(found), np.sort(model.shap_values(FRAME)[:, :-1, 0], None)
     )
-    assert ax.get_xlabel().endswith("$a^$")
+    assert ax.get_xlabel().endswith('"$a^$"')
 
 
 def test_each_draws_on_the_axes_that_it_is_given(model):

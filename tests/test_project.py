@@ -9,7 +9,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 CODE = re.compile(r"```python\n(.*?)```", re.DOTALL)
-LAYERS = ["_data", "_model", "_backends", "_learner", "_estimators"]
+LAYERS = ["_data", "_model", "_backends", "_learner", "_estimators", "export", "plot"]
 
 
 def test_the_quickstart(capsys):
@@ -24,6 +24,7 @@ def test_the_quickstart(capsys):
 )
 def test_the_code_on_each_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "Agg")
     names = {}
     exec("\n".join(CODE.findall(page.read_text("utf-8"))), names)
     assert names["model"].n_iter_ > 0

@@ -135,7 +135,7 @@ def plot_shap_summary(
     bar.set_label("The column's value", labelpad=-12)
     label = "Effect on the raw score"
     if fitted.classes is not None or fitted.n_outputs > 1:
-        label += f" of {shorten(output_labels(fitted)[output], 40)}"
+        label += f' for "{shorten(output_labels(fitted)[output], 40)}"'
     ax.set_xlabel(label, **as_text([label]))
     return ax
 

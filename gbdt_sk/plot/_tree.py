@@ -115,7 +115,7 @@ def _describe_tests(
             levels = table["left_levels"][node]
             others = sorted({str(level) for level in feature.levels} - set(levels))
             is_shorter = len(levels) <= len(others)
-            test = f"in {_list(levels)}" if is_shorter else f"not in {_list(others)}"
+            test = _list("in", levels) if is_shorter else _list("not in", others)
         elif threshold == math.inf:
             test = "is not missing"
         else:
@@ -128,12 +128,14 @@ def _describe_tests(
     return tests
 
 
-def _list(levels: list[str]) -> str:
-    shown: list[str] = []
-    for level in levels:
-        longer = [*shown, shorten(level, 16)]
-        if len(", ".join(longer)) > _LINE_CHARACTERS - 9:
-            break
-        shown = longer
-    n_more = len(levels) - len(shown)
-    return "{" + ", ".join(shown + [f"+{n_more}"] * bool(n_more)) + "}"
+def _list(start: str, levels: list[str]) -> str:
+    """Name as many as fit on two lines, and count the rest."""
+    lines = [f"{start} {{"]
+    for index, level in enumerate(levels):
+        text, is_last = shorten(level, 18), index + 1 == len(levels)
+        if len(lines[-1] + text) > _LINE_CHARACTERS - 4 * (len(lines) > 1 and not is_last):
+            if len(lines) > 1:
+                return "\n".join(lines) + f"+{len(levels) - index}}}"
+            lines.append("")
+        lines[-1] += text + ", " * (not is_last)
+    return "\n".join(lines) + "}"
