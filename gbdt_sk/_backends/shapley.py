@@ -11,6 +11,7 @@ Two players' interaction is the same with two slopes.
 """
 
 import functools
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -106,7 +107,7 @@ def _last_of_same_player(
 def _gauss_rule(n_points: int) -> NDArray[np.float64]:
     """Return [points, weights] on [0, 1]. NumPy's own come from LAPACK, whose last bits vary."""
     guesses = np.cos(np.pi * (np.arange(n_points) + 0.75) / (n_points + 0.5))
-    x = np.round(guesses, 9)
+    x: Any = np.round(guesses, 9)
     for _ in range(_NEWTON_STEPS):
         before, value = np.ones(n_points), x
         for degree in range(2, n_points + 1):

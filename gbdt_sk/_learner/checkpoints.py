@@ -39,6 +39,13 @@ class CheckpointFile:
             require(isinstance(self.saved.core, Forest), "a checkpoint has no trees")
             require(isinstance(self._saved_fingerprints, dict), "fingerprints is not an object")
 
+    def for_refit(self) -> "CheckpointFile":
+        """The refit has a second file, which is worth nothing without the first."""
+        path = self._path.with_name(f"{self._path.name}.refit")
+        if self.saved is None:
+            path.unlink(missing_ok=True)
+        return CheckpointFile(dataclasses.replace(self._options, path=path))
+
     def resume(self, params: dict[str, Any]) -> Run:
         """Check that this is the fit that was saved, and return how far it had come."""
         assert self.saved is not None

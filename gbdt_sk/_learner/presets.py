@@ -59,6 +59,8 @@ def resolve_tree_params(
     if params["loss"] in LOG_LINKED:  # Newton steps overshoot where targets are far below the mean
         automatic["max_delta_step"] = 0.7
     automatic |= first_fit | {"early_stopping": given["early_stopping"]}
+    if shape.has_schedule:
+        automatic["refit_stride"] = 1
     if given.get("max_depth") is not None:
         automatic["max_leaves"] = None
     if given.get("max_leaves") is not None:

@@ -29,6 +29,8 @@ def stop_and_refit(
         raise ValueError(
             "refit_shrink needs the value of the loss, which a function does not give."
         )
+    if params["refit_stride"] > 1 and task.has_schedule:
+        raise ValueError("refit_stride must be 1 when a callback sets the learning rate.")
     n_before, stride = task.kept.core.n_rounds if task.kept else 0, params["refit_stride"]
 
     def in_strides(n_rounds: int) -> int:
@@ -55,7 +57,7 @@ def stop_and_refit(
     )
     if run is None or run.n_run < n_rounds:
         return stopped
-    if params["refit_shrink"]:
+    if params["refit_shrink"] and task.kept is None:
         share = _best_share(backend, task, stopped)
         model = replace(model, core=replace(model.forest, value=share * model.forest.value))
     return replace(

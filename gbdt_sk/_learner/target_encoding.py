@@ -1,7 +1,7 @@
 """Cross-fitted target statistics, for columns of many levels and for pairs of those.
 
-A level's *effect* is the Newton step from the best constant that its rows ask for, shrunk toward
-none. A training row gets the effect of the rows in the other folds, and so never sees its label.
+A level's *effect* is its rows' mean rank, or the Newton step that they ask for, shrunk toward none.
+A training row gets the effect of the rows in the other folds, and so never sees its label.
 """
 
 import heapq
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gbdt_sk._backends import layout
 from gbdt_sk._backends.layout import REPEATED
 from gbdt_sk._backends.protocol import Backend, Constraints
 from gbdt_sk._backends.scored import Dataset
@@ -27,6 +28,8 @@ _N_FOLDS = 10
 _PRIOR_ROWS = 8.0
 # Finer effects would tell a level's folds apart, and with that something of a row's own label.
 _EFFECT_BITS = 6
+_RANKED = (layout.SQUARED_ERROR, layout.HUBER, layout.ABSOLUTE_ERROR, layout.QUANTILE)
+_LOG_LINKED = (layout.POISSON, layout.GAMMA, layout.TWEEDIE)
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,7 @@ def fit_encoding(
     if not chosen:
         return Encoding()
     table, folds = data.table, choose_folds(seed, data.table.n_rows, _N_FOLDS)
-    pulls = [_Pulls(*each, folds) for each in _derivatives(backend, data, losses, base_scores)]
+    pulls = list(_pulls_of_outputs(backend, data, losses, base_scores, folds))
 
     def read_levels(column: int) -> NDArray[np.int64]:
         positions = table.read(slice(None), slice(column, column + 1))[:, 0]
@@ -95,9 +98,8 @@ def fit_encoding(
         values = np.empty((_N_FOLDS + 1, len(keys), 1 + len(pulls)), np.float64)
         values[:, :, 0] = np.bincount(key_of_row)
         values[:-1, :, 0] -= 1  # to a row of its own, a level seen once is as one never seen
-        cells = folds.astype(np.int64) * len(keys) + key_of_row
         for output, each in enumerate(pulls):
-            values[:, :, 1 + output] = each.effects(cells, len(keys))
+            values[:, :, 1 + output] = each.effects(key_of_row, len(keys))
         statistics.append(Statistic(columns, keys, values[-1].copy()))
         by_fold.append(values[:-1])
     lookups = make_lookups(schema, statistics), make_lookups(schema, statistics, by_fold)
@@ -131,49 +133,92 @@ def _distinct(keys: NDArray[np.int64], n_keys: int) -> tuple[NDArray[Any], NDArr
     return np.flatnonzero(occurs), (occurs.cumsum() - 1)[keys]
 
 
-def _derivatives(
-    backend: Backend, data: Dataset, losses: list[Loss], base_scores: NDArray[np.float64]
-) -> Iterator[tuple[NDArray[np.float64], NDArray[np.float64]]]:
-    """Yield each output's weighted gradients and hessians."""
-    weights = data.weights.values
-    if data.queries is not None:  # a ranking loss mixes the labels of a query's rows
-        weights = np.ones(len(data.targets)) if weights is None else weights
-        yield -weights * data.targets, weights
+def _pulls_of_outputs(
+    backend: Backend,
+    data: Dataset,
+    losses: list[Loss],
+    base_scores: NDArray[np.float64],
+    folds: NDArray[np.uint8],
+) -> Iterator["_Pulls"]:
+    weights = np.ones(len(folds)) if data.weights.values is None else data.weights.values
+    code = losses[0].kernel.code
+    is_ranked = code in _RANKED or (code in _LOG_LINKED and data.offsets is None)
+    # A ranking loss would mix the labels of a query's rows.
+    if is_ranked or data.queries is not None:
+        for output in map(data.one_target, range(len(base_scores))):
+            offsets = output.offsets[:, 0] if is_ranked and output.offsets is not None else 0.0
+            yield _RankPulls(output.targets - offsets, weights, folds)
         return
     scored = score_rows(backend, data, losses, base_scores, trains=True)
     scored.evaluate()
-    repeats = weights if weights is not None and data.weights.weighting == REPEATED else 1.0
+    repeats = weights if data.weights.weighting == REPEATED else 1.0
     for output in range(len(base_scores)):
         head, within = scored.head_of(output)
         gradients, hessians = backend.fetch(head.array("planes")[1 + 2 * within : 3 + 2 * within])
-        yield gradients * repeats, hessians * repeats
+        yield _Pulls(-gradients * repeats, hessians * repeats, folds)
+
+
+def _as_whole(values: NDArray[np.float64]) -> tuple[NDArray[np.float64], int]:
+    """Scale by a power of two to whole numbers, whose sums are exact in any order."""
+    shift = 52 - len(values).bit_length() - math.frexp(np.abs(values).max())[1]
+    return np.rint(np.ldexp(values, shift)), shift
 
 
 class _Pulls:
-    """One output's gradients and hessians, as whole numbers whose sums are exact in any order."""
+    """How hard each row pulls one output up, and its weight in that."""
 
     def __init__(
-        self, gradients: NDArray[np.float64], hessians: NDArray[np.float64], folds: NDArray[Any]
+        self, pulls: NDArray[np.float64], weights: NDArray[np.float64], folds: NDArray[Any]
     ) -> None:
-        bits = 52 - len(folds).bit_length()
-        shifts = [bits - math.frexp(np.abs(each).max())[1] for each in (gradients, hessians)]
-        self._gradients = np.rint(np.ldexp(gradients, shifts[0]))
-        self._hessians = np.rint(np.ldexp(hessians, shifts[1]))
-        self._unit = shifts[1] - shifts[0]
+        (self._pulls, pull_shift), (self._weights, shift) = map(_as_whole, (pulls, weights))
+        self._unit, self._folds = shift - pull_shift, folds
         self._n_rows = np.maximum(_from_others(np.bincount(folds, minlength=_N_FOLDS)), 1)[:, None]
 
-    def effects(self, cells: NDArray[np.int64], n_keys: int) -> NDArray[np.float64]:
-        """Return [each fold, then all rows][key]. A row's cell is `fold * n_keys + key`."""
-        gradients, hessians = (
-            _from_others(np.bincount(cells, each, _N_FOLDS * n_keys).reshape(_N_FOLDS, n_keys))
-            for each in (self._gradients, self._hessians)
+    def effects(self, key_of_row: NDArray[np.int64], n_keys: int) -> NDArray[np.float64]:
+        """Return [each fold, then all rows][key]."""
+        pulls, weights = (
+            self._sum_pulls(key_of_row, n_keys),
+            self._sum(self._weights, key_of_row, n_keys),
         )
-        total = np.maximum(hessians.sum(axis=1, keepdims=True), 1.0)
+        total = np.maximum(weights.sum(axis=1, keepdims=True), 1.0)
         # Centred within the other folds, since the best constant has seen every label.
-        expected = hessians * (gradients.sum(axis=1, keepdims=True) / total)
-        effects = (expected - gradients) / (hessians + _PRIOR_ROWS * total / self._n_rows)
+        expected = weights * (pulls.sum(axis=1, keepdims=True) / total)
+        effects = (pulls - expected) / (weights + _PRIOR_ROWS * total / self._n_rows)
         exponents = np.frexp(np.abs(effects).max(axis=1, keepdims=True))[1] - _EFFECT_BITS
         return np.ldexp(np.rint(np.ldexp(effects, -exponents)), exponents + self._unit) + 0.0
+
+    def _sum_pulls(self, key_of_row: NDArray[np.int64], n_keys: int) -> NDArray[Any]:
+        return self._sum(self._pulls, key_of_row, n_keys)
+
+    def _sum(
+        self, values: NDArray[Any], key_of_row: NDArray[np.int64], n_keys: int
+    ) -> NDArray[Any]:
+        cells = self._folds.astype(np.int64) * n_keys + key_of_row
+        return _from_others(np.bincount(cells, values, _N_FOLDS * n_keys).reshape(_N_FOLDS, n_keys))
+
+
+class _RankPulls(_Pulls):
+    """A row pulls by its target's rank from 0 to 1, among the rows outside each fold.
+
+    On the target's own scale, a few large levels would leave the others no effect to differ by.
+    """
+
+    def __init__(
+        self, targets: NDArray[Any], weights: NDArray[np.float64], folds: NDArray[Any]
+    ) -> None:
+        super().__init__(weights, weights, folds)
+        self._place_of_row = np.unique(targets, return_inverse=True)[1]
+
+    def _sum_pulls(self, key_of_row: NDArray[np.int64], n_keys: int) -> NDArray[Any]:
+        sums = np.empty((_N_FOLDS + 1, n_keys))
+        for fold in range(len(sums)):
+            weights = self._weights * (self._folds != fold)
+            tied = np.bincount(self._place_of_row, weights)
+            ranks = (tied.cumsum() - tied / 2) / max(tied.sum(), 1.0)
+            sums[fold] = np.bincount(
+                key_of_row, np.rint(weights * ranks[self._place_of_row]), n_keys
+            )
+        return sums
 
 
 def _from_others(by_fold: NDArray[Any]) -> NDArray[Any]:

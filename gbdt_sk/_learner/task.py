@@ -18,6 +18,7 @@ from gbdt_sk._model.fitted import History, Model, count_outputs
 from gbdt_sk._model.forest import Forest
 from gbdt_sk._model.linear import Linear
 from gbdt_sk._model.statistics import Statistic
+from gbdt_sk.callbacks import Callback
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,13 @@ class Task:
     @property
     def first_params(self) -> dict[str, Any]:
         return self.kept.resolved_params if self.kept else {}
+
+    @property
+    def has_schedule(self) -> bool:
+        return any(
+            isinstance(each, Callback) and type(each).learning_rate is not Callback.learning_rate
+            for each in self.callbacks
+        )
 
     @property
     def n_classes(self) -> int:

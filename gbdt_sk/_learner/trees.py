@@ -32,7 +32,7 @@ from gbdt_sk._learner.weights import are_whole, as_integers
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import level_cuts
 from gbdt_sk._model.statistics import feature_sources, tree_schema
-from gbdt_sk.callbacks import Callback, Checkpoint
+from gbdt_sk.callbacks import Checkpoint
 
 CUT_SAMPLE_ROWS = 2**17
 _MIN_QUERIES = 500
@@ -48,7 +48,8 @@ def fit_forest(
     params = resolve_tree_params(params, task.first_params, _describe(task))
     grow = partial(_grow_forest, backend, monotonic, interaction)
     if params["refit"] and params["early_stopping"] and task.validation is None:
-        return stop_and_refit(backend, task, params, partial(grow, checkpoint), partial(grow, None))
+        fits = partial(grow, checkpoint), partial(grow, checkpoint and checkpoint.for_refit())
+        return stop_and_refit(backend, task, params, *fits)
     return grow(checkpoint, task, params)[0]
 
 
@@ -152,10 +153,7 @@ def _describe(task: Task) -> Shape:
         unit_weight=_unit_weight(task.train),
         has_validation=task.validation is not None,
         may_hold_out=_may_hold_out(task),
-        has_schedule=any(
-            isinstance(each, Callback) and type(each).learning_rate is not Callback.learning_rate
-            for each in task.callbacks
-        ),
+        has_schedule=task.has_schedule,
     )
 
 

@@ -88,7 +88,10 @@ def test_names_and_levels_stay_text(path):
     model = GBDTRegressor(n_estimators=20).fit(frame, y + X[:, 0] % 3)
     to_xgboost(model, path)
     assert load(path).feature_names == list(frame)
-    np.testing.assert_allclose(load(path).inplace_predict(frame), model.predict(frame), rtol=1e-5)
+    if tuple(map(int, xgboost.__version__.split(".")[:2])) < (3, 4):
+        pytest.skip("this XGBoost cuts a frame's levels by characters instead of bytes")
+    found = load(path).inplace_predict(frame)
+    np.testing.assert_allclose(found, model.predict(frame), rtol=1e-5)
 
 
 def test_xgboost_finds_the_same_shapley_values_on_a_real_table(path):

@@ -123,3 +123,23 @@ def test_a_misread_column_is_reported_once():
     with pytest.warns(UserWarning, match="price") as caught:
         assert GBDTRegressor().fit(frame, Y).resolved_params_["refit"]
     assert len(caught) == 1
+
+
+def test_a_budget_spreads_both_fits_over_several_jobs(tmp_path):
+    params = {"n_estimators": 12, "refit": True, "refit_stride": 3, **STOPS}
+    callbacks = [Checkpoint(tmp_path / "fit", resume=True), TimeBudget(0)]
+    jobs = [plain(callbacks=callbacks, **params).fit(X, Y) for _ in range(4 + 12)]
+    assert jobs[-2].n_iter_ == 4
+    assert_same_forest(jobs[-1], plain(**params).fit(X, Y))
+
+
+def test_a_warm_start_does_not_shrink_the_rounds_before_it():
+    model = GBDTClassifier().fit(X, to_classes(Y, 3))
+    before = forest_of(model).value
+    model.set_params(warm_start=True).fit(X, to_classes(Y, 3)[::-1])
+    np.testing.assert_array_equal(forest_of(model).value[: len(before)], before)
+
+
+def test_a_stride_is_refused_with_a_schedule():
+    with pytest.raises(ValueError, match="refit_stride"):
+        GBDTRegressor(refit_stride=2, callbacks=[LearningRateSchedule([0.1])]).fit(X, Y)

@@ -37,13 +37,14 @@ def tables(monkeypatch):
     return seen
 
 
-def test_an_effect_is_the_shrunk_weighted_mean_of_its_level(device):
+def test_an_effect_is_the_shrunk_weighted_mean_rank_of_its_level(device):
     weights = 1 + np.floor(3 * uniform("weights", len(Y)))
     model = regressor(n_estimators=1, device=device).fit(X, Y, weights)
     found = statistics_of(model)[2]
     levels = model._predictor.model.schema.features[2].levels
     rows = [X[:, 2] == levels[key - 1] for key in found.keys]
-    pulls = weights * (Y - np.average(Y, weights=weights))
+    ranks = (weights * (1 + np.sign(Y[:, None] - Y))).sum(axis=1) / (2 * weights.sum())
+    pulls = weights * (ranks - 0.5)
     expected = [pulls[each].sum() / (weights[each].sum() + 8 * weights.mean()) for each in rows]
     assert found.values[:, 0].tolist() == [each.sum() for each in rows]
     np.testing.assert_allclose(found.values[:, 1], expected, atol=np.abs(expected).max() / 64)
@@ -83,6 +84,17 @@ def test_ids_that_mean_nothing_are_not_learnt():
     y = uniform("labels", 4000) > 0.5
     model = GBDTClassifier().fit(frame[::2], y[::2])
     assert np.abs(model.predict_proba(frame[1::2]) - 0.5).mean() < 0.04
+
+
+@pytest.mark.parametrize(
+    "loss", ["squared_error", "absolute_error", "quantile", "poisson", "gamma"]
+)
+def test_small_levels_stay_apart_beside_a_huge_one(loss):
+    levels = np.floor(30 * uniform("levels", 3000, 1))
+    y = np.where(levels[:, 0] == 7, 5000, 1 + levels[:, 0]) + uniform("noise", 3000)
+    model = GBDTRegressor(loss=loss, categorical_features=[0]).fit(levels, y)
+    assert statistics_of(model)
+    assert np.median(np.abs(model.predict(levels) - y)) < 0.6
 
 
 def test_pairs_find_what_neither_column_shows(device):
