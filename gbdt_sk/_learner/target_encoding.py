@@ -1,6 +1,6 @@
 """Cross-fitted target statistics, for columns of many levels and for pairs of those.
 
-A level's *effect* is its rows' mean rank, or the Newton step that they ask for, shrunk toward none.
+A level's *effect* is the Newton step that its rows ask for, or their mean rank, shrunk toward none.
 A training row gets the effect of the rows in the other folds, and so never sees its label.
 """
 
@@ -28,7 +28,8 @@ _N_FOLDS = 10
 _PRIOR_ROWS = 8.0
 # Finer effects would tell a level's folds apart, and with that something of a row's own label.
 _EFFECT_BITS = 6
-_RANKED = (layout.SQUARED_ERROR, layout.HUBER, layout.ABSOLUTE_ERROR, layout.QUANTILE)
+_PINBALL = (layout.ABSOLUTE_ERROR, layout.QUANTILE)
+_RANKED = (layout.SQUARED_ERROR, layout.HUBER, *_PINBALL)
 _LOG_LINKED = (layout.POISSON, layout.GAMMA, layout.TWEEDIE)
 
 
@@ -140,15 +141,26 @@ def _pulls_of_outputs(
     base_scores: NDArray[np.float64],
     folds: NDArray[np.uint8],
 ) -> Iterator["_Pulls"]:
+    """Yield each output's for the Newton step, then each output's for the rank, where they serve."""
     weights = np.ones(len(folds)) if data.weights.values is None else data.weights.values
-    code = losses[0].kernel.code
-    is_ranked = code in _RANKED or (code in _LOG_LINKED and data.offsets is None)
-    # A ranking loss would mix the labels of a query's rows.
-    if is_ranked or data.queries is not None:
+    code, is_ranker = losses[0].kernel.code, data.queries is not None
+    # A pinball loss's gradient is only a sign, and a ranking loss's mixes the labels of a query.
+    if code not in _PINBALL and not is_ranker:
+        yield from _newton_pulls(backend, data, losses, base_scores, weights, folds)
+    if code in _RANKED or is_ranker or (code in _LOG_LINKED and data.offsets is None):
         for output in map(data.one_target, range(len(base_scores))):
-            offsets = output.offsets[:, 0] if is_ranked and output.offsets is not None else 0.0
+            offsets = 0.0 if is_ranker or output.offsets is None else output.offsets[:, 0]
             yield _RankPulls(output.targets - offsets, weights, folds)
-        return
+
+
+def _newton_pulls(
+    backend: Backend,
+    data: Dataset,
+    losses: list[Loss],
+    base_scores: NDArray[np.float64],
+    weights: NDArray[np.float64],
+    folds: NDArray[np.uint8],
+) -> Iterator["_Pulls"]:
     scored = score_rows(backend, data, losses, base_scores, trains=True)
     scored.evaluate()
     repeats = weights if data.weights.weighting == REPEATED else 1.0

@@ -50,8 +50,8 @@ def feature_labels(model: Model) -> list[str]:
     places = place_values(len(names), model.statistics)
     for each, features in zip(model.statistics, places, strict=True):
         columns = ", ".join(names[column] for column in each.columns)
-        texts = [f"count({columns})", *(f"effect({columns}){output}" for output in outputs)]
-        labels.update(zip(features, texts, strict=True))
+        effects = [f"{kind}({columns}){on}" for kind in ("effect", "rank") for on in outputs]
+        labels.update(zip(features, [f"count({columns})", *effects], strict=False))
     return list(labels.values())
 
 

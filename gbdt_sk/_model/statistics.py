@@ -15,7 +15,7 @@ from gbdt_sk._model.fields import array, items, record, require
 class Statistic:
     columns: tuple[int, ...]  # one or two, categorical
     keys: NDArray[np.int64]  # sorted; see `combine_levels`
-    values: NDArray[np.float64]  # [key][the count of rows, then an effect for each output]
+    values: NDArray[np.float64]  # [key][the count of rows, then one or two sets of effects]
 
 
 def place_values(n_columns: int, statistics: Sequence[Statistic]) -> list[tuple[int, ...]]:
@@ -83,7 +83,9 @@ def read_statistics(document: Any, schema: Schema, n_outputs: int) -> tuple[Stat
         require(is_right, "a statistic's columns are wrong")
         require(len(keys) and (keys[:-1] < keys[1:]).all(), "a statistic's keys are not sorted")
         require(keys[0] >= 0 and keys[-1] < count_keys(schema, columns), "a key is out of range")
-        values = array(values, "a statistic's values", np.float64, len(keys) * (1 + n_outputs))
+        values = array(values, "a statistic's values", np.float64)
+        widths = 1 + n_outputs, 1 + 2 * n_outputs
+        require(len(values) / len(keys) in widths, "a statistic's values do not match its keys")
         statistics.append(Statistic(columns, keys, values.reshape(len(keys), -1)))
     require(
         len({each.columns for each in statistics}) == len(statistics), "a statistic is repeated"

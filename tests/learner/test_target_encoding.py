@@ -37,17 +37,18 @@ def tables(monkeypatch):
     return seen
 
 
-def test_an_effect_is_the_shrunk_weighted_mean_rank_of_its_level(device):
+def test_the_effects_are_a_levels_shrunk_mean_and_mean_rank(device):
     weights = 1 + np.floor(3 * uniform("weights", len(Y)))
     model = regressor(n_estimators=1, device=device).fit(X, Y, weights)
     found = statistics_of(model)[2]
     levels = model._predictor.model.schema.features[2].levels
     rows = [X[:, 2] == levels[key - 1] for key in found.keys]
     ranks = (weights * (1 + np.sign(Y[:, None] - Y))).sum(axis=1) / (2 * weights.sum())
-    pulls = weights * (ranks - 0.5)
-    expected = [pulls[each].sum() / (weights[each].sum() + 8 * weights.mean()) for each in rows]
     assert found.values[:, 0].tolist() == [each.sum() for each in rows]
-    np.testing.assert_allclose(found.values[:, 1], expected, atol=np.abs(expected).max() / 64)
+    for values, effects in zip((Y, ranks), found.values.T[1:], strict=True):
+        pulls = weights * (values - np.average(values, weights=weights))
+        expected = [pulls[each].sum() / (weights[each].sum() + 8 * weights.mean()) for each in rows]
+        np.testing.assert_allclose(effects, expected, atol=np.abs(expected).max() / 64)
 
 
 @pytest.mark.parametrize(
