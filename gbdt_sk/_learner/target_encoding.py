@@ -141,7 +141,7 @@ def _pulls_of_outputs(
     base_scores: NDArray[np.float64],
     folds: NDArray[np.uint8],
 ) -> Iterator["_Pulls"]:
-    """Yield each output's for the Newton step, then each output's for the rank, where they serve."""
+    """Yield those of the Newton steps, and then those of the ranks, where each kind serves."""
     weights = np.ones(len(folds)) if data.weights.values is None else data.weights.values
     code, is_ranker = losses[0].kernel.code, data.queries is not None
     # A pinball loss's gradient is only a sign, and a ranking loss's mixes the labels of a query.
