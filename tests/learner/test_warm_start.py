@@ -33,11 +33,12 @@ def test_new_rows_keep_the_cuts_levels_and_choices(tmp_path):
     first = GBDTRegressor(n_estimators=20, warm_start=True).fit(FRAME[:800], Y[:800])
     first.save_model(tmp_path / "model.json")
     model = load_model(tmp_path / "model.json").set_params(n_estimators=60)
-    model.fit(FRAME[800:].assign(colour="a"), Y[800:])
+    new_rows = FRAME[800:].assign(colour="a")
+    model.fit(new_rows, Y[800:])
     assert model.resolved_params_ == first.resolved_params_ | {"n_estimators": 60}
     assert all(map(np.array_equal, forest_of(model).cuts, forest_of(first).cuts))
     assert np.array_equal(list(model.staged_predict(FRAME))[19], first.predict(FRAME))
-    assert model.score(FRAME[800:], Y[800:]) > first.score(FRAME[800:], Y[800:])
+    assert model.score(new_rows, Y[800:]) > first.score(new_rows, Y[800:]) + 0.2
 
 
 def test_a_stopped_fit_goes_on_from_its_best_round():
