@@ -1,6 +1,8 @@
 """The errors and warnings that gbdt_sk adds to Python's own."""
 
-__all__ = ["DeviceError", "DeviceFallbackWarning", "ModelFormatError"]
+from typing import Any
+
+__all__ = ["ClusterError", "DeviceError", "DeviceFallbackWarning", "ModelFormatError"]
 
 
 class DeviceError(RuntimeError):
@@ -13,3 +15,15 @@ class DeviceFallbackWarning(UserWarning):
 
 class ModelFormatError(ValueError):
     """A model file or pickle is damaged, too large, or from a newer version of gbdt_sk."""
+
+
+class ClusterError(RuntimeError):
+    """A fit on Dask cannot go on, because of the cluster and not of its arguments.
+
+    Attributes
+    ----------
+    estimator : estimator or None
+        A fitted copy with the rounds so far, if there are any. It can go on with ``warm_start``.
+    """
+
+    estimator: Any = None

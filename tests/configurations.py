@@ -105,7 +105,7 @@ class Configuration:
     offsets: bool = False
     queries: int = 0
 
-    def fit(self, **context):
+    def fit(self, train=lambda estimator, data: estimator.fit(**data), **context):
         """Return the fitted estimator and its table."""
         X, y = TABLES[self.table]()
         y = to_classes(y, self.classes) if self.classes and y.ndim == 1 else y
@@ -123,9 +123,9 @@ class Configuration:
             data = {name: values[:-700] for name, values in data.items()} | validation
         params = {"preset": "plain", "n_estimators": 5} | self.params | context
         cls = GBDTRanker if self.queries else GBDTClassifier if self.classes else GBDTRegressor
-        estimator = cls(**params).fit(**data)
+        estimator = train(cls(**params), data)
         if estimator.warm_start:
-            estimator.set_params(n_estimators=estimator.n_iter_ + 2).fit(**data)
+            estimator = train(estimator.set_params(n_estimators=estimator.n_iter_ + 2), data)
         return estimator, X
 
 

@@ -9,7 +9,17 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 CODE = re.compile(r"```python\n(.*?)```", re.DOTALL)
-LAYERS = ["_data", "_model", "_backends", "_learner", "_estimators", "export", "plot"]
+LAYERS = [
+    "_peers",
+    "_data",
+    "_model",
+    "_backends",
+    "_learner",
+    "_estimators",
+    "export",
+    "plot",
+    "dask",
+]
 
 
 def test_the_quickstart(capsys):

@@ -15,6 +15,7 @@ from gbdt_sk._data.columns import array_module
 from gbdt_sk._data.messages import column_label
 from gbdt_sk._lazy import cached_property
 from gbdt_sk._model.linear import first_terms
+from gbdt_sk._peers import Spread
 
 _CENTRE_SAMPLE_ROWS = 101
 _BLOCK_CELLS = 1 << 22
@@ -41,8 +42,11 @@ class Terms:
 class Design:
     """Descent sees each term as `term * scale - centre`; scores use the terms as they are."""
 
-    def __init__(self, kernels: LinearKernels, table: Table, terms: Terms, name: str) -> None:
+    def __init__(
+        self, kernels: LinearKernels, table: Table, spread: Spread, terms: Terms, name: str
+    ) -> None:
         self.kernels, self.table, self.terms, self._name = kernels, table, terms, name
+        self.peers, self._spread = spread.peers, spread
         self.scales = np.ones(terms.count)
         upload = kernels.arrays.ascontiguousarray
         self.matrix = Matrix(
@@ -94,9 +98,9 @@ class Design:
                 is_full = np.bincount(sparse.indices)[first.indices] == self.table.n_rows
                 medians[1 + first.indices[is_full]] = np.nan_to_num(first.data[is_full])
         else:
-            sample = self.kernels.fetch(
-                self._values[:: self.table.n_rows // _CENTRE_SAMPLE_ROWS + 1]
-            )
+            spread, upload = self._spread, self.kernels.arrays.ascontiguousarray
+            rows = np.arange(0, spread.n_rows, spread.n_rows // _CENTRE_SAMPLE_ROWS + 1)
+            sample = spread.pool(self.kernels.fetch(self._values[upload(spread.locate(rows))]))
             middle = np.sort(np.where(np.isnan(sample), 0, sample), axis=0)[len(sample) // 2]
             is_number = ~self.terms.is_categorical
             medians[self.terms.first[is_number]] = middle[is_number]
@@ -113,6 +117,7 @@ class Design:
             for rows in spans(self.table.n_rows, _BLOCK_CELLS // self.table.n_columns):
                 block = xp.fmax(xp.abs(self._values[rows]), 0)
                 peaks = np.maximum(peaks, self.kernels.fetch(block.max(axis=0)))
+        peaks = self.peers.max(peaks)
         if np.isinf(peaks).any():
             label = column_label(self._name, self.terms.names, int(peaks.argmax()))
             raise ValueError(

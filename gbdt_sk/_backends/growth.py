@@ -47,6 +47,10 @@ def allocate_growths(xp: Arrays, problem: TreeProblem, pool_bytes: int) -> list[
         "row_lists": xp.empty((2, n_rows), np.uint32),
         "leaf_of_row": xp.empty(n_rows if problem.rules[0].subsample < 1.0 else 0, np.uint32),
     }
+    if problem.peers.count > 1:
+        shared["is_spread"] = True
+        if problem.rules[0].subsample < 1.0:
+            shared["row_numbers"] = xp.ascontiguousarray(problem.train.data.spread.numbers())
     if problem.counts is not None:
         high, low = np.divmod(problem.counts, 1 << LOW_COUNT_BITS)
         shared["counts"] = xp.ascontiguousarray(high << 32 | low)
@@ -98,14 +102,22 @@ def _size_pool(rules: TreeRules, affordable: int) -> tuple[int, int]:
     A step needs two free slots for each node that it splits. The other slots keep histograms
     for subtraction; a node that gets none has both children built from their rows.
     """
-    # Nodes on the last level get no histogram, so at most a quarter of a full tree's leaves do.
-    widest_batch = min(rules.max_leaves // 2, 2 ** min(max(rules.max_depth - 2, 0), 30))
+    widest_batch = _widest_batch(rules)
     if rules.is_symmetric:  # a level's split is found from all its histograms together
         return 2 * widest_batch, widest_batch
     affordable = max(affordable, _MIN_SLOTS)
     max_batch = 1 if rules.best_first else min(widest_batch, _MAX_BATCH, affordable // _MIN_SLOTS)
-    most_kept = rules.max_leaves if rules.best_first else 2 * widest_batch
-    return min(most_kept + 2 * max_batch, affordable), max_batch
+    return min(count_most_kept(rules) + 2 * max_batch, affordable), max_batch
+
+
+def count_most_kept(rules: TreeRules) -> int:
+    """Return how many histograms could be waiting for a subtraction at once."""
+    return rules.max_leaves if rules.best_first else 2 * _widest_batch(rules)
+
+
+def _widest_batch(rules: TreeRules) -> int:
+    """Nodes on the last level get no histogram, so at most a quarter of a full tree's leaves do."""
+    return int(min(rules.max_leaves // 2, 2 ** min(max(rules.max_depth - 2, 0), 30)))
 
 
 def aim_at(growth: Growth, problem: TreeProblem, output: int, learning_rate: float) -> int:

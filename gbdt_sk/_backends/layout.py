@@ -228,6 +228,8 @@ class Growth(Struct):
     validation: Rows
     rules: TreeRules
     n_features: Int64
+    is_spread: Int64  # other processes have rows too, so only sums of all may decide anything
+    row_numbers: Pointer[Int64]  # among all of those, if rows are sampled
     n_blocks: Int64
     node_capacity: Int64
     n_slots: Int64  # with a `min_count`, slot s + n_slots has the counts of slot s

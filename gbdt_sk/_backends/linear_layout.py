@@ -93,6 +93,7 @@ class Sweep(Struct):
     coefficients: Pointer[Float64]
     gains: Pointer[Float64]
     column_sums: Pointer[Float64]  # [term][x g, x h, x² h], written with the gains
+    has_sums: Int64  # steps and gains take those as they are, and do not sum the columns
     totals: Pointer[Float64]  # of the two residuals, then the fall of the model's loss so far
     order: Pointer[Int32]
     partial_sums: Pointer[Float64]  # [chunk][3], for a column that many threads share

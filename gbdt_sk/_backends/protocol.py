@@ -13,6 +13,7 @@ from gbdt_sk._backends.linear_layout import Moments, Product, Sweep
 from gbdt_sk._backends.packing import PackedForest
 from gbdt_sk._backends.scored import Evaluator, Scored
 from gbdt_sk._data import Table
+from gbdt_sk._peers import Peers
 
 PARTS = ("train", "validation")
 
@@ -40,6 +41,10 @@ class TreeProblem:
     @property
     def parts(self) -> list[Scored]:
         return [self.train, self.validation] if self.validation else [self.train]
+
+    @property
+    def peers(self) -> Peers:
+        return self.train.data.peers
 
     @property
     def has_symmetric_trees(self) -> bool:
@@ -82,7 +87,20 @@ class FewRowPredictor(Protocol):
         """Like `Backend.predict`, for at most FEW_ROWS rows of floats on the host."""
 
 
-class LinearKernels(Evaluator, Protocol):
+class Sweeps(Protocol):
+    """Coordinate descent by columns."""
+
+    def sweep(self, sweep: Sweep, order: NDArray[np.int32]) -> None:
+        """Step on these columns in turn."""
+
+    def rank_columns(self, sweep: Sweep) -> None:
+        """Write every column's gain and sums."""
+
+    def sweep_greedily(self, sweep: Sweep, n_steps: int) -> None:
+        """Step on the column of highest gain, so many times."""
+
+
+class LinearKernels(Evaluator, Sweeps, Protocol):
     """The linear booster's kernels. See linear_layout.py for what each one computes."""
 
     def place(self, table: Table) -> Any:
@@ -93,14 +111,8 @@ class LinearKernels(Evaluator, Protocol):
     def sum_moments(self, moments: Moments) -> NDArray[np.float64]:
         """Return [weighting][row][column], of which only the upper triangle is set."""
 
-    def sweep(self, sweep: Sweep, order: NDArray[np.int32]) -> None:
-        """Step on these columns in turn."""
-
-    def rank_columns(self, sweep: Sweep) -> None:
-        """Write every column's gain and sums."""
-
-    def sweep_greedily(self, sweep: Sweep, n_steps: int) -> None:
-        """Step on the column of highest gain, so many times."""
+    def sum_columns(self, sweep: Sweep, order: NDArray[np.int32]) -> None:
+        """Write these columns' sums."""
 
 
 class Backend(Evaluator, Protocol):

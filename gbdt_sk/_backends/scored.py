@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from gbdt_sk._backends.layout import MIN_EXPONENT, NARROW_ROWS, REPEATED, Rows
 from gbdt_sk._backends.structs import Arrays
 from gbdt_sk._data import Table
+from gbdt_sk._peers import Peers, Spread
 
 # Writes the planes of a `PREFILLED` loss.
 Fill: TypeAlias = Callable[[Rows], None]
@@ -22,7 +23,17 @@ class Weights:
 
     values: NDArray[np.float64] | None
     weighting: int
-    total: float
+    total: float  # over every process's rows, as is `count`
+    spread: Spread
+
+    @property
+    def peers(self) -> Peers:
+        return self.spread.peers
+
+    @property
+    def count(self) -> int:
+        """How many terms a sum has, repeats counted."""
+        return int(self.total) if self.weighting == REPEATED else self.spread.n_rows
 
 
 @dataclass(frozen=True)
@@ -32,6 +43,14 @@ class Dataset:
     weights: Weights
     offsets: NDArray[np.float64] | None = None  # [row][output]
     queries: NDArray[np.int64] | None = None  # a number for each row's query, in a ranker
+
+    @property
+    def spread(self) -> Spread:
+        return self.weights.spread
+
+    @property
+    def peers(self) -> Peers:
+        return self.weights.peers
 
     def one_target(self, target: int) -> "Dataset":
         if self.targets.ndim == 1:
@@ -52,8 +71,16 @@ class Evaluator(Protocol):
     def fetch(self, array: Any) -> NDArray[Any]:
         """Return a copy on the host."""
 
-    def evaluate(self, rows: Rows) -> None:
-        """Bring the planes, peaks and totals up to date with the scores."""
+    def fill_planes(self, rows: Rows) -> None:
+        """Bring the planes and their peaks up to date with the scores."""
+
+    def sum_planes(self, rows: Rows) -> None:
+        """Bring the totals up to date with the planes and peaks."""
+
+
+def combine_in_place(device: Evaluator, array: Any, collective: Callable[[Any], Any]) -> None:
+    """Replace an array on the device by a collective of every process's."""
+    array[...] = device.arrays.ascontiguousarray(collective(device.fetch(array)))
 
 
 class Scored:
@@ -72,7 +99,7 @@ class Scored:
         trains: bool,
         fill: Fill | None = None,
     ) -> None:
-        self.data, self._device, self._fill = data, device, fill
+        self.data, self.device, self._fill = data, device, fill
         xp, n_rows, weights = device.arrays, len(data.targets), data.weights
         if data.offsets is None:
             self.scores = xp.empty((len(base_scores), n_rows))
@@ -82,9 +109,9 @@ class Scored:
             self.scores = xp.ascontiguousarray((data.offsets + base_scores).T)
         n_outputs = len(base_scores) // len(losses)
         n_planes = 1 + 2 * n_outputs if trains else 1
-        count, chunk_rows = n_rows, NARROW_ROWS
+        chunk_rows = NARROW_ROWS
         if weights.values is not None and weights.weighting == REPEATED:
-            count, chunk_rows = int(weights.total), NARROW_ROWS // int(weights.values.max())
+            chunk_rows //= int(weights.values.max(initial=1))
         row_weights = (
             xp.empty(1) if weights.values is None else xp.ascontiguousarray(weights.values)
         )
@@ -98,7 +125,7 @@ class Scored:
                 loss=loss.code,
                 loss_parameter=loss.parameter,
                 weighting=weights.weighting,
-                count_bits=count.bit_length(),
+                count_bits=weights.count.bit_length(),
                 chunk_rows=chunk_rows,
                 weights=row_weights,
                 scores=self.scores[head * n_outputs : (head + 1) * n_outputs],
@@ -121,14 +148,21 @@ class Scored:
 
     def evaluate(self) -> None:
         """Bring the planes and sums up to date with the scores."""
+        device, peers = self.device, self.data.peers
         for rows in self.heads:
             if self._fill:
                 self._fill(rows)
-            self._device.evaluate(rows)
+            device.fill_planes(rows)
+        if peers.count > 1:
+            combine_in_place(device, self.sums[:, 0], peers.max)
+        for rows in self.heads:
+            device.sum_planes(rows)
+        if peers.count > 1:
+            combine_in_place(device, self.sums[:, 1], peers.sum)
 
     def mean_losses(self, sums: NDArray[np.int64] | None = None) -> list[float]:
         """Return each head's, as of the last `evaluate` or of a copy of `sums`."""
-        sums = self._device.fetch(self.sums) if sums is None else sums
+        sums = self.device.fetch(self.sums) if sums is None else sums
         return [self._mean_loss(peak, total) for peak, total in sums[:, :, 0].tolist()]
 
     def _mean_loss(self, peak_bits: int, total: int) -> float:

@@ -1,11 +1,12 @@
 """Decide, at fit, what each column is and which levels it keeps."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gbdt_sk._data.columns import Factors
+from gbdt_sk._data.columns import Column, Factors
 from gbdt_sk._data.messages import quote
+from gbdt_sk._data.scalars import Content
 from gbdt_sk._data.schema import Feature, Level, Schema
 from gbdt_sk._data.source import Source
 from gbdt_sk._data.untidy import warn_if_untidy
@@ -14,6 +15,14 @@ from gbdt_sk._data.untidy import warn_if_untidy
 FEW_LEVELS = 32
 _MAX_ENCODED_LEVELS = 65_535
 _NUMBER = Feature("number")
+_PRECEDENCE = ("missing", "number", "duration", "datetime", "text")
+
+
+class _Tally(NamedTuple):
+    """By each level's key: its rows, and the level itself if it is not text."""
+
+    count_of: dict[str, float]
+    level_of: dict[str, Level]
 
 
 def infer_schema(
@@ -33,34 +42,37 @@ def infer_schema(
     """
     declared = _declared_positions(categorical_features, source)
     is_numeric = source.matrix is not None or source.sparse is not None
-    features = []
+    positions = sorted(declared) if is_numeric else range(source.n_columns)
+    contents = {position: source.column(position).content for position in positions}
+    features = [_NUMBER] * source.n_columns
     undeclared_text = []
-    for position in range(source.n_columns):
-        if is_numeric and position not in declared:
-            features.append(_NUMBER)
-            continue
+    for position, content in source.peers.merge(contents, _join_contents).items():
         column = source.column(position)
-        content = column.content
         if content == "text" and categorical_features is None:
-            _refuse_levels(column.factors, source.label(position))
-            features.append(_NUMBER)
+            _refuse_levels(column, source.label(position))
         elif content == "text" or position in declared:
-            levels = _rank_levels(column.factors, rows, repeats, min_level_count)
+            tally = source.peers.merge(_count_levels(column.factors, rows, repeats), _join_tallies)
+            levels = _rank_levels(tally, min_level_count)
             is_encoded = encoded_above is not None and len(levels) > encoded_above
             levels = sorted(levels[: _MAX_ENCODED_LEVELS if is_encoded else max_levels], key=str)
-            features.append(Feature("category", tuple(levels)))
+            features[position] = Feature("category", tuple(levels))
             if position not in declared and not column.has_category_dtype:
                 undeclared_text.append(position)
-        else:
-            features.append(_NUMBER if content == "missing" else Feature(content))
-    if not source.is_training_data:
+        elif content != "missing":
+            features[position] = Feature(content)
+    if source.n_rows and not source.is_training_data:
         warn_if_untidy(source, undeclared_text, declared)
     source.is_training_data = True
     return Schema(tuple(features), source.names)
 
 
-def _refuse_levels(factors: Factors, label: str) -> None:
-    values = factors.values_in_use()
+def _join_contents(first: dict[int, Content], second: dict[int, Content]) -> dict[int, Content]:
+    """Python objects are text if any is. `encode` refuses the other mixtures."""
+    return {at: max(first[at], second[at], key=_PRECEDENCE.index) for at in first}
+
+
+def _refuse_levels(column: Column, label: str) -> None:
+    values = column.factors.values_in_use() if column.content == "text" else []
     if values:
         raise ValueError(
             f"categorical_features=None allows no categorical column, but {label} holds text or "
@@ -69,10 +81,7 @@ def _refuse_levels(factors: Factors, label: str) -> None:
         )
 
 
-def _rank_levels(
-    factors: Factors, rows: np.ndarray | None, repeats: np.ndarray | None, min_count: int
-) -> list[Level]:
-    """Return the levels that are common enough, the commonest first."""
+def _count_levels(factors: Factors, rows: np.ndarray | None, repeats: np.ndarray | None) -> _Tally:
     count_of: dict[str, float] = {}
     level_of: dict[str, Level] = {}
     for level, count in zip(factors.levels, factors.count(rows, repeats).tolist(), strict=True):
@@ -83,7 +92,17 @@ def _rank_levels(
         # Of 1 and "1", keep the number, whichever came first.
         if not isinstance(level, str):
             level_of[key] = level
+    return _Tally(count_of, level_of)
 
+
+def _join_tallies(first: _Tally, second: _Tally) -> _Tally:
+    sums = {key: first.count_of.get(key, 0) + count for key, count in second.count_of.items()}
+    return _Tally(first.count_of | sums, first.level_of | second.level_of)
+
+
+def _rank_levels(tally: _Tally, min_count: int) -> list[Level]:
+    """Return the levels that are common enough, the commonest first."""
+    count_of, level_of = tally
     least_count = 1 if len(count_of) <= FEW_LEVELS else min_count
     keys = sorted(key for key, count in count_of.items() if count >= least_count)
     keys.sort(key=count_of.__getitem__, reverse=True)  # Stable, so ties stay in text order.

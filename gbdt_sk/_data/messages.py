@@ -2,8 +2,12 @@
 
 import inspect
 import warnings
+from collections.abc import Callable
+from contextvars import ContextVar
 
 _LIBRARIES = frozenset({"gbdt_sk", "sklearn", "joblib", "contextlib"})
+# Set on a cluster's worker, whose warnings belong to a user in another process.
+WARNING_RELAY: ContextVar[Callable[[str, type[Warning]], None]] = ContextVar("warning_relay")
 
 
 def column_label(table_name: str, names: tuple[str, ...] | None, position: int) -> str:
@@ -19,6 +23,9 @@ def quote(value: object) -> str:
 
 def warn_user(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the user's own call, however many pipelines and searches lie between."""
+    if relay := WARNING_RELAY.get(None):
+        relay(message, category)
+        return
     frame = inspect.currentframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:

@@ -16,6 +16,7 @@ from gbdt_sk._data.narwhals_columns import read_series
 from gbdt_sk._data.object_columns import read_objects
 from gbdt_sk._data.pandas_columns import has_data_in_index, read_pandas_series, view_as_matrix
 from gbdt_sk._data.source import Source
+from gbdt_sk._peers import ALONE, Peers
 
 _DLPACK_CUDA_DEVICES = (2, 13)  # kDLCUDA and kDLCUDAManaged
 
@@ -36,8 +37,16 @@ def is_on_gpu(x: object) -> bool:
         return True  # A torch tensor that requires grad raises this, but only on a GPU.
 
 
-def read_source(X: Any, *, name: str = "X") -> Source:
+def read_source(X: Any, *, name: str = "X", peers: Peers = ALONE) -> Source:
     """Open a 2-D array, a list of rows or a frame. `name` is what messages call it."""
+    source = _read_any(X, name)
+    source.peers = peers
+    if not peers.any(source.n_rows):
+        raise _lacking("sample", (0, source.n_columns), name)
+    return source
+
+
+def _read_any(X: Any, name: str) -> Source:
     if type(X) is np.ndarray or _is_instance(X, "cupy", "ndarray"):
         return _read_array(X, name)
     if isinstance(X, np.ma.MaskedArray):
@@ -177,12 +186,14 @@ def _check_shape(shape: tuple[int, ...], name: str) -> None:
         )
     if len(shape) > 2:
         raise ValueError(f"Found array with dim {len(shape)} (shape={shape}): {name} must be 2D.")
-    if 0 in shape:
-        lacking = "sample" if shape[0] == 0 else "feature"
-        raise ValueError(
-            f"Found array with 0 {lacking}(s) (shape={shape}) while a minimum of 1 is required "
-            f"in {name}."
-        )
+    if shape[1] == 0:
+        raise _lacking("feature" if shape[0] else "sample", shape, name)
+
+
+def _lacking(what: str, shape: tuple[int, ...], name: str) -> ValueError:
+    return ValueError(
+        f"Found array with 0 {what}(s) (shape={shape}) while a minimum of 1 is required in {name}."
+    )
 
 
 def _check_names(headers: Sequence[Any], name: str) -> tuple[str, ...] | None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from gbdt_sk._data.columns import Array, Column
 from gbdt_sk._data.messages import column_label
+from gbdt_sk._peers import ALONE
 
 
 class Source:
@@ -34,6 +35,7 @@ class Source:
         self.mask = mask
         self.sparse = sparse
         self.on_gpu = matrix is not None and not isinstance(matrix, np.ndarray)
+        self.peers = ALONE  # those who have the table's other rows
         self.is_training_data = False
         self.has_data_in_index = False
         self._open_column = open_column

@@ -28,6 +28,10 @@ class Table:
     sparse: Any = None
     selection: np.ndarray | None = None
 
+    @classmethod
+    def of(cls, matrix: np.ndarray) -> "Table":
+        return cls(len(matrix), matrix.shape[1], False, matrix.dtype, matrix, None, {})
+
     def take(self, rows: np.ndarray) -> "Table":
         """The table of these rows, given in increasing order. No dense data is copied."""
         if self.sparse is not None:

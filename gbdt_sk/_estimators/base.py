@@ -29,6 +29,7 @@ from gbdt_sk._estimators.saving import save_estimator
 from gbdt_sk._estimators.targets import read_offsets, read_queries, read_vector, read_weights
 from gbdt_sk._learner.context import draw_seed, resolve_context
 from gbdt_sk._learner.examples import Examples
+from gbdt_sk._learner.journal import Journal
 from gbdt_sk._learner.losses import CUSTOM
 from gbdt_sk._learner.prediction import OffsetReader, Predictor, open_source
 from gbdt_sk._learner.presets import AUTO
@@ -36,6 +37,7 @@ from gbdt_sk._learner.task import Task
 from gbdt_sk._model.document import read_model, stamp, unstamp, write_model
 from gbdt_sk._model.fields import require
 from gbdt_sk._model.fitted import Model
+from gbdt_sk._peers import ALONE, Spread
 
 _PICKLED_MODEL = "_gbdt_sk"
 _FITTED = (
@@ -60,6 +62,7 @@ class Given(NamedTuple):
     weights: Any
     offset: Any
     qid: Any = None
+    spread: Spread | None = None  # None unless other processes have rows too
 
 
 class Booster(BaseEstimator):
@@ -126,16 +129,25 @@ class Booster(BaseEstimator):
         return self._fit(given, Given(X_val, y_val, sample_weight_val, offset_val))
 
     def _fit(self, given: Given, held: Given) -> Self:
-        started, params = time.monotonic(), check_parameters(self, self._allowed)
-        verbose = VERBOSE.check("verbose", self.verbose)
-        metrics, callbacks = check_eval_metric(self.eval_metric), check_callbacks(self.callbacks)
-        name = type(self).__name__
+        self._set_model(self._learn(given, held))
+        return self
+
+    def _check_call(self, given: Given, held: Given) -> dict[str, Any]:
+        """Check all that needs no rows, and return the parameters that shape the model."""
+        params = check_parameters(self, self._allowed)
+        VERBOSE.check("verbose", self.verbose)
+        check_eval_metric(self.eval_metric)
+        check_callbacks(self.callbacks)
         if params["loss"] == CUSTOM and not callable(self.loss):
             raise ValueError(
                 'loss="custom" marks a function that a model file could not hold. Set loss to that '
                 "function to fit again."
             )
-        _check_together(given, held, name)
+        _check_together(given, held, type(self).__name__)
+        return params
+
+    def _learn(self, given: Given, held: Given, journal: Journal | None = None) -> Model:
+        started, params = time.monotonic(), self._check_call(given, held)
         seed = draw_seed(check_random_state(self.random_state))
         context = resolve_context(self.device, self.n_jobs, seed)
         with select(context) as backend:
@@ -144,18 +156,17 @@ class Booster(BaseEstimator):
             task = Task(
                 *self._encode_targets(params, train, validation),
                 categorical_features=self.categorical_features,
-                estimator_name=name,
-                verbose=verbose,
+                estimator_name=type(self).__name__,
+                verbose=VERBOSE.check("verbose", self.verbose),
                 kept=self._kept_model(),
                 custom_loss=self.loss if callable(self.loss) else None,
-                eval_metrics=metrics,
-                callbacks=callbacks,
+                eval_metrics=check_eval_metric(self.eval_metric),
+                callbacks=check_callbacks(self.callbacks),
                 is_seed_drawn=not isinstance(self.random_state, Integral),
                 started=started,
+                journal=journal,
             )
-            model = self._fit_model(backend, task, params | {"random_state": context.seed})
-        self._set_model(model)
-        return self
+            return self._fit_model(backend, task, params | {"random_state": context.seed})
 
     @property
     def feature_importances_(self) -> NDArray[np.float64]:
@@ -181,7 +192,8 @@ class Booster(BaseEstimator):
 
     def _read_examples(self, backend: Backend, suffix: str, given: Given) -> Examples:
         """Return the rows of positive weight, their targets still as the user gave them."""
-        source = open_source(backend, given.X, f"X{suffix}")
+        peers = given.spread.peers if given.spread else ALONE
+        source = open_source(backend, given.X, f"X{suffix}", peers)
 
         def read(reader: Callable[..., Any], values: Any, name: str, **options: Any) -> Any:
             return reader(
@@ -192,7 +204,8 @@ class Booster(BaseEstimator):
         weights = read(read_weights, given.weights, "sample_weight")
         offsets = read(read_offsets, given.offset, "offset")
         queries = read(read_queries, given.qid, "qid") if self._has_queries else None
-        examples = Examples(source, y, weights, weights, offsets, queries)
+        spread = given.spread or Spread.alone(source.n_rows)
+        examples = Examples(source, spread, y, weights, weights, offsets, queries)
         return examples if weights is None else examples.where(weights > 0)
 
     def _fit_model(self, backend: Backend, task: Task, params: dict[str, Any]) -> Model:

@@ -14,11 +14,12 @@ from gbdt_sk._learner.examples import Examples
 from gbdt_sk._learner.weights import class_totals, describe_weights
 from gbdt_sk._model.document import MAX_LABEL_CHARACTERS, TIME_TYPES
 from gbdt_sk._model.fitted import MAX_CLASSES
+from gbdt_sk._peers import Peers
 
 
 def find_classes(examples: Examples) -> tuple[NDArray[Any], Examples]:
     """Return the sorted labels, and the examples with each label's position as the target."""
-    classes, positions = _factorise(examples.targets, "y")
+    classes, positions = _factorise(examples.targets, "y", examples.spread.peers)
     if len(classes) < 2:
         raise ValueError(
             f"y has only one class, {classes.tolist()[0]!r}, among its rows of positive weight. "
@@ -43,13 +44,14 @@ def read_indicators(examples: Examples, name: str) -> tuple[NDArray[Any], Exampl
             "0 and 1. For several targets of other labels, use MultiOutputClassifier."
         )
     dtype = np.dtype(np.float64) if y.dtype.char == "g" else y.dtype.newbyteorder("=")
+    dtype = np.result_type(*examples.spread.peers.gather(dtype if len(y) else np.dtype(np.bool_)))
     return np.array([0, 1], dtype), replace(examples, targets=y.astype(np.uint16))
 
 
 def match_classes(examples: Examples, classes: NDArray[Any]) -> Examples:
     """Give validation rows their labels' positions, leaving out labels that training lacks."""
-    targets, unknown = _positions_in(classes, examples.targets, "y_val")
-    if (targets < 0).all():
+    targets, unknown = _positions_in(classes, examples, "y_val")
+    if examples.spread.peers.all((targets < 0).all()):
         raise ValueError(f"No label of y_val is among those of y: y_val has {unknown}.")
     if unknown:
         warn_user(f"y_val has labels that y lacks, {unknown}. Their rows are not scored.")
@@ -57,23 +59,33 @@ def match_classes(examples: Examples, classes: NDArray[Any]) -> Examples:
 
 
 def keep_classes(examples: Examples, classes: NDArray[Any]) -> Examples:
-    targets, unknown = _positions_in(classes, examples.targets, "y")
+    targets, unknown = _positions_in(classes, examples, "y")
     if unknown:
         raise ValueError(f"warm_start cannot add classes, but y has the new labels {unknown}.")
     return replace(examples, targets=targets.astype(np.uint16))
 
 
 def _positions_in(
-    classes: NDArray[Any], y: NDArray[Any], name: str
+    classes: NDArray[Any], examples: Examples, name: str
 ) -> tuple[NDArray[np.int64], list[Any]]:
     """Return each label's position, or -1, and some of the labels that have none."""
-    labels, positions = _factorise(y, name)
+    labels, positions = _factorise(examples.targets, name, examples.spread.peers)
     known = {label: position for position, label in enumerate(classes)}
     lookup = np.array([known.get(label, -1) for label in labels])
     return lookup[positions], labels[lookup < 0][:10].tolist()
 
 
-def _factorise(y: NDArray[Any], name: str) -> tuple[NDArray[Any], NDArray[Any]]:
+def _factorise(y: NDArray[Any], name: str, peers: Peers) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return the sorted labels of every process's rows, and each row's position among them."""
+    own, positions = _factorise_here(y, name) if len(y) else (y, np.empty(0, np.intp))
+    if peers.count == 1:
+        return own, positions
+    lists = peers.gather(own)
+    labels, places = _factorise_here(np.concatenate([each for each in lists if len(each)]), name)
+    return labels, places[sum(map(len, lists[: peers.rank])) + positions]
+
+
+def _factorise_here(y: NDArray[Any], name: str) -> tuple[NDArray[Any], NDArray[Any]]:
     if y.dtype.kind in "OT":
         y = y.astype(object, copy=False)
         if all(issubclass(kind, str) for kind in set(map(type, y))):
@@ -123,7 +135,7 @@ def weights_of_classes(
     class_weight: Any, classes: NDArray[Any], train: Examples
 ) -> NDArray[np.float64]:
     if class_weight == "balanced":
-        weights = describe_weights(train.weights, len(train))
+        weights = describe_weights(train.weights, train.spread)
         totals = class_totals(train.targets, weights, len(classes))
         return np.asarray(totals.sum() / np.maximum(totals, 1) / len(classes))
     present = set(classes)
@@ -141,5 +153,5 @@ def apply_class_weights(examples: Examples, of_class: NDArray[np.float64]) -> Ex
     if examples.weights is not None:
         with np.errstate(over="ignore"):
             weights *= examples.weights
-    check_heaviest(weights, "class_weight")
+    check_heaviest(weights, "class_weight", examples.spread.peers)
     return replace(examples, weights=weights).where(weights > 0)

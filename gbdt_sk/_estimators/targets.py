@@ -12,6 +12,7 @@ from sklearn.exceptions import DataConversionWarning
 from gbdt_sk._data import Source
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._learner.examples import Examples
+from gbdt_sk._peers import Peers
 
 # Within these, sums of squares neither overflow nor vanish.
 _MIN_SPREAD, _MAX_TARGET = 1e-50, 1e100
@@ -65,7 +66,7 @@ def _check_present(vector: NDArray[Any], name: str) -> None:
     if vector.dtype.kind in "fMm":
         is_bad = ~np.isfinite(vector)
     elif vector.dtype.kind == "O" and set(map(type, vector)) != {str}:
-        is_bad = np.array([_is_missing(value) for value in vector])
+        is_bad = np.array([_is_missing(value) for value in vector], np.bool_)
     else:
         return
     if is_bad.any():
@@ -103,18 +104,19 @@ def read_weights(values: Any, name: str, source: Source) -> NDArray[np.float64] 
     if np.isscalar(values):
         values = np.full(source.n_rows, values)
     weights = as_numbers(read_vector(values, name, source), name)
-    if weights.min() < 0:
+    if (weights < 0).any():
         raise ValueError(f"{name} must not be negative; row {weights.argmin()} is {weights.min()}.")
-    check_heaviest(weights, name)
+    check_heaviest(weights, name, source.peers)
     return weights
 
 
-def check_heaviest(weights: NDArray[np.float64], name: str) -> None:
-    if not weights.any():
+def check_heaviest(weights: NDArray[np.float64], name: str, peers: Peers) -> None:
+    heaviest = peers.max(weights.max(initial=0))
+    if not heaviest:
         raise ValueError(f"{name} gives every row a weight of zero; one must be positive.")
-    if not _MIN_HEAVIEST <= weights.max() <= _MAX_WEIGHT:
+    if not _MIN_HEAVIEST <= heaviest <= _MAX_WEIGHT:
         raise ValueError(
-            f"The largest weight from {name} is {weights.max():g}, outside [{_MIN_HEAVIEST:g}, "
+            f"The largest weight from {name} is {heaviest:g}, outside [{_MIN_HEAVIEST:g}, "
             f"{_MAX_WEIGHT:g}]. Rescale the weights."
         )
 
@@ -126,7 +128,7 @@ def read_offsets(values: Any, name: str, source: Source) -> NDArray[np.float64] 
     if np.isscalar(values):
         values = np.full(source.n_rows, values)
     offsets = _moderate_numbers(read_vector(values, name, source, may_be_2d=True), name)
-    return offsets.reshape(source.n_rows, -1)
+    return offsets[:, None] if offsets.ndim == 1 else offsets
 
 
 def read_queries(values: Any, name: str, source: Source) -> NDArray[np.int64]:
@@ -149,10 +151,12 @@ def read_queries(values: Any, name: str, source: Source) -> NDArray[np.int64]:
 def with_numeric_targets(examples: Examples, name: str, uses: list[tuple[str, Any]]) -> Examples:
     """`uses` has each (parameter, loss) that will read the targets."""
     targets = _moderate_numbers(examples.targets, name)
-    spreads = np.ptp(targets, axis=0)
+    peers = examples.spread.peers
+    lows = peers.min(targets.min(axis=0, initial=np.inf))
+    spreads = peers.max(targets.max(axis=0, initial=-np.inf)) - lows
     if name == "y" and np.any((spreads > 0) & (spreads < _MIN_SPREAD)):
         raise ValueError(f"The values of y differ by less than {_MIN_SPREAD:g}. Rescale it.")
-    least = targets.min()
+    least = lows.min()
     for parameter, loss in uses:
         refused = _REFUSED.get(loss) if isinstance(loss, str) else None
         if refused and (least < 0 or (least == 0 and loss == "gamma")):
@@ -162,6 +166,6 @@ def with_numeric_targets(examples: Examples, name: str, uses: list[tuple[str, An
 
 def _moderate_numbers(vector: NDArray[Any], name: str) -> NDArray[np.float64]:
     numbers = as_numbers(vector, name)
-    if max(numbers.max(), -numbers.min()) > _MAX_TARGET:
+    if max(numbers.max(initial=0), -numbers.min(initial=0)) > _MAX_TARGET:
         raise ValueError(f"{name} has values beyond {_MAX_TARGET:g} in magnitude. Rescale it.")
     return numbers

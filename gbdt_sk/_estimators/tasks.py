@@ -41,7 +41,7 @@ class Regressor(RegressorMixin, Booster):
         loss, quantiles = params["loss"], params.get("quantile")
         uses = [("loss", loss), *(("eval_metric", m) for m in check_eval_metric(self.eval_metric))]
         train = with_numeric_targets(train, "y", uses)
-        if loss in LOG_LINKED and not train.targets.any(axis=0).all():
+        if loss in LOG_LINKED and not train.spread.peers.max(train.targets.any(axis=0)).all():
             raise ValueError(f'loss="{loss}" needs a positive target, but y is all zero.')
         validation = validation and with_numeric_targets(validation, "y_val", uses)
         _check_same_columns(train, validation)
@@ -130,7 +130,7 @@ def _check_same_columns(train: Examples, validation: Examples | None) -> None:
 
 def _for_each_quantile(examples: Examples, count: int) -> Examples:
     """Each quantile is fitted as a target of its own."""
-    if examples.targets.size != len(examples):
+    if examples.targets.shape[1:] not in ((), (1,)):
         raise ValueError("A list for quantile cannot be used with several targets.")
     column = examples.targets.reshape(-1, 1)
     return replace(examples, targets=np.broadcast_to(column, (len(column), count)))

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,9 @@ import numpy as np
 from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._backends.scored import Dataset
-from gbdt_sk._learner.boosting import Best, Run
+from gbdt_sk._learner.journal import ModelMaker, Save
 from gbdt_sk._learner.presets import with_later_params
+from gbdt_sk._learner.run import Best, Run
 from gbdt_sk._model.document import read_model, stamp, unstamp, write_model
 from gbdt_sk._model.fields import is_scalar, record, require
 from gbdt_sk._model.files import read_file, write_file
@@ -24,11 +26,11 @@ _HASHED_CELLS = 1 << 20
 
 
 class CheckpointFile:
-    """`fingerprints` has a digest of each thing, the parameters aside, that shapes the fit."""
+    """A `Journal` in a file."""
 
     def __init__(self, options: Checkpoint) -> None:
         self._options, self._path = options, Path(options.path).absolute()
-        self.fingerprints: dict[str, str] = {}
+        self._fingerprints: dict[str, str] = {}
         self.saved: Model | None = None
         if self._path.is_dir() or not os.access(self._path.parent, os.W_OK):
             raise OSError(f"Cannot write the checkpoint {os.fspath(options.path)!r}.")
@@ -46,12 +48,15 @@ class CheckpointFile:
             path.unlink(missing_ok=True)
         return CheckpointFile(dataclasses.replace(self._options, path=path))
 
+    def identify(self, fingerprints: Callable[[], dict[str, str]]) -> None:
+        self._fingerprints = fingerprints()
+
     def resume(self, params: dict[str, Any]) -> Run:
         """Check that this is the fit that was saved, and return how far it had come."""
         assert self.saved is not None
         run = Run.after(self.saved)
         was = with_later_params(self.saved.resolved_params) | self._saved_fingerprints
-        now = params | self.fingerprints
+        now = params | self._fingerprints
         changed = [name for name in now if name != "n_estimators" and was.get(name) != now[name]]
         changed += ["n_estimators"] * (params["n_estimators"] < run.n_run)
         if changed:
@@ -68,14 +73,16 @@ class CheckpointFile:
             require(0 <= run.best.index < run.n_run, "the best round is out of range")
         return run
 
-    def is_due(self, run: Run, is_last: bool) -> bool:
-        return is_last or run.n_run % self._options.every == 0
+    def follow(self, run: Run, params: dict[str, Any], model_of: ModelMaker) -> Save:
+        def save(run: Run, is_last: bool) -> None:
+            if is_last or run.n_run % self._options.every == 0:
+                best = run.best and dataclasses.asdict(run.best)
+                model = write_model(model_of(run, run.n_run))
+                write_file(
+                    self._path, stamp(fingerprints=self._fingerprints, best=best, model=model)
+                )
 
-    def save(self, run: Run, model: Model) -> None:
-        """The model has every round that was run, past the best one too."""
-        best = run.best and dataclasses.asdict(run.best)
-        document = stamp(fingerprints=self.fingerprints, best=best, model=write_model(model))
-        write_file(self._path, document)
+        return save
 
 
 def fingerprint(*values: Any) -> str:

@@ -13,6 +13,7 @@ from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._backends.scored import Dataset, Fill
 from gbdt_sk._data import is_on_gpu
 from gbdt_sk._learner.weights import weighted_mean
+from gbdt_sk._peers import Peers
 
 # Beyond this, sums of squares could overflow.
 _MAX_DERIVATIVE = 1e100
@@ -68,9 +69,11 @@ class CustomLoss:
         def fill(rows: Rows) -> None:
             if rows.n_planes > 1:
                 planes = rows.array("planes")
-                gradients, hessians = self._derive(backend, targets, rows.array("scores").T)
+                gradients, hessians = self._derive(
+                    backend, data.peers, targets, rows.array("scores").T
+                )
                 # Zero hessians must not divide a step; those of a tiny scale must keep it.
-                floor = MIN_HESSIAN * min(float(hessians.max()), 1.0)
+                floor = MIN_HESSIAN * min(data.peers.max(_highest(hessians)), 1.0)
                 planes[0] = 0
                 planes[1::2], planes[2::2] = gradients.T, backend.xp.maximum(hessians, floor).T
 
@@ -83,7 +86,7 @@ class CustomLoss:
         offsets = np.zeros((len(targets), self.n_outputs)) if data.offsets is None else data.offsets
 
         def means(constant: NDArray[np.float64]) -> list[NDArray[np.float64]]:
-            derivatives = self._derive(backend, targets, upload(offsets + constant))
+            derivatives = self._derive(backend, data.peers, targets, upload(offsets + constant))
             return [
                 np.array([weighted_mean(column, data.weights) for column in backend.fetch(each).T])
                 for each in derivatives
@@ -108,8 +111,24 @@ class CustomLoss:
             search.trial if search.is_done or search.is_bracketed else 0.0 for search in searches
         ]
 
-    def _derive(self, backend: Backend, targets: Any, scores: Any) -> tuple[Any, Any]:
-        """Return [row][output] gradients and hessians. The function may change its arguments."""
+    def _derive(self, backend: Backend, peers: Peers, targets: Any, scores: Any) -> tuple[Any, Any]:
+        """Return [row][output] gradients and hessians. If any process cannot, all raise."""
+        fault, gradients, hessians = "", scores, scores
+        try:
+            if len(scores):
+                gradients, hessians = self._call(backend, targets, scores)
+        except _UnusableValuesError as error:
+            fault = str(error)
+        if fault := peers.merge(fault, max):
+            raise _UnusableValuesError(fault)
+        if not peers.any(hessians.any()):
+            raise _UnusableValuesError(
+                "loss returned a hessian of zero for every row. With no curvature, return ones."
+            )
+        return gradients, hessians
+
+    def _call(self, backend: Backend, targets: Any, scores: Any) -> tuple[Any, Any]:
+        """The function may change its arguments."""
         shape = scores.shape
         scores = scores[:, 0] if self.n_outputs == 1 and targets.ndim == 1 else scores
         arguments = targets.astype(np.float64, order="C"), scores.copy(order="C")
@@ -128,11 +147,11 @@ class CustomLoss:
             raise _UnusableValuesError(
                 "loss returned a negative hessian. Clip it at zero, or return an upper bound."
             )
-        if not hessians.any():
-            raise _UnusableValuesError(
-                "loss returned a hessian of zero for every row. With no curvature, return ones."
-            )
         return gradients, hessians
+
+
+def _highest(hessians: Any) -> float:
+    return float(hessians.max()) if len(hessians) else 0.0
 
 
 def _checked(backend: Backend, values: Any, name: str, shape: tuple[int, ...]) -> Any:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from gbdt_sk._backends.scored import Dataset
 from gbdt_sk._data import Schema, Source, encode
 from gbdt_sk._learner.weights import are_whole, describe_weights
+from gbdt_sk._peers import Spread
 
 # Kernels number rows with 32-bit integers.
 _MAX_ROWS = 2**31 - 2**16
@@ -19,6 +20,7 @@ class Examples:
     """Some rows of a source, with one target and weight for each."""
 
     source: Source
+    spread: Spread
     targets: NDArray[Any]
     weights: NDArray[np.float64] | None = None  # sample weights times class weights
     sample_weights: NDArray[np.float64] | None = None
@@ -26,14 +28,13 @@ class Examples:
     queries: NDArray[np.int64] | None = None
     rows: NDArray[np.int64] | None = None  # None: all
 
-    def __len__(self) -> int:
-        return len(self.targets)
-
     def where(self, keep: NDArray[np.bool_]) -> "Examples":
+        spread = self.spread.where(keep)
         if keep.all():
-            return self
+            return replace(self, spread=spread)
         return replace(
             self,
+            spread=spread,
             targets=self.targets[keep],
             weights=None if self.weights is None else self.weights[keep],
             sample_weights=None if self.sample_weights is None else self.sample_weights[keep],
@@ -45,18 +46,18 @@ class Examples:
     def repeats(self) -> NDArray[np.float64] | None:
         """How often each row's levels count. Class weights would let the label choose levels."""
         weights = self.sample_weights
-        return weights if weights is not None and are_whole(weights) else None
+        return weights if weights is not None and are_whole(weights, self.spread.peers) else None
 
     def encode(
         self, schema: Schema, estimator_name: str, n_outputs: int, n_classes: int
     ) -> Dataset:
         offsets = spread_offsets(self.offsets, n_outputs, n_classes)
-        if len(self) > _MAX_ROWS:
+        if len(self.targets) > _MAX_ROWS:
             raise ValueError(f"{self.source.name} has more than the limit of {_MAX_ROWS:,} rows.")
         table = encode(self.source, schema, estimator_name=estimator_name)
         table = table if self.rows is None else table.take(self.rows)
         return Dataset(
-            table, self.targets, describe_weights(self.weights, len(self)), offsets, self.queries
+            table, self.targets, describe_weights(self.weights, self.spread), offsets, self.queries
         )
 
 

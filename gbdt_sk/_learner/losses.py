@@ -150,7 +150,7 @@ def _log_mean(power: float, data: Dataset, backend: Backend) -> list[float]:
         highest = 0.0
         if data.offsets is not None:
             logs = exponent * data.offsets
-            highest = float(logs.max())
+            highest = float(data.peers.max(logs.max(initial=-np.inf)))
             values = values * backend.link(logs - highest, layout.EXPONENTIALS)[:, 0]
         return highest + _log(weighted_mean(values, data.weights) or _MIN_SHARE)
 

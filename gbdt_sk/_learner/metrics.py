@@ -81,7 +81,7 @@ def _mean_loss(
 def _error_rate(responses: Responses, data: Dataset, backend: Backend) -> Measure:
     """A row of several labels is wrong if any is, as in scikit-learn's accuracy."""
     weights = summable(data.weights, len(data.targets))
-    total = int(weights.sum())
+    total = data.peers.sum(int(weights.sum()))
     targets, weights = map(backend.arrays.ascontiguousarray, (data.targets.T, weights))
 
     def measure(scores: Any) -> float:
@@ -89,7 +89,7 @@ def _error_rate(responses: Responses, data: Dataset, backend: Backend) -> Measur
             is_wrong = scores.argmax(axis=0) != targets
         else:
             is_wrong = ((scores > 0) != (targets > 0)).any(axis=0)
-        return int((is_wrong * weights).sum()) / total
+        return float(data.peers.sum(int((is_wrong * weights).sum())) / total)
 
     return measure
 

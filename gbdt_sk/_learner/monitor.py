@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from gbdt_sk._backends.protocol import PARTS, Backend, RoundReport
@@ -11,18 +11,12 @@ from gbdt_sk._learner.custom_metrics import callable_metric, scorer_metric
 from gbdt_sk._learner.losses import CUSTOM, best_constants, make_losses, score_rows
 from gbdt_sk._learner.metrics import METRIC_NAMES, Metric, named_metric
 from gbdt_sk._learner.responses import Responses
+from gbdt_sk._learner.run import Reading
 from gbdt_sk._learner.task import Task
 
 # Past this, sums of the loss come near to overflowing.
 _DIVERGED_LOSS = 1e230
 _METRIC_OF_CUSTOM_LOSS = {"regressor": "squared_error", "classifier": "log_loss", "ranker": "ndcg"}
-
-
-@dataclass(frozen=True)
-class Reading:
-    values: dict[str, dict[str, float]]  # [part][metric]
-    score: float  # the first metric, on the validation rows if there are any
-    to_minimise: float
 
 
 def choose_metrics(task: Task, params: dict[str, Any]) -> list[Metric]:

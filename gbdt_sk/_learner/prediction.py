@@ -28,6 +28,7 @@ from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import Forest
 from gbdt_sk._model.linear import Linear
 from gbdt_sk._model.statistics import look_up, make_lookups
+from gbdt_sk._peers import ALONE, Peers
 from gbdt_sk.exceptions import DeviceFallbackWarning
 
 # Staged prediction finds this many leaves at a time.
@@ -39,9 +40,9 @@ _MAX_READY_BYTES = 64 << 20
 OffsetReader: TypeAlias = Callable[[Backend, Source], NDArray[np.float64] | None]
 
 
-def open_source(backend: Backend, X: Any, name: str) -> Source:
+def open_source(backend: Backend, X: Any, name: str, peers: Peers = ALONE) -> Source:
     X = backend.adopt(X, name) if is_on_gpu(X) else X
-    return read_source(X, name=name)
+    return read_source(X, name=name, peers=peers)
 
 
 def round_values(

@@ -5,8 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gbdt_sk._peers import Spread, select_keys
+
 _ROUNDS, _CUT_SAMPLE, _VALIDATION, _FOLDS = range(4)
 _MASK = 2**64 - 1
+# Cut points, of columns and of ranked targets, come from this many rows.
+SAMPLE_ROWS = 2**17
 
 
 def mix(key: int, counter: Any) -> Any:
@@ -22,36 +26,37 @@ def round_keys(seed: int, round_index: int, n_outputs: int) -> list[int]:
     return [mix(key, output) for output in range(n_outputs)]
 
 
-def sample_rows(seed: int, n_rows: int, count: int) -> NDArray[np.int64]:
-    """Return one row from each of `count` equal spans, so that sorted data is covered evenly."""
-    bounds = np.arange(count + 1) * n_rows // count
+def sample_rows(seed: int, spread: Spread, count: int) -> NDArray[np.int64]:
+    """Draw one row from each of `count` equal spans, so that sorted data is covered evenly.
+
+    Return those that are here.
+    """
+    bounds = np.arange(count + 1) * spread.n_rows // count
     hashes = mix(mix(seed, _CUT_SAMPLE), np.arange(count, dtype=np.uint64))
-    return bounds[:-1] + (hashes >> 1).astype(np.int64) % np.diff(bounds)
+    return spread.locate(bounds[:-1] + (hashes >> 1).astype(np.int64) % np.diff(bounds))
 
 
-def choose_folds(seed: int, n_rows: int, n_folds: int) -> NDArray[np.uint8]:
-    hashes = mix(mix(seed, _FOLDS), np.arange(n_rows, dtype=np.uint64))
+def choose_folds(seed: int, spread: Spread, n_folds: int) -> NDArray[np.uint8]:
+    hashes = mix(mix(seed, _FOLDS), spread.numbers().view(np.uint64))
     return (hashes % n_folds).astype(np.uint8)
 
 
 def choose_validation_rows(
-    seed: int, n_rows: int, fraction: float, strata: NDArray[Any] | None
+    seed: int, spread: Spread, fraction: float, strata: NDArray[Any] | None, n_strata: int = 1
 ) -> NDArray[np.bool_]:
     """Hold out a share of each stratum, at least one row in all, and never a stratum's last."""
-    hashes = mix(mix(seed, _VALIDATION), np.arange(n_rows, dtype=np.uint64))
-    labels = np.zeros(n_rows, np.uint16) if strata is None else strata.astype(np.uint16)
-    sizes = np.bincount(labels)
+    hashes = mix(mix(seed, _VALIDATION), spread.numbers().view(np.uint64))  # all distinct
+    sizes = np.array([spread.n_rows])
+    if strata is not None:
+        sizes = spread.peers.sum(np.bincount(strata, minlength=n_strata))
     counts = np.minimum(np.floor(sizes * fraction + 0.5).astype(np.int64), np.maximum(sizes - 1, 0))
     if not counts.any():
         if sizes.max() < 2:
             raise ValueError(
-                f"early_stopping cannot hold out validation rows from only {n_rows} sample(s). "
-                "Pass X_val, or set early_stopping=False."
+                f"early_stopping cannot hold out validation rows from only {spread.n_rows} "
+                "sample(s). Pass X_val, or set early_stopping=False."
             )
         counts[sizes.argmax()] = 1
-    held_out = np.zeros(n_rows, np.bool_)
-    members = np.split(np.argsort(labels, kind="stable"), np.cumsum(sizes)[:-1])
-    for rows, count in zip(members, counts, strict=True):
-        if count:
-            held_out[rows[np.argpartition(hashes[rows], count - 1)[:count]]] = True
-    return held_out
+    last = select_keys(spread.peers, hashes, counts, groups=strata)
+    of_row = 0 if strata is None else strata
+    return np.asarray((hashes <= last[of_row]) & (counts > 0)[of_row])

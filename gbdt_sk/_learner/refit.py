@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 from gbdt_sk._backends.layout import RAW_SCORES
 from gbdt_sk._backends.packing import PackedForest
 from gbdt_sk._backends.protocol import Backend
-from gbdt_sk._learner.boosting import Run
 from gbdt_sk._learner.losses import score_rows
+from gbdt_sk._learner.run import Run
 from gbdt_sk._learner.task import Task
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.statistics import look_up, make_lookups

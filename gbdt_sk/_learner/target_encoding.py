@@ -20,8 +20,9 @@ from gbdt_sk._backends.protocol import Backend, Constraints
 from gbdt_sk._backends.scored import Dataset
 from gbdt_sk._data import Lookup, Schema, combine_levels, count_keys, number_levels
 from gbdt_sk._learner.losses import Loss, score_rows
-from gbdt_sk._learner.randomness import choose_folds
+from gbdt_sk._learner.randomness import SAMPLE_ROWS, choose_folds, sample_rows
 from gbdt_sk._model.statistics import Statistic, look_up, make_lookups
+from gbdt_sk._peers import Peers, Spread
 
 _N_FOLDS = 10
 # An effect is shrunk as if this many average rows had asked for none.
@@ -84,8 +85,8 @@ def fit_encoding(
 ) -> Encoding:
     if not chosen:
         return Encoding()
-    table, folds = data.table, choose_folds(seed, data.table.n_rows, _N_FOLDS)
-    pulls = list(_pulls_of_outputs(backend, data, losses, base_scores, folds))
+    table, peers, folds = data.table, data.peers, choose_folds(seed, data.spread, _N_FOLDS)
+    pulls = list(_pulls_of_outputs(backend, data, losses, base_scores, folds, seed))
 
     def read_levels(column: int) -> NDArray[np.int64]:
         positions = table.read(slice(None), slice(column, column + 1))[:, 0]
@@ -94,10 +95,10 @@ def fit_encoding(
     statistics, by_fold = [], []
     for columns in chosen:
         levels = combine_levels([*map(read_levels, columns)], count_keys(schema, columns[-1:]))
-        keys, key_of_row = _distinct(levels, count_keys(schema, columns))
+        keys, key_of_row = _distinct(levels, count_keys(schema, columns), peers)
         # After the folds' values come those from all rows.
         values = np.empty((_N_FOLDS + 1, len(keys), 1 + len(pulls)), np.float64)
-        values[:, :, 0] = np.bincount(key_of_row)
+        values[:, :, 0] = peers.sum(np.bincount(key_of_row, minlength=len(keys)))
         values[:-1, :, 0] -= 1  # to a row of its own, a level seen once is as one never seen
         for output, each in enumerate(pulls):
             values[:, :, 1 + output] = each.effects(key_of_row, len(keys))
@@ -126,12 +127,17 @@ def resume_encoding(
     return Encoding(kept, make_lookups(schema, kept), make_lookups(schema, kept, counts))
 
 
-def _distinct(keys: NDArray[np.int64], n_keys: int) -> tuple[NDArray[Any], NDArray[Any]]:
+def _distinct(
+    keys: NDArray[np.int64], n_keys: int, peers: Peers
+) -> tuple[NDArray[Any], NDArray[Any]]:
     """Like `np.unique` with its inverse, but with no sort where the keys are few."""
     if n_keys > 4 * len(keys):
-        return np.unique(keys, return_inverse=True)
-    occurs = np.bincount(keys) > 0
-    return np.flatnonzero(occurs), (occurs.cumsum() - 1)[keys]
+        here, inverse = np.unique(keys, return_inverse=True)
+    else:
+        occurs = np.bincount(keys) > 0
+        here, inverse = np.flatnonzero(occurs), (occurs.cumsum() - 1)[keys]
+    anywhere = peers.merge(here, np.union1d)
+    return anywhere, inverse if anywhere is here else np.searchsorted(anywhere, here)[inverse]
 
 
 def _pulls_of_outputs(
@@ -140,6 +146,7 @@ def _pulls_of_outputs(
     losses: list[Loss],
     base_scores: NDArray[np.float64],
     folds: NDArray[np.uint8],
+    seed: int,
 ) -> Iterator["_Pulls"]:
     """Yield those of the Newton steps, and then those of the ranks, where each kind serves."""
     weights = np.ones(len(folds)) if data.weights.values is None else data.weights.values
@@ -150,7 +157,7 @@ def _pulls_of_outputs(
     if code in _RANKED or is_ranker or (code in _LOG_LINKED and data.offsets is None):
         for output in map(data.one_target, range(len(base_scores))):
             offsets = 0.0 if is_ranker or output.offsets is None else output.offsets[:, 0]
-            yield _RankPulls(output.targets - offsets, weights, folds)
+            yield _RankPulls(output.targets - offsets, weights, folds, data.spread, seed)
 
 
 def _newton_pulls(
@@ -167,12 +174,13 @@ def _newton_pulls(
     for output in range(len(base_scores)):
         head, within = scored.head_of(output)
         gradients, hessians = backend.fetch(head.array("planes")[1 + 2 * within : 3 + 2 * within])
-        yield _Pulls(-gradients * repeats, hessians * repeats, folds)
+        yield _Pulls(-gradients * repeats, hessians * repeats, folds, data.spread)
 
 
-def _as_whole(values: NDArray[np.float64]) -> tuple[NDArray[np.float64], int]:
+def _as_whole(values: NDArray[np.float64], spread: Spread) -> tuple[NDArray[np.float64], int]:
     """Scale by a power of two to whole numbers, whose sums are exact in any order."""
-    shift = 52 - len(values).bit_length() - math.frexp(np.abs(values).max())[1]
+    peak = spread.peers.max(np.abs(values).max(initial=0))
+    shift = 52 - spread.n_rows.bit_length() - math.frexp(peak)[1]
     return np.rint(np.ldexp(values, shift)), shift
 
 
@@ -180,11 +188,17 @@ class _Pulls:
     """How hard each row pulls one output up, and its weight in that."""
 
     def __init__(
-        self, pulls: NDArray[np.float64], weights: NDArray[np.float64], folds: NDArray[Any]
+        self,
+        pulls: NDArray[np.float64],
+        weights: NDArray[np.float64],
+        folds: NDArray[Any],
+        spread: Spread,
     ) -> None:
-        (self._pulls, pull_shift), (self._weights, shift) = map(_as_whole, (pulls, weights))
-        self._unit, self._folds = shift - pull_shift, folds
-        self._n_rows = np.maximum(_from_others(np.bincount(folds, minlength=_N_FOLDS)), 1)[:, None]
+        self._pulls, pull_shift = _as_whole(pulls, spread)
+        self._weights, shift = _as_whole(weights, spread)
+        self._unit, self._folds, self._peers = shift - pull_shift, folds, spread.peers
+        sizes = self._peers.sum(np.bincount(folds, minlength=_N_FOLDS))
+        self._n_rows = np.maximum(_from_others(sizes), 1)[:, None]
 
     def effects(self, key_of_row: NDArray[np.int64], n_keys: int) -> NDArray[np.float64]:
         """Return [each fold, then all rows][key]."""
@@ -206,31 +220,40 @@ class _Pulls:
         self, values: NDArray[Any], key_of_row: NDArray[np.int64], n_keys: int
     ) -> NDArray[Any]:
         cells = self._folds.astype(np.int64) * n_keys + key_of_row
-        return _from_others(np.bincount(cells, values, _N_FOLDS * n_keys).reshape(_N_FOLDS, n_keys))
+        sums = self._peers.sum(np.bincount(cells, values, _N_FOLDS * n_keys).astype(np.float64))
+        return _from_others(sums.reshape(_N_FOLDS, n_keys))
 
 
 class _RankPulls(_Pulls):
     """A row pulls by its target's rank from 0 to 1, among the rows outside each fold.
 
     On the target's own scale, a few large levels would leave the others no effect to differ by.
+    Targets between two of a sample's count as tied, so that no process needs them all.
     """
 
     def __init__(
-        self, targets: NDArray[Any], weights: NDArray[np.float64], folds: NDArray[Any]
+        self,
+        targets: NDArray[Any],
+        weights: NDArray[np.float64],
+        folds: NDArray[Any],
+        spread: Spread,
+        seed: int,
     ) -> None:
-        super().__init__(weights, weights, folds)
-        self._place_of_row = np.unique(targets, return_inverse=True)[1]
+        super().__init__(weights, weights, folds, spread)
+        is_large = spread.n_rows > SAMPLE_ROWS
+        sample = targets[sample_rows(seed, spread, SAMPLE_ROWS)] if is_large else targets
+        points = spread.peers.merge(np.unique(sample), np.union1d)
+        self._place_of_row = np.searchsorted(points, targets)
+        tied = self._sum(self._weights, self._place_of_row, len(points) + 1)
+        totals = np.maximum(tied.sum(axis=1, keepdims=True), 1.0)
+        self._ranks = (tied.cumsum(axis=1) - tied / 2) / totals
 
     def _sum_pulls(self, key_of_row: NDArray[np.int64], n_keys: int) -> NDArray[Any]:
         sums = np.empty((_N_FOLDS + 1, n_keys))
-        for fold in range(len(sums)):
-            weights = self._weights * (self._folds != fold)
-            tied = np.bincount(self._place_of_row, weights)
-            ranks = (tied.cumsum() - tied / 2) / max(tied.sum(), 1.0)
-            sums[fold] = np.bincount(
-                key_of_row, np.rint(weights * ranks[self._place_of_row]), n_keys
-            )
-        return sums
+        for fold, ranks in enumerate(self._ranks):
+            pulls = self._weights * (self._folds != fold) * ranks[self._place_of_row]
+            sums[fold] = np.bincount(key_of_row, np.rint(pulls), n_keys)
+        return np.asarray(self._peers.sum(sums))
 
 
 def _from_others(by_fold: NDArray[Any]) -> NDArray[Any]:

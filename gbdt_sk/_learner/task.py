@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,19 @@ from gbdt_sk._backends.scored import Dataset
 from gbdt_sk._data import Schema, infer_schema
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._learner.examples import Examples
+from gbdt_sk._learner.journal import Journal
 from gbdt_sk._learner.losses import Loss, automatic_huber_delta, custom_losses, make_losses
 from gbdt_sk._learner.presets import AUTO
 from gbdt_sk._learner.randomness import choose_validation_rows
-from gbdt_sk._model.fitted import History, Model, count_outputs
-from gbdt_sk._model.forest import Forest
-from gbdt_sk._model.linear import Linear
+from gbdt_sk._model.fitted import Model, count_outputs
 from gbdt_sk._model.statistics import Statistic
+from gbdt_sk._peers import Spread
 from gbdt_sk.callbacks import Callback
+
+
+def is_schedule(callback: Any) -> bool:
+    own = getattr(type(callback), "learning_rate", None)
+    return isinstance(callback, Callback) and own is not Callback.learning_rate
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,7 @@ class Task:
     callbacks: list[Any]
     is_seed_drawn: bool
     started: float  # by `time.monotonic`
+    journal: Journal | None = None
 
     @property
     def kind(self) -> str:
@@ -48,10 +55,7 @@ class Task:
 
     @property
     def has_schedule(self) -> bool:
-        return any(
-            isinstance(each, Callback) and type(each).learning_rate is not Callback.learning_rate
-            for each in self.callbacks
-        )
+        return any(map(is_schedule, self.callbacks))
 
     @property
     def n_classes(self) -> int:
@@ -105,14 +109,16 @@ class Task:
         train, seed, fraction = self.train, params["random_state"], params["validation_fraction"]
         if train.queries is None:
             strata = train.targets if self.classes is not None and self.n_targets is None else None
-            return choose_validation_rows(seed, len(train), fraction, strata)
+            return choose_validation_rows(seed, train.spread, fraction, strata, self.n_classes)
         queries, query_of_row = np.unique(train.queries, return_inverse=True)
         if len(queries) < 2:
             raise ValueError(
                 "early_stopping holds out whole queries, but there is only one. Pass qid or X_val, "
                 "or set early_stopping=False."
             )
-        return choose_validation_rows(seed, len(queries), fraction, None)[query_of_row]
+        return choose_validation_rows(seed, Spread.alone(len(queries)), fraction, None)[
+            query_of_row
+        ]
 
     def with_huber_delta(self, params: dict[str, Any], train: Dataset) -> dict[str, Any]:
         """Decide its "auto" from the rows, or drop it if nothing uses it."""
@@ -143,24 +149,17 @@ class Task:
         warn_user("With warm_start, n_estimators is the total: no round is left to run.")
         return self.kept
 
-    def model(
-        self,
-        schema: Schema,
-        params: dict[str, Any],
-        core: Forest | Linear,
-        history: History,
-        best_score: float | None,
-        statistics: tuple[Statistic, ...] = (),
-    ) -> Model:
-        return Model(
+    def blank_model(
+        self, schema: Schema, params: dict[str, Any], statistics: tuple[Statistic, ...] = ()
+    ) -> Callable[..., Model]:
+        """Return a `Model` that lacks only its core, its history and its best score."""
+        return partial(
+            Model,
             schema=schema,
             classes=self.classes,
             n_targets=self.n_targets,
             has_offset=self.train.offsets is not None,
             has_queries=self.train.queries is not None and bool(self.train.queries.any()),
             resolved_params=params,
-            history=history,
-            best_score=best_score,
-            core=core,
             statistics=statistics,
         )

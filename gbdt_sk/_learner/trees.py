@@ -1,7 +1,9 @@
 """One fit of a forest, from labelled rows to a model."""
 
+import math
+from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,28 +15,29 @@ from gbdt_sk._backends.layout import RAW_SCORES
 from gbdt_sk._backends.packing import PackedForest, unpack_trees
 from gbdt_sk._backends.protocol import Backend, TreeProblem
 from gbdt_sk._backends.scored import Dataset
-from gbdt_sk._data import Schema
 from gbdt_sk._learner.accurate import Shape, with_column_share
-from gbdt_sk._learner.boosting import Boosting, Run
+from gbdt_sk._learner.boosting import Boosting
 from gbdt_sk._learner.checkpoints import CheckpointFile, fingerprint, fingerprint_rows
 from gbdt_sk._learner.constraints import for_features, make_constraints
+from gbdt_sk._learner.cuts import find_cuts
 from gbdt_sk._learner.examples import Examples
+from gbdt_sk._learner.journal import Journal
 from gbdt_sk._learner.losses import best_constants, score_rows
 from gbdt_sk._learner.monitor import Monitor
 from gbdt_sk._learner.prediction import round_values
 from gbdt_sk._learner.presets import resolve_tree_params
-from gbdt_sk._learner.randomness import sample_rows
 from gbdt_sk._learner.refit import stop_and_refit
+from gbdt_sk._learner.run import Run
 from gbdt_sk._learner.target_encoding import choose_columns, fit_encoding, resume_encoding
 from gbdt_sk._learner.task import Task
 from gbdt_sk._learner.tree_rules import check_layout, count_rows, plan_trees
-from gbdt_sk._learner.weights import are_whole, as_integers
+from gbdt_sk._learner.weights import are_whole
 from gbdt_sk._model.fitted import Model
-from gbdt_sk._model.forest import level_cuts
+from gbdt_sk._model.forest import Forest
 from gbdt_sk._model.statistics import feature_sources, tree_schema
+from gbdt_sk._peers import as_keys, from_keys, select_keys
 from gbdt_sk.callbacks import Checkpoint
 
-CUT_SAMPLE_ROWS = 2**17
 _MIN_QUERIES = 500
 
 
@@ -42,7 +45,7 @@ def fit_forest(
     backend: Backend, task: Task, params: dict[str, Any], monotonic: Any, interaction: Any
 ) -> Model:
     """Fit with checked `params`, in which `random_state` is a seed."""
-    checkpoint = _open_checkpoint(task)
+    checkpoint = task.journal or _open_checkpoint(task)
     if checkpoint and checkpoint.saved and task.is_seed_drawn:
         params = params | {"random_state": checkpoint.saved.resolved_params.get("random_state", 0)}
     params = resolve_tree_params(params, task.first_params, _describe(task))
@@ -57,7 +60,7 @@ def _grow_forest(
     backend: Backend,
     monotonic: Any,
     interaction: Any,
-    checkpoint: CheckpointFile | None,
+    checkpoint: Journal | None,
     task: Task,
     params: dict[str, Any],
 ) -> tuple[Model, Run | None]:
@@ -69,12 +72,16 @@ def _grow_forest(
         return finished, None
     monitor, start, run = Monitor(backend, task, params, parts), task.kept, Run.after(task.kept)
     if checkpoint:
-        checkpoint.fingerprints = {
-            "the data": fingerprint(schema, [fingerprint_rows(backend, part) for part in parts]),
-            "the constraints": fingerprint(*vars(constraints).values()),
-            "eval_metric": fingerprint([metric.name for metric in monitor.metrics]),
-            "the model of warm_start": fingerprint(start.forest.value if start else None),
-        }
+        checkpoint.identify(
+            lambda: {
+                "the data": fingerprint(
+                    schema, [fingerprint_rows(backend, part) for part in parts]
+                ),
+                "the constraints": fingerprint(*vars(constraints).values()),
+                "eval_metric": fingerprint([metric.name for metric in monitor.metrics]),
+                "the model of warm_start": fingerprint(task.kept and task.kept.forest.value),
+            }
+        )
         if checkpoint.saved:
             start = checkpoint.saved
             n_features = len(start.forest.cuts)
@@ -95,7 +102,7 @@ def _grow_forest(
     params = with_column_share(params, len(features.features), task.n_classes)
     if past is None:
         parts = encoding.for_growing(parts)
-        cuts = _find_cuts(backend, parts[0], features, params)
+        cuts = find_cuts(backend, parts[0], features, params["max_bin"], params["random_state"])
     else:
         cuts, base_scores, packed = past.cuts, np.zeros(task.n_outputs), PackedForest(past)
         scores = [_scores_so_far(backend, packed, part) for part in encoding.for_scoring(parts)]
@@ -106,7 +113,7 @@ def _grow_forest(
     train, *held = (
         score_rows(backend, part, losses, base_scores, trains=part is parts[0]) for part in parts
     )
-    rules, turns = plan_trees(params, len(train.data.targets), len(cuts), run.n_run)
+    rules, turns = plan_trees(params, train.data.spread.n_rows, len(cuts), run.n_run)
     problem = TreeProblem(
         train=train,
         validation=held[0] if held else None,
@@ -118,23 +125,32 @@ def _grow_forest(
         counts=count_rows(params["min_samples_leaf"], train.data),
     )
     check_layout(problem, params["grow_policy"])
-
-    def model_of(run: Run, n_rounds: int) -> Model:
-        trees = [tree for index, trees in run.outputs.items() if index < n_rounds for tree in trees]
-        if past and not trees:
-            forest = past.first_rounds(n_rounds)
-        else:
-            forest = unpack_trees(trees, base_scores, problem.bins, problem.is_categorical)
-            forest = past.followed_by(forest) if past else forest
-        return task.model(schema, params, forest, run.history, run.best_score, statistics)
-
-    def save(run: Run, is_last: bool) -> None:
-        if checkpoint and checkpoint.is_due(run, is_last):
-            checkpoint.save(run, model_of(run, run.n_run))
-
+    blank = task.blank_model(schema, params, statistics)
+    model_of = _ForestMaker(blank, past, base_scores, problem.bins, problem.is_categorical)
     trainer, live_scores = backend.trainer(problem), [part.scores for part in problem.parts]
+    save = checkpoint.follow(run, params, model_of) if checkpoint else None
     Boosting(task, params, trainer, monitor, lambda: live_scores, save=save).advance(run)
     return model_of(run, run.n_kept), run
+
+
+@dataclass(frozen=True)
+class _ForestMaker:
+    """See `ModelMaker`."""
+
+    blank: Callable[..., Model]
+    past: Forest | None
+    base_scores: NDArray[np.float64]
+    bins: Bins
+    is_categorical: NDArray[np.bool_]
+
+    def __call__(self, run: Run, n_rounds: int) -> Model:
+        trees = [tree for index, trees in run.outputs.items() if index < n_rounds for tree in trees]
+        if self.past and not trees:
+            forest = self.past.first_rounds(n_rounds)
+        else:
+            forest = unpack_trees(trees, self.base_scores, self.bins, self.is_categorical)
+            forest = self.past.followed_by(forest) if self.past else forest
+        return self.blank(core=forest, history=run.history, best_score=run.best_score)
 
 
 def _open_checkpoint(task: Task) -> CheckpointFile | None:
@@ -146,7 +162,7 @@ def _open_checkpoint(task: Task) -> CheckpointFile | None:
 
 def _describe(task: Task) -> Shape:
     return Shape(
-        n_rows=len(task.train),
+        n_rows=task.train.spread.n_rows,
         n_columns=task.train.source.n_columns,
         n_classes=task.n_classes,
         n_outputs=task.n_outputs,
@@ -166,6 +182,8 @@ def _may_hold_out(task: Task) -> bool:
 
 def _scores_so_far(backend: Backend, forest: PackedForest, data: Dataset) -> NDArray[np.float64]:
     """Return the very scores that one long fit would have by now."""
+    if not data.table.n_rows:
+        return np.empty((0, len(forest.base_scores)))
     if data.offsets is None:
         return backend.predict(forest, data.table, RAW_SCORES)
     # Training adds the offset first, and prediction last.
@@ -177,22 +195,9 @@ def _scores_so_far(backend: Backend, forest: PackedForest, data: Dataset) -> NDA
 
 def _unit_weight(examples: Examples) -> float:
     """Whole weights count rows; any others are only in proportion to one another."""
-    if examples.weights is None or are_whole(examples.weights):
+    weights, spread = examples.weights, examples.spread
+    if weights is None or are_whole(weights, spread.peers):
         return 1.0
     # Neither a few huge weights, nor most classes weighing next to nothing, should decide.
-    return float(np.quantile(examples.weights, 0.75, method="higher"))
-
-
-def _find_cuts(
-    backend: Backend, data: Dataset, schema: Schema, params: dict[str, Any]
-) -> tuple[NDArray[np.float64], ...]:
-    table, weights = data.table, data.weights.values
-    if table.n_rows > CUT_SAMPLE_ROWS:
-        rows = sample_rows(params["random_state"], table.n_rows, CUT_SAMPLE_ROWS)
-        table, weights = table.take(rows), None if weights is None else weights[rows]
-    integers = None if weights is None else as_integers(weights)
-    cuts = backend.find_cuts(table, integers, params["max_bin"] - 1)
-    return tuple(
-        level_cuts(len(feature.levels)) if feature.kind == "category" else points
-        for feature, points in zip(schema.features, cuts, strict=True)
-    )
+    upper_quartile = math.ceil(0.75 * (spread.n_rows - 1)) + 1
+    return float(from_keys(select_keys(spread.peers, as_keys(weights), upper_quartile))[0])

@@ -18,6 +18,7 @@ from gbdt_sk._data import Feature, Schema, encode, read_source
 from gbdt_sk._learner.constraints import make_constraints
 from gbdt_sk._learner.weights import describe_weights
 from gbdt_sk._model.forest import level_cuts
+from gbdt_sk._peers import Spread
 
 cases = st.fixed_dictionaries(
     {
@@ -46,7 +47,7 @@ def grow(device, case, max_depth=4):
     weights = rng.integers((case.repeats + 1) // 2, case.repeats + 1, case.n_rows).astype(float)
     schema = Schema((Feature("number"),) * case.n_features)
     table = encode(read_source(np.where(bins, bins - 1, np.nan)), schema, estimator_name="")
-    data = Dataset(table, targets, describe_weights(weights, case.n_rows))
+    data = Dataset(table, targets, describe_weights(weights, Spread.alone(case.n_rows)))
     base_scores = np.array([31.0 * (case.seed % 2)])
     make_problem = partial(
         TreeProblem,

@@ -16,6 +16,7 @@ from gbdt_sk._data import Feature, Schema, encode, read_source
 from gbdt_sk._lazy import cached_property
 from gbdt_sk._learner.losses import best_constants, make_losses, score_rows
 from gbdt_sk._learner.weights import describe_weights
+from gbdt_sk._peers import Spread
 from tests.tables import numbers, uniform
 
 N_ROWS = 300
@@ -49,7 +50,9 @@ class Case:
     def data(self, offsets, weights):
         source = read_source(np.zeros((N_ROWS, 1)))
         table = encode(source, Schema((Feature("number"),)), estimator_name="")
-        return Dataset(table, self.targets, describe_weights(weights, N_ROWS), offsets, QUERIES)
+        return Dataset(
+            table, self.targets, describe_weights(weights, Spread.alone(N_ROWS)), offsets, QUERIES
+        )
 
     def planes(self, scores, weights=None):
         """Return each row's metric, and its [row][output] gradients and hessians."""

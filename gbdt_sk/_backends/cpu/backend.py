@@ -75,8 +75,11 @@ class CpuBackend:
     def fetch(self, array: Any) -> NDArray[Any]:
         return np.array(array)
 
-    def evaluate(self, rows: Rows) -> None:
-        gradients.evaluate(self._team_for(rows.n_rows, _FIT_WORK_PER_THREAD), rows)
+    def fill_planes(self, rows: Rows) -> None:
+        gradients.fill_planes(self._team_for(rows.n_rows, _FIT_WORK_PER_THREAD), rows)
+
+    def sum_planes(self, rows: Rows) -> None:
+        gradients.sum_planes(self._team, rows)
 
     def find_discounts(self, ranking: Ranking) -> None:
         self._run_places(ranking_kernels.find_discounts, ranking)
@@ -151,7 +154,7 @@ class CpuBackend:
     ) -> None:
         used, n_trees = forest.used_features, len(forest.roots)
         team = self._team_for(table.n_rows * (n_trees + 4 * len(used)), _TILE_WORK_PER_THREAD)
-        n_tasks = min(_TASKS_PER_THREAD * team.n_threads, -(-table.n_rows // TILE_ROWS))
+        n_tasks = min(_TASKS_PER_THREAD * team.n_threads, -(-table.n_rows // TILE_ROWS) or 1)
         tiling = Tiling(
             n_used=len(used),
             used=used,

@@ -67,8 +67,7 @@ def total_scale(rows: Rows, plane: int) -> float:
 
 
 @Kernel
-def _sum_planes(evaluation: Evaluation, task: int) -> None:
-    rows = evaluation.rows
+def _sum_planes(rows: Rows, task: int) -> None:
     start = task * LOSS_TASK_ROWS
     count = lesser(LOSS_TASK_ROWS, rows.n_rows - start)
     weights = advance(rows.weights, start)
@@ -83,13 +82,15 @@ def _sum_planes(evaluation: Evaluation, task: int) -> None:
         atomic_add(rows.totals, plane, total)
 
 
-def evaluate(team: Team, rows: Rows) -> None:
-    """Bring the planes, peaks and totals up to date with the scores."""
-    evaluation = Evaluation(rows=rows, loss_kernel=LOSS_KERNELS[rows.loss].address)
+def fill_planes(team: Team, rows: Rows) -> None:
     rows.array("peaks").fill(0)
+    evaluation = Evaluation(rows=rows, loss_kernel=LOSS_KERNELS[rows.loss].address)
+    team.run(_evaluate_loss, evaluation, -(-rows.n_rows // LOSS_TASK_ROWS))
+
+
+def sum_planes(team: Team, rows: Rows) -> None:
     rows.array("totals").fill(0)
-    for kernel in (_evaluate_loss, _sum_planes):
-        team.run(kernel, evaluation, -(-rows.n_rows // LOSS_TASK_ROWS))
+    team.run(_sum_planes, rows, -(-rows.n_rows // LOSS_TASK_ROWS))
 
 
 @inline
@@ -143,7 +144,8 @@ def quantise(grower: Grower, task: int) -> None:
     if subsample < 1.0:
         row_key = mix(grower.key, ROW_STREAM)
         for row in range(count):
-            packed[row] = packed[row] if unit_interval(mix(row_key, start + row)) < subsample else 0
+            number = growth.row_numbers[start + row] if growth.is_spread else start + row
+            packed[row] = packed[row] if unit_interval(mix(row_key, number)) < subsample else 0
         sampled, left_out = stack_array(SPAN_ROWS, np.uint32), stack_array(SPAN_ROWS, np.uint32)
         n_sampled = 0
         for row in range(count):

@@ -6,7 +6,7 @@ Nodes are numbered in the order of splitting, which does not depend on the size 
 
 from gbdt_sk._backends.cpu.arithmetic import mix
 from gbdt_sk._backends.cpu.gradients import set_scales
-from gbdt_sk._backends.cpu.histogram import MIN_GROUP_FEATURES
+from gbdt_sk._backends.cpu.histogram import MIN_GROUP_FEATURES, histogram_of
 from gbdt_sk._backends.cpu.inlining import inline, subroutine
 from gbdt_sk._backends.cpu.intrinsics import call_kernel, greater, lesser, struct_address
 from gbdt_sk._backends.cpu.jit import Kernel
@@ -145,8 +145,22 @@ def _choose_split(grower: Grower, index: int, first_candidate: int) -> None:
 
 
 @inline
+def _search_summed(grower: Grower) -> None:
+    """Sum the built histograms across processes, and only then search them."""
+    call_kernel(grower.meet_histograms, struct_address(grower), 0)
+    if grower.n_nodes == 1:
+        root, last = grower.growth.nodes[0], grower.growth.n_bins[0] - 1
+        cumulative = histogram_of(grower, root.slot, 0)
+        root.sum_gradients, root.sum_hessians = cumulative[last], cumulative[N_BINS + last]
+        root.cover = root.sum_hessians / grower.scales.hessian
+    _run(grower, grower.search_kernel, grower.n_builds * grower.n_groups)
+
+
+@inline
 def _search_builds(grower: Grower) -> None:
     _run(grower, grower.histogram_kernel, _plan_builds(grower))
+    if grower.growth.is_spread:
+        _search_summed(grower)
     if grower.growth.rules.is_symmetric:
         _run(grower, grower.search_level_kernel, grower.growth.n_features)
         call_kernel(grower.split_level_kernel, struct_address(grower), 0)
@@ -235,6 +249,8 @@ def _partition_batch(grower: Grower, count: int) -> None:
         nodes[node.left].stop = nodes[node.left + 1].start = middle
         nodes[node.left + 1].stop = node.stop
         left_is_smaller = middle - node.start <= node.stop - middle
+        if grower.growth.is_spread:
+            left_is_smaller = nodes[node.left].sum_hessians <= nodes[node.left + 1].sum_hessians
         smaller, larger = node.left + 1 - left_is_smaller, node.left + left_is_smaller
         nodes[larger].slot = node.slot
         if node.slot == NO_SLOT:
@@ -266,6 +282,8 @@ def grow_tree(grower: Grower, _: int) -> None:
     while grower.n_nodes < growth.node_capacity:
         if grower.n_builds:
             _search_builds(grower)
+        if grower.is_abandoned:
+            return
         count = _select_best(grower) if rules.best_first else _select_from_level(grower)
         if count == 0:
             break
@@ -280,10 +298,14 @@ def grow_tree(grower: Grower, _: int) -> None:
         n_spans = _add_spans(grower, index, 0, n_spans)
     _run(grower, grower.label_kernel, n_spans)
     if grower.quantile_kernel:
-        _run(grower, grower.quantile_kernel, grower.n_nodes)
-        call_kernel(grower.quantile_values_kernel, struct_address(grower), 0)
+        _run(grower, grower.quantile_kernel, 0 if growth.is_spread else grower.n_nodes)
     else:
         _run(grower, grower.sum_leaves_kernel, n_row_tasks)
+    if growth.is_spread:
+        call_kernel(grower.meet_leaves, struct_address(grower), 0)
+    if grower.quantile_kernel:
+        call_kernel(grower.quantile_values_kernel, struct_address(grower), 0)
+    else:
         set_leaf_values(grower)
     _run(grower, grower.add_leaves_kernel, n_row_tasks)
     n_walks = count_walks(n_rows - grower.n_sampled) + count_walks(growth.validation.n_rows)

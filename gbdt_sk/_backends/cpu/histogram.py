@@ -127,6 +127,5 @@ def build_histogram(grower: Grower, task: int) -> None:
             _flush(advance(cells, lane * N_BINS), histogram, n_bins[lane], parts_added > 0)
         gate[1] = parts_added + 1
         atomic_swap(gate, 0, 0)
-    # Searching now finds the cells in cache. To sum across workers first, run it as its own step.
-    if parts_added + 1 == build.n_parts:
+    if parts_added + 1 == build.n_parts and not growth.is_spread:  # the cells are now in cache
         call_kernel(grower.search_kernel, struct_address(grower), index * n_groups + group)

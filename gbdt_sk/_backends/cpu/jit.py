@@ -96,3 +96,12 @@ class Kernel:
                 FunctionCache(function).flush()
                 return numba.cfunc(signature, cache=True, **_OPTIONS)(function)
         return numba.cfunc(signature, **_OPTIONS)(function)  # no folder is writable
+
+
+class Callback:
+    """A Python function that a kernel can call by address, as it would another kernel."""
+
+    def __init__(self, function: Callable[[], None]) -> None:
+        self._pointer = _PROTOTYPE(lambda state, task: function())
+        # Not `ctypes.cast`, which would make a cycle.
+        self.address = ctypes.c_void_p.from_buffer(self._pointer).value

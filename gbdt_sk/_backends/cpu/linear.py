@@ -32,8 +32,11 @@ class CpuLinearKernels:
     def multiply(self, product: Product) -> None:
         self._team.run(multiply_rows, product, -(-product.matrix.n_rows // PRODUCT_TASK_ROWS))
 
-    def evaluate(self, rows: Rows) -> None:
-        gradients.evaluate(self._team, rows)
+    def fill_planes(self, rows: Rows) -> None:
+        gradients.fill_planes(self._team, rows)
+
+    def sum_planes(self, rows: Rows) -> None:
+        gradients.sum_planes(self._team, rows)
 
     def sum_moments(self, moments: Moments) -> NDArray[np.float64]:
         n_parts, n_terms = moments.n_parts, moments.matrix.n_terms
@@ -57,6 +60,10 @@ class CpuLinearKernels:
         )
         self._team.start()
         columns.sweep_columns(sweeper, len(order))
+
+    def sum_columns(self, sweep: Sweep, order: NDArray[np.int32]) -> None:
+        sweep.update(order=order)
+        self._team.run(columns.sum_columns, sweep, len(order))
 
     def rank_columns(self, sweep: Sweep) -> None:
         self._team.run(columns.rank_columns, sweep, -(-sweep.n_terms // columns.RANKED_TERMS))

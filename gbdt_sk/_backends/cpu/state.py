@@ -66,6 +66,7 @@ class Grower(Struct):
     level_stop: Int64
     n_free_slots: Int64
     n_builds: Int64
+    is_abandoned: Int64  # a meeting with the other processes failed
     group_features: Int64  # how many features a histogram task takes
     n_groups: Int64
     histograms: Pointer[Float64]
@@ -92,3 +93,5 @@ class Grower(Struct):
     split_level_kernel: Int64
     quantile_kernel: Int64
     quantile_values_kernel: Int64
+    meet_histograms: Int64
+    meet_leaves: Int64

@@ -81,6 +81,9 @@ def _sum_chunk(sweep: Sweep, term: int, start: int) -> tuple[float, float, float
 
 @inline
 def _sum_column(sweep: Sweep, term: int, is_shared: bool) -> tuple[float, float, float]:
+    if sweep.has_sums:
+        stored = advance(sweep.column_sums, 3 * term)
+        return stored[0], stored[1], stored[2]
     gradient = mean = square = 0.0
     for start in range(0, _count_entries(sweep, term), CHUNK_ENTRIES):
         if is_shared:
@@ -147,7 +150,7 @@ def sweep_columns(sweeper: Sweeper, n_steps: int) -> None:
         count = _count_entries(sweep, term)
         is_shared = count >= _SHARED_ENTRIES
         n_tasks = (count - 1) // (_TASK_CHUNKS * CHUNK_ENTRIES) + 1
-        if is_shared:
+        if is_shared and not sweep.has_sums:
             run_tasks(sweeper.board, sweeper.sum_kernel, struct_address(sweep), n_tasks)
         sums = _sum_column(sweep, term, is_shared)
         if term == 0:
@@ -164,6 +167,12 @@ def sweep_columns(sweeper: Sweeper, n_steps: int) -> None:
             run_tasks(sweeper.board, sweeper.update_kernel, struct_address(sweep), n_tasks)
         else:
             _update(sweep, term, change, 0, count)
+
+
+@Kernel
+def sum_columns(sweep: Sweep, task: int) -> None:
+    stored = advance(sweep.column_sums, 3 * sweep.order[task])
+    stored[0], stored[1], stored[2] = _sum_column(sweep, sweep.order[task], False)
 
 
 @Kernel

@@ -1,6 +1,7 @@
 """A fit's state on the CPU."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from gbdt_sk._backends.buffers import count_values, empty_bins
 from gbdt_sk._backends.cpu import entry_search, gradients, leaves, quantiles, symmetric
 from gbdt_sk._backends.cpu.grow import grow_tree
 from gbdt_sk._backends.cpu.histogram import MIN_GROUP_FEATURES, build_histogram
+from gbdt_sk._backends.cpu.meetings import Meetings
 from gbdt_sk._backends.cpu.partition import CURSOR_STRIDE, SPAN_ROWS, partition_span
 from gbdt_sk._backends.cpu.scan import VECTOR
 from gbdt_sk._backends.cpu.split import search_group
@@ -41,17 +43,23 @@ class CpuTrainer:
                 bin_table(team, table, problem.bins.edges, bins, columns)
                 part.share(bins=bins)
         self._growers = [_make_grower(problem, growth, team) for growth in growths]
+        self._grow: list[Callable[[], None]] = [
+            Meetings(problem.train.device, problem.peers, each).grow_tree
+            if problem.peers.count > 1
+            else partial(grow_tree, each)
+            for each in self._growers
+        ]
         problem.train.evaluate()
 
     def start_round(self, keys: list[int], learning_rate: float) -> Callable[[], RoundReport]:
-        problem, grower = self._problem, self._growers[next(self._problem.turns)]
-        growth = grower.growth
+        problem, turn = self._problem, next(self._problem.turns)
+        grower, growth = self._growers[turn], self._growers[turn].growth
         self._team.start()
         trees = []
         for output, key in enumerate(keys):
             within = aim_at(growth, problem, output, learning_rate)
             grower.update(growth=growth, output=within, key=key)
-            grow_tree(grower)
+            self._grow[turn]()
             nodes = growth.array("nodes")[: grower.memory["n_nodes"][0]]
             nodes = np.frombuffer(nodes.tobytes(), nodes.dtype)  # bytes copy far faster
             level_sets = None

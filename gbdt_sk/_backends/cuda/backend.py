@@ -23,7 +23,7 @@ from gbdt_sk._backends.cuda.linear import CudaLinearKernels
 from gbdt_sk._backends.cuda.source import MODULES
 from gbdt_sk._backends.cuda.state import ROW_THREADS
 from gbdt_sk._backends.cuda.tables import TableReader
-from gbdt_sk._backends.cuda.trainer import CudaTrainer, evaluate
+from gbdt_sk._backends.cuda.trainer import CudaTrainer, fill_planes, sum_planes
 from gbdt_sk._backends.layout import BLOCK_FEATURES, RAW_SCORES, Explanation, Ranking, Rows
 from gbdt_sk._backends.packing import PackedForest
 from gbdt_sk._backends.protocol import TreeProblem
@@ -57,8 +57,11 @@ class CudaBackend:
     def fetch(self, array: Any) -> NDArray[Any]:
         return self._gpu.fetch(array)
 
-    def evaluate(self, rows: Rows) -> None:
-        evaluate(self._gpu, rows)
+    def fill_planes(self, rows: Rows) -> None:
+        fill_planes(self._gpu, rows)
+
+    def sum_planes(self, rows: Rows) -> None:
+        sum_planes(self._gpu, rows)
 
     def find_discounts(self, ranking: Ranking) -> None:
         self._gpu.launch("find_discounts", self._gpu.blocks_for(ranking.n_rows), ranking)

@@ -1,13 +1,13 @@
 """Queueing the growth of trees under one set of rules."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from gbdt_sk._backends.cuda.gpu import Gpu
-from gbdt_sk._backends.cuda.graph import Graph
+from gbdt_sk._backends.cuda.graph import Graph, Launch
 from gbdt_sk._backends.cuda.launches import Launches
-from gbdt_sk._backends.cuda.state import Progress
+from gbdt_sk._backends.cuda.meetings import read_progress
 from gbdt_sk._backends.growth import aim_at
 from gbdt_sk._backends.layout import Growth, Node
 from gbdt_sk._backends.packing import GrownTree
@@ -28,6 +28,7 @@ class TreeGrower:
             growth.node_capacity <= _MAX_QUEUED_NODES
             and (growth.rules.best_first or self._max_steps <= _MAX_QUEUED_LEVELS)
             and not growth.n_level_words
+            and not growth.is_spread
         )
         self._graphs: dict[int, tuple[float | None, Graph | None]] = {}
         aim_at(growth, problem, 0, 0.0)
@@ -42,7 +43,8 @@ class TreeGrower:
             graph()
             return
         for step in range(self._max_steps):
-            must_check = step and step % _STEPS_BETWEEN_CHECKS == 0 and not self.is_queued
+            is_due = step % _STEPS_BETWEEN_CHECKS == 0 or self.growth.is_spread
+            must_check = step and is_due and not self.is_queued
             if must_check and not self._read_progress()["n_expansions"]:
                 break
             for launch in self._launches.next_step if step else self._launches.first_step:
@@ -61,7 +63,7 @@ class TreeGrower:
         elif graph is None:
             steps = self._launches
             chain = steps.first_step + (self._max_steps - 1) * steps.next_step + steps.last_step
-            graph = Graph(chain, self._gpu.stream.ptr)
+            graph = Graph(cast(list[Launch], chain), self._gpu.stream.ptr)
         self._graphs[head] = rate, graph
         return graph
 
@@ -75,9 +77,7 @@ class TreeGrower:
         return GrownTree(nodes, level_sets)
 
     def _read_progress(self) -> Any:
-        progress = np.empty(1, Progress.dtype)
-        self._gpu.download(progress, self.state.array("progress"))
-        return progress[0]
+        return read_progress(self._gpu, self.state)
 
 
 def _max_steps(growth: Growth) -> int:

@@ -1,12 +1,15 @@
 """The launches that grow one tree, and the memory that only they need."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 from cupy.cuda import runtime
 
 from gbdt_sk._backends.cuda.gpu import Gpu, by_value
 from gbdt_sk._backends.cuda.graph import Launch
+from gbdt_sk._backends.cuda.meetings import Meetings
 from gbdt_sk._backends.cuda.state import (
     HISTOGRAM_THREADS,
     PLAN_THREADS,
@@ -27,6 +30,9 @@ _WARPS_PER_MULTIPROCESSOR = 32
 # Trees of more nodes find their quantiles by narrow digits, whose sums take little room.
 _MAX_WIDE_DIGIT_NODES = 4096
 
+# A launch or, where other processes have rows too, a meeting with them.
+Action: TypeAlias = Callable[[], None]
+
 
 class Launches:
     """Each launch reads `grower` as it is at that time."""
@@ -42,6 +48,7 @@ class Launches:
             expansions=gpu.empty(growth.max_batch, Expansion.dtype),
             histograms=histograms,
         )
+        self._meetings = Meetings(gpu, problem, self.grower) if growth.is_spread else None
         builders = [self.grower]
         if growth.rules.min_count:  # counts are summed just as gradients are
             builders.append(Grower())
@@ -54,11 +61,12 @@ class Launches:
         search = self._search_entries(builders) if problem.has_entries else self._search(builders)
         search.append(self._launch("plan_step", 1, PLAN_THREADS))
         partition = "partition_entries" if problem.has_entries else "partition"
-        self.first_step = [self._launch("quantise", by_tiles), *search]
-        self.next_step = [self._launch(partition, by_tiles), *search]
+        self.first_step: list[Action] = [self._launch("quantise", by_tiles), *search]
+        self.next_step: list[Action] = [self._launch(partition, by_tiles), *search]
         n_scored = max(part.data.table.n_rows for part in problem.parts)
-        self.last_step = [
+        self.last_step: list[Action] = [
             self._launch("sum_leaves", gpu.blocks_for(n_rows)),
+            *self._meet(Meetings.sum_leaves),
             *self._set_values(),
             self._launch("add_leaves", gpu.blocks_for(n_scored)),
         ]
@@ -75,7 +83,10 @@ class Launches:
         arguments = (by_value(state or self.grower), *more)
         return Launch(self._gpu.kernel(name), n_blocks, n_threads, arguments, shared)
 
-    def _search(self, builders: list[Grower]) -> list[Launch]:
+    def _meet(self, meeting: Callable[[Meetings], None]) -> list[Action]:
+        return [partial(meeting, self._meetings)] if self._meetings else []
+
+    def _search(self, builders: list[Grower]) -> list[Action]:
         gpu, growth = self._gpu, self._growth
         gpu.kernel("build_histograms").max_dynamic_shared_size_bytes = _SHARED_BYTES
         resident = min(
@@ -83,12 +94,13 @@ class Launches:
             gpu.attribute(runtime.cudaDevAttrMaxThreadsPerMultiProcessor) // HISTOGRAM_THREADS,
         )
         n_blocks = max(resident, 1) * gpu.n_multiprocessors
-        launches = [
+        launches: list[Action] = [
             self._launch(
                 "build_histograms", n_blocks, HISTOGRAM_THREADS, shared=_SHARED_BYTES, state=each
             )
             for each in builders
         ]
+        launches += self._meet(Meetings.sum_histograms)
         by_features = gpu.blocks_for(growth.max_batch * growth.n_features, 1)
         launches.append(self._launch("search_splits", by_features, N_BINS))
         if growth.rules.is_symmetric:
@@ -97,7 +109,7 @@ class Launches:
             )
         return launches
 
-    def _search_entries(self, builders: list[Grower]) -> list[Launch]:
+    def _search_entries(self, builders: list[Grower]) -> list[Action]:
         gpu, growth = self._gpu, self._growth
         n_threads = 32 if self._problem.bins.counts.max() <= N_BINS else ROW_THREADS
         n_blocks = gpu.n_multiprocessors * _WARPS_PER_MULTIPROCESSOR * 32 // n_threads
@@ -116,7 +128,7 @@ class Launches:
             self._launch("search_entry_splits", n_blocks, n_threads),
         ]
 
-    def _set_values(self) -> list[Launch]:
+    def _set_values(self) -> list[Action]:
         gpu, n_nodes = self._gpu, self._growth.node_capacity
         if not self._problem.has_quantile_leaves:
             return [self._launch("set_leaf_values", gpu.blocks_for(n_nodes))]
@@ -128,12 +140,16 @@ class Launches:
             selections=gpu.zeros(n_nodes, Selection.dtype),
         )
         by_rows, by_nodes = gpu.blocks_for(self._growth.train.n_rows), gpu.blocks_for(32 * n_nodes)
+        actions: list[Action] = []
+        for shift in map(np.int32, range(64 - bits, -1, -bits)):
+            actions += [
+                self._launch("weigh_digits", by_rows, ROW_THREADS, shift),
+                *self._meet(Meetings.sum_digits),
+                self._launch("choose_digits", by_nodes, ROW_THREADS, shift),
+            ]
         return [
-            *(
-                self._launch(name, n_blocks, ROW_THREADS, np.int32(shift))
-                for shift in range(64 - bits, -1, -bits)
-                for name, n_blocks in (("weigh_digits", by_rows), ("choose_digits", by_nodes))
-            ),
+            *actions,
             self._launch("find_next_keys", by_rows),
+            *self._meet(Meetings.find_next_keys),
             self._launch("set_quantile_values", 1),
         ]

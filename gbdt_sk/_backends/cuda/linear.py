@@ -9,7 +9,7 @@ from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.cuda.gpu import Gpu
 from gbdt_sk._backends.cuda.state import MOMENT_TILE, PLAN_THREADS, ROW_THREADS
 from gbdt_sk._backends.cuda.tables import TableReader
-from gbdt_sk._backends.cuda.trainer import evaluate
+from gbdt_sk._backends.cuda.trainer import fill_planes, sum_planes
 from gbdt_sk._backends.layout import Rows
 from gbdt_sk._backends.linear_layout import (
     CHUNK_ENTRIES,
@@ -44,8 +44,11 @@ class CudaLinearKernels:
     def multiply(self, product: Product) -> None:
         self._gpu.launch("multiply_rows", self._gpu.blocks_for(product.matrix.n_rows), product)
 
-    def evaluate(self, rows: Rows) -> None:
-        evaluate(self._gpu, rows)
+    def fill_planes(self, rows: Rows) -> None:
+        fill_planes(self._gpu, rows)
+
+    def sum_planes(self, rows: Rows) -> None:
+        sum_planes(self._gpu, rows)
 
     def sum_moments(self, moments: Moments) -> NDArray[np.float64]:
         gpu, n_rows, n_terms = self._gpu, moments.matrix.n_rows, moments.matrix.n_terms
@@ -85,6 +88,10 @@ class CudaLinearKernels:
                 gpu.launch("step_shared_column", 1, sweep, n_threads=1)
                 gpu.launch("update_shared_column", n_chunks, sweep, n_threads=LANES)
             start = stop + 1
+
+    def sum_columns(self, sweep: Sweep, order: NDArray[np.int32]) -> None:
+        sweep.update(order=self._gpu.ascontiguousarray(order))
+        self._gpu.launch("sum_columns", len(order), sweep, n_threads=LANES)
 
     def rank_columns(self, sweep: Sweep) -> None:
         self._gpu.launch("rank_columns", sweep.n_terms, sweep, n_threads=LANES)

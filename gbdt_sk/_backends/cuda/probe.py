@@ -48,6 +48,11 @@ def resolve_ordinal(ordinal: int | None) -> int:
     return current if ordinal is None else ordinal
 
 
+def count_gpus() -> int:
+    resolve_ordinal(None)
+    return int(_import_cupy().cuda.runtime.getDeviceCount())
+
+
 def _spare_cupy_an_unwritable_cache() -> None:
     """CuPy cannot even be imported if it fails to make its cache folder. Run it uncached then."""
     folder = Path(os.environ.get("CUPY_CACHE_DIR") or os.path.expanduser("~/.cupy/kernel_cache"))

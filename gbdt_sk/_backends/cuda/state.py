@@ -25,6 +25,7 @@ class Expansion(Struct):
     smaller_slot: Int32
     larger_slot: Int32
     subtracts: Int32  # `larger_slot` holds the parent's histogram
+    agreed_side: Int32  # 1 + the side that all processes take for the smaller; zero: count its rows
 
 
 class Progress(Struct):

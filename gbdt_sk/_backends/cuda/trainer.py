@@ -12,8 +12,8 @@ from gbdt_sk._backends.cuda.gpu import Gpu
 from gbdt_sk._backends.cuda.grower import TreeGrower
 from gbdt_sk._backends.cuda.state import ROW_THREADS
 from gbdt_sk._backends.cuda.tables import TableReader
-from gbdt_sk._backends.growth import allocate_growths
-from gbdt_sk._backends.layout import Node, Rows
+from gbdt_sk._backends.growth import allocate_growths, count_most_kept
+from gbdt_sk._backends.layout import Growth, Node, Rows
 from gbdt_sk._backends.packing import GrownTree
 from gbdt_sk._backends.protocol import PARTS, RoundReport, TreeProblem
 
@@ -35,6 +35,8 @@ class CudaTrainer:
                 bins = empty_bins(gpu, table.n_rows, table.n_columns)
                 reader.bin_table(table, gpu.ascontiguousarray(problem.bins.edges), bins, columns)
                 part.share(bins=bins)
+        for growth in growths if problem.peers.count > 1 else []:
+            _keep_all_or_none(growth)
         self._growers = [TreeGrower(gpu, problem, growth) for growth in growths]
         self._mailboxes = self._make_mailboxes()
         self._n_rounds = 0
@@ -83,9 +85,18 @@ class CudaTrainer:
         return self._gpu.pinned((self.lookahead + 1) * mailbox.itemsize).view(mailbox)
 
 
-def evaluate(gpu: Gpu, rows: Rows) -> None:
-    """Bring the planes, peaks and totals up to date with the scores."""
+def _keep_all_or_none(growth: Growth) -> None:
+    """Which nodes get the last slots of a short pool is a race, but processes must agree on it."""
+    n_working = 2 * growth.max_batch
+    if growth.n_slots < n_working + count_most_kept(growth.rules):
+        growth.update(n_slots=n_working)
+
+
+def fill_planes(gpu: Gpu, rows: Rows) -> None:
     gpu.clear(rows.array("peaks"))
-    gpu.clear(rows.array("totals"))
     gpu.launch("evaluate_loss", gpu.blocks_for(rows.n_rows), rows)
+
+
+def sum_planes(gpu: Gpu, rows: Rows) -> None:
+    gpu.clear(rows.array("totals"))
     gpu.launch("sum_planes", gpu.blocks_for(rows.n_rows, 4 * ROW_THREADS), rows)

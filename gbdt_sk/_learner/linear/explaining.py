@@ -24,11 +24,20 @@ def read_on_host(backend: Backend, table: Table, rows: slice) -> NDArray[np.floa
 def term_means(backend: Backend, data: Dataset, terms: Terms, seed: int) -> NDArray[np.float64]:
     table, weights = data.table, data.weights.values
     weights = np.ones(table.n_rows) if weights is None else weights
-    n_rows = max(table.n_rows * _MEAN_VALUES // (count_values(table) + 1), _MIN_MEAN_ROWS)
-    if n_rows < table.n_rows:
-        rows = sample_rows(seed, table.n_rows, n_rows)
+    spread, peers = data.spread, data.peers
+    n_values = peers.sum(count_values(table))
+    n_rows = max(spread.n_rows * _MEAN_VALUES // (n_values + 1), _MIN_MEAN_ROWS)
+    if n_rows < spread.n_rows:
+        rows = sample_rows(seed, spread, n_rows)
         table, weights = table.take(rows), weights[rows]
-    shares, means = weights / weights.sum(), np.ones(terms.count)
+    means = peers.sum(_sum_terms(backend, table, terms, weights / peers.sum(weights.sum())))
+    return np.append(1.0, means[1:])
+
+
+def _sum_terms(
+    backend: Backend, table: Table, terms: Terms, shares: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    means = np.zeros(terms.count)
     if (sparse := table.sparse) is not None:
         stored = np.nan_to_num(sparse.data) * np.repeat(shares, np.diff(sparse.indptr))
         means[1:] = np.bincount(sparse.indices, stored, table.n_columns)

@@ -1,8 +1,11 @@
 """One fit of a linear model, from labelled rows to a model."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 
 from gbdt_sk._backends.buffers import count_values
@@ -10,7 +13,7 @@ from gbdt_sk._backends.design import Design, Terms
 from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._data import Table
 from gbdt_sk._data.messages import warn_user
-from gbdt_sk._learner.boosting import Boosting, Run
+from gbdt_sk._learner.boosting import Boosting
 from gbdt_sk._learner.linear.descent import Descent, LinearTrainer
 from gbdt_sk._learner.linear.explaining import term_means
 from gbdt_sk._learner.linear.objective import Penalty, ScoredRows
@@ -18,6 +21,7 @@ from gbdt_sk._learner.linear.passes import ColumnPasses, GramPasses, PassRules
 from gbdt_sk._learner.losses import make_losses
 from gbdt_sk._learner.monitor import Monitor
 from gbdt_sk._learner.presets import resolve_linear_params
+from gbdt_sk._learner.run import Run
 from gbdt_sk._learner.task import Task
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.linear import Linear
@@ -48,8 +52,10 @@ def fit_linear(backend: Backend, task: Task, params: dict[str, Any]) -> Model:
 
     monitor = Monitor(backend, task, params, parts)
     kernels, terms = backend.linear(count_values(train.table)), Terms.of(schema)
-    design = Design(kernels, train.table, terms, "X")
-    validation_design = validation and Design(kernels, validation.table, terms, "X_val")
+    design = Design(kernels, train.table, train.spread, terms, "X")
+    validation_design = validation and Design(
+        kernels, validation.table, validation.spread, terms, "X_val"
+    )
     penalty = Penalty(params["reg_alpha"], params["reg_lambda"])
     rules = PassRules(penalty, params["learning_rate"], params["feature_selector"], params["top_k"])
     n_outputs = task.n_outputs // (task.n_targets or 1)
@@ -74,13 +80,27 @@ def fit_linear(backend: Backend, task: Task, params: dict[str, Any]) -> Model:
 
     trainer, run = LinearTrainer(descents, rules, backend.xp), Run.after(task.kept)
     stopping = params | {"tol": 0.0}  # here tol means convergence alone
+    means = term_means(backend, train, terms, params["random_state"])
+    model_of = partial(_model_of, task.blank_model(schema, params), means)
     Boosting(
-        task, stopping, trainer, monitor, trainer.scores, rounds_add_up=False, rates=(1e-300, 1.0)
+        task,
+        stopping,
+        trainer,
+        monitor,
+        trainer.scores,
+        rounds_add_up=False,
+        rates=(1e-300, 1.0),
+        save=task.journal.follow(run, stopping, model_of) if task.journal else None,
     ).advance(run)
     _warn_if_unfinished(run, params)
-    means = term_means(backend, train, terms, params["random_state"])
-    core = Linear(np.array(run.outputs[run.n_kept - 1]), run.n_kept, means)
-    return task.model(schema, params, core, run.history, run.best_score)
+    return model_of(run, run.n_kept)
+
+
+def _model_of(
+    blank: Callable[..., Model], means: NDArray[np.float64], run: Run, n_rounds: int
+) -> Model:
+    core = Linear(np.array(run.outputs[n_rounds - 1]), n_rounds, means)
+    return blank(core=core, history=run.history, best_score=run.best_score)
 
 
 def _suits_gram(table: Table, n_variables: int) -> bool:

@@ -74,6 +74,7 @@ class ScoredRows:
 
     def evaluate_first(self, coefficients: Coefficients) -> float:
         loss = self.evaluate(coefficients)
-        if math.isinf(loss) or not np.isfinite(self.design.kernels.fetch(self.scores[0])).all():
+        are_finite = np.isfinite(self.design.kernels.fetch(self.scores[0])).all()
+        if math.isinf(loss) or not self.design.peers.all(are_finite):
             self.design.measure()  # names the column, if the cause is an infinity
         return loss

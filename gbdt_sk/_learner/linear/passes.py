@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 from gbdt_sk._backends.cpu import quadratic
 from gbdt_sk._backends.design import Design
 from gbdt_sk._backends.linear_layout import MIN_RELATIVE_VARIANCE, Moments
+from gbdt_sk._backends.protocol import Sweeps
+from gbdt_sk._backends.spread_sweeps import SpreadSweeps
 from gbdt_sk._learner.linear.objective import Coefficients, Penalty, ScoredRows
 from gbdt_sk._learner.randomness import mix
 
@@ -75,6 +77,9 @@ class ColumnPasses:
     def __init__(self, design: Design, rules: PassRules, total_weight: float) -> None:
         self._design, self._rules = design, rules
         self._sweep = design.store_columns()
+        self._sweeps: Sweeps = design.kernels
+        if design.peers.count > 1:
+            self._sweeps = SpreadSweeps(design.kernels, design.terms, design.peers)
         self.penalties = rules.penalty.by_term(design, total_weight)
         l1, l2 = map(design.kernels.arrays.ascontiguousarray, self.penalties)
         self._sweep.update(l1=l1, l2=l2)
@@ -96,11 +101,11 @@ class ColumnPasses:
             hessians=planes[2 + 2 * output],
             coefficients=kernels.arrays.ascontiguousarray(start[output] / design.scales),
         )
-        kernels.sweep(sweep, np.zeros(1, np.int32))
+        self._sweeps.sweep(sweep, np.zeros(1, np.int32))
         if rules.selector == "greedy":
-            kernels.sweep_greedily(sweep, rules.count_steps(sweep.n_terms))
+            self._sweeps.sweep_greedily(sweep, rules.count_steps(sweep.n_terms))
         else:
-            kernels.sweep(sweep, rules.order(sweep.n_terms, keys[output], self._gains))
+            self._sweeps.sweep(sweep, rules.order(sweep.n_terms, keys[output], self._gains))
         scaled = kernels.fetch(sweep.array("coefficients"))
         gradient, hessian, fall = kernels.fetch(sweep.array("totals")).tolist()
         scaled[0] = -gradient / hessian
@@ -115,14 +120,14 @@ class ColumnPasses:
         kernels, sweep = self._design.kernels, self._sweep
         upload = kernels.arrays.ascontiguousarray
         sweep.update(gradients=upload(gradients), hessians=upload(hessians))
-        kernels.sweep(sweep, np.zeros(1, np.int32))
-        kernels.rank_columns(sweep)
+        self._sweeps.sweep(sweep, np.zeros(1, np.int32))
+        self._sweeps.rank_columns(sweep)
         sums = kernels.fetch(sweep.array("column_sums"))
         sums[0] = kernels.fetch(sweep.array("totals"))[[0, 1, 1]]
         return sums
 
     def _gains(self) -> NDArray[np.float64]:
-        self._design.kernels.rank_columns(self._sweep)
+        self._sweeps.rank_columns(self._sweep)
         return self._design.kernels.fetch(self._sweep.array("gains"))
 
 
@@ -232,7 +237,7 @@ class GramPasses:
             centres=upload(design.centres),
         )
         with np.errstate(over="ignore", invalid="ignore"):
-            return design.kernels.sum_moments(moments)
+            return np.asarray(design.peers.sum(design.kernels.sum_moments(moments)))
 
     def _read_hessian(self, train: ScoredRows) -> NDArray[np.float64]:
         n_outputs, n_terms = train.rows.n_outputs, self._design.terms.count

@@ -7,6 +7,7 @@ from gbdt_sk._backends.buffers import count_values, in_blocks
 from gbdt_sk._backends.design import Design, Terms
 from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._data import Table
+from gbdt_sk._peers import Spread
 
 # Bounds the memory that a table takes on the device, or converted.
 _BLOCK_VALUES = 1 << 25
@@ -20,7 +21,7 @@ def linear_scores(
     kernels = backend.linear(n_values)
     scores = np.empty((table.n_rows, len(coefficients)))
     for rows, block in in_blocks(table, _BLOCK_VALUES * (n_values + 1) // (n_values + scores.size)):
-        design = Design(kernels, block, terms, "X")
+        design = Design(kernels, block, Spread.alone(block.n_rows), terms, "X")
         on_device = kernels.arrays.empty((len(coefficients), block.n_rows))
         design.multiply(coefficients, on_device)
         scores[rows] = kernels.fetch(on_device).T

@@ -94,7 +94,8 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS) quantise(Grower grower
     }
 #pragma unroll
     for (int item = 0; item < TILE_ITEMS; item++) {
-      bool is_sampled = !samples || unit_interval(mix(row_key, rows[item])) < growth.rules.subsample;
+      i64 number = samples && growth.is_spread ? growth.row_numbers[rows[item]] : rows[item];
+      bool is_sampled = !samples || unit_interval(mix(row_key, number)) < growth.rules.subsample;
       bool exists = start + place_in_tile(item) < train.n_rows;
       sides[item] = exists && is_sampled ? 0 : NO_SIDE;
       if (exists) growth.packed[rows[item]] = is_sampled ? packed[item] : 0;

@@ -167,6 +167,8 @@ __device__ void list_expansions(const Grower &grower, const int *batch, int coun
     expansion.child_depth = node.depth + 1;
     expansion.start = expansion.left_stop = node.start;
     expansion.stop = expansion.right_start = node.stop;
+    const Node *children = grower.growth.nodes + node.left;
+    if (grower.growth.is_spread) expansion.agreed_side = 1 + (children[0].sum_hessians > children[1].sum_hessians);
     expansion.subtracts = node.slot != NO_SLOT;
     expansion.smaller_slot = take_slot(grower);
     expansion.larger_slot = expansion.subtracts ? node.slot : take_slot(grower);

@@ -5,6 +5,7 @@
 constexpr int FLUSH_COST_ROWS = 1024;
 
 __device__ int smaller_side(const Expansion &expansion) {
+  if (expansion.agreed_side) return expansion.agreed_side - 1;
   int n_left = expansion.left_stop - expansion.start;
   return expansion.node >= 0 && n_left > expansion.stop - expansion.left_stop;
 }

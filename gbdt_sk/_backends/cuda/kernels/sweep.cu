@@ -39,7 +39,9 @@ __device__ double3 sum_chunk(const Sweep &sweep, const Column &column, i64 start
   return {sums[0], sums[1], sums[2]};
 }
 
-template <class SumChunk> __device__ double3 sum_column(const Column &column, SumChunk sum_at) {
+template <class SumChunk>
+__device__ double3 sum_column(const Sweep &sweep, const Column &column, SumChunk sum_at) {
+  if (sweep.has_sums) return ((const double3 *)sweep.column_sums)[column.term];
   double3 total = {0.0, 0.0, 0.0};
   for (i64 start = 0; start < column.count; start += CHUNK_ENTRIES) {
     double3 sums = sum_at(start);
@@ -116,7 +118,7 @@ extern "C" __global__ void __launch_bounds__(LANES) sweep_columns(Sweep sweep, i
         asm volatile("prefetch.global.L1 [%0];" ::"l"(ahead.values + threadIdx.x * 4));
         asm volatile("prefetch.global.L1 [%0];" ::"l"(ahead.rows + threadIdx.x * 4));
       }
-      double3 sums = sum_column(column, [&](i64 at) { return sum_chunk(sweep, column, at); });
+      double3 sums = sum_column(sweep, column, [&](i64 at) { return sum_chunk(sweep, column, at); });
       double old = coefficients[step], next = take_step(sweep, column, old, sums, totals);
       if (threadIdx.x == 0) sweep.coefficients[column.term] = next;
       update_rows(sweep, column, next - old, 0, column.count);
@@ -134,7 +136,7 @@ extern "C" __global__ void __launch_bounds__(LANES) sum_shared_column(Sweep swee
 extern "C" __global__ void step_shared_column(Sweep sweep) {
   Column column = column_of(sweep, sweep.shared_term);
   const double3 *partial_sums = (const double3 *)sweep.partial_sums;
-  double3 sums = sum_column(column, [&](i64 at) { return partial_sums[at / CHUNK_ENTRIES]; });
+  double3 sums = sum_column(sweep, column, [&](i64 at) { return partial_sums[at / CHUNK_ENTRIES]; });
   double old = sweep.coefficients[column.term];
   double next = sweep.coefficients[column.term] = take_step(sweep, column, old, sums, totals_of(sweep));
   *sweep.shared_change = next - old;
@@ -146,14 +148,20 @@ extern "C" __global__ void __launch_bounds__(LANES) update_shared_column(Sweep s
   update_rows(sweep, column, *sweep.shared_change, start, lesser(start + CHUNK_ENTRIES, column.count));
 }
 
+extern "C" __global__ void __launch_bounds__(LANES) sum_columns(Sweep sweep) {
+  Column column = column_of(sweep, sweep.order[blockIdx.x]);
+  double3 sums = sum_column(sweep, column, [&](i64 at) { return sum_chunk(sweep, column, at); });
+  if (threadIdx.x == 0) ((double3 *)sweep.column_sums)[column.term] = sums;
+}
+
 extern "C" __global__ void __launch_bounds__(LANES) rank_columns(Sweep sweep) {
   if (blockIdx.x == 0) return;
   Column column = column_of(sweep, blockIdx.x);
-  double3 sums = sum_column(column, [&](i64 at) { return sum_chunk(sweep, column, at); });
+  double3 sums = sum_column(sweep, column, [&](i64 at) { return sum_chunk(sweep, column, at); });
   Proposal proposal = propose(column, sweep.coefficients[column.term], sums, totals_of(sweep), 1.0);
   if (threadIdx.x > 0) return;
   sweep.gains[column.term] = greater(proposal.gain, 0.0);
-  ((double3 *)sweep.column_sums)[column.term] = sums;
+  if (!sweep.has_sums) ((double3 *)sweep.column_sums)[column.term] = sums;
 }
 
 // Puts the column of highest gain first in the order.

@@ -1,0 +1,106 @@
+"""Calls from the client to the cluster. None waits on a worker, or a scheduler, that is gone."""
+
+import asyncio
+import time
+from collections.abc import Callable, Collection
+from concurrent.futures import CancelledError, wait
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any
+
+import dask
+import distributed
+from dask.utils import parse_timedelta
+
+from gbdt_sk.dask._mail import POLL_SECONDS, WorkerLostError
+from gbdt_sk.exceptions import ClusterError
+
+CHECK_SECONDS = 1.0
+
+
+def current_client() -> AbstractContextManager[Any]:
+    with suppress(ValueError):
+        distributed.get_worker()
+        return distributed.worker_client()  # frees this task's thread for the fit
+    try:
+        client = distributed.get_client()
+    except ValueError:
+        raise RuntimeError(
+            "A Dask estimator needs a cluster. Create a dask.distributed.Client before fit."
+        ) from None
+    if client.asynchronous:
+        raise RuntimeError("A Dask estimator needs a Client with asynchronous=False.")
+    return nullcontext(client)
+
+
+class Cluster:
+    def __init__(self, client: Any) -> None:
+        self.client = client
+        self.patience = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
+        self.has_lost_a_worker = False
+
+    def statuses(self) -> dict[str, str]:
+        """Return "running", "paused" or the like for each worker's address."""
+        workers = self.call(lambda: self.client.scheduler.identity(n_workers=-1))["workers"]
+        return {address: each["status"] for address, each in workers.items()}
+
+    def check_alive(self, addresses: Collection[str]) -> dict[str, str]:
+        statuses = self.statuses()
+        if gone := [each for each in addresses if each not in statuses]:
+            raise WorkerLostError(f"The worker {gone[0]} is gone.")
+        return {each: statuses[each] for each in addresses}
+
+    def call(self, start: Callable[[], Any], addresses: Collection[str] = ()) -> Any:
+        """Await what `start` returns on the client's loop, while these workers live."""
+
+        async def run() -> Any:
+            return await start()
+
+        self._check_client()
+        pending = asyncio.run_coroutine_threadsafe(run(), self.client.loop.asyncio_loop)
+        try:
+            while not wait([pending], CHECK_SECONDS).done:
+                self._check_client()
+                if addresses:
+                    self.check_alive(addresses)
+            return pending.result()
+        except (OSError, CancelledError) as error:
+            if addresses:
+                raise WorkerLostError(f"A worker did not answer: {error!r}.") from error
+            raise ClusterError(f"The scheduler did not answer: {error!r}.") from error
+        finally:
+            pending.cancel()
+
+    def send(self, message: dict[str, Any], addresses: list[str]) -> dict[str, Any]:
+        """Return the answers of these workers' handlers."""
+        answers: dict[str, Any] = self.call(
+            lambda: self.client.scheduler.broadcast(
+                msg=message, workers=addresses, on_error="ignore"
+            ),
+            addresses,
+        )
+        return answers
+
+    def result(self, future: Any) -> Any:
+        """Until a worker is lost, this waits for workers as long as any Dask computation would."""
+        deadline = time.monotonic() + self.patience
+        while True:
+            try:
+                return future.result(timeout=POLL_SECONDS)
+            except CancelledError as error:
+                raise ClusterError(
+                    "Dask cannot compute the data. It was cancelled, or scattered to a worker "
+                    f"that is gone: {error}"
+                ) from None
+            except Exception as error:
+                if future.status == "error" or not isinstance(error, TimeoutError):
+                    if self.has_lost_a_worker or isinstance(error, distributed.KilledWorker):
+                        raise ClusterError(f"Dask could not compute the data: {error!r}") from error
+                    raise
+            if not self.has_lost_a_worker or "running" in self.statuses().values():
+                deadline = time.monotonic() + self.patience
+            elif time.monotonic() > deadline:
+                raise ClusterError(f"No worker has been running for {self.patience:g} s.")
+
+    def _check_client(self) -> None:
+        if self.client.status != "running":
+            raise ClusterError("The client has closed, or has lost its scheduler.")

@@ -1,0 +1,116 @@
+"""The estimators. Dask is imported only once one of them is given a Dask collection."""
+
+from typing import Any, ClassVar, Self
+
+from gbdt_sk._estimators.base import Booster, Given
+from gbdt_sk._estimators.linear import LinearBooster, LinearBoosterClassifier
+from gbdt_sk._estimators.trees import GBDTClassifier, GBDTRegressor, TreeBooster
+from gbdt_sk._optional import import_optional
+
+
+def _is_lazy(X: Any) -> bool:
+    return hasattr(type(X), "__dask_graph__")
+
+
+class _OnDask(Booster):
+    _local_class: ClassVar[type[Booster]]
+
+    def to_local(self) -> Any:
+        """Return the plain estimator, with the same parameters and model. It needs no Dask."""
+        local = self._local_class()
+        local.set_params(**{name: getattr(self, name) for name in local.get_params()})
+        if self.__sklearn_is_fitted__():
+            local._set_model(self._predictor.model)
+        return local
+
+    def predict(self, X: Any, *, offset: Any = None) -> Any:
+        """Return the predictions: for a Dask collection, as a lazy Dask array."""
+        return self._by_partition("predict", X, offset=offset)
+
+    def shap_values(self, X: Any, *, offset: Any = None) -> Any:
+        """Return the Shapley values: for a Dask collection, as a lazy Dask array."""
+        return self._by_partition("shap_values", X, offset=offset)
+
+    def _fit(self, given: Given, held: Given) -> Self:
+        import_optional("distributed", "dask")
+        from gbdt_sk.dask._supervisor import fit_on_cluster
+
+        if not _is_lazy(given.X):
+            raise TypeError(
+                f"X must be a Dask array or data frame, not {type(given.X).__name__}. For rows on "
+                f"one machine, use {self._local_class.__name__}."
+            )
+        self._set_model(fit_on_cluster(self, given, held))
+        return self
+
+    def _by_partition(self, method: str, X: Any, **options: Any) -> Any:
+        self._fitted()
+        if not _is_lazy(X):
+            return getattr(self._local_class, method)(self, X, **options)
+        from gbdt_sk.dask._prediction import predict_lazily
+
+        return predict_lazily(self.to_local(), method, X, options.get("offset"))
+
+    def _score(self, metric: str, predicted: Any, y: Any, weights: Any, **options: Any) -> float:
+        if any(map(_is_lazy, (predicted, y, weights))):
+            from gbdt_sk.dask._partitions import compute_together
+
+            predicted, y, weights = compute_together(predicted, y, weights)
+        return super()._score(metric, predicted, y, weights, **options)
+
+
+class _TreesOnDask(_OnDask):
+    def apply(self, X: Any) -> Any:
+        """Return the leaves: for a Dask collection, as a lazy Dask array."""
+        return self._by_partition("apply", X)
+
+    def shap_interaction_values(self, X: Any, *, offset: Any = None) -> Any:
+        """Return the interaction values: for a Dask collection, as a lazy Dask array."""
+        return self._by_partition("shap_interaction_values", X, offset=offset)
+
+    def _stages(self, X: Any, offset: Any, response: int) -> Any:
+        if _is_lazy(X):
+            raise TypeError("Staged predictions take no Dask collection. Compute a sample of X.")
+        return TreeBooster._stages(self.to_local(), X, offset, response)
+
+
+class _ClassifierOnDask(_OnDask):
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
+        """Return the probabilities: for a Dask collection, as a lazy Dask array."""
+        return self._by_partition("predict_proba", X, offset=offset)
+
+    def predict_log_proba(self, X: Any, *, offset: Any = None) -> Any:
+        """Return their logarithms: for a Dask collection, as a lazy Dask array."""
+        return self._by_partition("predict_log_proba", X, offset=offset)
+
+    def decision_function(self, X: Any, *, offset: Any = None) -> Any:
+        """Return the raw scores: for a Dask collection, as a lazy Dask array."""
+        return self._by_partition("decision_function", X, offset=offset)
+
+
+class DaskGBDTRegressor(_TreesOnDask, GBDTRegressor):
+    """`gbdt_sk.GBDTRegressor`, with the same parameters, on the current Dask client."""
+
+    __module__ = "gbdt_sk.dask"
+    _local_class = GBDTRegressor
+
+
+class DaskGBDTClassifier(_TreesOnDask, _ClassifierOnDask, GBDTClassifier):
+    """`gbdt_sk.GBDTClassifier`, with the same parameters, on the current Dask client."""
+
+    __module__ = "gbdt_sk.dask"
+    _local_class = GBDTClassifier
+
+
+class DaskLinearBooster(_OnDask, LinearBooster):
+    """`gbdt_sk.LinearBooster`, with the same parameters, on the current Dask client."""
+
+    __module__ = "gbdt_sk.dask"
+    _local_class = LinearBooster
+
+
+class DaskLinearBoosterClassifier(_ClassifierOnDask, LinearBoosterClassifier):
+    """`gbdt_sk.LinearBoosterClassifier`, with the same parameters, on the current Dask client."""
+
+    __module__ = "gbdt_sk.dask"
+    _local_class = LinearBoosterClassifier

@@ -1,0 +1,80 @@
+"""The client's side of the relay: it follows a fit across attempts, and runs its callbacks."""
+
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+from gbdt_sk._data.messages import warn_user
+from gbdt_sk._learner.boosting import asks_to_stop
+from gbdt_sk._learner.progress import progress_bar
+from gbdt_sk._model.fitted import Model
+from gbdt_sk.dask._relay import Advanced, Began, Question, Saved, Warned
+
+
+class Mirror:
+    def __init__(self, callbacks: list[Any], verbose: int) -> None:
+        self._callbacks, self._verbose, self._started = callbacks, verbose, time.monotonic()
+        self._stages: dict[int, Began] = {}
+        self._has_rounds: set[int] = set()
+        self._stage = 0
+        self._answers: dict[Any, Any] = {}  # so that no callback sees a round twice
+        self._warned: set[Warned] = set()
+        self._bar = ExitStack()
+        self._show: Any = None
+
+    @property
+    def progress(self) -> int:
+        return sum(each.run.n_run for each in self._stages.values())
+
+    def take(self, news: Began | Advanced | Warned) -> None:
+        if isinstance(news, Began):
+            self.close()
+            self._stages[news.stage], self._stage = news, news.stage
+        elif isinstance(news, Advanced):
+            self._advance(news)
+        elif news not in self._warned:
+            self._warned.add(news)
+            warn_user(*news)
+
+    def answer(self, question: Question) -> Any:
+        key = self._stage, question.callback, question.method, question.round_index
+        if key not in self._answers:
+            callback = self._callbacks[question.callback]
+            if question.method == "learning_rate":
+                self._answers[key] = callback.learning_rate(*question.arguments)
+            else:
+                round = replace(question.arguments[0], seconds=time.monotonic() - self._started)
+                self._answers[key] = asks_to_stop(callback, round)
+        return self._answers[key]
+
+    def saved_stages(self) -> list[Saved | None]:
+        """Return what another attempt goes on from. A linear model's descent starts again."""
+        saved: list[Saved | None] = [None, None]
+        for stage in self._has_rounds:
+            _, run, params, model_of = self._stages[stage]
+            if "max_bin" in params:
+                saved[stage] = Saved(model_of(run, run.n_run), run.best)
+        return saved
+
+    def model_so_far(self) -> Model | None:
+        """In a refit, that is the model of the stopping run."""
+        if 0 not in self._has_rounds:
+            return None
+        _, run, _, model_of = self._stages[0]
+        return model_of(run, run.n_kept)
+
+    def close(self) -> None:
+        self._bar.close()
+        self._show = None
+
+    def _advance(self, news: Advanced) -> None:
+        _, run, params, _ = self._stages[self._stage]
+        if self._show is None:
+            n_left = params["n_estimators"] - run.n_run
+            self._show = self._bar.enter_context(progress_bar(n_left, self._verbose))
+        if news.outputs is not None:
+            run.outputs[run.n_run] = news.outputs
+        run.record(news.reading, params)
+        self._has_rounds.add(self._stage)
+        self._show(news.reading.values)

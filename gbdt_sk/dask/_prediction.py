@@ -1,0 +1,92 @@
+"""Lazy predictions, partition by partition."""
+
+import math
+from contextlib import suppress
+from typing import Any
+
+import dask
+import dask.array as da
+import distributed
+import numpy as np
+
+from gbdt_sk._estimators.access import fitted_model
+from gbdt_sk._model.fitted import Model
+from gbdt_sk.dask._cluster import Cluster
+from gbdt_sk.dask._devices import assign_seats, own_device
+from gbdt_sk.dask._partitions import is_frame, split
+
+
+def predict_lazily(local: Any, method: str, X: Any, offset: Any) -> Any:
+    """`local` is a plain estimator, which nothing else refers to."""
+    model, partitions = fitted_model(local), split(X, "X")
+    if X.ndim != 2:
+        raise ValueError(f"Expected 2D array for X, got {X.ndim}D array instead.")
+    n_columns, n_fitted = X.shape[1], len(model.schema.features)
+    if n_columns != n_fitted and not math.isnan(n_columns):
+        raise ValueError(
+            f"X has {n_columns} features, but the model is expecting {n_fitted} features as input."
+        )
+    sizes = [math.nan] * len(partitions) if is_frame(X) else list(X.chunks[0])
+    offsets = [offset] * len(partitions)
+    if not (offset is None or np.isscalar(offset)):
+        offsets = _split_like(offset, partitions, sizes)
+    seats = {}
+    with suppress(ValueError):  # there may be no client
+        seats = assign_seats(Cluster(distributed.get_client()), local.device)
+    empty = _empty_result(model, method)
+    call = dask.delayed(_Call(local, method, empty, seats), traverse=False)
+    return da.concatenate(
+        [
+            da.from_delayed(call(rows, of_rows), (size, *empty.shape[1:]), meta=empty)
+            for rows, of_rows, size in zip(partitions, offsets, sizes, strict=True)
+        ]
+    )
+
+
+class _Call:
+    """One object in the graph, so that a worker loads the model once."""
+
+    def __init__(self, local: Any, method: str, empty: Any, seats: dict[str, int]) -> None:
+        self._local, self._method, self._empty, self._seats = local, method, empty, seats
+
+    def __call__(self, X: Any, offset: Any) -> Any:
+        if not X.shape[0]:
+            return self._empty.copy()
+        seat = 0
+        with suppress(ValueError):  # another scheduler has no workers
+            seat = self._seats.get(distributed.get_worker().address, 0)
+        local = object.__new__(type(self._local))
+        vars(local).update(vars(self._local))
+        # Dask runs a partition on each of a worker's threads.
+        local.n_jobs, local.device = local.n_jobs or 1, own_device(local.device, seat, X)
+        return getattr(local, self._method)(X, **({} if offset is None else {"offset": offset}))
+
+
+def _split_like(offset: Any, partitions: list[Any], sizes: list[Any]) -> list[Any]:
+    """Where X's sizes are unknown, they are computed unless the offset seems to come from it."""
+    pieces = split(offset, "offset")
+    if math.isnan(sum(sizes)):
+        if len(pieces) == len(partitions) and (is_frame(offset) or np.isnan(np.shape(offset)[0])):
+            return pieces
+        sizes = list(dask.compute(*map(dask.delayed(len), partitions), optimize_graph=False))
+    array = offset.to_dask_array(lengths=True) if is_frame(offset) else da.asarray(offset)
+    array = array.copy().compute_chunk_sizes() if math.isnan(array.shape[0]) else array
+    if len(array) != sum(sizes):
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: X has {sum(sizes)} "
+            f"rows, and offset has {len(array)}."
+        )
+    return split(array.rechunk({0: tuple(sizes)}), "offset")
+
+
+def _empty_result(model: Model, method: str) -> Any:
+    """Return what the method would for no rows."""
+    n_outputs, n_players = model.n_outputs, len(model.schema.features) + 1
+    outputs = (n_outputs,) if n_outputs > 1 or model.n_targets else ()
+    if method == "apply":
+        return np.empty((0, model.core.n_rounds, *[n_outputs] * (n_outputs > 1)), np.int32)
+    if method.startswith("shap"):
+        return np.empty((0, *[n_players] * (1 if method == "shap_values" else 2), *outputs))
+    if method == "predict" and model.classes is not None:
+        return np.empty((0, *(outputs if model.n_targets else ())), model.classes.dtype)
+    return np.empty((0, *(outputs or (2,) * method.endswith("proba"))))
