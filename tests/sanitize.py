@@ -1,4 +1,4 @@
-"""Every tree configuration, and "linear", briefly: a program for compute-sanitizer to watch.
+"""Tree configurations, "linear" and "spread", briefly: a program for compute-sanitizer to watch.
 
 compute-sanitizer --tool memcheck --error-exitcode 1 python -m tests.sanitize [NAME ...]
 """
@@ -14,6 +14,7 @@ from gbdt_sk._backends.cuda import trainer
 from gbdt_sk._learner.linear import fit
 from tests.compare import outputs
 from tests.configurations import CONFIGURATIONS
+from tests.peers.threads import fit_together
 from tests.tables import uniform
 
 
@@ -36,6 +37,17 @@ def check_trees(names):
         print(name, flush=True)
 
 
+def check_spread():
+    """The second peer has no rows."""
+    for name in ["depthwise leaves", next(iter(CONFIGURATIONS))]:
+        CONFIGURATIONS[name].fit(
+            lambda estimator, data: fit_together(estimator, data, [0, 1, 2])[0],
+            device="cuda",
+            n_estimators=1,
+        )
+        print("spread", name, flush=True)
+
+
 def check_linear():
     """One row, one column, empty columns, rows that are no multiple of a block, many classes."""
     shapes = [(1, 1, 0), (1, 17, 0), (33, 1, 2), (131, 140, 0), (4099, 5, 3), (257, 2, 40)]
@@ -54,7 +66,9 @@ def check_linear():
 
 if __name__ == "__main__":
     cupy.cuda.MemoryPool = Unpooled
-    names = sys.argv[1:] or ["linear", *CONFIGURATIONS]
-    check_trees([name for name in names if name != "linear"])
+    names = sys.argv[1:] or ["linear", "spread", *CONFIGURATIONS]
+    check_trees([name for name in names if name not in ("linear", "spread")])
+    if "spread" in names:
+        check_spread()
     if "linear" in names:
         check_linear()

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from gbdt_sk._backends.growth import count_kinds
 from gbdt_sk._backends.layout import Growth
-from gbdt_sk._backends.scored import Evaluator, combine_in_place
+from gbdt_sk._backends.scored import Evaluator
 from gbdt_sk._peers import Peers
 
 # Above this share of cells in use, picking those out takes longer than sending the others.
@@ -36,11 +36,9 @@ class HistogramSums:
         """Each process lists its own slots, of the same nodes in the same order."""
         slots = self._device.arrays.ascontiguousarray((self._first_slots + slots).ravel())
         histograms = self._pool[slots]
-        if self._used is None:
-            summed = self._peers.sum(self._device.fetch(histograms))
-            self._pool[slots] = self._device.arrays.ascontiguousarray(summed)
-            return
-        cells = histograms.take(self._used, axis=1)
-        combine_in_place(self._device, cells, self._peers.sum)
-        histograms[:, self._used] = cells
-        self._pool[slots] = histograms
+        cells = histograms if self._used is None else histograms.take(self._used, axis=1)
+        on_host = cells if isinstance(cells, np.ndarray) else self._device.fetch(cells)
+        summed = self._device.arrays.ascontiguousarray(self._peers.sum(on_host))
+        if self._used is not None:
+            histograms[:, self._used] = summed
+        self._pool[slots] = summed if self._used is None else histograms

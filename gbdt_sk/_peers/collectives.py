@@ -6,6 +6,7 @@ Those beyond the last power of two hand their value to a partner, and get the re
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 Value = TypeVar("Value")
 
 # Partners share out a larger array by halves, which takes twice the messages but fewer bytes.
-_HALVED_BYTES = 1 << 18
+_HALVED_BYTES = 1 << 19
 
 
 class Peers:
@@ -25,14 +26,14 @@ class Peers:
         self._n_paired = 1 << (count.bit_length() - 1)
 
     def send(self, rank: int, value: Any) -> None:
-        """Neither side may change the value afterwards."""
+        """The value may be read later, so nothing may change it. The receiver gets a copy."""
         raise NotImplementedError
 
     def receive(self, rank: int) -> Any:
         raise NotImplementedError
 
     def sum(self, values: Any) -> Any:
-        return self._reduce(values, operator.add)
+        return self._reduce(values, np.add if isinstance(values, np.ndarray) else operator.add)
 
     def max(self, values: Any) -> Any:
         return self._reduce(values, np.maximum)
@@ -52,13 +53,17 @@ class Peers:
         return [by_rank[rank] for rank in range(self.count)]
 
     def merge(self, value: Value, join: Callable[[Value, Value], Value]) -> Value:
-        """`join` makes a new value, and the order of joining must not matter."""
+        """`join(own, received)` must leave `own` as it is. Which is which must not matter."""
         return self._among_paired(value, join, lambda each: self._swap_whole(each, join, 1))
 
     def _reduce(self, values: Any, join: Callable[[Any, Any], Any]) -> Any:
         if self.count == 1 or not isinstance(values, np.ndarray):
             return self.merge(values, join)
-        flat = self._among_paired(values.ravel(), join, lambda each: self._by_halves(each, join, 1))
+
+        def join_into(own: Any, received: Any) -> Any:
+            return join(own, received, out=received)  # fresh memory is slow to fault in
+
+        flat = self._among_paired(values.ravel(), join_into, partial(self._by_halves, join_into, 1))
         return flat.reshape(values.shape)
 
     def _among_paired(
@@ -82,17 +87,16 @@ class Peers:
         self, value: Value, join: Callable[[Value, Value], Value], distance: int
     ) -> Value:
         while distance < self._n_paired:
-            other = self._swap(value, distance)
-            value = join(other, value) if self.rank & distance else join(value, other)
+            value = join(value, self._swap(value, distance))
             distance *= 2
         return value
 
-    def _by_halves(self, values: NDArray[Any], join: Any, distance: int) -> NDArray[Any]:
+    def _by_halves(self, join: Any, distance: int, values: NDArray[Any]) -> NDArray[Any]:
         if values.nbytes <= _HALVED_BYTES or 2 * distance >= self._n_paired:
             return self._swap_whole(values, join, distance)
         order = -1 if self.rank & distance else 1
         kept, given = np.array_split(values, 2)[::order]
-        kept = self._by_halves(join(kept, self._swap(given, distance)), join, 2 * distance)
+        kept = self._by_halves(join, 2 * distance, join(kept, self._swap(given, distance)))
         return np.concatenate([kept, self._swap(kept, distance)][::order])
 
 

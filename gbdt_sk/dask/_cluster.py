@@ -55,11 +55,11 @@ class Cluster:
         async def run() -> Any:
             return await start()
 
-        self._check_client()
+        self.check_client()
         pending = asyncio.run_coroutine_threadsafe(run(), self.client.loop.asyncio_loop)
         try:
             while not wait([pending], CHECK_SECONDS).done:
-                self._check_client()
+                self.check_client()
                 if addresses:
                     self.check_alive(addresses)
             return pending.result()
@@ -96,11 +96,22 @@ class Cluster:
                     if self.has_lost_a_worker or isinstance(error, distributed.KilledWorker):
                         raise ClusterError(f"Dask could not compute the data: {error!r}") from error
                     raise
-            if not self.has_lost_a_worker or "running" in self.statuses().values():
+            self.check_client()
+            if not self.has_lost_a_worker or self._is_computing():
                 deadline = time.monotonic() + self.patience
             elif time.monotonic() > deadline:
-                raise ClusterError(f"No worker has been running for {self.patience:g} s.")
+                raise ClusterError(
+                    f"Dask has recomputed no lost partition for {self.patience:g} s. Either no "
+                    "worker is running, or `workers=` ties the data to one that is gone."
+                )
 
-    def _check_client(self) -> None:
+    def _is_computing(self) -> bool:
+        tasks = self.call(lambda: self.client.scheduler.processing(workers=None))
+        keys = {key for of_worker in tasks.values() for key in of_worker}
+        with suppress(ValueError):  # the fit may itself be a task
+            keys.discard(distributed.get_worker().get_current_task())
+        return bool(keys)
+
+    def check_client(self) -> None:
         if self.client.status != "running":
             raise ClusterError("The client has closed, or has lost its scheduler.")

@@ -12,19 +12,40 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from distributed.protocol import to_serialize
+import numpy as np
+from distributed.protocol import Serialized
 
 from gbdt_sk._peers import Peers
 from gbdt_sk._version import __version__
 
-LETTER, POLL, CLOSE = "gbdt_sk_letter", "gbdt_sk_poll", "gbdt_sk_close"
+LINK, POLL, CLOSE = "gbdt_sk_link", "gbdt_sk_poll", "gbdt_sk_close"
 CLIENT = -1
 POLL_SECONDS = 0.2
+_COPIED_BYTES = 1 << 14
 _FINISHED = "gbdt_sk: no more messages"
 
 
 class WorkerLostError(Exception):
     """This attempt cannot go on, but another may."""
+
+
+def _pack(value: Any, is_by_reference: bool) -> Any:
+    """Dask's own serialisers take longer than the network. A large array's memory goes as it is."""
+    buffers: list[pickle.PickleBuffer] = []
+    is_large = (
+        isinstance(value, np.ndarray)
+        and value.flags.writeable
+        and value.nbytes > _COPIED_BYTES
+        and not is_by_reference
+    )
+    data = pickle.dumps(value, 5, buffer_callback=buffers.append if is_large else None)
+    return Serialized({"pickle": data}, [each.raw() for each in buffers]) if is_large else data
+
+
+def _unpack(message: Any) -> Any:
+    if isinstance(message, bytes):
+        return pickle.loads(message)
+    return pickle.loads(message.header["pickle"], buffers=message.frames)
 
 
 class Mailbox(Peers):
@@ -44,19 +65,21 @@ class Mailbox(Peers):
 
     def send(self, rank: int, value: Any) -> None:
         self._partners.add(rank)
-        self._on_loop(self._post, rank, value)
+        message = _pack(value, self._addresses[rank].startswith("inproc"))
+        self._on_loop(self._post, rank, message)
 
     def receive(self, rank: int) -> Any:
         while True:
             self.check()
             with suppress(queue.Empty):
-                value = self._inboxes[rank].get(timeout=POLL_SECONDS)
+                message = self._inboxes[rank].get(timeout=POLL_SECONDS)
+                self.check()
+                value = _unpack(message)
                 if isinstance(value, str) and value == _FINISHED:
                     raise RuntimeError(
                         "One worker finished before another. Do all have the same versions and "
                         "settings, and does a custom loss treat each row on its own?"
                     )
-                self.check()
                 return value
 
     def tell_client(self, news: Any, *, is_urgent: bool = False) -> None:
@@ -115,15 +138,16 @@ class Mailbox(Peers):
     async def _write(self, rank: int) -> None:
         """One connection to each partner keeps the messages in order."""
         address, pool = self._addresses[rank], self._worker.rpc
-        header = {"op": LETTER, "reply": False, "name": self._name, "sender": self.rank}
         try:
             comm = await pool.connect(address)
             try:
-                watcher = self._loop.create_task(self._watch(comm, address))
-                self._writers.append(watcher)
+                await comm.write(
+                    {"op": LINK, "reply": False, "name": self._name, "rank": self.rank}
+                )
+                self._writers.append(self._loop.create_task(self._watch(comm, address)))
+                comm.allow_offload = False
                 while True:
-                    value = await self._outboxes[rank].get()
-                    await comm.write(header | {"value": to_serialize(value)})
+                    await comm.write(await self._outboxes[rank].get())
             finally:
                 comm.abort()
                 pool.reuse(address, comm)
@@ -142,7 +166,7 @@ class PostOffice:
 
     def __init__(self, worker: Any) -> None:
         self.mailboxes: dict[str, Mailbox] = {}
-        worker.handlers.update({LETTER: self._deliver, POLL: self._poll, CLOSE: self.close_mailbox})
+        worker.handlers.update({LINK: self._link, POLL: self._poll, CLOSE: self.close_mailbox})
 
     def close_mailbox(self, name: str) -> None:
         if mailbox := self.mailboxes.pop(name, None):
@@ -153,15 +177,19 @@ class PostOffice:
         for name in list(self.mailboxes):
             self.close_mailbox(name)
 
-    def _deliver(self, name: str, sender: int, value: Any) -> None:
-        if mailbox := self.mailboxes.get(name):
-            mailbox.deliver(sender, value)
+    async def _link(self, comm: Any, name: str, rank: int) -> None:
+        """Take over a connection from a partner."""
+        comm.deserialize = False
+        with suppress(OSError):
+            while mailbox := self.mailboxes.get(name):
+                mailbox.deliver(rank, await comm.read())
+        comm.abort()
 
     async def _poll(self, name: str, answers: list[bytes]) -> list[bytes] | None:
         if not (mailbox := self.mailboxes.get(name)):
             return None
         for answer in answers:
-            mailbox.deliver(CLIENT, pickle.loads(answer))
+            mailbox.deliver(CLIENT, answer)
         return await mailbox.collect_news()
 
 

@@ -73,6 +73,10 @@ class _Supervisor:
                 return self._attempt(self._placement.assign())
             except WorkerLostError as error:
                 loss = str(error)
+            except Exception:
+                self._cluster.check_client()  # if it has closed, Dask's own errors are many
+                raise
+            self._cluster.check_client()
             self._cluster.has_lost_a_worker = True
             n_fruitless = 0 if self._mirror.progress > furthest else n_fruitless + 1
             furthest = max(furthest, self._mirror.progress)

@@ -1,0 +1,205 @@
+"""Fits on a cluster give the model of one machine."""
+
+import inspect
+import pickle
+
+import dask.array as da
+import dask.dataframe as dd
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+
+from gbdt_sk import GBDTRegressor, load_model
+from gbdt_sk.callbacks import Checkpoint, LearningRateSchedule, TimeBudget
+from gbdt_sk.dask import (
+    DaskGBDTClassifier,
+    DaskGBDTRegressor,
+    DaskLinearBooster,
+    DaskLinearBoosterClassifier,
+)
+from gbdt_sk.exceptions import DeviceError
+from tests.compare import assert_same_forest
+from tests.conftest import why_no_gpu
+from tests.dask.clusters import eventually, list_held, place
+from tests.tables import mixed_frame, numbers, to_classes, uniform
+
+X, Y = numbers(2000, 6)
+FRAME, OF_FRAME = mixed_frame(1500)
+CLASSES = [DaskGBDTRegressor, DaskGBDTClassifier, DaskLinearBooster, DaskLinearBoosterClassifier]
+
+
+def small(**params):
+    return DaskGBDTRegressor(**{"n_estimators": 4, "max_depth": 3} | params)
+
+
+def assert_as_alone(model, X, y, **data):
+    alone = clone(model.to_local()).set_params(device="cpu").fit(X, y, **data)
+    assert_same_forest(model, alone)
+    assert model.evals_result_ == alone.evals_result_
+    assert model.resolved_params_ == alone.resolved_params_
+
+
+@pytest.mark.parametrize("n_workers", [1, 2, 3])
+def test_any_number_of_workers(client, n_workers, device):
+    data = {"sample_weight": uniform("weights", 1500), "offset": uniform("offsets", 1500)}
+    data |= {"X_val": FRAME[:300], "y_val": OF_FRAME[:300], "offset_val": np.zeros(300)}
+    placed = {name: place(client, each, n_workers) for name, each in data.items()}
+    model = DaskGBDTRegressor(n_estimators=4, subsample=0.8, device=device)
+    model.fit(place(client, FRAME, n_workers), place(client, OF_FRAME, n_workers), **placed)
+    assert_as_alone(model, FRAME, OF_FRAME, **data)
+
+
+@pytest.mark.parametrize("n_workers", [1, 2, 3])
+@pytest.mark.parametrize("cls", CLASSES[2:])
+def test_the_linear_defaults(client, cls, n_workers, device):
+    frame = FRAME[["x0", "x1", "colour", "flag"]]
+    y = OF_FRAME if cls is DaskLinearBooster else to_classes(OF_FRAME, 3)
+    model = cls(device=device).fit(place(client, frame, n_workers), place(client, y, n_workers))
+    alone = cls().to_local().fit(frame, y).coef_
+    assert np.abs(model.coef_ - alone).max() < 1e-8 * np.abs(alone).max()
+
+
+def test_the_defaults_where_partitions_lack_classes_and_levels(client):
+    frame = FRAME[:900].assign(y=np.array(["no", "yes", "ünsure"])[to_classes(OF_FRAME[:900], 3)])
+    frame = frame.sort_values(["y", "town"]).reset_index(drop=True)
+    lazy = dd.from_pandas(frame, npartitions=7).astype({"town": "category", "count": "category"})
+    lazy = lazy.map_partitions(lambda part: part[(part.index < 80) | (part.index > 200)])
+    model = DaskGBDTClassifier(n_iter_no_change=2, learning_rate=0.6, max_depth=3)
+    model.fit(lazy.drop(columns="y"), lazy["y"])
+    frame = lazy.compute(scheduler="sync")
+    assert_as_alone(model, frame.drop(columns="y"), frame["y"])
+    assert model.resolved_params_["refit"]
+
+
+def test_arguments_that_are_partitioned_otherwise_or_not_at_all(client):
+    data = {"sample_weight": (1 + np.arange(2000) % 3).tolist(), "X_val": X[:90], "y_val": Y[:90]}
+    lazy = da.from_array(X, chunks=(300, 4))
+    model = small().fit(lazy[lazy[:, 0] < 9], dd.from_pandas(pd.Series(Y), 3), **data)
+    assert_as_alone(model, X, Y, **data)
+
+
+def test_warm_start(client):
+    model = small(warm_start=True, learning_rate=0.2, random_state=None)
+    lazy = place(client, X), place(client, Y)
+    model.fit(*lazy).set_params(n_estimators=7).fit(*lazy)
+    whole = clone(model.to_local()).set_params(random_state=model.resolved_params_["random_state"])
+    assert_same_forest(model, whole.fit(X, Y))
+
+
+def test_callbacks_and_the_bar_run_on_the_client(client, capsys):
+    seen = []
+    callbacks = [LearningRateSchedule(lambda index: 0.5 / (1 + index)), seen.append]
+    model = small(n_estimators=9, verbose=1, callbacks=[*callbacks, lambda each: each.index == 4])
+    model.fit(place(client, X), place(client, Y))
+    assert [each.index for each in seen] == [0, 1, 2, 3, 4]
+    assert "train squared_error=" in capsys.readouterr().err
+    assert_as_alone(model, X, Y)
+    assert small(callbacks=[TimeBudget(0)]).fit(place(client, X), Y).n_iter_ == 1
+
+
+def test_a_custom_loss(client):
+    model = small(loss=lambda y, score: (score - y, np.ones_like(y)), eval_metric="mae")
+    assert_as_alone(model.fit(place(client, X), place(client, Y)), X, Y)
+
+
+def test_warnings_and_errors_reach_the_client(client):
+    y, model = to_classes(Y, 2), DaskGBDTClassifier(n_estimators=2)
+    with pytest.warns(UserWarning, match=r"labels that y lacks, \[7\]") as caught:
+        model.fit(place(client, X), y, X_val=place(client, X), y_val=np.append(y[1:], 7))
+    assert [each.filename for each in caught] == [__file__]
+    fitted = model.to_local()
+    with pytest.raises(ValueError, match=r"(?s)y contains NaN.*X's partitions \[2, 5\]"):
+        model.fit(place(client, X), np.append(y[1:], np.nan))
+    assert_same_forest(model, fitted)
+
+
+@pytest.mark.parametrize(
+    ("params", "cause"),
+    [
+        ({"max_bin": 1000}, "max_bin"),
+        ({"eval_metric": ["log_loss", "roc_auc"]}, "eval_metric has 'roc_auc'"),
+        ({"eval_metric": lambda y, predicted: 0.0}, "eval_metric has <function"),
+        ({"callbacks": [Checkpoint("unused")]}, "Checkpoint"),
+        ({"learning_rate": -1}, "learning_rate"),
+        ({"device": "gpu"}, "device must be"),
+    ],
+)
+def test_what_is_refused_before_any_cluster_is_needed(params, cause):
+    with pytest.raises(ValueError, match=cause):
+        DaskGBDTClassifier(**params).fit(da.from_array(X), Y > 0)
+
+
+def test_data_that_is_refused(client):
+    lazy = place(client, X)
+    with pytest.raises(TypeError, match="use GBDTRegressor"):
+        small().fit(X, Y)
+    with pytest.raises(TypeError, match="X is sparse"):
+        small().fit(lazy.map_blocks(sparse.csr_array, meta=sparse.csr_array((0, 0))), Y)
+    with pytest.raises(ValueError, match="X has 2000 rows, and y has 1999"):
+        small().fit(lazy, Y[1:])
+    with pytest.raises(ValueError, match="X has 0 sample"):
+        small().fit(lazy[:0], Y[:0])
+    with pytest.raises(ZeroDivisionError):
+        small().fit(lazy.map_blocks(lambda block: 1 // 0, meta=X[:0]), Y)
+
+
+def test_without_a_client():
+    with pytest.raises(RuntimeError, match="needs a cluster"):
+        small().fit(da.from_array(X), Y)
+
+
+def test_a_missing_gpu_is_an_error(client):
+    device = "cuda" if why_no_gpu() else "cuda:99"
+    with pytest.raises(DeviceError):
+        small(device=device).fit(place(client, X), Y)
+
+
+@pytest.mark.parametrize("cls", CLASSES)
+def test_they_have_the_local_parameters(cls):
+    local = cls().to_local()
+    assert type(local).__name__ == cls.__name__.removeprefix("Dask")
+    assert inspect.signature(cls) == inspect.signature(type(local))
+    assert inspect.signature(cls.fit) == inspect.signature(type(local).fit)
+
+
+def test_saving(client, tmp_path):
+    model = small().fit(place(client, X), Y)
+    model.save_model(tmp_path / "model.json")
+    loaded = load_model(tmp_path / "model.json")
+    assert type(loaded) is GBDTRegressor
+    assert_same_forest(loaded, pickle.loads(pickle.dumps(model)))
+    assert b"dask" not in pickle.dumps(model.to_local()).lower()
+
+
+def test_two_fits_at_once_from_inside_tasks(client):
+    def fit(seed):
+        return small(subsample=0.5, random_state=seed).fit(da.from_array(X, chunks=300), Y)
+
+    for model in client.gather(client.map(fit, [1, 2, 3])):
+        assert_as_alone(model, X, Y)
+
+
+def test_a_grid_search_on_joblibs_dask_backend(client):
+    search = GridSearchCV(GBDTRegressor(n_estimators=5), {"max_depth": [1, 3]}, cv=2, n_jobs=-1)
+    with joblib.parallel_config(backend="dask"):
+        scores = search.fit(X, Y).cv_results_["mean_test_score"]
+    assert np.array_equal(
+        scores, search.set_params(n_jobs=1).fit(X, Y).cv_results_["mean_test_score"]
+    )
+
+
+def test_nothing_is_left_on_the_workers(client):
+    before = list_held(client)
+
+    def interrupt(round):
+        raise KeyboardInterrupt
+
+    small().fit(da.from_array(X, chunks=300), Y)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        small(n_estimators=10**6, callbacks=[interrupt]).fit(da.from_array(X, chunks=300), Y)
+    eventually(lambda: list_held(client) <= before)
+    assert caught.traceback  # though its frames are alive
