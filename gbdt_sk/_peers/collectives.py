@@ -56,7 +56,7 @@ class Peers:
         """`join(own, received)` must leave `own` as it is. Which is which must not matter."""
         return self._among_paired(value, join, lambda each: self._swap_whole(each, join, 1))
 
-    def _reduce(self, values: Any, join: Callable[[Any, Any], Any]) -> Any:
+    def _reduce(self, values: Any, join: Callable[..., Any]) -> Any:
         if self.count == 1 or not isinstance(values, np.ndarray):
             return self.merge(values, join)
 

@@ -20,7 +20,9 @@ from gbdt_sk.dask import (
     DaskGBDTRegressor,
     DaskLinearBooster,
     DaskLinearBoosterClassifier,
+    _devices,
 )
+from gbdt_sk.dask._cluster import Cluster
 from gbdt_sk.exceptions import DeviceError
 from tests.compare import assert_same_forest
 from tests.conftest import why_no_gpu
@@ -156,6 +158,14 @@ def test_a_missing_gpu_is_an_error(client):
     device = "cuda" if why_no_gpu() else "cuda:99"
     with pytest.raises(DeviceError):
         small(device=device).fit(place(client, X), Y)
+
+
+def test_workers_that_see_the_same_gpus_take_them_in_turn(client, monkeypatch):
+    monkeypatch.setattr(_devices, "count_gpus", lambda: 2)
+    seats = _devices.assign_seats(Cluster(client), "cuda")
+    taken = [_devices.own_device("cuda", seat, X) for seat in seats.values()]
+    assert taken == ["cuda", "cuda:1", "cuda:0"]
+    assert _devices.own_device("cuda:1", 2, X) == "cuda:1"
 
 
 @pytest.mark.parametrize("cls", CLASSES)
