@@ -1,6 +1,7 @@
 """Gradient boosting for scikit-learn: the same model, bit for bit, on the CPU and the GPU."""
 
 from gbdt_sk import callbacks, exceptions
+from gbdt_sk._environment import show_versions
 from gbdt_sk._estimators.linear import LinearBooster, LinearBoosterClassifier
 from gbdt_sk._estimators.loading import load_model
 from gbdt_sk._estimators.ranker import GBDTRanker
@@ -18,5 +19,6 @@ __all__ = [
     "callbacks",
     "exceptions",
     "load_model",
+    "show_versions",
     "warm_up",
 ]

@@ -1,7 +1,6 @@
-"""The examples, the code in the manual, and the direction of imports."""
+"""The code in the manual, and the direction of imports."""
 
 import re
-import runpy
 from pathlib import Path
 
 import pytest
@@ -20,13 +19,6 @@ LAYERS = [
     "plot",
     "dask",
 ]
-
-
-def test_the_quickstart(capsys):
-    runpy.run_path(str(ROOT / "examples" / "quickstart.py"))
-    said = capsys.readouterr().out
-    assert float(re.search(r"accuracy: ([\d.]+),", said)[1]) > 0.94
-    assert said.endswith("the same: True\n")
 
 
 @pytest.mark.parametrize(

@@ -1,20 +1,34 @@
+import time
+from contextlib import ExitStack
+
 import pytest
 
-from tests.dask.clusters import eventually, start
+from tests.dask.clusters import start
+
+RESTART_SECONDS = 20
 
 
 @pytest.fixture(scope="module")
-def three_workers():
-    with start(3) as client:
-        yield client
+def find_three_workers():
+    """Dask replaces a killed worker, but not always. Then the whole cluster is replaced."""
+    with ExitStack() as stack:
+        client = stack.enter_context(start(3))
+
+        def find():
+            nonlocal client
+            deadline = time.monotonic() + RESTART_SECONDS
+            while len(client.run(lambda: 1, on_error="ignore")) != 3:
+                if time.monotonic() > deadline:
+                    stack.close()
+                    client = stack.enter_context(start(3))
+                    break
+                time.sleep(0.05)
+            return client
+
+        yield find
 
 
 @pytest.fixture
-def client(three_workers):
-    def are_ready():  # a killed one is replaced
-        pings = three_workers.run(lambda: 1, on_error="ignore")
-        return len(pings) == 3
-
-    eventually(are_ready)
-    with three_workers.as_current():
-        yield three_workers
+def client(find_three_workers):
+    with (client := find_three_workers()).as_current():
+        yield client
