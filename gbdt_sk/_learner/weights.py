@@ -74,9 +74,9 @@ def weighted_quantile(values: NDArray[np.float64], weights: Weights, quantile: f
     keys, integers, peers = as_keys(values), summable(weights, len(values)), weights.peers
     total = peers.sum(int(integers.sum()))
     share = quantile * float(total)
-    bounds = [find(range(total), share, 1, key=float) for find in (bisect_left, bisect_right)]
-    low, high = (from_keys(select_keys(peers, keys, each, integers))[0] for each in bounds)
-    return float(0.5 * low + 0.5 * high + 0.0)
+    bounds = {find(range(total), share, 1, key=float) for find in (bisect_left, bisect_right)}
+    found = [from_keys(select_keys(peers, keys, each, integers))[0] for each in sorted(bounds)]
+    return float(0.5 * found[0] + 0.5 * found[-1] + 0.0)
 
 
 def class_totals(labels: NDArray[np.float64], weights: Weights, count: int) -> NDArray[np.int64]:
