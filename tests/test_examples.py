@@ -9,7 +9,7 @@ import pytest
 from tests.processes import ROOT
 
 EXPECTED = {
-    "quickstart": r"(?s)accuracy: 0\.9[4-9].*the same: True",
+    "quickstart": r"(?s)accuracy: (1\.000|0\.9(4[1-9]|[5-9]\d)),.*the same: True\n\Z",
     "grid_search": r"Test R2: 0\.[2-6]",
     "gpu_to_cpu": r"one CPU thread: True",
     "intervals": r"Coverage widened: 0\.[7-9]",
