@@ -5,6 +5,7 @@ import logging
 import pickle
 import time
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import dask.array as da
@@ -50,12 +51,11 @@ def deal_out(client: Client, values: np.ndarray) -> Any:
 
 def race(client: Client, work: Workload, device: str, repeats: int) -> str:
     X, y = make_table(work, work.rows + _TEST_ROWS)
-    train, models = (
-        [deal_out(client, each[: work.rows]) for each in (X, y)],
-        make_dask_models(work, device),
-    )
+    train = [deal_out(client, each[: work.rows]) for each in (X, y)]
+    for model in make_dask_models(replace(work, rounds=2), device).values():  # import and compile
+        model.fit(*train)
+    models = make_dask_models(work, device)
     calls = {name: lambda model=model: model.fit(*train) for name, model in models.items()}
-    take_turns(calls, 1)  # for imports and compiling
     seconds, test = take_turns(calls, repeats), da.from_array(X[work.rows :], chunks=-1)
     others = "; ".join(
         f"{name} {seconds[name]:.3g} s, "

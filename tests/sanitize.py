@@ -17,6 +17,8 @@ from tests.configurations import CONFIGURATIONS
 from tests.peers.threads import fit_together
 from tests.tables import uniform
 
+ROUNDS = 3  # enough for two kinds of tree, and for a graph of launches
+
 
 class Unpooled:
     """One allocation for each array, since an overrun inside a pool would go unseen."""
@@ -31,7 +33,7 @@ class Unpooled:
 def check_trees(names):
     for name in names:
         trainer.HISTOGRAM_POOL_BYTES = 1 << 20 if name == "depthwise leaves" else 1 << 30
-        estimator, X = CONFIGURATIONS[name].fit(device="cuda", n_estimators=1)
+        estimator, X = CONFIGURATIONS[name].fit(device="cuda", n_estimators=ROUNDS)
         outputs(estimator, X[:301]), outputs(estimator, X[:3])
         estimator.shap_values(X[:33]), estimator.shap_interaction_values(X[:2])
         print(name, flush=True)

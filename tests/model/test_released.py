@@ -13,7 +13,7 @@ from gbdt_sk.exceptions import DeviceFallbackWarning
 from tests.model.released import FRAME, LABELS, MODELS, describe
 
 FIXTURES = Path(__file__).with_name("fixtures")
-FORMAT_1 = [name for name in MODELS if name != "encoded"]
+WRITTEN = [(1, name) for name in MODELS if name != "encoded"] + [(2, name) for name in MODELS]
 OPENERS = {
     "json": load_model,
     "pickle": lambda path: pickle.loads(path.read_bytes()),
@@ -26,28 +26,27 @@ def assert_as_written(estimator, folder, name):
     assert describe(estimator) == expected
 
 
-@pytest.mark.parametrize(
-    ("folder", "name"),
-    [(f"format-1-{device}", name) for device in ("cpu", "cuda") for name in FORMAT_1]
-    + [("format-2-cpu", name) for name in MODELS],
-)
+@pytest.mark.parametrize(("version", "name"), WRITTEN)
+@pytest.mark.parametrize("writer", ["cpu", "cuda"])
 @pytest.mark.parametrize("form", OPENERS)
-def test_every_fixture_opens(folder, name, form, device):
+def test_every_fixture_opens(version, name, writer, form, device):
+    folder = f"format-{version}-{writer}"
     estimator = OPENERS[form](FIXTURES / folder / f"{name}.{form}")
     assert_as_written(estimator.set_params(device=device), folder, name)
 
 
-@pytest.mark.parametrize("name", FORMAT_1)
-def test_a_gpu_pickle_predicts_where_there_is_no_cupy(name, monkeypatch):
+@pytest.mark.parametrize(("version", "name"), WRITTEN)
+def test_a_gpu_pickle_predicts_where_there_is_no_cupy(version, name, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    estimator = OPENERS["pickle"](FIXTURES / "format-1-cuda" / f"{name}.pickle")
+    folder = f"format-{version}-cuda"
+    estimator = OPENERS["pickle"](FIXTURES / folder / f"{name}.pickle")
     with pytest.warns(DeviceFallbackWarning):
-        assert_as_written(estimator, "format-1-cuda", name)
+        assert_as_written(estimator, folder, name)
 
 
-@pytest.mark.parametrize("name", FORMAT_1)
-def test_both_devices_wrote_the_same_file(name):
-    cpu, cuda = (FIXTURES / f"format-1-{device}" / f"{name}.json" for device in ("cpu", "cuda"))
+@pytest.mark.parametrize(("version", "name"), WRITTEN)
+def test_both_devices_wrote_the_same_file(version, name):
+    cpu, cuda = (FIXTURES / f"format-{version}-{each}/{name}.json" for each in ("cpu", "cuda"))
     assert cpu.read_bytes() == cuda.read_bytes()
 
 

@@ -125,7 +125,7 @@ class CudaBackend:
 
     def link(self, scores: NDArray[np.float64], response: int) -> NDArray[np.float64]:
         results = np.empty((len(scores), count_results(scores.shape[1], response)))
-        for rows in spans(len(scores), _PREDICTION_BYTES // (2 * results[0].nbytes)):
+        for rows in spans(len(scores), _PREDICTION_BYTES // (16 * results.shape[1])):
             on_device = self._gpu.ascontiguousarray(scores[rows])
             self._gpu.download(results[rows], self.link_on_device(on_device, response))
         return results
