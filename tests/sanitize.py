@@ -1,16 +1,18 @@
-"""Tree configurations, "linear" and "spread", briefly: a program for compute-sanitizer to watch.
+"""Short fits for compute-sanitizer to watch: tree configurations, "spread", and "linear 0" to 5.
 
 compute-sanitizer --tool memcheck --error-exitcode 1 python -m tests.sanitize [NAME ...]
+compute-sanitizer --tool racecheck --error-exitcode 1 python -m tests.sanitize --brief [NAME ...]
 """
 
-import sys
+import argparse
+import warnings
 
 import cupy
 import numpy as np
 from scipy import sparse
 
 from gbdt_sk import LinearBooster, LinearBoosterClassifier
-from gbdt_sk._backends.cuda import trainer
+from gbdt_sk._backends.cuda import gpu, trainer
 from gbdt_sk._learner.linear import fit
 from tests.compare import outputs
 from tests.configurations import CONFIGURATIONS
@@ -18,6 +20,27 @@ from tests.peers.threads import fit_together
 from tests.tables import uniform
 
 ROUNDS = 3  # enough for two kinds of tree, and for a graph of launches
+# One row, one column, empty columns, rows that are no multiple of a block, many classes.
+SHAPES = [(1, 1, 0), (1, 17, 0), (33, 1, 2), (131, 140, 0), (4099, 5, 3), (257, 2, 40)]
+LINEAR = {f"linear {index}": shape for index, shape in enumerate(SHAPES)}
+# Racecheck follows every access to shared memory, on the host. These reach all code that has any.
+BRIEF = [
+    "rows sampled",
+    "best first",
+    "depthwise leaves",
+    "least rows",
+    "monotonic",
+    "quantile",
+    "pairwise ranking",
+    "random cuts",
+    "symmetric with limits",
+    "symmetric, sparse",
+    "random cuts, many bins",
+    "many levels",
+    "linear 2",
+    "linear 4",
+]
+BRIEF_ROWS = 2500  # more than a tile
 
 
 class Unpooled:
@@ -30,47 +53,57 @@ class Unpooled:
         pass
 
 
-def check_trees(names):
-    for name in names:
-        trainer.HISTOGRAM_POOL_BYTES = 1 << 20 if name == "depthwise leaves" else 1 << 30
-        estimator, X = CONFIGURATIONS[name].fit(device="cuda", n_estimators=ROUNDS)
-        outputs(estimator, X[:301]), outputs(estimator, X[:3])
-        estimator.shap_values(X[:33]), estimator.shap_interaction_values(X[:2])
-        print(name, flush=True)
+def fit_briefly(estimator, data):
+    estimator.set_params(n_estimators=1, max_depth=3, max_leaves=7)
+    return estimator.fit(**{name: values[:BRIEF_ROWS] for name, values in data.items()})
+
+
+def check_trees(name, is_brief):
+    trainer.HISTOGRAM_POOL_BYTES = 1 << 20 if name == "depthwise leaves" else 1 << 30
+    train = [fit_briefly] if is_brief else []
+    estimator, X = CONFIGURATIONS[name].fit(*train, device="cuda", n_estimators=ROUNDS)
+    outputs(estimator, X[:301]), outputs(estimator, X[:3])
+    estimator.shap_values(X[:33]), estimator.shap_interaction_values(X[:2])
 
 
 def check_spread():
     """The second peer has no rows."""
-    for name in ["depthwise leaves", next(iter(CONFIGURATIONS))]:
+    for name in ["depthwise leaves", "gamma", "quantile"]:
         CONFIGURATIONS[name].fit(
             lambda estimator, data: fit_together(estimator, data, [0, 1, 2])[0],
             device="cuda",
             n_estimators=1,
         )
-        print("spread", name, flush=True)
 
 
-def check_linear():
-    """One row, one column, empty columns, rows that are no multiple of a block, many classes."""
-    shapes = [(1, 1, 0), (1, 17, 0), (33, 1, 2), (131, 140, 0), (4099, 5, 3), (257, 2, 40)]
-    for n_rows, n_columns, n_classes in shapes:
-        X = np.floor(4 * uniform(0, n_rows, n_columns))
-        X[:, 1::3] = 0
-        y = np.arange(n_rows) % (n_classes or 7)
-        cls = LinearBoosterClassifier if n_classes else LinearBooster
-        model = cls(n_estimators=1, tol=0, top_k=2, device="cuda")
-        for fit.MAX_GRAM_VARIABLES, selector in [(768, "cyclic"), (0, "cyclic"), (0, "greedy")]:
-            for table, levels in [(X, [0]), (sparse.csr_array(X), None)]:
-                model.set_params(feature_selector=selector, categorical_features=levels)
-                outputs(model.fit(table, y), table)
-        print("linear", n_rows, n_columns, n_classes, flush=True)
+def check_linear(n_rows, n_columns, n_classes):
+    X = np.floor(4 * uniform(0, n_rows, n_columns))
+    X[:, 1::3] = 0
+    y = np.arange(n_rows) % (n_classes or 7)
+    cls = LinearBoosterClassifier if n_classes else LinearBooster
+    model = cls(n_estimators=1, tol=0, top_k=2, device="cuda")
+    for fit.MAX_GRAM_VARIABLES, selector in [(768, "cyclic"), (0, "cyclic"), (0, "greedy")]:
+        for table, levels in [(X, [0]), (sparse.csr_array(X), None)]:
+            model.set_params(feature_selector=selector, categorical_features=levels)
+            outputs(model.fit(table, y), table)
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--brief", action="store_true")
+    arguments = parser.parse_args()
+    warnings.filterwarnings("ignore", "This model was fitted with an offset")
     cupy.cuda.MemoryPool = Unpooled
-    names = sys.argv[1:] or ["linear", "spread", *CONFIGURATIONS]
-    check_trees([name for name in names if name not in ("linear", "spread")])
-    if "spread" in names:
-        check_spread()
-    if "linear" in names:
-        check_linear()
+    if arguments.brief:  # a block then takes many tasks in turn, which is where barriers matter
+        gpu._BLOCKS_PER_MULTIPROCESSOR = 2
+        gpu.Gpu.n_multiprocessors = property(lambda _: 1, lambda *_: None)
+    every = BRIEF if arguments.brief else [*CONFIGURATIONS, "spread", *LINEAR]
+    for name in arguments.names or every:
+        if name == "spread":
+            check_spread()
+        elif name in LINEAR:
+            check_linear(*LINEAR[name])
+        else:
+            check_trees(name, arguments.brief)
+        print(name, flush=True)
