@@ -22,16 +22,20 @@ from gbdt_sk._backends.structs import Arrays
 CELL_BYTES = 16
 BLOCK_CELLS = BLOCK_FEATURES * N_BINS
 _MAX_BATCH = 256
+_MAX_LEAVES_AHEAD = 1 << 14  # working ahead triples the room for nodes
 # A level is one batch, and the last level's nodes have no children to search.
 MAX_SYMMETRIC_DEPTH = 10
 _MIN_SLOTS = 4
 _MAX_ENTRY_GROUPS = 4096
 
 
-def allocate_growths(xp: Arrays, problem: TreeProblem, pool_bytes: int) -> list[Growth]:
+def allocate_growths(
+    xp: Arrays, problem: TreeProblem, pool_bytes: int, best_first_batch: int = 1
+) -> list[Growth]:
     """Allocate, for each of the rules, everything but the bins and the histograms.
 
     The layout of those is each backend's own. Whatever grows with the rows is shared.
+    A `best_first_batch` above one makes room for working ahead, as `cpu/nodes.py` describes.
     """
     table, constraints = problem.train.data.table, problem.constraints
     n_rows = table.n_rows
@@ -54,11 +58,19 @@ def allocate_growths(xp: Arrays, problem: TreeProblem, pool_bytes: int) -> list[
     if problem.counts is not None:
         high, low = np.divmod(problem.counts, 1 << LOW_COUNT_BITS)
         shared["counts"] = xp.ascontiguousarray(high << 32 | low)
-    return [_allocate(xp, problem, rules, pool_bytes, shared) for rules in problem.rules]
+    return [
+        _allocate(xp, problem, rules, pool_bytes, best_first_batch, shared)
+        for rules in problem.rules
+    ]
 
 
 def _allocate(
-    xp: Arrays, problem: TreeProblem, rules: TreeRules, pool_bytes: int, shared: dict[str, Any]
+    xp: Arrays,
+    problem: TreeProblem,
+    rules: TreeRules,
+    pool_bytes: int,
+    best_first_batch: int,
+    shared: dict[str, Any],
 ) -> Growth:
     n_features, has_entries = problem.train.data.table.n_columns, problem.has_entries
     n_blocks, node_capacity = count_blocks(n_features), 2 * rules.max_leaves - 1
@@ -68,8 +80,9 @@ def _allocate(
         slot_cells = -(-(int(problem.bins.first_cells[-1]) + n_groups) // BLOCK_CELLS) * BLOCK_CELLS
         n_level_words = int(count_words(problem.bins.counts[problem.is_categorical].max(initial=0)))
     n_slots, max_batch = _size_pool(
-        rules, pool_bytes // (slot_cells * CELL_BYTES * count_kinds(rules))
+        rules, pool_bytes // (slot_cells * CELL_BYTES * count_kinds(rules)), best_first_batch
     )
+    works_ahead = rules.best_first and max_batch > 1
     return Growth(
         rules=rules,
         n_features=n_features,
@@ -81,7 +94,7 @@ def _allocate(
         n_level_words=n_level_words,
         level_sets=allocate_level_sets(xp, node_capacity * n_level_words),
         n_groups=n_groups,
-        nodes=xp.empty(node_capacity, Node.dtype),
+        nodes=xp.empty(node_capacity * (3 if works_ahead else 1), Node.dtype),
         routes=xp.empty(node_capacity, Route.dtype),
         values=xp.empty(node_capacity),
         leaf_sums=xp.empty((node_capacity, 2), np.int64),
@@ -96,7 +109,7 @@ def count_kinds(rules: TreeRules) -> int:
     return 2 if rules.min_count else 1
 
 
-def _size_pool(rules: TreeRules, affordable: int) -> tuple[int, int]:
+def _size_pool(rules: TreeRules, affordable: int, best_first_batch: int) -> tuple[int, int]:
     """Return how many histograms there are, and how many nodes a step splits.
 
     A step needs two free slots for each node that it splits. The other slots keep histograms
@@ -106,7 +119,9 @@ def _size_pool(rules: TreeRules, affordable: int) -> tuple[int, int]:
     if rules.is_symmetric:  # a level's split is found from all its histograms together
         return 2 * widest_batch, widest_batch
     affordable = max(affordable, _MIN_SLOTS)
-    max_batch = 1 if rules.best_first else min(widest_batch, _MAX_BATCH, affordable // _MIN_SLOTS)
+    if rules.best_first:
+        widest_batch = best_first_batch if rules.max_leaves <= _MAX_LEAVES_AHEAD else 1
+    max_batch = min(widest_batch, _MAX_BATCH, affordable // _MIN_SLOTS)
     return min(count_most_kept(rules) + 2 * max_batch, affordable), max_batch
 
 

@@ -11,12 +11,18 @@ from gbdt_sk._backends.cpu.inlining import inline, subroutine
 from gbdt_sk._backends.cpu.intrinsics import call_kernel, greater, lesser, struct_address
 from gbdt_sk._backends.cpu.jit import Kernel
 from gbdt_sk._backends.cpu.leaves import count_walks, set_leaf_values
+from gbdt_sk._backends.cpu.nodes import (
+    add_leaf,
+    apply_split,
+    drop_work_ahead,
+    start_node,
+    work_ahead,
+)
 from gbdt_sk._backends.cpu.partition import CURSOR_STRIDE, SPAN_ROWS
-from gbdt_sk._backends.cpu.scan import best_step, bound_children, gain_terms, limits_of
+from gbdt_sk._backends.cpu.scan import gain_terms
 from gbdt_sk._backends.cpu.state import Grower
 from gbdt_sk._backends.cpu.team import run_tasks
 from gbdt_sk._backends.layout import BLOCK_FEATURES, N_BINS, NO_SLOT, NODE_STREAM
-from gbdt_sk._backends.structs import UInt64
 
 _MIN_PART_ROWS = 4096
 _TASKS_PER_THREAD = 2
@@ -25,26 +31,6 @@ _TASKS_PER_THREAD = 2
 @subroutine
 def _run(grower: Grower, kernel: int, n_tasks: int) -> None:
     run_tasks(grower.board, kernel, struct_address(grower), n_tasks)
-
-
-@subroutine
-def _add_node(grower: Grower, gradient: float, hessian: float, depth: int, key: UInt64) -> None:
-    index = grower.n_nodes
-    node, route = grower.growth.nodes[index], grower.growth.routes[index]
-    node.sum_gradients = gradient
-    node.sum_hessians = hessian
-    node.cover = hessian / grower.scales.hessian
-    node.key = key
-    node.depth = depth
-    node.value = node.gain = node.left = node.is_open = node.start = node.stop = 0
-    node.slot = NO_SLOT
-    route.feature = 0
-    route.left = index
-    for word in range(N_BINS // 32):
-        route.right_bins[word] = 0
-    grower.growth.leaf_sums[2 * index] = grower.growth.leaf_sums[2 * index + 1] = 0
-    grower.n_nodes += 1
-    grower.depth = greater(grower.depth, depth)
 
 
 @inline
@@ -212,27 +198,6 @@ def _select_from_level(grower: Grower) -> int:
     return count
 
 
-@subroutine
-def _apply_split(grower: Grower, index: int) -> None:
-    node, route = grower.growth.nodes[index], grower.growth.routes[index]
-    split = node.split
-    node.is_open = False
-    node.left = route.left = grower.n_nodes
-    route.feature = split.feature
-    for word in range(N_BINS // 32):
-        route.right_bins[word] = split.right_bins[word]
-    gradient, hessian = split.left_gradient, split.left_hessian
-    for side in range(2):
-        _add_node(grower, gradient, hessian, node.depth + 1, mix(node.key, side))
-        gradient, hessian = node.sum_gradients - gradient, node.sum_hessians - hessian
-    left, right = grower.growth.nodes[node.left], grower.growth.nodes[node.left + 1]
-    left.parent = right.parent = index
-    limits = limits_of(node, grower.scales)
-    middle = 0.5 * best_step(left.sum_gradients, left.sum_hessians, limits)[0]
-    middle += 0.5 * best_step(right.sum_gradients, right.sum_hessians, limits)[0]
-    bound_children(grower.growth, node, middle)
-
-
 @inline
 def _partition_batch(grower: Grower, count: int) -> None:
     """Hand each node's rows to its children, and list the histograms that they need."""
@@ -267,6 +232,7 @@ def grow_tree(grower: Grower, _: int) -> None:
     n_row_tasks = (n_rows + SPAN_ROWS - 1) // SPAN_ROWS
     set_scales(grower.scales, growth, grower.output)
     grower.n_nodes = grower.depth = grower.next_node = grower.level_stop = grower.n_builds = 0
+    grower.n_ahead = 0
     grower.n_free_slots = growth.n_slots
     for slot in range(growth.n_slots):
         growth.free_slots[slot] = slot
@@ -274,7 +240,10 @@ def grow_tree(grower: Grower, _: int) -> None:
     grower.cursors[1] = n_rows
     _run(grower, grower.quantise_kernel, n_row_tasks)
     root_gradient, root_hessian = float(grower.root_sums[0]), float(grower.root_sums[1])
-    _add_node(grower, root_gradient, root_hessian, 0, mix(grower.key, NODE_STREAM))
+    start_node(
+        grower, growth.nodes[0], root_gradient, root_hessian, 0, mix(grower.key, NODE_STREAM)
+    )
+    add_leaf(grower)
     growth.nodes[0].lower, growth.nodes[0].upper = -grower.scales.max_step, grower.scales.max_step
     growth.nodes[0].stop = grower.n_sampled = grower.cursors[0]
     _add_build(grower, 0, 0)
@@ -287,11 +256,13 @@ def grow_tree(grower: Grower, _: int) -> None:
         count = _select_best(grower) if rules.best_first else _select_from_level(grower)
         if count == 0:
             break
+        is_worked_ahead = growth.nodes[grower.batch[0]].left != 0
         for position in range(count):
-            _apply_split(grower, grower.batch[position])
+            apply_split(grower, grower.batch[position])
         is_deepest = growth.nodes[grower.n_nodes - 1].depth == rules.max_depth
-        if not is_deepest and grower.n_nodes < growth.node_capacity:
-            _partition_batch(grower, count)
+        if not is_worked_ahead and not is_deepest and grower.n_nodes < growth.node_capacity:
+            _partition_batch(grower, work_ahead(grower) if rules.best_first else count)
+    drop_work_ahead(grower)
 
     n_spans = 0
     for index in range(grower.n_nodes):

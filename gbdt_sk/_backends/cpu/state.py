@@ -64,6 +64,7 @@ class Grower(Struct):
     n_sampled: Int64
     next_node: Int64  # depth-wise growth has dealt with all before it
     level_stop: Int64
+    n_ahead: Int64  # open nodes whose children are ready
     n_free_slots: Int64
     n_builds: Int64
     is_abandoned: Int64  # a meeting with the other processes failed

@@ -41,6 +41,11 @@ def _struct_at(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.gep(args[0], [index], inbounds=True)
 
 
+@lower_builtin(operator.setitem, _StructPointer, types.Integer, _StructType)
+def _copy_struct(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    builder.store(builder.load(args[2]), _struct_at(context, builder, signature, args))
+
+
 def numba_type(annotation: Any) -> Any:
     if (item := pointee(annotation)) is not None:
         return (_StructPointer if is_struct(item) else types.CPointer)(numba_type(item))

@@ -33,7 +33,9 @@ class CpuTrainer:
     def __init__(self, problem: TreeProblem, team: Team) -> None:
         self._problem = problem
         self._team = team
-        growths = allocate_growths(np, problem, HISTOGRAM_POOL_BYTES)
+        growths = allocate_growths(
+            np, problem, HISTOGRAM_POOL_BYTES, _best_first_batch(problem, team)
+        )
         for part, columns in zip(problem.parts, (growths[0].array("columns"), None), strict=False):
             table = part.data.table
             if problem.has_entries:
@@ -70,6 +72,11 @@ class CpuTrainer:
         for part in problem.parts:
             part.evaluate()
         return lambda: RoundReport(trees, [part.mean_losses() for part in problem.parts])
+
+
+def _best_first_batch(problem: TreeProblem, team: Team) -> int:
+    """Entries are shared by features alone, and processes must all take the same steps."""
+    return 1 if problem.has_entries or problem.peers.count > 1 else team.n_threads
 
 
 def _make_grower(problem: TreeProblem, growth: Growth, team: Team) -> Grower:
