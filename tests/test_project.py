@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 CODE = re.compile(r"```python\n(.*?)```", re.DOTALL)
 LAYERS = [
     "_peers",
@@ -30,6 +30,12 @@ def test_the_code_on_each_page_runs(page, tmp_path, monkeypatch):
     names = {}
     exec("\n".join(CODE.findall(page.read_text("utf-8"))), names)
     assert names["model"].n_iter_ > 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_no_code_hides_under_another_label(page):
+    fences = re.findall(r"^\s*((?:```|~~~).*)$", page.read_text("utf-8"), re.MULTILINE)
+    assert set(fences[::2]) <= {"```python", "```sh", "```json", "```text"}
 
 
 def test_ci_runs_the_readmes_test_command():
