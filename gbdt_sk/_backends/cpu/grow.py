@@ -6,7 +6,7 @@ Nodes are numbered in the order of splitting, which does not depend on the size 
 
 from gbdt_sk._backends.cpu.arithmetic import mix
 from gbdt_sk._backends.cpu.gradients import set_scales
-from gbdt_sk._backends.cpu.histogram import MIN_GROUP_FEATURES, histogram_of
+from gbdt_sk._backends.cpu.histogram import GATE_WORDS, MIN_GROUP_FEATURES, histogram_of
 from gbdt_sk._backends.cpu.inlining import inline, subroutine
 from gbdt_sk._backends.cpu.intrinsics import call_kernel, greater, lesser, struct_address
 from gbdt_sk._backends.cpu.jit import Kernel
@@ -99,8 +99,9 @@ def _plan_builds(grower: Grower) -> int:
         n_candidates += 2 * n_groups if build.sibling else n_groups
     if growth.train.entries.n_features:
         return n_groups
-    for cell in range(4 * grower.n_builds * n_groups):
-        grower.gates[cell] = 0
+    for index in range(grower.n_builds):
+        for word in range(n_groups * GATE_WORDS if grower.builds[index].n_parts > 1 else 0):
+            grower.gates[index * n_groups * GATE_WORDS + word] = 0
     return n_parts * n_groups
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from gbdt_sk._backends.cpu.inlining import inline
 from gbdt_sk._backends.cpu.intrinsics import (
     advance,
+    atomic_add,
     atomic_swap,
     call_kernel,
     lesser,
@@ -29,6 +30,11 @@ _BLOCK_CELLS = BLOCK_FEATURES * N_BINS
 _PASS_FEATURES = 16
 _PASS_ROWS = 2048
 _PREFETCH_ROWS = 24
+# Parts add into a histogram a stripe at a time, each behind its own gate, so that few must wait.
+_STRIPE_FEATURES = 4
+_STRIPES = BLOCK_FEATURES // _STRIPE_FEATURES
+_EMPTY, _LOCKED, _FILLED = range(3)
+GATE_WORDS = 2 * _STRIPES + 1  # [kind of histogram][stripe], then how many parts are in
 
 
 @inline
@@ -96,9 +102,9 @@ def build_histogram(grower: Grower, task: int) -> None:
     n_bins = advance(growth.n_bins, first_feature)
 
     cells = stack_array(_BLOCK_CELLS, np.int64)
-    parts_added = 0
-    # Counts go first, so that they are all in once the gradients are.
-    for kind in range(1 if growth.rules.min_count else 0, -1, -1):
+    gates = advance(grower.gates, (index * n_groups + group) * GATE_WORDS)
+    is_shared, n_stripes = build.n_parts > 1, (n_features - 1) // _STRIPE_FEATURES + 1
+    for kind in range(2 if growth.rules.min_count else 1):
         packed, slot = growth.counts if kind else growth.packed, node.slot + kind * growth.n_slots
         for lane in range(n_features):
             for bin in range(n_bins[lane]):
@@ -118,14 +124,19 @@ def build_histogram(grower: Grower, task: int) -> None:
                 else:
                     _add_rows(pass_cells, pass_bins, packed, rows, n_rows, last, 4)
 
-        gate = advance(grower.gates, 4 * (index * n_groups + group) + 2 * kind)
-        while atomic_swap(gate, 0, 1):
-            yield_core()
-        parts_added = gate[1]
-        for lane in range(n_features):
-            histogram = histogram_of(grower, slot, first_feature + lane)
-            _flush(advance(cells, lane * N_BINS), histogram, n_bins[lane], parts_added > 0)
-        gate[1] = parts_added + 1
-        atomic_swap(gate, 0, 0)
-    if parts_added + 1 == build.n_parts and not growth.is_spread:  # the cells are now in cache
+        for turn in range(n_stripes):
+            stripe = (part + turn) % n_stripes
+            gate = advance(gates, kind * _STRIPES + stripe)
+            found = atomic_swap(gate, 0, _LOCKED) if is_shared else _EMPTY
+            while found == _LOCKED:
+                yield_core()
+                found = atomic_swap(gate, 0, _LOCKED)
+            first = stripe * _STRIPE_FEATURES
+            for lane in range(first, lesser(first + _STRIPE_FEATURES, n_features)):
+                histogram = histogram_of(grower, slot, first_feature + lane)
+                _flush(advance(cells, lane * N_BINS), histogram, n_bins[lane], found == _FILLED)
+            if is_shared:
+                atomic_swap(gate, 0, _FILLED)
+    is_last = not is_shared or atomic_add(gates, GATE_WORDS - 1, 1) + 1 == build.n_parts
+    if is_last and not growth.is_spread:
         call_kernel(grower.search_kernel, struct_address(grower), index * n_groups + group)

@@ -76,7 +76,7 @@ class Grower(Struct):
     residual_weights: Pointer[Int64]
     batch: Pointer[Int64]
     builds: Pointer[Build]
-    gates: Pointer[Int64]  # [build][feature group][kind of histogram][lock, parts added]
+    gates: Pointer[Int64]  # [build][feature group][word]; see histogram.py
     spans: Pointer[Span]
     cursors: Pointer[Int64]  # [node of the batch][next left place, last right place]
     root_sums: Pointer[Int64]

@@ -8,7 +8,7 @@ import numpy as np
 from gbdt_sk._backends.buffers import count_values, empty_bins
 from gbdt_sk._backends.cpu import entry_search, gradients, leaves, quantiles, symmetric
 from gbdt_sk._backends.cpu.grow import grow_tree
-from gbdt_sk._backends.cpu.histogram import MIN_GROUP_FEATURES, build_histogram
+from gbdt_sk._backends.cpu.histogram import GATE_WORDS, MIN_GROUP_FEATURES, build_histogram
 from gbdt_sk._backends.cpu.meetings import Meetings
 from gbdt_sk._backends.cpu.partition import CURSOR_STRIDE, SPAN_ROWS, partition_span
 from gbdt_sk._backends.cpu.scan import VECTOR
@@ -109,7 +109,9 @@ def _make_grower(problem: TreeProblem, growth: Growth, team: Team) -> Grower:
         n_histograms = count_kinds(growth.rules) * growth.n_slots
         grower.update(
             histograms=np.zeros((n_histograms, growth.n_features, 2, N_BINS)),
-            gates=np.empty((max_builds, -(-growth.n_features // MIN_GROUP_FEATURES), 4), np.int64),
+            gates=np.empty(
+                (max_builds, -(-growth.n_features // MIN_GROUP_FEATURES), GATE_WORDS), np.int64
+            ),
             histogram_kernel=build_histogram.address,
             search_kernel=search_group.address,
         )
