@@ -39,6 +39,13 @@ class Table:
         selection = rows if self.selection is None else self.selection[rows]
         return replace(self, n_rows=len(rows), selection=selection)
 
+    @property
+    def plain_matrix(self) -> Array | None:
+        """The source's matrix, if it needs no conversion. `selection` still applies."""
+        if self.matrix is None or self.readers or self.mask is not None:
+            return None
+        return self.matrix if self.matrix.dtype == self.dtype else None
+
     def read(self, rows: slice, columns: slice = slice(None)) -> Array:
         """An aligned 2-D block of `dtype`, with any strides. It may be the caller's memory.
 

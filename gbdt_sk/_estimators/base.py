@@ -133,11 +133,9 @@ class Booster(BaseEstimator):
         return self
 
     def _check_call(self, given: Given, held: Given) -> dict[str, Any]:
-        """Check all that needs no rows, and return the parameters that shape the model."""
+        """Check the parameters and the arguments' presence. Return those that shape the model."""
         params = check_parameters(self, self._allowed)
         VERBOSE.check("verbose", self.verbose)
-        check_eval_metric(self.eval_metric)
-        check_callbacks(self.callbacks)
         if params["loss"] == CUSTOM and not callable(self.loss):
             raise ValueError(
                 'loss="custom" marks a function that a model file could not hold. Set loss to that '
@@ -148,6 +146,8 @@ class Booster(BaseEstimator):
 
     def _learn(self, given: Given, held: Given, journal: Journal | None = None) -> Model:
         started, params = time.monotonic(), self._check_call(given, held)
+        eval_metrics = check_eval_metric(self.eval_metric)
+        callbacks = check_callbacks(self.callbacks)
         seed = draw_seed(check_random_state(self.random_state))
         context = resolve_context(self.device, self.n_jobs, seed)
         with select(context) as backend:
@@ -157,11 +157,11 @@ class Booster(BaseEstimator):
                 *self._encode_targets(params, train, validation),
                 categorical_features=self.categorical_features,
                 estimator_name=type(self).__name__,
-                verbose=VERBOSE.check("verbose", self.verbose),
+                verbose=int(self.verbose),
                 kept=self._kept_model(),
                 custom_loss=self.loss if callable(self.loss) else None,
-                eval_metrics=check_eval_metric(self.eval_metric),
-                callbacks=check_callbacks(self.callbacks),
+                eval_metrics=eval_metrics,
+                callbacks=callbacks,
                 is_seed_drawn=not isinstance(self.random_state, Integral),
                 started=started,
                 journal=journal,

@@ -11,7 +11,7 @@ from gbdt_sk._data.messages import warn_user
 from gbdt_sk._estimators.parameters import CLASS_WEIGHT
 from gbdt_sk._estimators.targets import check_heaviest
 from gbdt_sk._learner.examples import Examples
-from gbdt_sk._learner.weights import class_totals, describe_weights
+from gbdt_sk._learner.weights import class_totals, count_labels, describe_weights
 from gbdt_sk._model.document import MAX_LABEL_CHARACTERS, TIME_TYPES
 from gbdt_sk._model.fitted import MAX_CLASSES
 from gbdt_sk._peers import Peers
@@ -31,7 +31,7 @@ def find_classes(examples: Examples) -> tuple[NDArray[Any], Examples]:
         if len(classes) * max(map(len, classes)) > MAX_LABEL_CHARACTERS:
             raise ValueError("The labels in y are too long to be class names.")
         classes = np.array(classes.tolist(), classes.dtype.kind)  # as narrow as a loaded model's
-    return classes, replace(examples, targets=positions.astype(np.uint16))
+    return classes, replace(examples, targets=positions.astype(np.uint16, copy=False))
 
 
 def read_indicators(examples: Examples, name: str) -> tuple[NDArray[Any], Examples]:
@@ -82,7 +82,7 @@ def _factorise(y: NDArray[Any], name: str, peers: Peers) -> tuple[NDArray[Any], 
         return own, positions
     lists = peers.gather(own)
     labels, places = _factorise_here(np.concatenate([each for each in lists if len(each)]), name)
-    return labels, places[sum(map(len, lists[: peers.rank])) + positions]
+    return labels, places[sum(map(len, lists[: peers.rank])) :][positions]
 
 
 def _factorise_here(y: NDArray[Any], name: str) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -100,9 +100,9 @@ def _factorise_here(y: NDArray[Any], name: str) -> tuple[NDArray[Any], NDArray[A
             "classes. Maybe you want a regressor."
         )
     dtype = np.dtype(np.float64) if y.dtype.char == "g" else y.dtype.newbyteorder("=")
-    if y.dtype.kind in "biuf" and y.min() >= 0 and int(y.max()) < MAX_CLASSES:
-        codes = y.astype(np.intp, copy=False)  # counting is much faster than sorting
-        is_present = np.bincount(codes) > 0
+    if y.dtype.kind in "biuf" and y.min() >= 0 and (last := int(y.max())) < MAX_CLASSES:
+        codes = y.astype(np.uint16)  # counting is much faster than sorting
+        is_present = count_labels(codes, last + 1) > 0
         positions = codes if is_present.all() else (np.cumsum(is_present) - 1)[codes]
         return np.flatnonzero(is_present).astype(dtype), positions
     return np.unique(y.astype(dtype, copy=False), return_inverse=True)

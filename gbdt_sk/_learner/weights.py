@@ -14,6 +14,7 @@ from gbdt_sk._peers import ALONE, Peers, Spread, as_keys, from_keys, select_keys
 # Exact repeats fill a narrow histogram cell sooner. Within either limit that costs little.
 _CHEAP_REPEATS = 16
 _MAX_REPEATS, _MAX_ROWS_TIMES_REPEATS = 2**14, 2**23
+_FEW_CLASSES = 8  # for which a pass for each is faster than `bincount`
 
 
 def are_whole(weights: NDArray[np.float64], peers: Peers) -> bool:
@@ -79,10 +80,16 @@ def weighted_quantile(values: NDArray[np.float64], weights: Weights, quantile: f
     return float(0.5 * found[0] + 0.5 * found[-1] + 0.0)
 
 
-def class_totals(labels: NDArray[np.float64], weights: Weights, count: int) -> NDArray[np.int64]:
+def count_labels(labels: NDArray[np.uint16], count: int) -> NDArray[np.int64]:
+    if count > _FEW_CLASSES:
+        return np.bincount(labels, minlength=count)
+    return np.array([np.count_nonzero(labels == label) for label in range(count)], np.int64)
+
+
+def class_totals(labels: NDArray[np.uint16], weights: Weights, count: int) -> NDArray[np.int64]:
     """Return integers in proportion to each class's weight."""
     if weights.values is None:
-        totals = np.bincount(labels.astype(np.intp), minlength=count)
+        totals = count_labels(labels, count)
     else:
         totals = np.zeros(count, np.int64)
         np.add.at(totals, labels.astype(np.intp), summable(weights, len(labels)))

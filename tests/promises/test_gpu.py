@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 
-from gbdt_sk import GBDTClassifier
+from gbdt_sk import GBDTClassifier, GBDTRegressor
 from gbdt_sk.exceptions import DeviceError
 from tests import processes
 from tests.compare import assert_same_bits, assert_same_model, outputs
@@ -74,6 +74,14 @@ def test_gpu_input_gives_the_bits_of_host_input(cupy, form):
 def test_gpu_input_of_other_types(cupy, dtype, make):
     table = np.floor(X * 2).astype(dtype)
     assert_same_model(make().fit(cupy.asarray(table), Y), make("cpu").fit(table, Y))
+
+
+@pytest.mark.parametrize("form", ["cupy", "fortran", "reversed"])
+def test_cuts_from_a_sample_of_gpu_input(cupy, form):
+    X, y = numbers(150_000, 5)
+    params = {"preset": "plain", "n_estimators": 2, "early_stopping": True}
+    on_gpu = GBDTRegressor(device="cuda", **params).fit(FORMS[form](cupy, X), y)
+    assert_same_model(on_gpu, GBDTRegressor(**params).fit(X, y))
 
 
 def test_input_that_another_stream_is_still_writing(cupy, make):

@@ -11,6 +11,7 @@ from gbdt_sk._backends.bins import Bins, describe_cutting, point_at, sparse_colu
 from gbdt_sk._backends.buffers import count_blocks, describe_block, spans
 from gbdt_sk._backends.cuda.gpu import Gpu
 from gbdt_sk._backends.layout import Entries, EntryBinning
+from gbdt_sk._backends.structs import address_of
 from gbdt_sk._backends.threads import for_each
 from gbdt_sk._data import Table
 
@@ -118,11 +119,18 @@ class TableReader:
         gpu = self._gpu
         gathered = gpu.empty((columns.stop - columns.start, table.n_rows))
 
-        def gather_block(values: Any, first_row: int) -> None:
+        def gather(values: Any, first_row: int, selection: Any = None) -> None:
+            count = len(values if selection is None else selection)
             binning = describe_block(values, first_row=first_row, n_rows=table.n_rows)
-            gpu.launch("gather_columns", gpu.blocks_for(len(values)), binning, gathered)
+            binning.update(n_block_rows=count)
+            address = np.uint64(0 if selection is None else address_of(selection))
+            gpu.launch("gather_columns", gpu.blocks_for(count), binning, address, gathered)
 
-        self._for_each_block(table, slice(0, table.n_rows), columns, gather_block)
+        if table.on_gpu and table.selection is not None and table.plain_matrix is not None:
+            selection = gpu.ascontiguousarray(table.selection.astype(np.int64, copy=False))
+            gather(table.plain_matrix[:, columns], 0, selection)
+        else:
+            self._for_each_block(table, slice(0, table.n_rows), columns, gather)
         return gathered
 
     def _for_each_block(

@@ -5,12 +5,13 @@ __device__ double read_value(const Binning &binning, i64 row, i64 feature) {
   return binning.is_float32 ? widen(*(const float *)address) : *(const double *)address;
 }
 
-// Copies a block into float64 [feature][row], ready to be sorted.
-extern "C" __global__ void gather_columns(Binning binning, double *columns) {
+// Copies a block into float64 [feature][row], ready to be sorted. `selection` may be null.
+extern "C" __global__ void gather_columns(Binning binning, const i64 *selection, double *columns) {
   for (i64 row = grid_index(); row < binning.n_block_rows; row += grid_threads()) {
+    i64 source_row = selection ? selection[row] : row;
     for (i64 feature = 0; feature < binning.n_features; feature++) {
       columns[feature * binning.n_rows + binning.first_row + row] =
-          read_value(binning, row, feature);
+          read_value(binning, source_row, feature);
     }
   }
 }

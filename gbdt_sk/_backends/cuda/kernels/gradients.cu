@@ -1,10 +1,17 @@
 // From real gradients to integers: magnitudes, scales and rounding. Twin of cpu/gradients.py.
 
+__device__ void raise_peak(const Rows &rows, i64 *peaks, int plane, i64 peak) {
+  for (int step = 16; step; step /= 2) peak = greater(peak, __shfl_xor_sync(FULL_WARP, peak, step));
+  if (lane_index() > 0) return;
+  if (plane < ROW_THREADS) atomicMax(peaks + plane, peak); else atomicMax(rows.peaks + plane, peak);
+}
+
 // Fills the planes, and raises their peaks.
 extern "C" __global__ void __launch_bounds__(ROW_THREADS) evaluate_loss(Rows rows) {
   __shared__ i64 peaks[ROW_THREADS];
   peaks[threadIdx.x] = 0;
   __syncthreads();
+  i64 loss_peak = 0, gradient_peak = 0, hessian_peak = 0;  // most losses have no other planes
   // Whole warps stay in the loop. Lanes past the end repeat the last row, and store nothing.
   for (i64 place = grid_index(); place - lane_index() < rows.n_rows; place += grid_threads()) {
     i64 row = lesser(place, rows.n_rows - 1);
@@ -14,11 +21,15 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS) evaluate_loss(Rows row
       if (place == row) rows.planes[plane * rows.n_rows + row] = value;
       // The GPU's fabs leaves the sign of a NaN alone, which would hide it from the maximum.
       i64 peak = place == row ? bits_of(value == value ? fabs(value) : infinity()) : 0;
-      for (int step = 16; step; step /= 2) peak = greater(peak, __shfl_xor_sync(FULL_WARP, peak, step));
-      if (lane_index() > 0) return;
-      if (plane < ROW_THREADS) atomicMax(peaks + plane, peak); else atomicMax(rows.peaks + plane, peak);
+      if (plane == 0) loss_peak = greater(loss_peak, peak);
+      else if (plane == 1) gradient_peak = greater(gradient_peak, peak);
+      else if (plane == 2) hessian_peak = greater(hessian_peak, peak);
+      else raise_peak(rows, peaks, plane, peak);
     });
   }
+  raise_peak(rows, peaks, 0, loss_peak);
+  raise_peak(rows, peaks, 1, gradient_peak);
+  raise_peak(rows, peaks, 2, hessian_peak);
   __syncthreads();
   if (threadIdx.x < rows.n_planes) atomicMax(rows.peaks + threadIdx.x, peaks[threadIdx.x]);
 }
