@@ -41,7 +41,7 @@ def infer_schema(
     A column of more levels than `encoded_above` needs no bin for each, and so keeps many more.
     """
     declared = _declared_positions(categorical_features, source)
-    is_numeric = source.matrix is not None or source.sparse is not None
+    is_numeric = source.peers.all(source.matrix is not None or source.sparse is not None)
     positions = sorted(declared) if is_numeric else range(source.n_columns)
     contents = {position: source.column(position).content for position in positions}
     features = [_NUMBER] * source.n_columns

@@ -37,6 +37,10 @@ class Cluster:
         self.client = client
         self.patience = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
         self.has_lost_a_worker = False
+        self._own_task: Any = None
+        with suppress(ValueError):  # the fit may itself be a task
+            worker = distributed.get_worker()
+            self._own_task = worker.state.tasks[worker.get_current_task()]
 
     def statuses(self) -> dict[str, str]:
         """Return "running", "paused" or the like for each worker's address."""
@@ -81,8 +85,8 @@ class Cluster:
         return answers
 
     def result(self, future: Any) -> Any:
-        """Until a worker is lost, this waits for workers as long as any Dask computation would."""
-        deadline = time.monotonic() + self.patience
+        """Until a worker is lost or paused, this waits as long as any Dask computation would."""
+        deadline, seen = time.monotonic() + self.patience, set(self.statuses())
         while True:
             try:
                 return future.result(timeout=POLL_SECONDS)
@@ -96,22 +100,25 @@ class Cluster:
                     if self.has_lost_a_worker or isinstance(error, distributed.KilledWorker):
                         raise ClusterError(f"Dask could not compute the data: {error!r}") from error
                     raise
-            self.check_client()
-            if not self.has_lost_a_worker or self._is_computing():
+            statuses = self.statuses()
+            seen |= statuses.keys()
+            all_run = all(statuses.get(address) == "running" for address in seen)
+            if (all_run and not self.has_lost_a_worker) or self._is_computing():
                 deadline = time.monotonic() + self.patience
             elif time.monotonic() > deadline:
                 raise ClusterError(
-                    f"Dask has recomputed no lost partition for {self.patience:g} s. Either no "
-                    "worker is running, or `workers=` ties the data to one that is gone."
+                    f"Dask has computed no partition for {self.patience:g} s. Either no worker is "
+                    "running (Dask pauses one that is short of memory), or `workers=` ties the "
+                    "data to one that is gone."
                 )
 
     def _is_computing(self) -> bool:
         tasks = self.call(lambda: self.client.scheduler.processing(workers=None))
         keys = {key for of_worker in tasks.values() for key in of_worker}
-        with suppress(ValueError):  # the fit may itself be a task
-            keys.discard(distributed.get_worker().get_current_task())
-        return bool(keys)
+        return bool(keys - {self._own_task and self._own_task.key})
 
     def check_client(self) -> None:
         if self.client.status != "running":
             raise ClusterError("The client has closed, or has lost its scheduler.")
+        if self._own_task and self._own_task.state == "cancelled":
+            raise ClusterError("The task that runs this fit was cancelled.")

@@ -49,7 +49,8 @@ class _OnDask(Booster):
             return getattr(self._local_class, method)(self, X, **options)
         from gbdt_sk.dask._prediction import predict_lazily
 
-        return predict_lazily(self.to_local(), method, X, options.get("offset"))
+        local = self.to_local().set_params(callbacks=None)  # they need not pickle
+        return predict_lazily(local, method, X, options.get("offset"))
 
     def _score(self, metric: str, predicted: Any, y: Any, weights: Any, **options: Any) -> float:
         if any(map(_is_lazy, (predicted, y, weights))):

@@ -71,6 +71,10 @@ def _fit(worker: Any, mailbox: Mailbox, shares: list[Share], partitions: dict[An
     except WorkerLostError:
         raise
     except Exception as error:
-        held_here = shares[0].is_held.nonzero()[0].tolist()
-        error.add_note(f"On {worker.address}, whose rows are X's partitions {held_here[:20]}.")
+        held_here = [
+            f"{name}'s partitions {share.is_held.nonzero()[0].tolist()}"
+            for name, share in zip(("X", "X_val"), shares, strict=True)
+            if share.is_held.any()
+        ]
+        error.add_note(f"On {worker.address}, whose rows are {' and '.join(held_here)}.")
         raise

@@ -11,7 +11,7 @@ from scipy.sparse import issparse
 
 def is_frame(values: Any) -> bool:
     """A Dask data frame or series."""
-    return hasattr(values, "to_dask_array")
+    return hasattr(type(values), "to_dask_array")
 
 
 def split(values: Any, name: str) -> list[Any]:
@@ -30,10 +30,13 @@ def split(values: Any, name: str) -> list[Any]:
     return list(values.to_delayed(optimize_graph=False).ravel())
 
 
-def count_rows(partition: Any, name: str) -> int:
+def measure(partition: Any, name: str) -> tuple[int, Any]:
+    """Return how many rows it has, and its columns: their names, or the shape of a row."""
     if issparse(partition):
         raise TypeError(f"{name} is sparse, which a Dask estimator cannot be fitted on.")
-    return len(partition)
+    if is_pandas_like_dataframe(partition):
+        return len(partition), list(partition.columns)
+    return len(partition), getattr(partition, "shape", ())[1:]
 
 
 def cut(partition: Any, rows: slice) -> Any:
@@ -41,6 +44,8 @@ def cut(partition: Any, rows: slice) -> Any:
 
 
 def without_rows(partition: Any) -> Any:
+    if isinstance(partition, list | tuple):
+        return np.empty((0, *np.shape(partition[0])))
     return cut(partition, slice(0, 0))
 
 
@@ -52,8 +57,6 @@ def join(pieces: list[Any]) -> Any:
     if is_pandas_like_dataframe(first) or is_pandas_like_series(first):
         from dask.dataframe.dispatch import concat
 
-        if first.ndim == 2 and any(not each.columns.equals(first.columns) for each in pieces):
-            raise ValueError("The partitions of a data frame must all have the same columns.")
         return concat(pieces, ignore_index=True, ignore_order=True)
     if any(map(np.ma.isMaskedArray, pieces)):
         return np.ma.concatenate(pieces)

@@ -82,17 +82,18 @@ class Placement:
         """Wait until every partition is there."""
         client = self.cluster.client
         counts = [
-            client.map(_partitions.count_rows, futures, name=name, pure=False)
+            client.map(_partitions.measure, futures, name=name, pure=False)
             for name, futures in self._partitions.items()
         ]
         everything = client.submit(list, counts)
         try:
-            sizes = dict(
-                zip(self._partitions, map(np.array, self.cluster.result(everything)), strict=True)
-            )
+            measures = dict(zip(self._partitions, self.cluster.result(everything), strict=True))
         finally:
             for each in [everything, *itertools.chain(*counts)]:
                 each.release()
+        for name, each in measures.items():
+            _check_columns(name, each)
+        sizes = {name: np.array([size for size, _ in each]) for name, each in measures.items()}
         if self._sizes:
             if not all(np.array_equal(sizes[name], each) for name, each in self._sizes.items()):
                 raise ClusterError(
@@ -153,6 +154,18 @@ class Placement:
             if sizes[index]
         ]
         return pieces or [(self._empties[name].key, slice(None))]
+
+
+def _check_columns(name: str, measures: list[tuple[int, Any]]) -> None:
+    filled = [(index, columns) for index, (size, columns) in enumerate(measures) if size]
+    for (before, expected), (index, found) in itertools.pairwise(filled):
+        if str(found) != str(expected):  # a name may be NaN
+            pairs = itertools.zip_longest(expected, found)
+            first, second = next(pair for pair in pairs if repr(pair[0]) != repr(pair[1]))
+            raise ValueError(
+                f"The partitions of {name} must have the same columns in the same order, but "
+                f"partition {index} has {second!r} where partition {before} has {first!r}."
+            )
 
 
 def _check_sizes(sizes: dict[str, NDArray[np.int64]]) -> None:

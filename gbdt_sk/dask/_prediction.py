@@ -29,7 +29,7 @@ def predict_lazily(local: Any, method: str, X: Any, offset: Any) -> Any:
     sizes = [math.nan] * len(partitions) if is_frame(X) else list(X.chunks[0])
     offsets = [offset] * len(partitions)
     if not (offset is None or np.isscalar(offset)):
-        offsets = _split_like(offset, partitions, sizes)
+        offsets = _split_like(offset, X, partitions, sizes)
     seats = {}
     with suppress(ValueError):  # there may be no client
         seats = assign_seats(Cluster(distributed.get_client()), local.device)
@@ -50,6 +50,11 @@ class _Call:
         self._local, self._method, self._empty, self._seats = local, method, empty, seats
 
     def __call__(self, X: Any, offset: Any) -> Any:
+        if np.ndim(offset) and len(offset) != X.shape[0]:
+            raise ValueError(
+                f"A partition of X has {X.shape[0]} rows, and that of offset has {len(offset)}. "
+                "Partition them alike, or pass offset as an array of known chunk sizes."
+            )
         if not X.shape[0]:
             return self._empty.copy()
         seat = 0
@@ -62,11 +67,15 @@ class _Call:
         return getattr(local, self._method)(X, **({} if offset is None else {"offset": offset}))
 
 
-def _split_like(offset: Any, partitions: list[Any], sizes: list[Any]) -> list[Any]:
+def _split_like(offset: Any, X: Any, partitions: list[Any], sizes: list[Any]) -> list[Any]:
     """Where X's sizes are unknown, they are computed unless the offset seems to come from it."""
     pieces = split(offset, "offset")
     if math.isnan(sum(sizes)):
-        if len(pieces) == len(partitions) and (is_frame(offset) or np.isnan(np.shape(offset)[0])):
+        if is_frame(offset) and is_frame(X):
+            seems_alike = offset.divisions == X.divisions
+        else:
+            seems_alike = is_frame(offset) or np.isnan(np.shape(offset)[0])
+        if len(pieces) == len(partitions) and seems_alike:
             return pieces
         sizes = list(dask.compute(*map(dask.delayed(len), partitions), optimize_graph=False))
     array = offset.to_dask_array(lengths=True) if is_frame(offset) else da.asarray(offset)

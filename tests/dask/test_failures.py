@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import dask
 import dask.array as da
@@ -128,6 +129,26 @@ def test_a_client_that_leaves_frees_the_workers(client, n_workers):
             model.fit(place(other, X, n_workers), Y)
     assert caught.value.estimator.n_iter_ == 3
     eventually(lambda: list_held(client) <= before)
+
+
+def test_cancelling_a_task_that_fits_frees_the_workers(client):
+    def fit():
+        DaskGBDTRegressor(n_estimators=10**7, max_depth=1).fit(da.from_array(X, chunks=300), Y)
+
+    before, future = list_held(client), client.submit(fit)
+    eventually(lambda: any("gbdt_sk-fit" in str(name) for name in list_held(client) - before))
+    future.cancel()
+    eventually(lambda: list_held(client) <= before)
+
+
+def test_rows_tied_to_a_worker_that_dies_while_loading_are_an_error(client):
+    def fatal():
+        time.sleep(2)  # for the fit to begin
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    tied = client.submit(fatal, workers=min(client.nthreads()), pure=False)
+    with dask.config.set(IMPATIENT), pytest.raises(ClusterError, match="workers="):
+        DaskGBDTRegressor().fit(da.from_delayed(tied, X.shape, X.dtype), Y)
 
 
 def test_no_worker_is_left():

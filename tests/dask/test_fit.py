@@ -2,7 +2,9 @@
 
 import inspect
 import pickle
+import threading
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import joblib
@@ -147,6 +149,44 @@ def test_data_that_is_refused(client):
         small().fit(lazy[:0], Y[:0])
     with pytest.raises(ZeroDivisionError):
         small().fit(lazy.map_blocks(lambda block: 1 // 0, meta=X[:0]), Y)
+
+
+def one_on_each_worker(client, frames):
+    workers = sorted(client.nthreads())
+    futures = [
+        client.scatter([each], workers=[at], hash=False)[0]
+        for each, at in zip(frames, workers, strict=False)
+    ]
+    with dask.config.set({"dataframe.convert-string": False}):
+        return dd.from_delayed(futures, meta=frames[0][:0], verify_meta=False)
+
+
+def test_workers_whose_columns_differ_are_refused(client):
+    frame = pd.DataFrame(X, columns=list("abcdef"))
+    lazy = one_on_each_worker(client, [frame[:900], frame[900:][list("abdcef")]])
+    with pytest.raises(ValueError, match="partition 1 has 'd' where partition 0 has 'c'"):
+        small().fit(lazy, Y)
+
+
+def test_workers_whose_numbers_are_stored_differently(client):
+    frame = pd.DataFrame(X, columns=list("abcdef")).round().copy()
+    lazy = one_on_each_worker(client, [frame[:900], frame[900:].astype({"b": int})])
+    assert_as_alone(small().fit(lazy, Y), frame, Y)
+
+
+def test_validation_rows_as_lists(client):
+    data = {"X_val": X[:50].tolist(), "y_val": Y[:50].tolist()}
+    assert_as_alone(small().fit(place(client, X), Y, **data), X, Y, **data)
+    with pytest.raises(ValueError, match=r"(?s)y_val contains NaN.*X_val's partitions \[2, 5\]"):
+        small().fit(place(client, X, 1), Y, X_val=place(client, X), y_val=np.append(Y[1:], np.nan))
+
+
+def test_predicting_leaves_the_callbacks_on_the_client(client):
+    lock = threading.Lock()
+    model = small(callbacks=[lambda _: lock.locked()]).fit(place(client, X), Y)
+    assert np.array_equal(
+        client.compute(model.predict(place(client, X))).result(), model.predict(X)
+    )
 
 
 def test_without_a_client():

@@ -65,13 +65,14 @@ def test_nothing_is_computed_and_a_later_fit_changes_nothing():
         broken.compute()
 
 
-@pytest.mark.parametrize("form", ["series", "other series", "array", "numpy"])
+@pytest.mark.parametrize("form", ["series", "other series", "other divisions", "array", "numpy"])
 def test_frames_and_offsets(form):
     model, local = fitted(DaskGBDTRegressor, {}, FRAME, Y, offset=X[:, 0])
     lazy = dd.from_pandas(FRAME, npartitions=4)
     offset = {
         "series": lazy["a"],
         "other series": dd.from_pandas(FRAME["a"], npartitions=3),
+        "other divisions": lazy["a"].repartition(divisions=[0, 10, 20, 30, 199]),
         "array": LAZY[:, 0],
         "numpy": X[:, 0],
     }[form]
