@@ -170,7 +170,7 @@ class Booster(BaseEstimator):
 
     @property
     def feature_importances_(self) -> NDArray[np.float64]:
-        """Each column's share of the model; all zero if it uses none."""
+        """Each column's share of the total gain, or of the coefficients' size. All may be zero."""
         importances = self._importances(self._fitted().model)
         return importances / importances.sum() if importances.any() else importances
 

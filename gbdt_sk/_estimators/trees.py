@@ -39,8 +39,8 @@ class TreeBooster(Booster):
 
         Returns
         -------
-        ndarray of shape (n_samples, n_iter_), or (n_samples, n_iter_, n_outputs) if a round has
-        several trees
+        ndarray of shape (n_samples, n_iter_) or (n_samples, n_iter_, n_outputs)
+            The last axis is there if a round has several trees.
         """
         leaves = self._fitted().apply(self._context(), X)
         n_outputs = self._predictor.model.n_outputs
