@@ -24,6 +24,7 @@ class ClusterError(RuntimeError):
     ----------
     estimator : estimator or None
         A fitted copy with the rounds so far, if there are any. It can go on with ``warm_start``.
+        Where the fit would have refitted, it is the stopping run, with that run's larger rate.
     """
 
     estimator: Any = None

@@ -34,5 +34,7 @@ def test_the_site_builds_strictly_and_its_reference_holds_the_public_names(tmp_p
     lines = (ROOT / "tests" / "public_api.txt").read_text("utf-8").splitlines()
     # A constructor is shown as its class.
     public = {line.partition("(")[0].removesuffix(".__init__") for line in lines}
+    # The Dask estimators point to their local twins.
+    documented |= {name.replace("gbdt_sk.", "gbdt_sk.dask.Dask") for name in documented}
     assert public - documented == set()
     assert "Multiplies every leaf value." in html  # from a shared part of the docstrings

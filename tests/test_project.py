@@ -49,3 +49,15 @@ def test_imports_point_one_way(layer):
     imported = set(re.findall(r"(?:from|import) gbdt_sk\.(\w+)", source))
     assert layer in imported
     assert not imported & set(LAYERS[LAYERS.index(layer) + 1 :])
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_only_the_selection_imports_a_device(device):
+    backends = ROOT / "gbdt_sk" / "_backends"
+    importers = [
+        path
+        for path in (ROOT / "gbdt_sk").rglob("*.py")
+        if path.parent != backends / device
+        and re.search(rf"_backends(\.| import ){device}\b", path.read_text("utf-8"))
+    ]
+    assert importers == [backends / "__init__.py"]

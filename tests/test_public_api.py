@@ -3,8 +3,10 @@
 After adding to them, run: python -m tests.test_public_api
 """
 
+import dataclasses
 import importlib
 import inspect
+import re
 from pathlib import Path
 
 import gbdt_sk
@@ -21,6 +23,10 @@ def describe(function):
 
 
 def list_members(cls):
+    if dataclasses.is_dataclass(cls):
+        yield from (each.name for each in dataclasses.fields(cls) if not hasattr(cls, each.name))
+    documented = re.findall(r"^\s*(\w+_) : ", cls.__doc__, re.MULTILINE)
+    yield from (name for name in documented if not hasattr(cls, name))
     for name, member in inspect.getmembers(cls):
         owner = next((each for each in cls.__mro__ if name in vars(each)), object)
         is_ours = owner.__module__.startswith("gbdt_sk") and not name.endswith("_request")
@@ -33,8 +39,7 @@ def list_public():
         for name in sorted(module.__all__):
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             yield path + (describe(value) if inspect.isfunction(value) else "")
-            # A test in tests/dask holds its estimators to the local ones.
-            if inspect.isclass(value) and module.__name__ != "gbdt_sk.dask":
+            if inspect.isclass(value):
                 yield from (f"{path}.{each}" for each in list_members(value))
 
 

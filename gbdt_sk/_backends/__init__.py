@@ -4,9 +4,22 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from gbdt_sk._backends.cpu import backend as cpu_backend
+from gbdt_sk._backends.cpu import quadratic
 from gbdt_sk._backends.cpu.few_rows import CpuFewRows
+from gbdt_sk._backends.cuda.probe import GpuNotFoundError, count_gpus, resolve_ordinal
 from gbdt_sk._backends.packing import PackedForest
 from gbdt_sk._backends.protocol import Backend, FewRowPredictor
+
+# Whatever the device, a Gram matrix is descended on the host, by `quadratic`.
+__all__ = [
+    "Context",
+    "GpuNotFoundError",
+    "count_gpus",
+    "keep_ready",
+    "quadratic",
+    "resolve_ordinal",
+    "select",
+]
 
 
 @dataclass(frozen=True)

@@ -157,3 +157,10 @@ class Backend(Evaluator, Protocol):
 
     def sum_pairs(self, ranking: Ranking) -> None:
         """Fill the planes from those."""
+
+
+def read_on_host(
+    backend: Backend, table: Table, rows: slice, columns: slice = slice(None)
+) -> NDArray[Any]:
+    block = table.read(rows, columns)
+    return backend.fetch(block) if table.on_gpu else block

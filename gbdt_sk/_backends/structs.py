@@ -30,7 +30,6 @@ Int32: TypeAlias = Annotated[int, np.int32]
 UInt32: TypeAlias = Annotated[int, np.uint32]
 Int64: TypeAlias = Annotated[int, np.int64]
 UInt64: TypeAlias = Annotated[Any, np.uint64]
-Float32: TypeAlias = Annotated[float, np.float32]
 Float64: TypeAlias = Annotated[float, np.float64]
 
 

@@ -22,6 +22,7 @@ from gbdt_sk._data.source import Source
 from gbdt_sk._data.table import Table
 from gbdt_sk._data.untidy import warn_if_respelt
 
+_MANY_ROWS = 100
 _FLOAT32 = np.dtype(np.float32)
 _FLOAT64 = np.dtype(np.float64)
 _PLURAL = {"number": "numbers", "datetime": "dates", "duration": "durations", "text": "text"}
@@ -82,6 +83,7 @@ def _check_columns(source: Source, schema: Schema, estimator_name: str) -> None:
 def _describe_other_names(table: str, names: tuple[str, ...], fitted: tuple[str, ...]) -> str:
     def listing(heading: str, items: list[str]) -> str:
         shown = items if len(items) <= 5 else [*items[:5], "..."]
+        shown = [item if item == item.strip() else repr(item) for item in shown]
         return heading + "\n" + "".join(f"- {item}\n" for item in shown) if items else ""
 
     details = listing("Feature names unseen at fit time:", sorted({*names} - {*fitted}))
@@ -164,6 +166,8 @@ def _level_reader(source: Source, position: int, feature: Feature) -> Reader:
         )
 
     levels = column.factors.levels
+    if position_of and not source.is_training_data:
+        _warn_if_all_unknown(label, column.factors, position_of, feature.levels[0])
     if column.content == "text" and not (column.has_category_dtype or source.is_training_data):
         unseen = [level for level in levels if isinstance(level, str) and level not in position_of]
         warn_if_respelt(label, unseen, feature.levels)
@@ -171,6 +175,20 @@ def _level_reader(source: Source, position: int, feature: Feature) -> Reader:
         np.nan if level is None else position_of.get(str(level), np.nan) for level in levels
     )
     return _lookup_reader(column.factors, positions, _FLOAT32)
+
+
+def _warn_if_all_unknown(
+    label: str, factors: Factors, position_of: dict[str, int], example: Level
+) -> None:
+    if len(factors.codes) < _MANY_ROWS or any(str(each) in position_of for each in factors.levels):
+        return
+    values = factors.values_in_use()
+    # One new level may fill a batch, and ids are always new.
+    if 1 < len(values) <= len(factors.codes) / 2:
+        warn_user(
+            f"No value in {label} is a level that fit saw, so all count as missing. It has "
+            f"{quote(values[0])}, and fit had levels such as {quote(example)}."
+        )
 
 
 def _positions_by_key(levels: tuple[Level, ...]) -> dict[str, int]:

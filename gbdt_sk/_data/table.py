@@ -74,16 +74,12 @@ class Table:
     def _locate(self, rows: slice) -> tuple[Rows, int]:
         """The source's rows and their count: a slice if they are consecutive, to give views."""
         start, stop, step = rows.indices(self.n_rows)
-        if step < 0:
-            raise ValueError("Rows are read in increasing order.")
+        assert step == 1
         if stop <= start:
             return slice(0, 0), 0
-        if self.selection is not None:
-            positions = self.selection[rows]
-        elif step == 1:
+        if self.selection is None:
             return slice(start, stop), stop - start
-        else:
-            positions = np.arange(start, stop, step)
+        positions = self.selection[rows]
         first, count = int(positions[0]), len(positions)
         if positions[-1] == first + count - 1 and (positions[1:] != positions[:-1]).all():
             return slice(first, first + count), count

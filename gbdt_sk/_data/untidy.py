@@ -122,11 +122,12 @@ def _text_problem(source: Source, position: int) -> str | None:
     if not counts:
         return None
     name = None if source.names is None else source.names[position]
+    stray_row = _totals_row(counts, factors) or _repeated_header(source, position)
+    if dates := _dates_as_text(counts, name):  # converting them would hide a stray row
+        return f"{dates} Also, {stray_row}" if stray_row else dates
     return (
-        _dates_as_text(counts, name)
-        or _numbers_as_text(counts, name, factors)
-        or _totals_row(counts, factors)
-        or _repeated_header(source, position)
+        _numbers_as_text(counts, name, factors)
+        or stray_row
         or _near_duplicates(counts)
         or _missing_as_text(counts)
     )

@@ -16,6 +16,8 @@ from gbdt_sk._model.document import MAX_LABEL_CHARACTERS, TIME_TYPES
 from gbdt_sk._model.fitted import MAX_CLASSES
 from gbdt_sk._peers import Peers
 
+_MANY_CLASSES = 50
+
 
 def find_classes(examples: Examples) -> tuple[NDArray[Any], Examples]:
     """Return the sorted labels, and the examples with each label's position as the target."""
@@ -27,6 +29,14 @@ def find_classes(examples: Examples) -> tuple[NDArray[Any], Examples]:
         )
     if len(classes) > MAX_CLASSES:
         raise ValueError(f"y has {len(classes):,} classes, over the limit of {MAX_CLASSES:,}.")
+    if (
+        len(classes) > max(_MANY_CLASSES, examples.spread.n_rows / 2)
+        and classes.dtype.kind in "iuf"
+    ):
+        warn_user(
+            f"y has {len(classes):,} classes in {examples.spread.n_rows:,} rows. If its numbers "
+            "are amounts, use a regressor."
+        )
     if classes.dtype.kind in "USO":
         if len(classes) * max(map(len, classes)) > MAX_LABEL_CHARACTERS:
             raise ValueError("The labels in y are too long to be class names.")
@@ -43,8 +53,8 @@ def read_indicators(examples: Examples, name: str) -> tuple[NDArray[Any], Exampl
             f"Unknown label type: {name} has several columns, so it must be multi-label, with only "
             "0 and 1. For several targets of other labels, use MultiOutputClassifier."
         )
-    dtype = np.dtype(np.float64) if y.dtype.char == "g" else y.dtype.newbyteorder("=")
-    dtype = np.result_type(*examples.spread.peers.gather(dtype if len(y) else np.dtype(np.bool_)))
+    own = _portable(y.dtype) if len(y) else np.dtype(np.bool_)
+    dtype = np.result_type(*examples.spread.peers.gather(own))
     return np.array([0, 1], dtype), replace(examples, targets=y.astype(np.uint16))
 
 
@@ -52,7 +62,10 @@ def match_classes(examples: Examples, classes: NDArray[Any]) -> Examples:
     """Give validation rows their labels' positions, leaving out labels that training lacks."""
     targets, unknown = _positions_in(classes, examples, "y_val")
     if examples.spread.peers.all((targets < 0).all()):
-        raise ValueError(f"No label of y_val is among those of y: y_val has {unknown}.")
+        raise ValueError(
+            f"No label of y_val is among those of y: y_val has {unknown}, and y has "
+            f"{classes[:10].tolist()}."
+        )
     if unknown:
         warn_user(f"y_val has labels that y lacks, {unknown}. Their rows are not scored.")
     return replace(examples, targets=targets.astype(np.uint16)).where(targets >= 0)
@@ -99,13 +112,17 @@ def _factorise_here(y: NDArray[Any], name: str) -> tuple[NDArray[Any], NDArray[A
             f"Unknown label type: {name} is continuous, but a classifier expects discrete "
             "classes. Maybe you want a regressor."
         )
-    dtype = np.dtype(np.float64) if y.dtype.char == "g" else y.dtype.newbyteorder("=")
+    dtype = _portable(y.dtype)
     if y.dtype.kind in "biuf" and y.min() >= 0 and (last := int(y.max())) < MAX_CLASSES:
         codes = y.astype(np.uint16)  # counting is much faster than sorting
         is_present = count_labels(codes, last + 1) > 0
         positions = codes if is_present.all() else (np.cumsum(is_present) - 1)[codes]
         return np.flatnonzero(is_present).astype(dtype), positions
     return np.unique(y.astype(dtype, copy=False), return_inverse=True)
+
+
+def _portable(dtype: np.dtype) -> np.dtype:
+    return np.dtype(np.float64) if dtype.char == "g" else dtype.newbyteorder("=")
 
 
 def _as_typed_labels(y: NDArray[Any], name: str) -> NDArray[Any]:

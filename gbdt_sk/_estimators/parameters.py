@@ -22,6 +22,7 @@ class Allowed:
     high: float = math.inf
     ends: str = "[)"
     also: str = ""  # what the caller allows besides
+    hint: str = ""  # for those who know another library's spelling
     lists: bool = False  # of the numbers
     callables: bool = False  # which become CUSTOM
 
@@ -41,7 +42,7 @@ class Allowed:
             below = value <= self.high if self.ends[1] == "]" else value < self.high
             if above and below and value < 1e300:
                 return self.kind(value)
-        raise ValueError(f"{name} must be {self}{self.also}; got {value!r}.")
+        raise ValueError(f"{name} must be {self}{self.also}; got {value!r}.{self.hint}")
 
     def allows(self, value: Any) -> bool:
         try:
@@ -63,7 +64,7 @@ Auto: TypeAlias = Literal["auto"]
 
 _SHARE = Allowed((AUTO,), float, 0, 1, "(]")
 _STOPPING = {
-    "early_stopping": Allowed((AUTO, True, False)),
+    "early_stopping": Allowed((AUTO, True, False), hint=" The patience is n_iter_no_change."),
     "validation_fraction": Allowed((AUTO,), float, 0, 1, "()"),
     "n_iter_no_change": Allowed((AUTO,), int, 1),
     "tol": Allowed((), float),
@@ -74,8 +75,8 @@ TREE_PARAMETERS = {
     "preset": Allowed(("accurate", "plain")),
     "n_estimators": Allowed((AUTO,), int, 1),
     "learning_rate": Allowed((AUTO,), float, ends="()"),
-    "max_depth": Allowed((AUTO, None), int, 1),
-    "max_leaves": Allowed((AUTO, None), int, 2),
+    "max_depth": Allowed((AUTO, None), int, 1, hint=" None is no limit."),
+    "max_leaves": Allowed((AUTO, None), int, 2, hint=" None is no limit."),
     "grow_policy": Allowed((AUTO, "depthwise", "lossguide", "symmetric", "mixed")),
     "small_tree_rounds": Allowed((AUTO,), int),
     "max_bin": Allowed((), int, 3, 65_536, "[]"),

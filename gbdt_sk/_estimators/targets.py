@@ -1,4 +1,4 @@
-"""Checking `y` and `sample_weight`."""
+"""Checking what comes with each row: `y`, `sample_weight`, `offset` and `qid`."""
 
 import math
 from dataclasses import replace

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gbdt_sk._backends.buffers import spans
-from gbdt_sk._backends.protocol import Backend
+from gbdt_sk._backends.protocol import Backend, read_on_host
 from gbdt_sk._backends.scored import Dataset
 from gbdt_sk._learner.journal import ModelMaker, Save
 from gbdt_sk._learner.presets import with_later_params
@@ -96,11 +96,8 @@ def fingerprint(*values: Any) -> str:
 def fingerprint_rows(backend: Backend, data: Dataset) -> str:
     table = data.table
     if table.sparse is None:
-        blocks = (
-            table.read(rows) for rows in spans(table.n_rows, _HASHED_CELLS // table.n_columns)
-        )
-        on_host = (backend.fetch(block) if table.on_gpu else block for block in blocks)
-        cells = [fingerprint(_canonical(block)) for block in on_host]
+        blocks = spans(table.n_rows, _HASHED_CELLS // table.n_columns)
+        cells = [fingerprint(_canonical(read_on_host(backend, table, rows))) for rows in blocks]
     else:
         layout = (each.astype(np.int64) for each in (table.sparse.indptr, table.sparse.indices))
         cells = [fingerprint(*layout, _canonical(table.sparse.data))]

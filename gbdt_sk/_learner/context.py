@@ -9,8 +9,7 @@ from typing import Any
 import joblib
 import numpy as np
 
-from gbdt_sk._backends import Context
-from gbdt_sk._backends.cuda.probe import resolve_ordinal
+from gbdt_sk._backends import Context, resolve_ordinal
 
 _logger = logging.getLogger("gbdt_sk")
 _CUDA_DEVICE = re.compile(r"cuda(?::([0-9]{1,9}))?")
@@ -49,6 +48,8 @@ def count_threads(n_jobs: Any) -> int:
         limits = [os.environ.get(name, "").split(",")[0].strip() for name in names]
         return min([joblib.cpu_count(), *(int(n) for n in limits if n.isdecimal() and int(n))])
     if isinstance(n_jobs, bool) or not isinstance(n_jobs, Integral) or n_jobs == 0:
-        raise ValueError(f"n_jobs must be None or a whole number other than 0; got {n_jobs!r}.")
+        raise ValueError(
+            f"n_jobs must be None or a whole number other than 0; got {n_jobs!r}. -1 is all cores."
+        )
     count = int(n_jobs)
     return count if count > 0 else max(int(joblib.cpu_count()) + 1 + count, 1)

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt_sk._backends.buffers import spans
-from gbdt_sk._backends.protocol import Backend
+from gbdt_sk._backends.protocol import Backend, read_on_host
 from gbdt_sk._backends.scored import Dataset
 from gbdt_sk._data import Schema, Table
 from gbdt_sk._learner.randomness import SAMPLE_ROWS, sample_rows
@@ -28,8 +28,7 @@ def find_cuts(
     else:
         cuts = []
         for columns in spans(table.n_columns, _POOLED_COLUMNS):
-            block = table.read(slice(None), columns)
-            pooled = spread.pool(backend.fetch(block) if table.on_gpu else block)
+            pooled = spread.pool(read_on_host(backend, table, slice(None), columns))
             cuts += backend.find_cuts(Table.of(pooled), integers, max_bin - 1)
     return tuple(
         level_cuts(len(feature.levels)) if feature.kind == "category" else points

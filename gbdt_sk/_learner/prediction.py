@@ -8,9 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt_sk._backends import Context, keep_ready, select
+from gbdt_sk._backends import Context, GpuNotFoundError, keep_ready, select
 from gbdt_sk._backends.buffers import spans
-from gbdt_sk._backends.cuda.probe import GpuNotFoundError
 from gbdt_sk._backends.design import Terms
 from gbdt_sk._backends.layout import FEW_ROWS, RAW_SCORES
 from gbdt_sk._backends.packing import PackedForest

@@ -3,6 +3,9 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+# Short, so that two metrics fit in 80 columns.
+_FORMAT = "|{bar}| {n_fmt}/{total_fmt} {elapsed}{postfix}"
+
 
 @contextmanager
 def progress_bar(
@@ -16,7 +19,7 @@ def progress_bar(
     class Bar(tqdm):
         monitor_interval = 0  # or tqdm leaves a thread running
 
-    with Bar(total=n_rounds, unit="round", miniters=1) as bar:
+    with Bar(total=n_rounds, bar_format=_FORMAT, miniters=1) as bar:
 
         def show(values: dict[str, dict[str, float]]) -> None:
             firsts = [(part, *next(iter(metrics.items()))) for part, metrics in values.items()]

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from gbdt_sk._backends import layout
 from gbdt_sk._backends.layout import REPEATED
-from gbdt_sk._backends.protocol import Backend, Constraints
+from gbdt_sk._backends.protocol import Backend, Constraints, read_on_host
 from gbdt_sk._backends.scored import Dataset
 from gbdt_sk._data import Lookup, Schema, combine_levels, count_keys, number_levels
 from gbdt_sk._learner.losses import Loss, score_rows
@@ -89,8 +89,8 @@ def fit_encoding(
     pulls = list(_pulls_of_outputs(backend, data, losses, base_scores, folds, seed))
 
     def read_levels(column: int) -> NDArray[np.int64]:
-        positions = table.read(slice(None), slice(column, column + 1))[:, 0]
-        return number_levels(backend.fetch(positions) if table.on_gpu else positions)
+        positions = read_on_host(backend, table, slice(None), slice(column, column + 1))
+        return number_levels(positions[:, 0])
 
     statistics, by_fold = [], []
     for columns in chosen:

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._backends.scored import Dataset
 from gbdt_sk._data import Schema, infer_schema
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._learner.examples import Examples
 from gbdt_sk._learner.journal import Journal
 from gbdt_sk._learner.losses import Loss, automatic_huber_delta, custom_losses, make_losses
+from gbdt_sk._learner.mismatch import warn_if_far_apart
 from gbdt_sk._learner.presets import AUTO
 from gbdt_sk._learner.randomness import choose_validation_rows
 from gbdt_sk._model.fitted import Model, count_outputs
@@ -72,6 +74,7 @@ class Task:
 
     def prepare(
         self,
+        backend: Backend,
         params: dict[str, Any],
         max_levels: int,
         min_level_count: int,
@@ -94,8 +97,10 @@ class Task:
                 encoded_above=params.get("target_encoding_above"),
             )
         )
-        parts = [train] if validation is None else [train, validation]
-        return schema, [self.encode(part, schema) for part in parts]
+        parts = [self.encode(part, schema) for part in (train, validation) if part is not None]
+        if self.validation is not None and train.spread.peers.count == 1:
+            warn_if_far_apart(backend, schema, parts[0].table, parts[1].table)
+        return schema, parts
 
     def encode(self, examples: Examples, schema: Schema) -> Dataset:
         return examples.encode(schema, self.estimator_name, self.n_outputs, self.n_classes)

@@ -65,7 +65,7 @@ def _grow_forest(
     params: dict[str, Any],
 ) -> tuple[Model, Run | None]:
     """The run is None if a warm start left no round to grow."""
-    schema, parts = task.prepare(params, params["max_bin"] - 1, params["min_level_count"])
+    schema, parts = task.prepare(backend, params, params["max_bin"] - 1, params["min_level_count"])
     params = task.with_huber_delta(params, parts[0])
     constraints = make_constraints(monotonic, interaction, schema, task.n_classes)
     if finished := task.already_fitted(params):

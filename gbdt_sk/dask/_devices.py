@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any
 
-from gbdt_sk._backends.cuda.probe import GpuNotFoundError, count_gpus
+from gbdt_sk._backends import GpuNotFoundError, count_gpus
 from gbdt_sk._data import is_on_gpu
 from gbdt_sk.dask._cluster import Cluster
 

@@ -2,6 +2,7 @@
 
 import contextvars
 import pickle
+import reprlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,9 @@ from gbdt_sk.dask._devices import own_device
 from gbdt_sk.dask._mail import Mailbox, WorkerLostError, find_mailbox
 from gbdt_sk.dask._placement import Share
 from gbdt_sk.dask._relay import Assembled, Failed, Finished, Relay, Saved
+
+_LISTING = reprlib.Repr()
+_LISTING.maxlist = 50
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,7 @@ def _fit(worker: Any, mailbox: Mailbox, shares: list[Share], partitions: dict[An
         raise
     except Exception as error:
         held_here = [
-            f"{name}'s partitions {share.is_held.nonzero()[0].tolist()}"
+            f"{name}'s partitions {_LISTING.repr(share.is_held.nonzero()[0].tolist())}"
             for name, share in zip(("X", "X_val"), shares, strict=True)
             if share.is_held.any()
         ]

@@ -15,8 +15,8 @@ from gbdt_sk.dask._relay import Advanced, Began, Question, Saved, Warned
 class Mirror:
     def __init__(self, callbacks: list[Any], verbose: int) -> None:
         self._callbacks, self._verbose, self._started = callbacks, verbose, time.monotonic()
-        self._stages: dict[int, Began] = {}
-        self._has_rounds: set[int] = set()
+        self._began: Began | None = None
+        self._stages: dict[int, Began] = {}  # a new attempt's run counts from its first round
         self._stage = 0
         self._answers: dict[Any, Any] = {}  # so that no callback sees a round twice
         self._warned: set[Warned] = set()
@@ -30,7 +30,7 @@ class Mirror:
     def take(self, news: Began | Advanced | Warned) -> None:
         if isinstance(news, Began):
             self.close()
-            self._stages[news.stage], self._stage = news, news.stage
+            self._began, self._stage = news, news.stage
         elif isinstance(news, Advanced):
             self._advance(news)
         elif news not in self._warned:
@@ -51,15 +51,14 @@ class Mirror:
     def saved_stages(self) -> list[Saved | None]:
         """Return what another attempt goes on from. A linear model's descent starts again."""
         saved: list[Saved | None] = [None, None]
-        for stage in self._has_rounds:
-            _, run, params, model_of = self._stages[stage]
+        for stage, run, params, model_of in self._stages.values():
             if "max_bin" in params:
                 saved[stage] = Saved(model_of(run, run.n_run), run.best)
         return saved
 
     def model_so_far(self) -> Model | None:
         """In a refit, that is the model of the stopping run."""
-        if 0 not in self._has_rounds:
+        if 0 not in self._stages:
             return None
         _, run, _, model_of = self._stages[0]
         return model_of(run, run.n_kept)
@@ -69,12 +68,13 @@ class Mirror:
         self._show = None
 
     def _advance(self, news: Advanced) -> None:
-        _, run, params, _ = self._stages[self._stage]
+        assert self._began is not None
+        _, run, params, _ = self._began
         if self._show is None:
             n_left = params["n_estimators"] - run.n_run
             self._show = self._bar.enter_context(progress_bar(n_left, self._verbose))
         if news.outputs is not None:
             run.outputs[run.n_run] = news.outputs
         run.record(news.reading, params)
-        self._has_rounds.add(self._stage)
+        self._stages[self._stage] = self._began
         self._show(news.reading.values)

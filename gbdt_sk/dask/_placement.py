@@ -159,9 +159,9 @@ class Placement:
 def _check_columns(name: str, measures: list[tuple[int, Any]]) -> None:
     filled = [(index, columns) for index, (size, columns) in enumerate(measures) if size]
     for (before, expected), (index, found) in itertools.pairwise(filled):
-        if str(found) != str(expected):  # a name may be NaN
-            pairs = itertools.zip_longest(expected, found)
-            first, second = next(pair for pair in pairs if repr(pair[0]) != repr(pair[1]))
+        for first, second in itertools.zip_longest(expected, found):
+            if first == second or (first != first and second != second):  # a name may be NaN
+                continue
             raise ValueError(
                 f"The partitions of {name} must have the same columns in the same order, but "
                 f"partition {index} has {second!r} where partition {before} has {first!r}."

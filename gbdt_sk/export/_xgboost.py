@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gbdt_sk._data import Feature, Level, Schema
 from gbdt_sk._estimators.access import fitted_trees
+from gbdt_sk._learner.losses import LOG_LINKED
 from gbdt_sk._learner.responses import Responses
 from gbdt_sk._model.files import replace_file
 from gbdt_sk._model.fitted import Model
@@ -100,7 +101,8 @@ def _document(model: Model) -> dict[str, Any]:
 
 def _objective(model: Model) -> tuple[dict[str, Any], float]:
     if model.classes is None:
-        return _OBJECTIVES.get(model.resolved_params["loss"], _WITH_NO_LINK)
+        loss = model.resolved_params["loss"]
+        return _OBJECTIVES[loss] if loss in LOG_LINKED else _OBJECTIVES.get(loss, _WITH_NO_LINK)
     if len(model.classes) == 2:
         return {"name": "binary:logistic", "reg_loss_param": {}}, 0.5
     classes = {"num_class": str(len(model.classes))}

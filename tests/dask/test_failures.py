@@ -13,6 +13,8 @@ from sklearn.base import clone
 
 from gbdt_sk.callbacks import Callback
 from gbdt_sk.dask import DaskGBDTClassifier, DaskGBDTRegressor, DaskLinearBoosterClassifier
+from gbdt_sk.dask._mirror import Mirror
+from gbdt_sk.dask._relay import Began
 from gbdt_sk.exceptions import ClusterError
 from tests.compare import assert_same_forest
 from tests.dask.clusters import Kill, eventually, list_held, place, start
@@ -149,6 +151,22 @@ def test_rows_tied_to_a_worker_that_dies_while_loading_are_an_error(client):
     tied = client.submit(fatal, workers=min(client.nthreads()), pure=False)
     with dask.config.set(IMPATIENT), pytest.raises(ClusterError, match="workers="):
         DaskGBDTRegressor().fit(da.from_delayed(tied, X.shape, X.dtype), Y)
+
+
+def test_a_linear_fit_that_starts_again_and_fails_keeps_its_rounds(client, monkeypatch):
+    take, attempts = Mirror.take, []
+
+    def fail_once_begun_again(mirror, news):
+        take(mirror, news)
+        attempts.extend([news] if isinstance(news, Began) else [])
+        if len(attempts) == 2:
+            raise ClusterError("The scheduler did not answer.")
+
+    monkeypatch.setattr(Mirror, "take", fail_once_begun_again)
+    model = DaskLinearBoosterClassifier(callbacks=[Kill(client, [1], 3)])
+    with pytest.raises(ClusterError) as caught:
+        model.fit(place(client, X), to_classes(Y, 3))
+    assert caught.value.estimator.n_iter_ in (2, 3)
 
 
 def test_no_worker_is_left():

@@ -32,9 +32,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize(
-    "rows", [slice(None), slice(1, 3), slice(2, 99), slice(3, 3), slice(0, 9, 2)]
-)
+@pytest.mark.parametrize("rows", [slice(None), slice(1, 3), slice(2, 99), slice(3, 3)])
 def test_slices_and_takes_compose(layer, monkeypatch, form, rows):
     monkeypatch.setattr(columns, "WINDOW_ROWS", 3)
     table, expected = layer.table(FORMS[form](VALUES)), VALUES

@@ -33,6 +33,7 @@ MISREAD = [
     *((["red", text], "are separate levels") for text in ["red.", "**red**", "<b>red</b>&nbsp;"]),
     (["red", "N/A"], "'N/A' looks like a missing value"),
     (["red", "blue", "Total"], "'Total', which looks like a totals row"),
+    (["2024-01-15", "2024-01-16", "Total"], "dates or times.*'Total', which looks like a totals"),
 ]
 
 

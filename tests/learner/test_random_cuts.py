@@ -42,7 +42,7 @@ def test_sparse_input_gives_the_model_of_its_dense_form(params, device):
 
 
 def test_the_defaults_do_not_bin_every_cell_of_a_wide_sparse_table():
-    X = sparse.random_array((300, 257), density=0.05, rng=0)
+    X = sparse.csr_array(np.eye(300, 257))
     model = GBDTRegressor(n_estimators=2).fit(X, np.arange(300))
     assert model.resolved_params_["grow_policy"] == "lossguide"
 

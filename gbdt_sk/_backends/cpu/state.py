@@ -26,7 +26,7 @@ class Span(Struct):
     node: Int64
     start: Int64
     stop: Int64
-    cursors: Int64  # where in `Grower.cursors` its parent's are
+    cursors: Int64  # where in `Grower.cursors` the node's are
 
 
 class EntryHistograms(Struct):

@@ -1,4 +1,4 @@
-"""Finding out whether a GPU can be used, and if not, why. Only this module may lack CuPy."""
+"""Finding out whether a GPU can be used, and if not, why. It is imported without CuPy too."""
 
 import importlib.util
 import os

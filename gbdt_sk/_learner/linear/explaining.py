@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from gbdt_sk._backends.buffers import count_values, spans
 from gbdt_sk._backends.design import Terms
-from gbdt_sk._backends.protocol import Backend
+from gbdt_sk._backends.protocol import Backend, read_on_host
 from gbdt_sk._backends.scored import Dataset
 from gbdt_sk._data import Table, number_levels
 from gbdt_sk._learner.randomness import sample_rows
@@ -16,9 +16,8 @@ _MEAN_VALUES, _MIN_MEAN_ROWS = 1 << 20, 1 << 13
 _BLOCK_CELLS = 1 << 22
 
 
-def read_on_host(backend: Backend, table: Table, rows: slice) -> NDArray[np.float64]:
-    block = table.read(rows)
-    return np.array(backend.fetch(block) if table.on_gpu else block, np.float64, order="C")
+def read_floats(backend: Backend, table: Table, rows: slice) -> NDArray[np.float64]:
+    return np.array(read_on_host(backend, table, rows), np.float64, order="C")
 
 
 def term_means(backend: Backend, data: Dataset, terms: Terms, seed: int) -> NDArray[np.float64]:
@@ -42,7 +41,7 @@ def _sum_terms(
         stored = np.nan_to_num(sparse.data) * np.repeat(shares, np.diff(sparse.indptr))
         means[1:] = np.bincount(sparse.indices, stored, table.n_columns)
         return means
-    values, stops = read_on_host(backend, table, slice(None)), [*terms.first[1:], terms.count]
+    values, stops = read_floats(backend, table, slice(None)), [*terms.first[1:], terms.count]
     for column in np.flatnonzero(terms.is_categorical):
         first, stop = terms.first[column], stops[column]
         means[first:stop] = np.bincount(number_levels(values[:, column]), shares, 1 + stop - first)[
@@ -65,7 +64,7 @@ def explain_linear(
     results = np.empty((table.n_rows, n_columns + 1, coefficients.shape[1]))
     results[:, -1] = coefficients[0] + expected.sum(axis=0)
     for rows in spans(table.n_rows, _BLOCK_CELLS // results[0].size):
-        values = read_on_host(backend, table, rows)
+        values = read_floats(backend, table, rows)
         if np.isinf(values).any():
             raise ValueError("A linear model cannot use infinity, which X contains.")
         is_level = terms.is_categorical & ~np.isnan(values)

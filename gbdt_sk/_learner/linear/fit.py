@@ -44,7 +44,7 @@ def fit_linear(backend: Backend, task: Task, params: dict[str, Any]) -> Model:
     )
     if any(isinstance(each, Checkpoint) for each in task.callbacks):
         raise ValueError("callbacks has a Checkpoint, which only the tree estimators can use.")
-    schema, parts = task.prepare(params, _MAX_LEVELS, min_level_count=2)
+    schema, parts = task.prepare(backend, params, _MAX_LEVELS, min_level_count=2)
     train, validation = parts[0], parts[1] if len(parts) > 1 else None
     params = task.with_huber_delta(params, train)
     if finished := task.already_fitted(params):

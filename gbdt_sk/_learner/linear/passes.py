@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt_sk._backends.cpu import quadratic
+from gbdt_sk._backends import quadratic
 from gbdt_sk._backends.design import Design
 from gbdt_sk._backends.linear_layout import MIN_RELATIVE_VARIANCE, Moments
 from gbdt_sk._backends.protocol import Sweeps
