@@ -15,7 +15,7 @@ from typing import Any
 
 import joblib
 import numpy as np
-from joblib.externals.loky import get_reusable_executor
+from joblib.externals.loky import ProcessPoolExecutor, get_reusable_executor
 from sklearn.model_selection import GridSearchCV
 from workloads import Workload, beside_fastest_peer, make_models, make_ours, make_table, take_turns
 
@@ -120,7 +120,8 @@ def _apart(function: Any, work: Workload, dtype: Any = np.float32) -> Any:
         X, y = make_table(work, work.rows)
         np.save(Path(folder, "X.npy"), X.astype(dtype, copy=False))
         np.save(Path(folder, "y.npy"), y)
-        return get_reusable_executor(1, reuse=False).submit(function, work, folder).result()
+        with ProcessPoolExecutor(1) as fresh:
+            return fresh.submit(function, work, folder).result()
 
 
 def memory(device: str, repeats: int) -> Iterator[str]:
