@@ -1,11 +1,9 @@
 """The manual as a site. test_project.py runs the code on its pages."""
 
 import re
-from pathlib import Path
 
-from tests.processes import run_script
+from tests.processes import ROOT, run_script
 
-ROOT = Path(__file__).parents[1]
 BUILD = """
 from sphinx.cmd.build import main
 

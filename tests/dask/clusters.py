@@ -18,9 +18,14 @@ SHARES = np.array([0, 3, 3, 4, 12, 14, 19])  # uneven, and the second is empty
 
 @contextmanager
 def start(n_workers, **options):
-    options = {"threads_per_worker": 1, "memory_limit": 0, "host": "127.0.0.1"} | options
-    options = {"protocol": "tcp://"} | options
-    options |= {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    options = {
+        "threads_per_worker": 1,
+        "memory_limit": 0,
+        "host": "127.0.0.1",
+        "protocol": "tcp://",
+        "dashboard_address": "127.0.0.1:0",
+        "scheduler_kwargs": {"dashboard": False},
+    } | options
     with (
         LocalCluster(n_workers=n_workers, silence_logs=False, **options) as cluster,
         Client(cluster, set_as_default=False) as client,
