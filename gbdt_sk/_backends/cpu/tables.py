@@ -20,7 +20,7 @@ from gbdt_sk._data import Table
 
 # Bounds what a table that needs converting adds to the peak memory.
 _BLOCK_CELLS = 1 << 21
-_SORTED_COLUMNS, _SORTED_CELLS = 8, 1 << 18
+_SORTED_COLUMNS, _SORTED_CELLS, _GATHERED_CELLS = 8, 1 << 18, 1 << 15
 
 
 def block_rows(table: Table, n_threads: int) -> int:
@@ -62,18 +62,25 @@ def find_dense_cuts(
     sample: Table, weights: NDArray[np.int64] | None, max_value_bins: int, n_threads: int
 ) -> list[NDArray[np.float64]]:
     cuts = [np.empty(0)] * sample.n_columns
+    groups = list(spans(sample.n_columns, min(_SORTED_COLUMNS, _SORTED_CELLS // sample.n_rows)))
+    # Allocated here, since what a helper thread frees may stay in its own heap.
+    shape = min(n_threads, len(groups)), groups[0].stop, sample.n_rows
+    narrow, wide = np.empty(shape, sample.dtype), np.empty(shape)
 
-    def cut_columns(columns: slice, _: int) -> None:
-        values = np.array(sample.read(slice(0, sample.n_rows), columns).T, order="C")
+    def cut_columns(columns: slice, worker: int) -> None:
+        values, widened = (each[worker, : columns.stop - columns.start] for each in (narrow, wide))
+        for rows in spans(sample.n_rows, _GATHERED_CELLS // len(values)):
+            values[:, rows] = sample.read(rows, columns).T
         if weights is None:
             values.sort(axis=1)
         else:
             order = values.argsort(axis=1)
             values = np.take_along_axis(values, order, axis=1)
+        widened[:] = values
         cutting = describe_cutting(
             np,
             np.arange(len(values) + 1) * sample.n_rows,
-            values.astype(np.float64, order="C", copy=False),
+            widened,
             None if weights is None else weights[order],
             max_value_bins,
         )
@@ -81,9 +88,7 @@ def find_dense_cuts(
             find_cuts(cutting, column)
         cuts[columns] = split_edges(cutting.array("edges"), cutting.array("edge_starts"))
 
-    # NumPy sorts without the GIL. What a helper thread frees may stay in its own heap.
-    step = min(_SORTED_COLUMNS, _SORTED_CELLS // sample.n_rows)
-    for_each(cut_columns, spans(sample.n_columns, step), n_threads)
+    for_each(cut_columns, groups, n_threads)  # NumPy sorts without the GIL
     return cuts
 
 
