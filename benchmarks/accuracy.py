@@ -28,6 +28,8 @@ WITHOUT = {
     "small_tree_rounds": {"small_tree_rounds": 0},
     "target encoding": {"target_encoding_above": None},
     "pairs": {"target_encoding_pairs": 0},
+    "joint effects": {"target_encoding_joint": False},
+    "copies": {"target_encoding_copies": 1},
 }
 
 

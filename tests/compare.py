@@ -6,6 +6,10 @@ import hashlib
 import numpy as np
 
 
+def statistics_of(estimator):
+    return estimator._predictor.model.statistics
+
+
 def forest_of(estimator):
     return estimator._predictor.model.core
 

@@ -141,6 +141,7 @@ ENCODED = {
     "target_encoding_above": 9,
     "target_encoding_pairs": 2,
 }
+REFINED = ENCODED | {"target_encoding_joint": True, "target_encoding_copies": 3}
 
 CONFIGURATIONS = {
     "regression": row(loss="squared_error"),
@@ -258,6 +259,14 @@ CONFIGURATIONS = {
         "ids", weights="fractions", offsets=True, warm_start=True, loss="huber", **ENCODED
     ),
     "target encoding of grades": row("ids", 4, queries=50, **ENCODED),
+    "joint effects": row("ids", 3, weights="whole", validates=True, subsample=0.7, **REFINED),
+    "joint effects with an offset": row(
+        "ids", weights="fractions", offsets=True, warm_start=True, loss="quantile", **REFINED
+    ),
+    "joint effects of grades": row("ids", 4, queries=50, interaction_cst="pairwise", **REFINED),
+    "accurate with levels": row(
+        "ids", preset="accurate", categorical_features=[1, 2], early_stopping=True, n_estimators=9
+    ),
     "refit": row("frame", 3, early_stopping=True, refit=True, max_depth=3, **STOPPING),
     "refit in strides": row(
         "ids",

@@ -33,7 +33,7 @@ class Lookup:
     radix: int
     keys: NDArray[np.int64]  # sorted, and ended by one that no row has
     values: NDArray[np.float64]  # [fold][key][place]; the last key's are zero
-    places: tuple[int, ...]  # the columns that the values become
+    places: tuple[int, ...]  # the columns that the values become, or that lookups add them up in
 
     @classmethod
     def of(
@@ -89,7 +89,7 @@ class LookupTable(Table):
         own = self.base.read(rows, slice(start, stop))
         xp = array_module(own)
         block = xp.empty((len(own), stop - start), self.dtype, order="F")
-        block[:, : own.shape[1]] = own
+        block[:, : own.shape[1]], block[:, own.shape[1] :] = own, 0.0
         numbered = {
             column: number_levels(
                 own[:, column - start]
@@ -102,6 +102,8 @@ class LookupTable(Table):
         for each in lookups:
             values = each.find([numbered[column] for column in each.columns], folds)
             for index, place in enumerate(each.places):
-                if start <= place < stop:
+                if start <= place < start + own.shape[1]:
                     block[:, place - start] = values[:, index]
+                elif start <= place < stop:
+                    block[:, place - start] += values[:, index]
         return block

@@ -63,6 +63,11 @@ _PARTS = {
         cross-fitted effects on the target. None encodes no column.
     target_encoding_pairs : int or "auto" [0], default="auto"
         The most pairs of those columns whose combined levels are encoded too.
+    target_encoding_joint : bool or "auto" [False], default="auto"
+        Whether the trees also read each level's effect net of all other columns', and their sum.
+    target_encoding_copies : int or "auto" [1], default="auto"
+        If a column is encoded, the trees train on this many copies of each row, each cross-fitted
+        in other folds. The copies share the row's weight.
     monotonic_cst : array-like or dict, default=None
         For each column 1 (the prediction never falls as it rises), -1 (never rises) or 0; or a
         dict from some columns' names or positions to those. Not for more than two classes.

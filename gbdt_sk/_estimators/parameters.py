@@ -93,6 +93,8 @@ TREE_PARAMETERS = {
     "min_level_count": Allowed((AUTO,), int, 1),
     "target_encoding_above": Allowed((AUTO, None), int),
     "target_encoding_pairs": Allowed((AUTO,), int),
+    "target_encoding_joint": Allowed((AUTO, True, False)),
+    "target_encoding_copies": Allowed((AUTO,), int, 1, 16, "[]"),
     **_STOPPING,
     "refit": Allowed((AUTO, True, False)),
     "refit_stride": Allowed((AUTO,), int, 1, 100, "[]"),

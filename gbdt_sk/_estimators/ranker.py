@@ -67,6 +67,8 @@ class GBDTRanker(TreeBooster):
         min_level_count: int | Auto = "auto",
         target_encoding_above: int | Auto | None = "auto",
         target_encoding_pairs: int | Auto = "auto",
+        target_encoding_joint: bool | Auto = "auto",
+        target_encoding_copies: int | Auto = "auto",
         monotonic_cst: Any = None,
         interaction_cst: Any = None,
         early_stopping: bool | Auto = "auto",

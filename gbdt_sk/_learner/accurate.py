@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from gbdt_sk._backends.layout import N_BINS
-from gbdt_sk._data import FEW_LEVELS
-from gbdt_sk._learner.losses import PINBALL
+from gbdt_sk._data import FEW_LEVELS, Schema
+from gbdt_sk._learner.losses import CUSTOM, PINBALL
 from gbdt_sk._learner.tree_rules import MAX_SYMMETRIC_SPARSE_COLUMNS, SMALL_TREE_LEAVES
 
 _TINY_ROWS = 500
@@ -15,6 +15,9 @@ _USUAL_LENGTH, _MAX_STOPPED_LENGTH, _PATIENT_LENGTH = 10.0, 120.0, 4.0
 _MAX_STRIDE, _MAX_STRIDDEN_RATE = 4, 0.3
 # Each output adds a column for every statistic, and each row may add a key to a pair's.
 _MAX_ENCODED_OUTPUTS, _MAX_PAIR_EFFECTS, _MAX_PAIR_KEYS = 16, 64, 2**21
+# Joint effects and copies cost time in proportion to the table.
+_MAX_REFINED_ROWS, _MAX_REFINED_CELLS = 100_000, 2**22
+_SMALL_LEVEL_ROWS = 32
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Shape:
     n_outputs: int
     unit_weight: float  # what one row weighs: 1, or the weights' upper quartile
     has_validation: bool
+    has_queries: bool
     may_hold_out: bool
     has_schedule: bool  # of learning rates
 
@@ -41,6 +45,14 @@ def accurate_params(given: dict[str, Any], shape: Shape) -> dict[str, Any]:
     length = _length(given, shape)
     trees = _trees(given, shape, length["learning_rate"])
     return length | trees | _regularisation(given["loss"], shape) | _levels(given, shape)
+
+
+def with_refinements(params: dict[str, Any], schema: Schema, n_rows: int) -> dict[str, Any]:
+    """Decide these once the levels are known. They gain only where a level has few rows."""
+    above, most = params["target_encoding_above"], max(len(each.levels) for each in schema.features)
+    refines = above is not None and most > max(above, n_rows / _SMALL_LEVEL_ROWS)
+    choices = {"target_encoding_joint": refines, "target_encoding_copies": 3 if refines else 1}
+    return params | {name: value for name, value in choices.items() if params[name] == "auto"}
 
 
 def with_column_share(params: dict[str, Any], n_features: int, n_classes: int) -> dict[str, Any]:
@@ -122,9 +134,16 @@ def _levels(given: dict[str, Any], shape: Shape) -> dict[str, Any]:
     encodes = not (shape.is_tiny or counts_rows or shape.n_outputs > _MAX_ENCODED_OUTPUTS)
     above = given.get("target_encoding_above", 16 if encodes else None)
     n_pairs = min(_MAX_PAIR_EFFECTS // shape.n_outputs, _MAX_PAIR_KEYS // shape.n_rows)
+    is_small = shape.n_rows < _MAX_REFINED_ROWS and (
+        shape.n_rows * shape.n_columns * shape.n_outputs <= _MAX_REFINED_CELLS
+    )
+    may_refine = given["early_stopping"] and is_small and not shape.has_queries
     least_rows = 4 if shape.is_tiny else 10
     return {
         "target_encoding_above": above,
         "target_encoding_pairs": 0 if above is None else n_pairs,
+        "target_encoding_joint": "auto" if may_refine else False,  # see `with_refinements`
+        # A user's loss may count on being given each row once.
+        "target_encoding_copies": "auto" if may_refine and given["loss"] != CUSTOM else 1,
         "min_level_count": 1 if above is not None and above <= FEW_LEVELS else least_rows,
     }

@@ -1,6 +1,6 @@
 """From `monotonic_cst` and `interaction_cst` to what the kernels read."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from gbdt_sk._backends.protocol import Constraints
 from gbdt_sk._data import Schema
 from gbdt_sk._data.messages import column_label
+from gbdt_sk._model.statistics import Statistic, feature_sources
 
 _PATH_FEATURES = {"no_interactions": 1, "pairwise": 2}
 
@@ -78,8 +79,16 @@ def _groups(given: Any, schema: Schema) -> NDArray[np.int64]:
     return np.packbits(is_member, axis=1).view(np.int64)
 
 
-def for_features(constraints: Constraints, sources: NDArray[np.int64]) -> Constraints:
-    """Give the trees' features those of the columns that they are made of (`feature_sources`)."""
-    first, second = sources.T
-    groups = constraints.groups[first] & constraints.groups[second]
-    return replace(constraints, directions=constraints.directions[first], groups=groups)
+def for_features(constraints: Constraints, statistics: Sequence[Statistic]) -> Constraints:
+    """Give the trees' features the constraints of the columns that they are made of."""
+    first, second = feature_sources(len(constraints.directions), statistics).T
+    encoded = [column for each in statistics for column in each.columns]
+    groups = np.vstack([constraints.groups, np.bitwise_and.reduce(constraints.groups[encoded])])
+    groups = groups[first] & groups[second]
+    # The kernels count a path's features, so one that is made of several columns gets no group.
+    is_single = (first == second) & (first < len(constraints.directions))
+    if constraints.max_path_features and not is_single.all():
+        groups = is_single[:, None].astype(np.int64)
+    return replace(
+        constraints, directions=np.pad(constraints.directions, (0, 1))[first], groups=groups
+    )

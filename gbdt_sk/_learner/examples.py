@@ -61,6 +61,25 @@ class Examples:
         )
 
 
+def copy_rows(data: Dataset, n_copies: int) -> Dataset:
+    """Put copies in each row's place, which share its weight. A query's copies are queries too."""
+    if n_copies == 1:
+        return data
+    n_rows = len(data.targets)
+    if n_rows * n_copies > _MAX_ROWS:
+        raise ValueError(f"target_encoding_copies makes more than the limit of {_MAX_ROWS:,} rows.")
+    rows, queries = np.repeat(np.arange(n_rows), n_copies), data.queries
+    weights = np.ones(n_rows) if data.weights.values is None else data.weights.values
+    spread = replace(data.spread, sizes=data.spread.sizes * n_copies)
+    return Dataset(
+        data.table.take(rows),
+        data.targets[rows],
+        describe_weights(weights[rows] / n_copies, spread),
+        None if data.offsets is None else data.offsets[rows],
+        None if queries is None else np.add.outer(queries * n_copies, range(n_copies)).ravel(),
+    )
+
+
 def spread_offsets(
     offsets: NDArray[np.float64] | None, n_outputs: int, n_classes: int
 ) -> NDArray[np.float64] | None:

@@ -12,13 +12,16 @@ from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._backends.shapley import Paths
 from gbdt_sk._data import Table
 from gbdt_sk._model.fitted import Model
-from gbdt_sk._model.statistics import feature_sources
+from gbdt_sk._model.statistics import feature_sources, shares_of_sums
 
 _BLOCK_SUMS = 1 << 24
 
 
 class ForestExplainer:
-    """A column's statistics are one player with it. A pair's are another, which the two share."""
+    """A column's statistics are one player with it. A pair's are another, which the two share.
+
+    The sums of joint effects are one more, which all encoded columns share.
+    """
 
     def __init__(self, model: Model, packed: PackedForest) -> None:
         self._packed, self._n_columns = packed, len(model.schema.features)
@@ -28,7 +31,10 @@ class ForestExplainer:
         n_players = len(self._paths.players)
         places = sources[self._paths.players].ravel(), np.repeat(np.arange(n_players), 2)
         shape = self._n_columns + 1, n_players
-        self._shares = csr_array((np.full(2 * n_players, 0.5), places), shape=shape)
+        halves = csr_array((np.full(2 * n_players, 0.5), places), shape=shape)
+        of_sums = csr_array(shares_of_sums(self._n_columns, model.statistics)[:, None])
+        self._shares = halves[:-1] + of_sums @ halves[-1:]
+        self._shares.resize(shape)  # no player has a share in the expected value
 
     def explain(self, backend: Backend, table: Table, with_pairs: bool) -> NDArray[np.float64]:
         """Return [row][column], or [row][column][column], and then [output]."""

@@ -7,8 +7,9 @@ from gbdt_sk._learner.losses import LOG_LINKED
 
 AUTO = "auto"
 
-# Models of format version 1 were fitted before these existed.
-_LATER = {
+# Models of earlier format versions were fitted before these existed.
+_SINCE_VERSION_3 = {"target_encoding_joint": False, "target_encoding_copies": 1}
+_LATER = _SINCE_VERSION_3 | {
     "small_tree_rounds": 0,
     "random_cuts": 0.0,
     "target_encoding_above": None,
@@ -40,11 +41,18 @@ _FIXED_BY_FIRST_FIT = (
     "min_level_count",
     "target_encoding_above",
     "target_encoding_pairs",
+    *_SINCE_VERSION_3,
 )
 
 
 def with_later_params(resolved: dict[str, Any]) -> dict[str, Any]:
     return _LATER | resolved if resolved else {}
+
+
+def as_when_saved(params: dict[str, Any], saved: dict[str, Any]) -> dict[str, Any]:
+    """Let a checkpoint go on, although the recipe has since gained techniques."""
+    saved = with_later_params(saved)
+    return params | {name: saved[name] for name in _SINCE_VERSION_3 if params[name] == AUTO}
 
 
 def resolve_tree_params(

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from gbdt_sk._peers import Spread, select_keys
 
-_ROUNDS, _CUT_SAMPLE, _VALIDATION, _FOLDS = range(4)
+_ROUNDS, _CUT_SAMPLE, _VALIDATION, _FOLDS = range(4)  # the folds take all further numbers
 _MASK = 2**64 - 1
 # Cut points, of columns and of ranked targets, come from this many rows.
 SAMPLE_ROWS = 2**17
@@ -36,8 +36,8 @@ def sample_rows(seed: int, spread: Spread, count: int) -> NDArray[np.int64]:
     return spread.locate(bounds[:-1] + (hashes >> 1).astype(np.int64) % np.diff(bounds))
 
 
-def choose_folds(seed: int, spread: Spread, n_folds: int) -> NDArray[np.uint8]:
-    hashes = mix(mix(seed, _FOLDS), spread.numbers().view(np.uint64))
+def choose_folds(seed: int, spread: Spread, n_folds: int, copy: int) -> NDArray[np.uint8]:
+    hashes = mix(mix(seed, _FOLDS + copy), spread.numbers().view(np.uint64))
     return (hashes % n_folds).astype(np.uint8)
 
 

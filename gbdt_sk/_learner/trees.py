@@ -15,7 +15,7 @@ from gbdt_sk._backends.layout import RAW_SCORES
 from gbdt_sk._backends.packing import PackedForest, unpack_trees
 from gbdt_sk._backends.protocol import Backend, TreeProblem
 from gbdt_sk._backends.scored import Dataset
-from gbdt_sk._learner.accurate import Shape, with_column_share
+from gbdt_sk._learner.accurate import Shape, with_column_share, with_refinements
 from gbdt_sk._learner.boosting import Boosting
 from gbdt_sk._learner.checkpoints import CheckpointFile, fingerprint, fingerprint_rows
 from gbdt_sk._learner.constraints import for_features, make_constraints
@@ -25,7 +25,7 @@ from gbdt_sk._learner.journal import Journal
 from gbdt_sk._learner.losses import best_constants, score_rows
 from gbdt_sk._learner.monitor import Monitor
 from gbdt_sk._learner.prediction import round_values
-from gbdt_sk._learner.presets import resolve_tree_params
+from gbdt_sk._learner.presets import as_when_saved, resolve_tree_params
 from gbdt_sk._learner.refit import stop_and_refit
 from gbdt_sk._learner.run import Run
 from gbdt_sk._learner.target_encoding import choose_columns, fit_encoding, resume_encoding
@@ -34,7 +34,7 @@ from gbdt_sk._learner.tree_rules import check_layout, count_rows, plan_trees
 from gbdt_sk._learner.weights import are_whole
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import Forest
-from gbdt_sk._model.statistics import feature_sources, tree_schema
+from gbdt_sk._model.statistics import tree_schema
 from gbdt_sk._peers import as_keys, from_keys, select_keys
 from gbdt_sk.callbacks import Checkpoint
 
@@ -48,6 +48,8 @@ def fit_forest(
     checkpoint = task.journal or _open_checkpoint(task)
     if checkpoint and checkpoint.saved and task.is_seed_drawn:
         params = params | {"random_state": checkpoint.saved.resolved_params.get("random_state", 0)}
+    if checkpoint and checkpoint.saved:
+        params = as_when_saved(params, checkpoint.saved.resolved_params)
     params = resolve_tree_params(params, task.first_params, _describe(task))
     grow = partial(_grow_forest, backend, monotonic, interaction)
     if params["refit"] and params["early_stopping"] and task.validation is None:
@@ -67,6 +69,7 @@ def _grow_forest(
     """The run is None if a warm start left no round to grow."""
     schema, parts = task.prepare(backend, params, params["max_bin"] - 1, params["min_level_count"])
     params = task.with_huber_delta(params, parts[0])
+    params = with_refinements(params, schema, parts[0].spread.n_rows)
     constraints = make_constraints(monotonic, interaction, schema, task.n_classes)
     if finished := task.already_fitted(params):
         return finished, None
@@ -90,9 +93,7 @@ def _grow_forest(
     past = start.forest if start else None
     losses = task.losses(params)
     base_scores = past.base_scores if past else best_constants(backend, parts[0], losses)
-    encode = partial(
-        fit_encoding, backend, parts[0], schema, losses, base_scores, params["random_state"]
-    )
+    encode = partial(fit_encoding, backend, parts[0], schema, losses, base_scores, params)
     encoding = (
         resume_encoding(encode, schema, start.statistics)
         if start
@@ -100,18 +101,16 @@ def _grow_forest(
     )
     statistics, features = encoding.statistics, tree_schema(schema, encoding.statistics)
     params = with_column_share(params, len(features.features), task.n_classes)
+    growing = encoding.for_growing(parts)
     if past is None:
-        parts = encoding.for_growing(parts)
-        cuts = find_cuts(backend, parts[0], features, params["max_bin"], params["random_state"])
+        cuts = find_cuts(backend, growing[0], features, params["max_bin"], params["random_state"])
     else:
         cuts, base_scores, packed = past.cuts, np.zeros(task.n_outputs), PackedForest(past)
         scores = [_scores_so_far(backend, packed, part) for part in encoding.for_scoring(parts)]
-        parts = [
-            replace(part, offsets=each)
-            for part, each in zip(encoding.for_growing(parts), scores, strict=True)
-        ]
+        growing = [replace(part, offsets=each) for part, each in zip(growing, scores, strict=True)]
     train, *held = (
-        score_rows(backend, part, losses, base_scores, trains=part is parts[0]) for part in parts
+        score_rows(backend, part, losses, base_scores, trains=part is growing[0])
+        for part in growing
     )
     rules, turns = plan_trees(params, train.data.spread.n_rows, len(cuts), run.n_run)
     problem = TreeProblem(
@@ -121,15 +120,16 @@ def _grow_forest(
         is_categorical=np.array([feature.kind == "category" for feature in features.features]),
         rules=rules,
         turns=turns,
-        constraints=for_features(constraints, feature_sources(len(schema.features), statistics)),
+        constraints=for_features(constraints, statistics),
         counts=count_rows(params["min_samples_leaf"], train.data),
     )
     check_layout(problem, params["grow_policy"])
     blank = task.blank_model(schema, params, statistics)
     model_of = _ForestMaker(blank, past, base_scores, problem.bins, problem.is_categorical)
-    trainer, live_scores = backend.trainer(problem), [part.scores for part in problem.parts]
+    trainer = backend.trainer(problem)
+    live_scores = partial(encoding.without_copies, [part.scores for part in problem.parts])
     save = checkpoint.follow(run, params, model_of) if checkpoint else None
-    Boosting(task, params, trainer, monitor, lambda: live_scores, save=save).advance(run)
+    Boosting(task, params, trainer, monitor, live_scores, save=save).advance(run)
     return model_of(run, run.n_kept), run
 
 
@@ -168,6 +168,7 @@ def _describe(task: Task) -> Shape:
         n_outputs=task.n_outputs,
         unit_weight=_unit_weight(task.train),
         has_validation=task.validation is not None,
+        has_queries=task.train.queries is not None,
         may_hold_out=_may_hold_out(task),
         has_schedule=task.has_schedule,
     )

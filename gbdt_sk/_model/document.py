@@ -19,7 +19,7 @@ from gbdt_sk._version import __version__
 from gbdt_sk.exceptions import ModelFormatError
 
 FORMAT = "gbdt_sk"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # NumPy pads every text label to the longest.
 MAX_LABEL_CHARACTERS = 1 << 26
 
@@ -57,8 +57,9 @@ def unstamp(document: Any, *fields: str) -> list[Any]:
             f"The model has format version {version}, which is newer than version "
             f"{FORMAT_VERSION} that gbdt_sk {__version__} reads. Upgrade gbdt-sk."
         )
-    if version == 1 and isinstance(document.get("model"), dict):
-        document = document | {"model": _from_version_1(document["model"])}
+    if isinstance(document.get("model"), dict):
+        for migrate in (_from_version_1, _from_version_2)[document["format_version"] - 1 :]:
+            document = document | {"model": migrate(document["model"])}
     values = record(document, "the document", "format", "format_version", "written_by", *fields)
     require(type(document["written_by"]) is str, "written_by is not text")
     return values[3:]
@@ -68,6 +69,13 @@ def _from_version_1(model: dict[str, Any]) -> dict[str, Any]:
     if isinstance(model.get("linear"), dict):
         model = model | {"linear": model["linear"] | {"means": None}}
     return model | {"statistics": []}
+
+
+def _from_version_2(model: dict[str, Any]) -> dict[str, Any]:
+    statistics = model.get("statistics")
+    if type(statistics) is not list or not all(isinstance(each, dict) for each in statistics):
+        return model  # reading it will say what is wrong
+    return model | {"statistics": [each | {"has_joint": False} for each in statistics]}
 
 
 def write_model(model: Model) -> dict[str, Any]:

@@ -9,19 +9,20 @@ from numpy.typing import NDArray
 
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import LEAF
-from gbdt_sk._model.statistics import feature_sources, place_values
+from gbdt_sk._model.statistics import feature_sources, place_values, shares_of_sums
 
 IMPORTANCES = ("gain", "split", "cover")
 
 
 def total_by_column(model: Model, kind: str) -> NDArray[np.float64]:
-    """The two columns of a pair share its splits."""
+    """The columns that a feature is made of share its splits."""
     forest, n_columns = model.forest, len(model.schema.features)
     is_split = forest.feature != LEAF
     amounts = None if kind == "split" else getattr(forest, kind)[is_split]
     halves = np.bincount(forest.feature[is_split], amounts, len(forest.cuts)) / 2
     sources = feature_sources(n_columns, model.statistics)
-    return np.bincount(sources.ravel(), np.repeat(halves, 2), n_columns).astype(np.float64)
+    totals = np.bincount(sources.ravel(), np.repeat(halves, 2), n_columns + 1)
+    return totals[:-1] + totals[-1] * shares_of_sums(n_columns, model.statistics)
 
 
 def output_labels(model: Model) -> list[str]:
@@ -47,11 +48,13 @@ def feature_labels(model: Model) -> list[str]:
     names = model.schema.labels
     labels = dict(enumerate(names))
     outputs = [f" on {each}" for each in output_labels(model)] if model.n_outputs > 1 else [""]
-    places = place_values(len(names), model.statistics)
+    places, sums = place_values(len(names), model.statistics)
     for each, features in zip(model.statistics, places, strict=True):
         columns = ", ".join(names[column] for column in each.columns)
-        effects = [f"{kind}({columns}){on}" for kind in ("effect", "rank") for on in outputs]
+        kinds = ("effect", "rank")[: (each.values.shape[1] - 1 - each.n_joint) // len(outputs)]
+        effects = [f"{kind}({columns}){on}" for kind in (*kinds, "joint") for on in outputs]
         labels.update(zip(features, [f"count({columns})", *effects], strict=False))
+    labels.update(zip(sums, [f"sum of joint effects{on}" for on in outputs], strict=False))
     return list(labels.values())
 
 

@@ -101,7 +101,7 @@ def _tree_features(graph: Graph, model: Model, columns: _Columns) -> str:
 
     With whole numbers onnxruntime would try to merge a split's tests, in exponential time.
     """
-    replaced = {}
+    replaced: dict[int, str] = {}
     for lookup in make_lookups(model.schema, model.statistics):
         first, *second = (columns.levels[column] for column in lookup.columns)
         keys = graph.add("Add", graph.add("Mul", first, lookup.radix), *second) if second else first
@@ -114,7 +114,8 @@ def _tree_features(graph: Graph, model: Model, columns: _Columns) -> str:
             default_int64=n_keys,
         )
         for place, values in zip(lookup.places, lookup.values[0].T, strict=True):
-            replaced[place] = graph.add("Gather", values, found)
+            term = graph.add("Gather", values, found)
+            replaced[place] = graph.add("Add", replaced[place], term) if place in replaced else term
     for column, levels in columns.levels.items():
         if column not in replaced:
             replaced[column] = graph.add("Sub", graph.add("Cast", levels, to=DOUBLE), 0.5)

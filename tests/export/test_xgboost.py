@@ -16,6 +16,7 @@ REFUSED = {"three quantiles": "quantile", "declared levels": "whole numbers 0 to
     name: "target_encoding_above=None"
     for name in CONFIGURATIONS
     if name.startswith(("target encoding", "refit in strides", "accurate regression"))
+    or name.startswith(("joint effects", "accurate with levels"))
 }
 
 

@@ -9,7 +9,7 @@ import pytest
 from gbdt_sk import GBDTClassifier, GBDTRanker, GBDTRegressor, load_model
 from gbdt_sk._backends.cpu.backend import CpuBackend
 from gbdt_sk.exceptions import ModelFormatError
-from tests.compare import assert_same_bits, assert_same_forest, forest_of, outputs
+from tests.compare import assert_same_bits, assert_same_forest, forest_of, outputs, statistics_of
 from tests.tables import ids, to_classes, uniform
 
 X, Y = ids()
@@ -20,8 +20,9 @@ def regressor(**params):
     return GBDTRegressor(**ENCODED | {"n_estimators": 40} | params)
 
 
-def statistics_of(model):
-    return model._predictor.model.statistics
+@pytest.fixture(params=[1, 3], ids=["simple", "joint, in copies"])
+def recipe(request):
+    return {"target_encoding_joint": request.param > 1, "target_encoding_copies": request.param}
 
 
 @pytest.fixture
@@ -68,9 +69,9 @@ def test_a_row_never_sees_its_own_label(cls, y, other, tables):
     assert (tables[0][:, 4:] != tables[1][:, 4:]).any()
 
 
-def test_validation_labels_are_in_no_statistic(tables):
+def test_validation_labels_are_in_no_statistic(recipe, tables):
     for y_val in (Y[3000:], -Y[3000:]):
-        regressor(n_estimators=1).fit(X[:3000], Y[:3000], X_val=X[3000:], y_val=y_val)
+        regressor(n_estimators=1, **recipe).fit(X[:3000], Y[:3000], X_val=X[3000:], y_val=y_val)
     np.testing.assert_array_equal(*tables)
 
 
@@ -116,8 +117,8 @@ def test_levels_are_not_limited_by_the_bins_and_unseen_ones_are_missing():
     np.testing.assert_array_equal(model.predict(unseen), model.predict(missing))
 
 
-def test_outputs_speak_of_the_users_columns(device, tmp_path):
-    model = regressor(device=device).fit(X, Y)
+def test_outputs_speak_of_the_users_columns(recipe, device, tmp_path):
+    model = regressor(device=device, **recipe).fit(X, Y)
     assert model.feature_importances_.shape == (model.n_features_in_,) == (4,)
     assert model.feature_importances_.min() > 0.02
     np.testing.assert_array_equal(list(model.staged_predict(X))[-1], model.predict(X))
@@ -127,17 +128,18 @@ def test_outputs_speak_of_the_users_columns(device, tmp_path):
 
 
 @pytest.mark.gpu
-def test_a_table_on_the_gpu_gives_the_same_model():
+def test_a_table_on_the_gpu_gives_the_same_model(recipe):
     import cupy
 
-    model, on_cpu = regressor(device="cuda").fit(cupy.asarray(X), Y), regressor().fit(X, Y)
+    model = regressor(device="cuda", **recipe).fit(cupy.asarray(X), Y)
+    on_cpu = regressor(**recipe).fit(X, Y)
     assert_same_forest(model, on_cpu)
     np.testing.assert_array_equal(model.predict(cupy.asarray(X)), on_cpu.predict(X))
 
 
 @pytest.mark.parametrize("groups", ["no_interactions", [[0, 2], [1, 3]]], ids=str)
-def test_constraints_hold(groups):
-    model = regressor(interaction_cst=groups, monotonic_cst={3: -1}).fit(X, Y)
+def test_constraints_hold(groups, recipe):
+    model = regressor(interaction_cst=groups, monotonic_cst={3: -1}, **recipe).fit(X, Y)
 
     def moved(*columns):
         rows = X.copy()
@@ -148,15 +150,15 @@ def test_constraints_hold(groups):
     assert ((moved(3) - moved()) * (X[::-1, 3] - X[:, 3]) <= 0).all()
 
 
-def test_a_warm_start_on_the_same_rows_equals_one_fit(device):
-    params = {"learning_rate": 0.2, "device": device}
+def test_a_warm_start_on_the_same_rows_equals_one_fit(recipe, device):
+    params = recipe | {"learning_rate": 0.2, "device": device}
     resumed = regressor(n_estimators=3, warm_start=True, **params).fit(X, Y)
     resumed.set_params(n_estimators=8).fit(X, Y)
     assert_same_forest(resumed, regressor(n_estimators=8, **params).fit(X, Y))
 
 
-def test_a_warm_start_on_other_rows_does_not_split_on_effects():
-    model = regressor(n_estimators=5, target_encoding_pairs=0, warm_start=True).fit(X, Y)
+def test_a_warm_start_on_other_rows_does_not_split_on_effects(recipe):
+    model = regressor(n_estimators=5, target_encoding_pairs=0, warm_start=True, **recipe).fit(X, Y)
     before, n_nodes = model.predict(X), len(forest_of(model).feature)
     features = forest_of(model.set_params(n_estimators=15).fit(X[:3000], Y[:3000])).feature
     assert features[n_nodes:].max() < 4 <= features[:n_nodes].max()
@@ -173,6 +175,8 @@ def test_a_warm_start_on_other_rows_does_not_split_on_effects():
         ("keys", lambda keys: keys[::-1]),
         ("keys", lambda keys: [*keys[:-1], 10**9]),
         ("keys", lambda keys: [-1, *keys[1:]]),
+        ("has_joint", lambda _: True),
+        ("has_joint", lambda _: 0),
         ("values", lambda values: values[1:]),
         ("values", lambda values: ["many", *values[1:]]),
     ],

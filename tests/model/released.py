@@ -39,6 +39,17 @@ MODELS = {
         ),
         LABELS,
     ),
+    "joint": (
+        GBDTRegressor(
+            categorical_features=["flag"],
+            target_encoding_above=1,
+            target_encoding_joint=True,
+            target_encoding_copies=2,
+            target_encoding_pairs=1,
+            **SMALL,
+        ),
+        Y,
+    ),
     "ranker": (GBDTRanker(**SMALL), to_classes(Y, 4)),
     "linear": (LinearBooster(), np.column_stack([Y, Y * Y])),
     "linear-classifier": (LinearBoosterClassifier(reg_alpha=0.01), LABELS),

@@ -210,7 +210,7 @@ def test_every_truncation_is_refused(document, path):
         (b"\xff\xfe", "not JSON"),
         (b"9" * 100_000, "not JSON"),
         (b"[" * 100_000, "nesting"),
-        (b'{"format": "gbdt_sk", "format_version": 3}', "newer.*Upgrade"),
+        (b'{"format": "gbdt_sk", "format_version": 4}', "newer.*Upgrade"),
     ],
     ids=range(7),
 )

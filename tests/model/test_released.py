@@ -9,11 +9,17 @@ import joblib
 import pytest
 
 from gbdt_sk import load_model
+from gbdt_sk._model.document import FORMAT_VERSION
 from gbdt_sk.exceptions import DeviceFallbackWarning
 from tests.model.released import FRAME, LABELS, MODELS, describe
 
 FIXTURES = Path(__file__).with_name("fixtures")
-WRITTEN = [(1, name) for name in MODELS if name != "encoded"] + [(2, name) for name in MODELS]
+FIRST_VERSIONS = {"encoded": 2, "joint": 3}
+WRITTEN = [
+    (version, name)
+    for name in MODELS
+    for version in range(FIRST_VERSIONS.get(name, 1), FORMAT_VERSION + 1)
+]
 OPENERS = {
     "json": load_model,
     "pickle": lambda path: pickle.loads(path.read_bytes()),
@@ -54,3 +60,9 @@ def test_a_format_1_model_goes_on_without_the_later_techniques():
     model = load_model(FIXTURES / "format-1-cpu" / "multiclass.json")
     model.set_params(warm_start=True, n_estimators=5).fit(FRAME, LABELS)
     assert (model.n_iter_, model.resolved_params_["random_cuts"]) == (5, 0)
+
+
+def test_a_format_2_model_goes_on_without_joint_effects():
+    model = load_model(FIXTURES / "format-2-cpu" / "encoded.json")
+    model.set_params(warm_start=True, n_estimators=5).fit(FRAME, LABELS)
+    assert (model.n_iter_, model.resolved_params_["target_encoding_joint"]) == (5, False)
