@@ -138,12 +138,14 @@ def _levels(given: dict[str, Any], shape: Shape) -> dict[str, Any]:
         shape.n_rows * shape.n_columns * shape.n_outputs <= _MAX_REFINED_CELLS
     )
     may_refine = given["early_stopping"] and is_small and not shape.has_queries
+    # These are about whole rows, and a user's loss may count on being given each row once.
+    needs_rows = counts_rows or "min_child_weight" in given or given.get("subsample", 1) < 1
+    may_copy = may_refine and not needs_rows and given["loss"] != CUSTOM
     least_rows = 4 if shape.is_tiny else 10
     return {
         "target_encoding_above": above,
         "target_encoding_pairs": 0 if above is None else n_pairs,
         "target_encoding_joint": "auto" if may_refine else False,  # see `with_refinements`
-        # A user's loss may count on being given each row once.
-        "target_encoding_copies": "auto" if may_refine and given["loss"] != CUSTOM else 1,
+        "target_encoding_copies": "auto" if may_copy else 1,
         "min_level_count": 1 if above is not None and above <= FEW_LEVELS else least_rows,
     }

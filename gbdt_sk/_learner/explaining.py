@@ -10,9 +10,10 @@ from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.packing import PackedForest
 from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._backends.shapley import Paths
-from gbdt_sk._data import Table
+from gbdt_sk._data import LookupTable, Table
+from gbdt_sk._learner.joint_credit import JointCredit
 from gbdt_sk._model.fitted import Model
-from gbdt_sk._model.statistics import feature_sources, shares_of_sums
+from gbdt_sk._model.statistics import feature_sources
 
 _BLOCK_SUMS = 1 << 24
 
@@ -20,7 +21,7 @@ _BLOCK_SUMS = 1 << 24
 class ForestExplainer:
     """A column's statistics are one player with it. A pair's are another, which the two share.
 
-    The sums of joint effects are one more, which all encoded columns share.
+    The sums of joint effects are one more, which `JointCredit` shares among the encoded columns.
     """
 
     def __init__(self, model: Model, packed: PackedForest) -> None:
@@ -31,10 +32,12 @@ class ForestExplainer:
         n_players = len(self._paths.players)
         places = sources[self._paths.players].ravel(), np.repeat(np.arange(n_players), 2)
         shape = self._n_columns + 1, n_players
-        halves = csr_array((np.full(2 * n_players, 0.5), places), shape=shape)
-        of_sums = csr_array(shares_of_sums(self._n_columns, model.statistics)[:, None])
-        self._shares = halves[:-1] + of_sums @ halves[-1:]
-        self._shares.resize(shape)  # no player has a share in the expected value
+        self._shares = csr_array((np.full(2 * n_players, 0.5), places), shape=shape)
+        self._joint = JointCredit(model, packed) if self._n_columns in places[0] else None
+        if self._joint:  # the sums are the last player
+            of_sums = csr_array(self._joint.shares[:, None])
+            self._shares = self._shares[:-1] + of_sums @ self._shares[-1:]
+            self._shares.resize(shape)  # no player has a share in the expected value
 
     def explain(self, backend: Backend, table: Table, with_pairs: bool) -> NDArray[np.float64]:
         """Return [row][column], or [row][column][column], and then [output]."""
@@ -52,6 +55,9 @@ class ForestExplainer:
             for output, sums in enumerate(backend.fetch(total)):
                 by_column = self._pairs(sums) if with_pairs else self._to_columns(sums)
                 results[rows, ..., output] = np.moveaxis(by_column, -1, 0)
+        if self._joint and isinstance(table, LookupTable):
+            own: Any = (slice(None), *[np.arange(self._n_columns)] * (1 + with_pairs))
+            results[own] += self._joint.corrections(backend, table)
         results.reshape(table.n_rows, -1, len(expected))[:, -1] = expected
         return results
 
@@ -67,4 +73,9 @@ class ForestExplainer:
         for with_other in pairs:
             rest = rest - with_other
         pairs[np.diag_indices(n_players)] = rest
-        return self._to_columns(self._to_columns(pairs).transpose(1, 0, 2))
+        if self._joint:  # a sum's own effect is no interaction of the columns in it
+            pairs[-1, -1] = 0.0
+        by_columns = self._to_columns(self._to_columns(pairs).transpose(1, 0, 2))
+        if self._joint:
+            by_columns[np.diag_indices(self._n_columns)] += self._joint.shares[:, None] * rest[-1]
+        return by_columns

@@ -51,8 +51,8 @@ def with_later_params(resolved: dict[str, Any]) -> dict[str, Any]:
 
 def as_when_saved(params: dict[str, Any], saved: dict[str, Any]) -> dict[str, Any]:
     """Let a checkpoint go on, although the recipe has since gained techniques."""
-    saved = with_later_params(saved)
-    return params | {name: saved[name] for name in _SINCE_VERSION_3 if params[name] == AUTO}
+    unknown_then = (name for name in _SINCE_VERSION_3 if name not in saved)
+    return params | {name: _LATER[name] for name in unknown_then if params[name] == AUTO}
 
 
 def resolve_tree_params(

@@ -94,6 +94,26 @@ def test_the_sum_is_named_and_shared_among_the_encoded_columns(device):
     np.testing.assert_allclose(pairs.sum(axis=2), model.shap_values(table[:50]), atol=1e-12)
 
 
+@pytest.mark.parametrize("n_targets", [1, 2])
+def test_each_column_is_credited_with_its_own_part_of_the_sum(n_targets, device):
+    levels = np.floor(200 * uniform("levels", 2000, 2))
+    effects = 4 * uniform("effects", 200, 2, n_targets) - 2
+    truth = np.stack([effects[levels[:, at].astype(int), at] for at in (0, 1)], axis=1)
+    model = regressor(categorical_features=[0, 1], n_estimators=100, device=device)
+    model.fit(levels, truth.sum(axis=1) + 0.5 * uniform("noise", 2000, n_targets))
+
+    # New pairs of the levels.
+    table = np.column_stack([levels[:200, 0], levels[200:400, 1]])
+    truth = np.stack([truth[:200, 0], truth[200:400, 1]], axis=1)
+    values, pairs = model.shap_values(table), model.shap_interaction_values(table)
+    assert np.abs(values[:, :2] - truth).mean() < 0.25 * np.abs(truth).mean()
+    assert np.abs(pairs[:, 0, 1]).mean() < 0.15 * np.abs(truth).mean()
+    np.testing.assert_allclose(values.sum(axis=1), model.predict(table), atol=1e-12)
+    np.testing.assert_allclose(pairs.sum(axis=2), values, atol=1e-12)
+    np.testing.assert_array_equal(model.shap_values(table[7:9]), values[7:9])
+    np.testing.assert_array_equal(model.set_params(device="cpu").shap_values(table), values)
+
+
 def test_copies_share_their_rows_weight(device):
     weights = 0.5 + uniform("weights", len(Y))
     model = regressor(target_encoding_copies=3, device=device).fit(X, Y, weights)
@@ -118,6 +138,9 @@ def test_a_metric_is_given_each_row_once_and_no_weights(device):
         ({}, (True, 3)),
         ({"target_encoding_copies": 2, "target_encoding_joint": False}, (False, 2)),
         ({"loss": lambda y, raw: (raw - y, np.ones_like(y))}, (True, 1)),
+        ({"subsample": 0.5}, (True, 1)),
+        ({"min_child_weight": 20}, (True, 1)),
+        ({"min_samples_leaf": 20}, (True, 1)),
         ({"categorical_features": [0, 1]}, (False, 1)),
         ({"target_encoding_above": 500}, (False, 1)),
         ({"early_stopping": False}, (False, 1)),
@@ -155,3 +178,10 @@ def test_a_checkpoint_of_format_2_goes_on_without_them(tmp_path):
     path.write_text(json.dumps(document))
     resumed = GBDTRegressor(n_estimators=6, callbacks=[Checkpoint(path, resume=True)], **params)
     assert_same_forest(resumed.fit(X, Y), GBDTRegressor(n_estimators=6, **as_then).fit(X, Y))
+
+
+def test_a_checkpoint_with_other_copies_is_refused(tmp_path):
+    params, path = ENCODED | {"early_stopping": True, "n_estimators": 3}, tmp_path / "fit"
+    GBDTRegressor(target_encoding_copies=2, callbacks=[Checkpoint(path)], **params).fit(X, Y)
+    with pytest.raises(ValueError, match="target_encoding_copies"):
+        GBDTRegressor(callbacks=[Checkpoint(path, resume=True)], **params).fit(X, Y)
