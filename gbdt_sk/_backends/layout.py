@@ -25,6 +25,7 @@ MISSING_BIN = 0
 BLOCK_FEATURES = 32
 # A narrow (32-bit) histogram cell holds the sum of this many rows, repeats counted.
 NARROW_ROWS = 32768
+GUESSED_PLANES = 3  # see `Rows.guesses`
 
 # Losses.
 SQUARED_ERROR = 0
@@ -219,6 +220,7 @@ class Rows(Struct):
     planes: Pointer[Float64]
     peaks: Pointer[Int64]
     totals: Pointer[Int64]
+    guesses: Pointer[Int64]  # a GPU's: the first planes' last peaks, and totals at those scales
 
 
 class Growth(Struct):

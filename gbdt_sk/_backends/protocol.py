@@ -128,6 +128,9 @@ class Backend(Evaluator, Protocol):
     def to_host(self, array: Any, name: str) -> NDArray[Any]:
         """Copy an array that is on a GPU."""
 
+    def labels_to_host(self, array: Any, name: str) -> tuple[NDArray[Any], np.dtype]:
+        """The same, but as bytes where those hold the values. Return the array's own type too."""
+
     def find_cuts(
         self, sample: Table, weights: NDArray[np.int64] | None, max_value_bins: int
     ) -> list[NDArray[np.float64]]: ...

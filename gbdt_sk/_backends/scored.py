@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt_sk._backends.layout import MIN_EXPONENT, NARROW_ROWS, REPEATED, Rows
+from gbdt_sk._backends.layout import GUESSED_PLANES, MIN_EXPONENT, NARROW_ROWS, REPEATED, Rows
 from gbdt_sk._backends.structs import Arrays
 from gbdt_sk._data import Table
 from gbdt_sk._peers import Peers, Spread
@@ -75,7 +75,7 @@ class Evaluator(Protocol):
         """Bring the planes and their peaks up to date with the scores."""
 
     def sum_planes(self, rows: Rows) -> None:
-        """Bring the totals up to date with the planes and peaks."""
+        """Bring the totals up to date with the planes and peaks, once after each `fill_planes`."""
 
 
 def combine_in_place(device: Evaluator, array: Any, collective: Callable[[Any], Any]) -> None:
@@ -132,6 +132,7 @@ class Scored:
                 planes=xp.zeros((n_planes, n_rows)),
                 peaks=self.sums[head, 0],
                 totals=self.sums[head, 1],
+                guesses=xp.zeros((2, GUESSED_PLANES), np.int64),
                 **{field: xp.ascontiguousarray(data.one_target(head).targets)},
             )
             for head, loss in enumerate(losses)

@@ -200,12 +200,15 @@ class Booster(BaseEstimator):
                 _on_host(backend, values, name + suffix), name + suffix, source, **options
             )
 
-        y = read(read_vector, given.y, "y", may_be_2d=self._accepts_several_targets)
+        y, label_type = given.y, None
+        if is_on_gpu(y) and is_classifier(self):
+            y, label_type = backend.labels_to_host(y, f"y{suffix}")
+        y = read(read_vector, y, "y", may_be_2d=self._accepts_several_targets)
         weights = read(read_weights, given.weights, "sample_weight")
         offsets = read(read_offsets, given.offset, "offset")
         queries = read(read_queries, given.qid, "qid") if self._has_queries else None
         spread = given.spread or Spread.alone(source.n_rows)
-        examples = Examples(source, spread, y, weights, weights, offsets, queries)
+        examples = Examples(source, spread, y, weights, weights, offsets, queries, None, label_type)
         return examples if weights is None else examples.where(weights > 0)
 
     def _fit_model(self, backend: Backend, task: Task, params: dict[str, Any]) -> Model:

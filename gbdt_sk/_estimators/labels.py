@@ -14,14 +14,13 @@ from gbdt_sk._learner.examples import Examples
 from gbdt_sk._learner.weights import class_totals, count_labels, describe_weights
 from gbdt_sk._model.document import MAX_LABEL_CHARACTERS, TIME_TYPES
 from gbdt_sk._model.fitted import MAX_CLASSES
-from gbdt_sk._peers import Peers
 
 _MANY_CLASSES = 50
 
 
 def find_classes(examples: Examples) -> tuple[NDArray[Any], Examples]:
     """Return the sorted labels, and the examples with each label's position as the target."""
-    classes, positions = _factorise(examples.targets, "y", examples.spread.peers)
+    classes, positions = _factorise(examples, "y")
     if len(classes) < 2:
         raise ValueError(
             f"y has only one class, {classes.tolist()[0]!r}, among its rows of positive weight. "
@@ -82,15 +81,18 @@ def _positions_in(
     classes: NDArray[Any], examples: Examples, name: str
 ) -> tuple[NDArray[np.int64], list[Any]]:
     """Return each label's position, or -1, and some of the labels that have none."""
-    labels, positions = _factorise(examples.targets, name, examples.spread.peers)
+    labels, positions = _factorise(examples, name)
     known = {label: position for position, label in enumerate(classes)}
     lookup = np.array([known.get(label, -1) for label in labels])
     return lookup[positions], labels[lookup < 0][:10].tolist()
 
 
-def _factorise(y: NDArray[Any], name: str, peers: Peers) -> tuple[NDArray[Any], NDArray[Any]]:
+def _factorise(examples: Examples, name: str) -> tuple[NDArray[Any], NDArray[Any]]:
     """Return the sorted labels of every process's rows, and each row's position among them."""
+    y, peers = examples.targets, examples.spread.peers
     own, positions = _factorise_here(y, name) if len(y) else (y, np.empty(0, np.intp))
+    if examples.label_type is not None:
+        own = own.astype(examples.label_type)
     if peers.count == 1:
         return own, positions
     lists = peers.gather(own)

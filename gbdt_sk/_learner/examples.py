@@ -27,6 +27,7 @@ class Examples:
     offsets: NDArray[np.float64] | None = None  # [row][output]
     queries: NDArray[np.int64] | None = None
     rows: NDArray[np.int64] | None = None  # None: all
+    label_type: np.dtype | None = None  # the user's, where `targets` may be narrower
 
     def where(self, keep: NDArray[np.bool_]) -> "Examples":
         spread = self.spread.where(keep)

@@ -83,7 +83,8 @@ def weighted_quantile(values: NDArray[np.float64], weights: Weights, quantile: f
 def count_labels(labels: NDArray[np.uint16], count: int) -> NDArray[np.int64]:
     if count > _FEW_CLASSES:
         return np.bincount(labels, minlength=count)
-    return np.array([np.count_nonzero(labels == label) for label in range(count)], np.int64)
+    others = [np.count_nonzero(labels == label) for label in range(1, count)]
+    return np.array([len(labels) - sum(others), *others], np.int64)
 
 
 def class_totals(labels: NDArray[np.uint16], weights: Weights, count: int) -> NDArray[np.int64]:

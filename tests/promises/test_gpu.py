@@ -70,6 +70,22 @@ def test_gpu_input_gives_the_bits_of_host_input(cupy, form):
     assert np.array_equal(list(model.staged_predict(on_gpu[0]))[-1], expected.predict(table))
 
 
+@pytest.mark.parametrize(
+    "classes",
+    [np.array([0, 1]), np.float32([1, 7, 255]), np.int8([-1, 1]), np.array([0, 256]), [0.0, 1e10]],
+)
+def test_many_labels_on_the_gpu_keep_their_values_and_type(cupy, classes):
+    table = uniform(0, 300_000, 1)
+    y = np.asarray(classes)[(table[:, 0] * len(classes)).astype(int)]
+    on_gpu = cupy.asarray(y)
+    model = GBDTClassifier(n_estimators=2, device="cuda")
+    model.fit(table, on_gpu, X_val=table, y_val=on_gpu)
+    np.testing.assert_array_equal(model.classes_, classes, strict=True)
+    assert_same_model(model, GBDTClassifier(n_estimators=2).fit(table, y, X_val=table, y_val=y))
+    with pytest.raises(ValueError, match="continuous"):
+        model.fit(table, on_gpu % 2 + 0.5)
+
+
 @pytest.mark.parametrize("dtype", [np.float16, np.int8, np.int64, np.bool_])
 def test_gpu_input_of_other_types(cupy, dtype, make):
     table = np.floor(X * 2).astype(dtype)

@@ -93,7 +93,7 @@ class CpuBackend:
             "to host memory."
         )
 
-    to_host = adopt
+    to_host = labels_to_host = adopt
 
     def find_cuts(
         self, sample: Table, weights: NDArray[np.int64] | None, max_value_bins: int

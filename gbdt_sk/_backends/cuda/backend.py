@@ -28,12 +28,14 @@ from gbdt_sk._backends.layout import BLOCK_FEATURES, RAW_SCORES, Explanation, Ra
 from gbdt_sk._backends.packing import PackedForest
 from gbdt_sk._backends.protocol import TreeProblem
 from gbdt_sk._backends.shapley import give_room
-from gbdt_sk._backends.structs import Arrays
+from gbdt_sk._backends.structs import Arrays, address_of
 from gbdt_sk._data import Table
 
 # Prediction holds this much of bins and results at a time.
 _PREDICTION_BYTES = 256 << 20
 _MAX_SHARED_BYTES = 48 << 10
+# Fewer are copied sooner than they are narrowed.
+_MANY_LABELS = 1 << 18
 
 
 @contextmanager
@@ -81,6 +83,19 @@ class CudaBackend:
 
     def to_host(self, array: Any, name: str) -> NDArray[Any]:
         return np.asarray(_as_cupy(array).get())
+
+    def labels_to_host(self, array: Any, name: str) -> tuple[NDArray[Any], np.dtype]:
+        gpu, array = self._gpu, _as_cupy(array)
+        is_wide = array.dtype.kind in "iuf" and array.itemsize in (4, 8)
+        is_here = array.device.id == cupy.cuda.Device().id
+        if is_wide and is_here and array.ndim == 1 and len(array) >= _MANY_LABELS:
+            narrow, is_inexact = gpu.empty(len(array), np.uint8), gpu.zeros(1, np.int32)
+            place = np.uint64(address_of(array)), np.int64(array.strides[0]), np.int64(len(array))
+            kind = np.int32(array.itemsize), np.int32(array.dtype.kind == "f")
+            gpu.run("narrow_labels", gpu.blocks_for(len(array)), *place, *kind, narrow, is_inexact)
+            if not self.fetch(is_inexact)[0]:
+                return self.fetch(narrow), array.dtype
+        return self.to_host(array, name), array.dtype
 
     def find_cuts(
         self, sample: Table, weights: NDArray[np.int64] | None, max_value_bins: int

@@ -95,6 +95,10 @@ class Gpu:
     ) -> None:
         self.kernel(name)((n_blocks,), (n_threads,), (by_value(state), *more), shared_mem=shared)
 
+    def run(self, name: str, n_blocks: int, *arguments: Any) -> None:
+        """Launch a kernel that takes no struct."""
+        self.kernel(name)((n_blocks,), (ROW_THREADS,), arguments)
+
     def empty(self, shape: Any, dtype: Any = np.float64, /) -> Any:
         if np.dtype(dtype).names:
             return cupy.empty((shape, dtype.itemsize), np.uint8)

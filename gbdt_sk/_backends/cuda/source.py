@@ -32,6 +32,7 @@ _FILES = (
     "entry_search",
     "grow",
     "leaves",
+    "transfers",
     "quantiles",
     "matrix",
     "sweep",

@@ -16,8 +16,10 @@ from gbdt_sk._backends.growth import allocate_growths, count_most_kept
 from gbdt_sk._backends.layout import Growth, Node, Rows
 from gbdt_sk._backends.packing import GrownTree
 from gbdt_sk._backends.protocol import PARTS, RoundReport, TreeProblem
+from gbdt_sk._backends.structs import address_of
 
 HISTOGRAM_POOL_BYTES = 1 << 30
+_POSTING_BLOCKS = 8
 
 
 class CudaTrainer:
@@ -51,15 +53,14 @@ class CudaTrainer:
         for output, key in enumerate(keys):
             grower.grow(output, key, learning_rate)
             if grower.is_queued:
-                nodes = grower.growth.array("nodes")
-                gpu.copy(mailbox["nodes"][output], nodes, nodes.nbytes)
-                gpu.copy(mailbox["n_nodes"][output:], grower.state.array("progress"), 4)
+                places = _pointer(mailbox["nodes"][output]), _pointer(mailbox["n_nodes"][output:])
+                gpu.launch("post_tree", _POSTING_BLOCKS, grower.state, *places)
             else:
                 large_trees.append(grower.download_tree())
         parts = list(zip(problem.parts, PARTS, strict=False))
         for part, name in parts:
             part.evaluate()
-            gpu.copy(mailbox[name], part.sums, part.sums.nbytes)
+            gpu.run("post_words", 1, part.sums, _pointer(mailbox[name]), np.int64(part.sums.size))
         delivered = gpu.stream.record(cupy.cuda.Event(disable_timing=True))
 
         def report() -> RoundReport:
@@ -85,6 +86,10 @@ class CudaTrainer:
         return self._gpu.pinned((self.lookahead + 1) * mailbox.itemsize).view(mailbox)
 
 
+def _pointer(pinned: NDArray[Any]) -> np.uint64:
+    return np.uint64(address_of(pinned))
+
+
 def _keep_all_or_none(growth: Growth) -> None:
     """Which nodes get the last slots of a short pool is a race, but processes must agree on it."""
     n_working = 2 * growth.max_batch
@@ -93,10 +98,9 @@ def _keep_all_or_none(growth: Growth) -> None:
 
 
 def fill_planes(gpu: Gpu, rows: Rows) -> None:
-    gpu.clear(rows.array("peaks"))
+    gpu.launch("start_evaluation", 1, rows)
     gpu.launch("evaluate_loss", gpu.blocks_for(rows.n_rows), rows)
 
 
 def sum_planes(gpu: Gpu, rows: Rows) -> None:
-    gpu.clear(rows.array("totals"))
     gpu.launch("sum_planes", gpu.blocks_for(rows.n_rows, 4 * ROW_THREADS), rows)

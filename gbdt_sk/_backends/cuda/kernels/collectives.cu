@@ -7,6 +7,9 @@ __device__ int warp_index() { return threadIdx.x >> 5; }
 __device__ i64 grid_index() { return blockIdx.x * (i64)blockDim.x + threadIdx.x; }
 __device__ i64 grid_threads() { return gridDim.x * (i64)blockDim.x; }
 
+// For the next turn of a loop whose loads would otherwise wait behind its arithmetic.
+__device__ void prefetch(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 __device__ void atomic_add(i64 *cell, i64 value) { atomicAdd((u64 *)cell, (u64)value); }
 
 template <class T> __device__ T warp_prefix(T value) {

@@ -6,54 +6,89 @@ __device__ void raise_peak(const Rows &rows, i64 *peaks, int plane, i64 peak) {
   if (plane < ROW_THREADS) atomicMax(peaks + plane, peak); else atomicMax(rows.peaks + plane, peak);
 }
 
-// Fills the planes, and raises their peaks.
-extern "C" __global__ void __launch_bounds__(ROW_THREADS) evaluate_loss(Rows rows) {
+__device__ double scale_for_peak(const Rows &rows, i64 peak) {
+  return power_of_two(62 - rows.count_bits - exponent_above(float_from_bits(peak)));
+}
+
+__device__ double total_scale(const Rows &rows, i64 plane) { return scale_for_peak(rows, rows.peaks[plane]); }
+
+__device__ i64 repeats_of(const Rows &rows, i64 row) {
+  return rows.weighting == REPEATED ? (int)rows.weights[row] : 1;
+}
+
+__device__ i64 fixed_magnitude(double value, double scale) { return __double2ll_ru(fabs(value) * scale); }
+
+__device__ void add_to_total(i64 *total, i64 sum) {
+  __shared__ i64 scratch[32];
+  i64 block_sum;
+  block_prefix(sum, block_sum, scratch);
+  if (threadIdx.x == 0) atomic_add(total, block_sum);
+}
+
+extern "C" __global__ void start_evaluation(Rows rows) {
+  for (i64 plane = threadIdx.x; plane < rows.n_planes; plane += blockDim.x) {
+    if (plane < GUESSED_PLANES) {
+      rows.guesses[plane] = rows.peaks[plane];
+      rows.guesses[GUESSED_PLANES + plane] = 0;
+    }
+    rows.peaks[plane] = rows.totals[plane] = 0;
+  }
+}
+
+// Fills the planes, and raises their peaks. A total's scale follows from its peak, but seldom
+// changes, so the first planes are also summed at the last evaluation's scale.
+extern "C" __global__ void __launch_bounds__(ROW_THREADS, 4) evaluate_loss(Rows rows) {
   __shared__ i64 peaks[ROW_THREADS];
+  __shared__ double scales[GUESSED_PLANES];
   peaks[threadIdx.x] = 0;
+  if (threadIdx.x < GUESSED_PLANES) scales[threadIdx.x] = scale_for_peak(rows, rows.guesses[threadIdx.x]);
   __syncthreads();
-  i64 loss_peak = 0, gradient_peak = 0, hessian_peak = 0;  // most losses have no other planes
+  i64 own_peaks[GUESSED_PLANES] = {}, own_sums[GUESSED_PLANES] = {};  // most losses have no other planes
   // Whole warps stay in the loop. Lanes past the end repeat the last row, and store nothing.
   for (i64 place = grid_index(); place - lane_index() < rows.n_rows; place += grid_threads()) {
-    i64 row = lesser(place, rows.n_rows - 1);
+    i64 row = lesser(place, rows.n_rows - 1), repeats = place == row ? repeats_of(rows, row) : 0;
+    if (i64 next = place + grid_threads(); next < rows.n_rows) {
+      prefetch(rows.scores + next);
+      if (rows.labels) prefetch(rows.labels + next);
+    }
     double factor = rows.weighting == SCALED ? rows.weights[row] : 1.0;
     evaluate_row(rows, row, [&](int plane, double value) {
       value *= factor;
       if (place == row) rows.planes[plane * rows.n_rows + row] = value;
       // The GPU's fabs leaves the sign of a NaN alone, which would hide it from the maximum.
       i64 peak = place == row ? bits_of(value == value ? fabs(value) : infinity()) : 0;
-      if (plane == 0) loss_peak = greater(loss_peak, peak);
-      else if (plane == 1) gradient_peak = greater(gradient_peak, peak);
-      else if (plane == 2) hessian_peak = greater(hessian_peak, peak);
-      else raise_peak(rows, peaks, plane, peak);
+      if (plane >= GUESSED_PLANES) raise_peak(rows, peaks, plane, peak);
+#pragma unroll
+      for (int own = 0; own < GUESSED_PLANES; own++) {  // constant indices keep these in registers
+        if (own != plane) continue;
+        own_peaks[own] = greater(own_peaks[own], peak);
+        own_sums[own] += fixed_magnitude(value, scales[own]) * repeats;
+      }
     });
   }
-  raise_peak(rows, peaks, 0, loss_peak);
-  raise_peak(rows, peaks, 1, gradient_peak);
-  raise_peak(rows, peaks, 2, hessian_peak);
+#pragma unroll
+  for (int own = 0; own < GUESSED_PLANES; own++) {
+    raise_peak(rows, peaks, own, own_peaks[own]);
+    add_to_total(rows.guesses + GUESSED_PLANES + own, own_sums[own]);
+  }
   __syncthreads();
   if (threadIdx.x < rows.n_planes) atomicMax(rows.peaks + threadIdx.x, peaks[threadIdx.x]);
 }
 
-__device__ double total_scale(const Rows &rows, i64 plane) {
-  return power_of_two(62 - rows.count_bits - exponent_above(float_from_bits(rows.peaks[plane])));
-}
-
-__device__ i64 repeats_of(const Rows &rows, i64 row) {
-  return rows.weighting == REPEATED ? (int)rows.weights[row] : 1;
-}
-
 extern "C" __global__ void __launch_bounds__(ROW_THREADS) sum_planes(Rows rows) {
-  __shared__ i64 scratch[32];
   for (i64 plane = 0; plane < rows.n_planes; plane++) {
     const double *values = rows.planes + plane * rows.n_rows;
     double scale = total_scale(rows, plane);
-    i64 sum = 0, block_sum;
+    if (plane < GUESSED_PLANES && scale == scale_for_peak(rows, rows.guesses[plane])) {
+      if (grid_index() == 0) rows.totals[plane] = rows.guesses[GUESSED_PLANES + plane];
+      continue;
+    }
+    i64 sum = 0;
 #pragma unroll 4
     for (i64 row = grid_index(); row < rows.n_rows; row += grid_threads()) {
-      sum += __double2ll_ru(fabs(values[row]) * scale) * repeats_of(rows, row);
+      sum += fixed_magnitude(values[row], scale) * repeats_of(rows, row);
     }
-    block_prefix(sum, block_sum, scratch);
-    if (threadIdx.x == 0) atomic_add(rows.totals + plane, block_sum);
+    add_to_total(rows.totals + plane, sum);
   }
 }
 

@@ -32,29 +32,34 @@ struct Build {
   __device__ i64 cost() const { return stop > start ? (i64)stop - start + FLUSH_COST_ROWS : 0; }
 };
 
-// Eight threads share a row, four features each.
-__device__ void add_rows(int *cells, const u32 *words, const int2 *packed, const u32 *rows, int count) {
-  constexpr int UNROLL = 4, ROWS_AT_ONCE = HISTOGRAM_THREADS / 8;
-  int word = threadIdx.x & 7, turn = (threadIdx.x >> 3) & 3;
-  for (int first = threadIdx.x >> 3; first < count; first += UNROLL * ROWS_AT_ONCE) {
-    u32 row[UNROLL], bins[UNROLL];
+// Four threads share a row, eight features each. A warp's eight rows take those in different orders.
+__device__ void add_rows(int *cells, const uint2 *words, const int2 *packed, const u32 *rows, int count) {
+  constexpr int UNROLL = 2, ROWS_AT_ONCE = HISTOGRAM_THREADS / 4;
+  int part = threadIdx.x % 4, turn = lane_index() / 4, first = threadIdx.x / 4;
+  u32 row[UNROLL];
+  auto load_rows = [&](int start) {
+#pragma unroll
+    for (int item = 0; item < UNROLL; item++) {
+      row[item] = __ldg(rows + lesser(start + item * ROWS_AT_ONCE, count - 1));
+    }
+  };
+  for (load_rows(first); first < count; first += UNROLL * ROWS_AT_ONCE) {
+    uint2 bins[UNROLL];
     int2 value[UNROLL];  // x is the low half: the hessian
 #pragma unroll
     for (int item = 0; item < UNROLL; item++) {
-      row[item] = __ldg(rows + lesser(first + item * ROWS_AT_ONCE, count - 1));
-    }
-#pragma unroll
-    for (int item = 0; item < UNROLL; item++) {
-      bins[item] = __ldg(words + row[item] * 8LL + word);
+      bins[item] = __ldg(words + row[item] * 4LL + part);
       value[item] = __ldg(packed + row[item]);
     }
+    load_rows(first + UNROLL * ROWS_AT_ONCE);  // they arrive while these are added
 #pragma unroll
     for (int item = 0; item < UNROLL; item++) {
       if (first + item * ROWS_AT_ONCE >= count) break;
+      uint2 turned = turn & 4 ? uint2{bins[item].y, bins[item].x} : bins[item];
 #pragma unroll
-      for (int step = 0; step < 4; step++) {
-        int byte = (step + turn) & 3;
-        int cell = __byte_perm(bins[item], 0, 0x4440 + byte) * BLOCK_FEATURES + word * 4 + byte;
+      for (int step = 0; step < 8; step++) {
+        int bin = __byte_perm(step < 4 ? turned.x : turned.y, 0, 0x4440 + ((step ^ turn) & 3));
+        int cell = bin * BLOCK_FEATURES + ((part * 8 + turn) ^ step);
         atomicAdd(cells + cell, value[item].y);
         atomicAdd(cells + BLOCK_CELLS + cell, value[item].x);
       }
@@ -82,7 +87,7 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 2) build_histogr
   i64 cost = threadIdx.x < n_builds ? Build(grower, threadIdx.x).cost() : 0, block_cost;
   i64 cost_before = block_prefix(cost, block_cost, shared) - cost;
   i64 total_cost = block_cost * growth.n_blocks;
-  i64 share = greater((total_cost + gridDim.x - 1) / gridDim.x, 2LL * FLUSH_COST_ROWS);
+  i64 share = greater<i64>((total_cost + gridDim.x - 1) / gridDim.x, FLUSH_COST_ROWS);
   i64 begin = blockIdx.x * share;
   if (begin >= total_cost) return;
   i64 skipped = begin % block_cost - cost_before;
@@ -105,7 +110,7 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 2) build_histogr
     i64 stop = lesser<i64>(build.stop - build.start, skipped + remaining);
     for (i64 start = skipped; start < stop; start += growth.train.chunk_rows) {
       int count = lesser(growth.train.chunk_rows, stop - start);
-      add_rows(cells, (const u32 *)bins, (const int2 *)growth.packed, rows + start, count);
+      add_rows(cells, (const uint2 *)bins, (const int2 *)growth.packed, rows + start, count);
       flush_cells(cells, (i64 *)histogram_in(grower, build.slot, block));
     }
     remaining -= build.cost() - skipped;

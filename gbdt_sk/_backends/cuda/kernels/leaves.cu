@@ -9,7 +9,7 @@ __device__ void add_in_halves(u32 *low, u32 *high, i64 value) {
   atomicAdd(high, (u32)(value >> 32) + (before + (u32)value < before));
 }
 
-extern "C" __global__ void __launch_bounds__(ROW_THREADS) sum_leaves(Grower grower) {
+extern "C" __global__ void __launch_bounds__(ROW_THREADS, 4) sum_leaves(Grower grower) {
   __shared__ u32 low[LOCAL_SUMS], high[LOCAL_SUMS];
   const Growth &growth = grower.growth;
   const Rows &train = growth.train;
@@ -26,6 +26,11 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS) sum_leaves(Grower grow
   __syncthreads();
 
   for (i64 row = grid_index(); row < train.n_rows; row += grid_threads()) {
+    if (i64 next = row + grid_threads(); next < train.n_rows) {
+      prefetch(gradients + next);
+      prefetch(hessians + next);
+      if (train.bins) prefetch(train.bins + next * BLOCK_FEATURES);
+    }
     i64 repeats = repeats_of(train, row);
     i64 sums[2] = {(i64)(gradients[row] * gradient_scale) * repeats,
                    greater((i64)(hessians[row] * hessian_scale), 1LL) * repeats};
