@@ -71,12 +71,12 @@ class Table:
         return self.score(model, X.assign(**codes))
 
 
-def read_tables(folder: Path, seed: int) -> Iterator[Table]:
+def read_tables(folder: Path, seed: int, splits: int | None = None) -> Iterator[Table]:
     for entry in json.loads((folder / "manifest.json").read_text()):
         X = pd.read_parquet(folder / f"{entry['name']}.parquet")
         y, is_regression = X.pop("target"), entry["task"] == "regression"
         y = y.to_numpy(float) if is_regression else pd.factorize(y, sort=True)[0]
-        seeds = range(seed, seed + (3 if len(y) < 10_000 else 1))
+        seeds = range(seed, seed + (splits or (3 if len(y) < 10_000 else 1)))
         yield Table(entry["name"], X, y, is_regression, seeds)
 
 
@@ -115,8 +115,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seed", type=int, default=100, help="of the first split")
+    parser.add_argument("--splits", type=int, help="by default 1, or 3 under 10,000 rows")
     parser.add_argument("--ablate", action="store_true", help="turn each technique off in turn")
     parser.add_argument("--skip", nargs="*", default=[], help="names of tables")
     arguments = parser.parse_args()
-    found = read_tables(arguments.folder, arguments.seed)
+    found = read_tables(arguments.folder, arguments.seed, arguments.splits)
     (ablate if arguments.ablate else race)([t for t in found if t.name not in arguments.skip])
