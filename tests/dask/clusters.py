@@ -14,6 +14,9 @@ import pandas as pd
 from distributed import Client, LocalCluster, wait
 
 SHARES = np.array([0, 3, 3, 4, 12, 14, 19])  # uneven, and the second is empty
+# By default, a cluster gives a worker up if it is away 15 s after its death, even if it came back
+# in between and another test has just killed it again.
+KEEP_RESTARTING = {"distributed.deploy.lost-worker-timeout": "1h"}
 
 
 @contextmanager
@@ -27,6 +30,7 @@ def start(n_workers, **options):
         "scheduler_kwargs": {"dashboard": False},
     } | options
     with (
+        dask.config.set(KEEP_RESTARTING),
         LocalCluster(n_workers=n_workers, silence_logs=False, **options) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
