@@ -1,9 +1,14 @@
 """Comparing models bit for bit."""
 
-import dataclasses
 import hashlib
 
 import numpy as np
+
+# Fixed, so that a new array in the forest changes no pinned digest.
+FOREST_FIELDS = (
+    *("base_scores", "cuts", "tree_sizes", "feature", "left", "cut", "missing_left"),
+    *("level_counts", "listed_levels", "value", "gain", "cover"),
+)
 
 
 def statistics_of(estimator):
@@ -23,7 +28,7 @@ def outputs(estimator, X):
 
 
 def forest_arrays(estimator):
-    arrays = dataclasses.asdict(forest_of(estimator))
+    arrays = {name: getattr(forest_of(estimator), name) for name in FOREST_FIELDS}
     return arrays | {"cuts": np.concatenate(arrays["cuts"])}
 
 
