@@ -246,7 +246,7 @@ def compare_trees(folder: Path) -> None:
     compare("`max_bin=4096`", houses, RMSE, *(make(max_bin=4096) for make in makers))
     access = read(folder, "amazon_access", one_hot=False)
     compare(
-        "up to 7,518 levels, `max_bin=8192`",  # the peers keep their own limits on sets of levels
+        "up to 7,518 levels, `max_bin=8192`",  # the peers keep their own limits on sets of categories
         access,
         LOG_LOSS | {"ROC AUC": metrics.roc_auc_score},
         our_classifier(max_bin=8192),

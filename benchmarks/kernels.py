@@ -17,7 +17,7 @@ import numba
 import numpy as np
 from workloads import OURS, Workload, make_ours, make_table, take_turns
 
-from gbdt_sk._backends.cpu.jit import Kernel
+from gbdt_sk._backends.cpu.runtime.jit import Kernel
 
 _COLUMNS, _ROUNDS, _TREES = 32, 10, 200
 _C_FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
@@ -46,7 +46,8 @@ def _timed_on_cpu(seconds: Counter[str]) -> Iterator[None]:
 def _timed_on_gpu(seconds: Counter[str]) -> Iterator[None]:
     import cupy
 
-    from gbdt_sk._backends.cuda import gpu, grower
+    from gbdt_sk._backends.cuda.grow import grower
+    from gbdt_sk._backends.cuda.runtime import gpu
 
     real_kernel = gpu.Gpu.kernel
 

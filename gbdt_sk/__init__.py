@@ -1,12 +1,10 @@
 """Gradient boosting for scikit-learn: the same model, bit for bit, on the CPU and the GPU."""
 
 from gbdt_sk import callbacks, exceptions
-from gbdt_sk._environment import show_versions
+from gbdt_sk._estimators.functions import load_model, show_versions, warm_up
 from gbdt_sk._estimators.linear import LinearBooster, LinearBoosterClassifier
-from gbdt_sk._estimators.loading import load_model
 from gbdt_sk._estimators.ranker import GBDTRanker
 from gbdt_sk._estimators.trees import GBDTClassifier, GBDTRegressor
-from gbdt_sk._estimators.warming import warm_up
 from gbdt_sk._version import __version__
 
 __all__ = [

@@ -4,15 +4,18 @@ import hashlib
 
 import numpy as np
 
+from gbdt_sk._features.target_statistics import target_statistics_of
+
 # Fixed, so that a new array in the forest changes no pinned digest.
 FOREST_FIELDS = (
     *("base_scores", "cuts", "tree_sizes", "feature", "left", "cut", "missing_left"),
-    *("level_counts", "listed_levels", "value", "gain", "cover"),
+    *("category_counts", "listed_categories", "value", "gain", "cover"),
 )
 
 
 def statistics_of(estimator):
-    return estimator._predictor.model.statistics
+    step = target_statistics_of(estimator._predictor.model.pipeline)
+    return step.statistics if step else ()
 
 
 def forest_of(estimator):

@@ -27,7 +27,7 @@ def edge_values():
     return X, y + np.sign(X[:, 0])
 
 
-def coded_levels():
+def coded_categories():
     X, y = numbers()
     X[:, 4] = np.floor(X[:, 4] * 10)
     return X, y + X[:, 4] * 3 % 4
@@ -49,7 +49,7 @@ def sparse_table(n_rows=6000, n_columns=300):
     return sparse.csr_array(X), y + np.isnan(X[:, 1])
 
 
-def many_levels():
+def many_categories():
     X, y = numbers(9000, 4)
     X[:, 2] = np.floor((X[:, 2] + 2) * 200)
     y = y + X[:, 2] * 7 % 5
@@ -70,7 +70,7 @@ def three_labels():
 TABLES = {
     "sparse": sparse_table,
     "narrow sparse": lambda: sparse_table(3000, 40),
-    "many levels": many_levels,
+    "many levels": many_categories,
     "ids": ids,
     "two targets": two_targets,
     "three labels": three_labels,
@@ -78,7 +78,7 @@ TABLES = {
     "numbers": numbers,
     "frame": mixed_frame,
     "edges": edge_values,
-    "coded": coded_levels,
+    "coded": coded_categories,
     "outlier": one_outlier,
     "tall": lambda: numbers(140_000, 5),
     "wide": lambda: numbers(1500, 101),

@@ -20,7 +20,7 @@ settings.load_profile("seeded")
 
 @functools.cache
 def why_no_gpu():
-    from gbdt_sk._backends.cuda.probe import resolve_ordinal
+    from gbdt_sk._backends.cuda.runtime.probe import resolve_ordinal
     from gbdt_sk.exceptions import DeviceError
 
     try:

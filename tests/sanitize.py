@@ -12,8 +12,9 @@ import numpy as np
 from scipy import sparse
 
 from gbdt_sk import LinearBooster, LinearBoosterClassifier
-from gbdt_sk._backends.cuda import gpu, trainer
-from gbdt_sk._learner.linear import fit
+from gbdt_sk._backends.cuda.grow import trainer
+from gbdt_sk._backends.cuda.runtime import gpu
+from gbdt_sk._linear import fit
 from tests.compare import outputs
 from tests.configurations import CONFIGURATIONS
 from tests.peers.threads import fit_together
@@ -83,8 +84,8 @@ def check_linear(n_rows, n_columns, n_classes):
     cls = LinearBoosterClassifier if n_classes else LinearBooster
     model = cls(n_estimators=1, tol=0, top_k=2, device="cuda")
     for fit.MAX_GRAM_VARIABLES, selector in [(768, "cyclic"), (0, "cyclic"), (0, "greedy")]:
-        for table, levels in [(X, [0]), (sparse.csr_array(X), None)]:
-            model.set_params(feature_selector=selector, categorical_features=levels)
+        for table, categories in [(X, [0]), (sparse.csr_array(X), None)]:
+            model.set_params(feature_selector=selector, categorical_features=categories)
             outputs(model.fit(table, y), table)
 
 

@@ -48,7 +48,7 @@ def to_classes(y, n_classes):
 
 
 def ids(n_rows=4000):
-    """Three columns of 12, 30 and 400 levels, the first two of which matter only as a pair."""
+    """Three columns of 12, 30 and 400 categories, the first two of which matter only as a pair."""
     X = np.floor(uniform("ids", n_rows, 4) * [12, 30, 400, 1000])
     y = (X[:, 0] + X[:, 1]) % 2 + X[:, 2] * 7 % 5 / 4 + X[:, 3] / 1000 + uniform("id noise", n_rows)
     X[::19, 1] = np.nan

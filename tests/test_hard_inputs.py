@@ -27,7 +27,7 @@ def column(values, dtype=None):
     return pd.DataFrame({"c": pd.Series(values, dtype=dtype)})
 
 
-def test_levels_are_matched_by_value(exact):
+def test_categories_are_matched_by_value(exact):
     exact.fit(column(list("abc") * 5, "category"), [1, 2, 3] * 5)
     for dtype in (pd.CategoricalDtype(["c", "b"]), "string", object):
         np.testing.assert_allclose(exact.predict(column(["b", "c"], dtype)), [2, 3])
@@ -35,17 +35,17 @@ def test_levels_are_matched_by_value(exact):
     np.testing.assert_allclose(exact.predict(column([2.0, np.nan, 1.0])), [2, 3, 1])
 
 
-def test_levels_survive_a_change_of_number_type(exact):
+def test_categories_survive_a_change_of_number_type(exact):
     exact.set_params(categorical_features=[0])
-    levels = np.array([[0.1], [0.2], [0.3]])
+    categories = np.array([[0.1], [0.2], [0.3]])
     for first, second in (("f8", "f4"), ("f4", "f8")):
-        exact.fit(levels.astype(first), [2, 1, 3])
-        np.testing.assert_allclose(exact.predict(levels.astype(second)), [2, 1, 3])
+        exact.fit(categories.astype(first), [2, 1, 3])
+        np.testing.assert_allclose(exact.predict(categories.astype(second)), [2, 1, 3])
     exact.fit(column(["01234", "00501", "A1"]), [2, 1, 3])
     np.testing.assert_allclose(exact.predict(column([501, 1234])), [1, 2])
 
 
-def test_codes_in_place_of_levels_are_refused():
+def test_codes_in_place_of_categories_are_refused():
     model = GBDTRegressor(n_estimators=1).fit(column(["red", "blue"]), [1, 2])
     for dtype in (int, "category"):
         with pytest.raises(ValueError, match=r"'c'.*values themselves"):
@@ -61,7 +61,7 @@ def test_a_file_whose_columns_were_misread_draws_a_warning(text, cause):
         GBDTRegressor(n_estimators=1).fit(pd.read_csv(io.StringIO(text)), [1, 2])
 
 
-def test_unseen_and_absent_levels_are_missing(exact):
+def test_unseen_and_absent_categories_are_missing(exact):
     dtype = pd.CategoricalDtype(["a", "b", "declared"])
     exact.fit(column(["a", "b", None] * 5, dtype), [1, 2, 3] * 5)
     strangers = column(["declared", "new", None, np.nan, pd.NA], object)
@@ -127,13 +127,13 @@ def test_an_instant_is_the_same_in_any_unit_or_zone(exact):
 
 
 @pytest.mark.parametrize(
-    ("preset", "n_rows", "rows_a_level"),
+    ("preset", "n_rows", "rows_a_category"),
     [("plain", 400, 1), ("plain", 80_000, 1), ("accurate", 400, 1), ("accurate", 80_000, 4)],
 )
-def test_ids_do_not_ruin_the_test_error(preset, n_rows, rows_a_level, device):
+def test_ids_do_not_ruin_the_test_error(preset, n_rows, rows_a_category, device):
     X, y = numbers(n_rows, 5)
     frame = pd.DataFrame(X).add_prefix("x")
-    ids = [f"id{row // rows_a_level}" for row in range(n_rows)]
+    ids = [f"id{row // rows_a_category}" for row in range(n_rows)]
     padded = frame.assign(id=ids, empty=np.nan, constant=1)
 
     def score(table):

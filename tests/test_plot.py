@@ -21,7 +21,7 @@ FRAME, Y = mixed_frame(900)
 PRICE = r"$\nosuch{$ цена"  # as maths, it could not be drawn
 FRAME = FRAME[["x0", "x1", "x2", "colour", "town", "when"]]
 FRAME = FRAME.set_axis([PRICE, "Ελληνικά " * 9, "x2", "colour", "town", "when"], axis=1)
-FRAME["colour"] = FRAME["colour"].cat.rename_categories(lambda level: f"${level}^$")
+FRAME["colour"] = FRAME["colour"].cat.rename_categories(lambda category: f"${category}^$")
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +60,7 @@ def test_the_best_round_is_marked(model):
     assert best.get_xdata()[0] == validation.get_xdata()[np.argmin(validation.get_ydata())]
 
 
-def test_a_tree_of_depth_four_is_readable_and_shows_levels_and_missing_values():
+def test_a_tree_of_depth_four_is_readable_and_shows_categories_and_missing_values():
     model = GBDTRegressor(preset="plain", n_estimators=1, max_depth=5).fit(
         FRAME.drop(columns="town"), Y
     )

@@ -11,9 +11,13 @@ CODE = re.compile(r"```python\n(.*?)```", re.DOTALL)
 LAYERS = [
     "_peers",
     "_data",
-    "_model",
     "_backends",
-    "_learner",
+    "_losses",
+    "_features",
+    "_model",
+    "_predict",
+    "_training",
+    "_linear",
     "_estimators",
     "export",
     "plot",
@@ -57,7 +61,7 @@ def test_only_the_selection_imports_a_device(device):
     importers = [
         path
         for path in (ROOT / "gbdt_sk").rglob("*.py")
-        if path.parent != backends / device
+        if not path.is_relative_to(backends / device)
         and re.search(rf"_backends(\.| import ){device}\b", path.read_text("utf-8"))
     ]
     assert importers == [backends / "__init__.py"]

@@ -32,7 +32,7 @@ def test_gpu(name):
 )
 @pytest.mark.parametrize("pool_bytes", [0, 3 << 20])
 def test_a_small_histogram_pool_changes_nothing(name, pool_bytes, device, monkeypatch):
-    monkeypatch.setattr(f"gbdt_sk._backends.{device}.trainer.HISTOGRAM_POOL_BYTES", pool_bytes)
+    monkeypatch.setattr(f"gbdt_sk._backends.{device}.grow.trainer.HISTOGRAM_POOL_BYTES", pool_bytes)
     assert digest(*CONFIGURATIONS[name].fit(device=device)) == PINNED[name]
 
 

@@ -1,25 +1,41 @@
-"""The devices. This is the only place that looks at which one a call asked for."""
+"""The devices, and the context that `device`, `n_jobs` and `random_state` give a call.
 
+This is the only module that imports a backend.
+"""
+
+import logging
+import os
+import re
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import joblib
+import numpy as np
 
 from gbdt_sk._backends.cpu import backend as cpu_backend
-from gbdt_sk._backends.cpu import quadratic
-from gbdt_sk._backends.cpu.few_rows import CpuFewRows
-from gbdt_sk._backends.cuda.probe import GpuNotFoundError, count_gpus, resolve_ordinal
-from gbdt_sk._backends.packing import PackedForest
-from gbdt_sk._backends.protocol import Backend, FewRowPredictor
+from gbdt_sk._backends.cpu.linear import quadratic
+from gbdt_sk._backends.cpu.predict.few_rows import CpuFewRows
+from gbdt_sk._backends.cuda.runtime.probe import GpuNotFoundError, count_gpus, resolve_ordinal
+from gbdt_sk._backends.protocol import Backend, FewRowPredictor, PackedTrees
 
 # Whatever the device, a Gram matrix is descended on the host, by `quadratic`.
 __all__ = [
     "Context",
     "GpuNotFoundError",
     "count_gpus",
+    "count_threads",
+    "draw_seed",
     "keep_ready",
+    "parse_device",
     "quadratic",
-    "resolve_ordinal",
+    "resolve_context",
     "select",
 ]
+
+_logger = logging.getLogger("gbdt_sk")
+_CUDA_DEVICE = re.compile(r"cuda(?::([0-9]{1,9}))?")
 
 
 @dataclass(frozen=True)
@@ -44,9 +60,52 @@ def select(context: Context) -> AbstractContextManager[Backend]:
     return cuda_backend.open_backend(context.gpu, context.n_threads)
 
 
-def keep_ready(context: Context, forest: PackedForest) -> FewRowPredictor:
+def keep_ready(context: Context, forest: PackedTrees) -> FewRowPredictor:
+    """Put a forest on the context's device, to predict a few rows at a time."""
     if context.gpu is None:
         return CpuFewRows(forest)
-    from gbdt_sk._backends.cuda.few_rows import CudaFewRows
+    from gbdt_sk._backends.cuda.predict.few_rows import CudaFewRows
 
     return CudaFewRows(context.gpu, forest)
+
+
+def resolve_context(device: Any, n_jobs: Any, seed: int = 0) -> Context:
+    n_threads = count_threads(n_jobs)
+    is_cuda, ordinal = parse_device(device)
+    context = Context(resolve_ordinal(ordinal) if is_cuda else None, n_threads, seed)
+    _logger.info("Using device %s, with up to %d thread(s).", context.device, n_threads)
+    return context
+
+
+def parse_device(device: Any) -> tuple[bool, int | None]:
+    """Return whether a GPU is named, and its ordinal if that is given."""
+    if isinstance(device, str):
+        if device == "cpu":
+            return False, None
+        if match := _CUDA_DEVICE.fullmatch(device):
+            return True, None if match[1] is None else int(match[1])
+    raise ValueError(f'device must be "cpu", "cuda" or "cuda:N"; got {device!r}.')
+
+
+def draw_seed(random_state: int | np.random.RandomState | None) -> int:
+    """Return the fit's seed: `random_state` itself, or else one drawn from it."""
+    if random_state is None:  # as in scikit-learn, np.random.seed governs this
+        return int(np.random.randint(2**32, dtype=np.int64))
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**32, dtype=np.int64))
+    return random_state
+
+
+def count_threads(n_jobs: Any) -> int:
+    """Return the most threads that `n_jobs` allows."""
+    if n_jobs is None:
+        names = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS")
+        # OpenMP's variable may list a count for each depth of nesting.
+        limits = [os.environ.get(name, "").split(",")[0].strip() for name in names]
+        return min([joblib.cpu_count(), *(int(n) for n in limits if n.isdecimal() and int(n))])
+    if isinstance(n_jobs, bool) or not isinstance(n_jobs, Integral) or n_jobs == 0:
+        raise ValueError(
+            f"n_jobs must be None or a whole number other than 0; got {n_jobs!r}. -1 is all cores."
+        )
+    count = int(n_jobs)
+    return count if count > 0 else max(int(joblib.cpu_count()) + 1 + count, 1)

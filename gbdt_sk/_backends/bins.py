@@ -1,20 +1,23 @@
 """Cut points: preparing to find them, and laying them out for the binning kernels."""
 
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt_sk._backends.layout import N_BINS, Cutting, Entries, EntryBinning
+from gbdt_sk._backends.buffers import empty_bins
+from gbdt_sk._backends.layout import N_BINS, Cutting, SparseBinning, SparseBins
 from gbdt_sk._backends.structs import Arrays, address_of
 from gbdt_sk._data import Table
-from gbdt_sk._lazy import cached_property
+from gbdt_sk._data.labelled import EncodedData
+from gbdt_sk._utils import cached_property
 
 _MAX_CELLS = 2**32 - 1
 
 
-class Bins:
+class BinCuts:
     """Every feature's cut points."""
 
     def __init__(self, cuts: tuple[NDArray[np.float64], ...]) -> None:
@@ -23,7 +26,7 @@ class Bins:
         self.first_cells = np.append(0, self.counts.cumsum(dtype=np.int64))
         self.are_bytes = self.counts.max() <= N_BINS
 
-    def need_entries(self, *tables: Table) -> bool:
+    def needs_sparse_bins(self, *tables: Table) -> bool:
         return not self.are_bytes or any(table.sparse is not None for table in tables)
 
     @cached_property
@@ -47,20 +50,20 @@ class Bins:
         features = np.searchsorted(starts, np.flatnonzero(self._joined < 0), "right") - 1
         return 1 + np.bincount(features, minlength=len(starts)).astype(np.int32)
 
-    def describe_entries(self, xp: Arrays, table: Table) -> EntryBinning:
+    def describe_sparse_bins(self, xp: Arrays, table: Table) -> SparseBinning:
         """Allocate a table's entries. A sparse table's values are put in place too."""
         if self.first_cells[-1] > _MAX_CELLS:
             raise ValueError(f"The columns have over {_MAX_CELLS:,} bins in all. Lower max_bin.")
         upload, sparse = xp.ascontiguousarray, table.sparse
         starts = np.arange(table.n_rows + 1) * table.n_columns if sparse is None else sparse.indptr
-        entries = Entries(
+        entries = SparseBins(
             n_features=table.n_columns,
             first_cells=upload(self.first_cells),
             zero_bins=upload(self._zero_bins),
             row_starts=upload(starts.astype(np.int64, copy=False)),
             cells=xp.empty(int(starts[-1]), np.uint32),
         )
-        binning = EntryBinning(entries=entries, cuts=upload(self._joined))
+        binning = SparseBinning(entries=entries, cuts=upload(self._joined))
         if sparse is not None:
             features = upload(sparse.indices.astype(np.int32, copy=False))
             binning.update(is_sparse=True, features=features)
@@ -68,7 +71,24 @@ class Bins:
         return binning
 
 
-def point_at(binning: EntryBinning, values: Any, first_row: int) -> None:
+@dataclass(frozen=True)
+class BinnedData:
+    """Labelled rows with their bins on a device. Runs only read it, so it can serve several."""
+
+    data: EncodedData
+    cuts: BinCuts
+    by_rows: Any = None  # [block][row][feature in block]
+    by_columns: Any = None  # [feature][row]; only training rows have them
+    sparse: SparseBins | None = None  # in place of both
+
+    @classmethod
+    def empty(cls, xp: Arrays, data: EncodedData, cuts: BinCuts, trains: bool) -> "BinnedData":
+        n_rows, n_features = data.table.n_rows, data.table.n_columns
+        by_columns = xp.empty((n_features, n_rows), np.uint8) if trains else None
+        return cls(data, cuts, empty_bins(xp, n_rows, n_features), by_columns)
+
+
+def point_at(binning: SparseBinning, values: Any, first_row: int) -> None:
     """The values are contiguous, and on the device."""
     binning.update(
         values=address_of(values),

@@ -11,6 +11,7 @@ from gbdt_sk._backends.layout import (
     LOG_PROBABILITIES,
     PROBABILITIES,
     Binning,
+    Explanation,
     Linking,
 )
 from gbdt_sk._backends.structs import Arrays, address_of
@@ -80,3 +81,16 @@ def in_blocks(table: Table, n_values: int) -> Iterator[tuple[slice, Table]]:
 
 def count_values(table: Table) -> int:
     return table.n_rows * table.n_columns if table.sparse is None else int(table.sparse.nnz)
+
+
+def allocate_shap_sums(xp: Arrays, explanation: Explanation, n_lanes: int) -> None:
+    """Allocate the sums and the scratch memory for the rows that `explanation.prediction` has."""
+    prediction, n_depths = explanation.prediction, explanation.n_depths
+    shape = explanation.n_groups, prediction.n_outputs, explanation.n_sums, prediction.n_rows
+    explanation.update(
+        prediction=prediction,
+        sums=xp.zeros(shape),
+        n_lanes=n_lanes,
+        floats=xp.empty(3 * n_depths * explanation.max_points * n_lanes),
+        flags=xp.empty(2 * n_depths * n_lanes, np.uint8),
+    )

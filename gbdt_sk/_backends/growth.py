@@ -11,11 +11,10 @@ from gbdt_sk._backends.layout import (
     N_BINS,
     Growth,
     Node,
-    Route,
+    PackedNode,
     Split,
     TreeRules,
 )
-from gbdt_sk._backends.packing import allocate_level_sets, count_words
 from gbdt_sk._backends.protocol import TreeProblem
 from gbdt_sk._backends.structs import Arrays
 
@@ -23,7 +22,7 @@ CELL_BYTES = 16
 BLOCK_CELLS = BLOCK_FEATURES * N_BINS
 _MAX_BATCH = 256
 _MAX_LEAVES_AHEAD = 1 << 14  # working ahead triples the room for nodes
-# A level is one batch, and the last level's nodes have no children to search.
+# A depth is one batch, and the last depth's nodes have no children to search.
 MAX_SYMMETRIC_DEPTH = 10
 _MIN_SLOTS = 4
 _MAX_ENTRY_GROUPS = 4096
@@ -35,26 +34,27 @@ def allocate_growths(
     """Allocate, for each of the rules, everything but the bins and the histograms.
 
     The layout of those is each backend's own. Whatever grows with the rows is shared.
-    A `best_first_batch` above one makes room for working ahead, as `cpu/nodes.py` describes.
+    A `best_first_batch` above one makes room for working ahead, as `cpu/grow/nodes.py` describes.
     """
     table, constraints = problem.train.data.table, problem.constraints
     n_rows = table.n_rows
     shared = {
-        "n_bins": xp.ascontiguousarray(problem.bins.counts),
+        "n_bins": xp.ascontiguousarray(problem.binned.cuts.counts),
         "is_categorical": xp.ascontiguousarray(problem.is_categorical.astype(np.uint8)),
         "is_monotonic": constraints.directions.any(),
         "directions": xp.ascontiguousarray(constraints.directions),
         "max_path_features": constraints.max_path_features,
         "n_group_words": constraints.groups.shape[1],
         "groups": xp.ascontiguousarray(constraints.groups),
-        "columns": xp.empty((0 if problem.has_entries else table.n_columns, n_rows), np.uint8),
+        "columns": xp.empty(0, np.uint8) if problem.has_sparse_bins else problem.binned.by_columns,
         "row_lists": xp.empty((2, n_rows), np.uint32),
         "leaf_of_row": xp.empty(n_rows if problem.rules[0].subsample < 1.0 else 0, np.uint32),
     }
-    if problem.peers.count > 1:
-        shared["is_spread"] = True
+    if (all_rows := problem.train.data.all_rows).is_distributed:
+        shared["is_distributed"], best_first_batch = True, 1  # all must take the same steps
         if problem.rules[0].subsample < 1.0:
-            shared["row_numbers"] = xp.ascontiguousarray(problem.train.data.spread.numbers())
+            shared["row_numbers"] = xp.ascontiguousarray(all_rows.numbers())
+            shared["has_row_numbers"] = True
     if problem.counts is not None:
         high, low = np.divmod(problem.counts, 1 << LOW_COUNT_BITS)
         shared["counts"] = xp.ascontiguousarray(high << 32 | low)
@@ -72,13 +72,17 @@ def _allocate(
     best_first_batch: int,
     shared: dict[str, Any],
 ) -> Growth:
-    n_features, has_entries = problem.train.data.table.n_columns, problem.has_entries
+    n_features, has_sparse_bins = problem.train.data.table.n_columns, problem.has_sparse_bins
     n_blocks, node_capacity = count_blocks(n_features), 2 * rules.max_leaves - 1
-    slot_cells, n_groups, n_level_words = n_blocks * BLOCK_CELLS, n_features, 0
-    if has_entries:  # with spare cells for a node's totals
+    slot_cells, n_groups, n_category_words = n_blocks * BLOCK_CELLS, n_features, 0
+    if has_sparse_bins:  # with spare cells for a node's totals
         n_groups = min(n_features, _MAX_ENTRY_GROUPS)
-        slot_cells = -(-(int(problem.bins.first_cells[-1]) + n_groups) // BLOCK_CELLS) * BLOCK_CELLS
-        n_level_words = int(count_words(problem.bins.counts[problem.is_categorical].max(initial=0)))
+        slot_cells = (
+            -(-(int(problem.binned.cuts.first_cells[-1]) + n_groups) // BLOCK_CELLS) * BLOCK_CELLS
+        )
+        n_category_words = int(
+            count_words(problem.binned.cuts.counts[problem.is_categorical].max(initial=0))
+        )
     n_slots, max_batch = _size_pool(
         rules, pool_bytes // (slot_cells * CELL_BYTES * count_kinds(rules)), best_first_batch
     )
@@ -91,11 +95,11 @@ def _allocate(
         n_slots=n_slots,
         slot_cells=slot_cells,
         max_batch=max_batch,
-        n_level_words=n_level_words,
-        level_sets=allocate_level_sets(xp, node_capacity * n_level_words),
+        n_category_words=n_category_words,
+        category_sets=allocate_category_sets(xp, node_capacity * n_category_words),
         n_groups=n_groups,
         nodes=xp.empty(node_capacity * (3 if works_ahead else 1), Node.dtype),
-        routes=xp.empty(node_capacity, Route.dtype),
+        packed_nodes=xp.empty(node_capacity, PackedNode.dtype),
         values=xp.empty(node_capacity),
         leaf_sums=xp.empty((node_capacity, 2), np.int64),
         candidates=xp.empty(2 * max_batch * n_groups, Split.dtype),
@@ -116,7 +120,7 @@ def _size_pool(rules: TreeRules, affordable: int, best_first_batch: int) -> tupl
     for subtraction; a node that gets none has both children built from their rows.
     """
     widest_batch = _widest_batch(rules)
-    if rules.is_symmetric:  # a level's split is found from all its histograms together
+    if rules.is_symmetric:  # a depth's split is found from all its histograms together
         return 2 * widest_batch, widest_batch
     affordable = max(affordable, _MIN_SLOTS)
     if rules.best_first:
@@ -131,7 +135,7 @@ def count_most_kept(rules: TreeRules) -> int:
 
 
 def _widest_batch(rules: TreeRules) -> int:
-    """Nodes on the last level get no histogram, so at most a quarter of a full tree's leaves do."""
+    """Nodes on the last depth get no histogram, so at most a quarter of a full tree's leaves do."""
     return int(min(rules.max_leaves // 2, 2 ** min(max(rules.max_depth - 2, 0), 30)))
 
 
@@ -141,10 +145,22 @@ def aim_at(growth: Growth, problem: TreeProblem, output: int, learning_rate: flo
     if vars(growth).get("train") is train and growth.rules.learning_rate == learning_rate:
         return within
     growth.rules.update(learning_rate=learning_rate)
-    losses = train.array("planes")[0]
+    losses = train.array("quantities")[0]
     growth.update(train=train, packed=losses.view(np.int64), rules=growth.rules)
     if growth.rules.subsample == 1.0:
         growth.update(leaf_of_row=losses.view(np.uint32))
     if problem.validation is not None:
         growth.update(validation=problem.validation.head_of(output)[0])
     return within
+
+
+def count_words(n_bins: Any) -> Any:
+    return (n_bins + 31) // 32
+
+
+def allocate_category_sets(xp: Arrays, n_words: int) -> Any:
+    if n_words >= 2**32 - 1:
+        raise MemoryError(
+            f"The categorical splits need {4 * n_words:,} bytes. Lower max_leaves or max_bin."
+        )
+    return xp.zeros(n_words, np.uint32)

@@ -25,19 +25,7 @@ MISSING_BIN = 0
 BLOCK_FEATURES = 32
 # A narrow (32-bit) histogram cell holds the sum of this many rows, repeats counted.
 NARROW_ROWS = 32768
-GUESSED_PLANES = 3  # see `Rows.guesses`
-
-# Losses.
-SQUARED_ERROR = 0
-BINARY_LOG_LOSS = 1
-SOFTMAX_LOG_LOSS = 2
-POISSON = 3
-GAMMA = 4
-TWEEDIE = 5
-HUBER = 6
-ABSOLUTE_ERROR = 7
-QUANTILE = 8
-PREFILLED = 9  # something else has written the planes, unweighted
+GUESSED_QUANTITIES = 3  # see `DeviceData.guesses`
 
 # What a prediction returns.
 RAW_SCORES = 0
@@ -46,10 +34,6 @@ LOG_PROBABILITIES = 2
 EXPONENTIALS = 3
 LOGARITHMS = 4
 
-# How weights enter the sums: not at all, after rounding (exactly as repeated rows), or before.
-UNWEIGHTED = 0
-REPEATED = 1
-SCALED = 2
 
 # Independent random streams of one tree.
 ROW_STREAM = 1
@@ -83,16 +67,16 @@ PAIR_SCALE = 2.0**40
 # A row's count for `min_samples_leaf` is packed like a gradient: its low bits as the hessian.
 LOW_COUNT_BITS = 15
 
-# Over `Entries`, bins do not fit a set of 256. `right_bins` then has the missing bin's bit as
-# usual, and two numbers. The level set is 0, or 1 + where in `level_sets` the bits start of the
+# Over `SparseBins`, bins do not fit a set of 256. `right_bins` then has the missing bin's bit as
+# usual, and two numbers. The category set is 0, or 1 + where in `category_sets` the bits start of the
 # bins that go the other way from the missing one.
 LAST_LEFT_WORD = 1
-LEVEL_SET_WORD = 2
+CATEGORY_SET_WORD = 2
 
 BinSet: TypeAlias = Annotated[Any, (np.uint32, (N_BINS // 32,))]
 
 
-class Route(Struct):
+class PackedNode(Struct):
     """Where a node sends a row: to `left`, or to `left + 1` if its bin is in `right_bins`.
 
     A leaf has no right bins and is its own left child, so walking past it changes nothing.
@@ -103,13 +87,13 @@ class Route(Struct):
     right_bins: BinSet
 
 
-class ShortRoute(Struct):
-    """A `Route` in one load. Its right bins start at `low`, and may wrap around to bin 0."""
+class ShortNode(Struct):
+    """A `PackedNode` in one load. Its right bins start at `low`, and may wrap around to bin 0."""
 
     left: Int32
     feature: UInt16
     low: UInt8
-    width: UInt8  # zero in a leaf. Zero with a `low` of 1 says that only the `Route` can tell
+    width: UInt8  # zero in a leaf. Zero with a `low` of 1 says that only the `PackedNode` can tell
 
 
 class Split(Struct):
@@ -119,7 +103,7 @@ class Split(Struct):
     left_gradient: Float64
     left_hessian: Float64
     feature: Int32
-    last_left_bin: Int32  # among levels, in the order of the search
+    last_left_bin: Int32  # among categories, in the order of the search
     right_bins: BinSet
 
 
@@ -181,7 +165,7 @@ class Scales(Struct):
     is_plain_newton: Int64
 
 
-class Entries(Struct):
+class SparseBins(Struct):
     """Bins for sparse tables and for more than 256 to a feature, in place of the byte-wide ones.
 
     A *cell* is a bin's number across all features. Each row lists its cells in increasing order.
@@ -195,43 +179,43 @@ class Entries(Struct):
     cells: Pointer[UInt32]
 
 
-class Rows(Struct):
+class DeviceData(Struct):
     """Binned rows with their labels, and the state of the loss on them.
 
-    `planes` is [plane][row]: the loss, then (for training rows) the gradient and the hessian of
-    each output. `peaks` has each plane's largest magnitude as its bits, which order as the values
-    do. `totals` has each plane's sum of magnitudes, in fixed point.
+    `quantities` is [quantity][row]: the loss, then (for training rows) the gradient and the hessian of
+    each output. `peaks` has each quantity's largest magnitude as its bits, which order as the values
+    do. `totals` has each quantity's sum of magnitudes, in fixed point.
     """
 
     n_rows: Int64
     n_outputs: Int64
-    n_planes: Int64
-    loss: Int64
+    n_quantities: Int64
     loss_parameter: Float64
     weighting: Int64
     count_bits: Int64  # the rows, repeats counted, are fewer than 2 ** count_bits
     chunk_rows: Int64  # how many rows may be added into one narrow cell
     bins: Pointer[UInt8]
-    entries: Entries
+    entries: SparseBins
     targets: Pointer[Float64]
     labels: Pointer[UInt16]  # in place of the targets, for classes
     weights: Pointer[Float64]
     scores: Pointer[Float64]  # [output][row]
-    planes: Pointer[Float64]
+    quantities: Pointer[Float64]
     peaks: Pointer[Int64]
     totals: Pointer[Int64]
-    guesses: Pointer[Int64]  # a GPU's: the first planes' last peaks, and totals at those scales
+    guesses: Pointer[Int64]  # a GPU's: the first quantities' last peaks, and totals at those scales
 
 
 class Growth(Struct):
     """What growing a tree needs on any device."""
 
-    train: Rows
-    validation: Rows
+    train: DeviceData
+    validation: DeviceData
     rules: TreeRules
     n_features: Int64
-    is_spread: Int64  # other processes have rows too, so only sums of all may decide anything
-    row_numbers: Pointer[Int64]  # among all of those, if rows are sampled
+    is_distributed: Int64  # other processes have rows too, so only sums of all may decide anything
+    has_row_numbers: Int64
+    row_numbers: Pointer[Int64]  # what row sampling hashes, in place of each row's position
     n_blocks: Int64
     node_capacity: Int64
     n_slots: Int64  # with a `min_count`, slot s + n_slots has the counts of slot s
@@ -245,16 +229,16 @@ class Growth(Struct):
     n_group_words: Int64
     groups: Pointer[Int64]
     columns: Pointer[UInt8]  # the training bins again, [feature][row], for partitioning
-    # gradient << 32 | hessian; zero for a row left out of the sample. It lies over plane 0.
+    # gradient << 32 | hessian; zero for a row left out of the sample. It lies over quantity 0.
     packed: Pointer[Int64]
     counts: Pointer[Int64]
-    n_level_words: Int64
-    level_sets: Pointer[UInt32]  # [node][word]
+    n_category_words: Int64
+    category_sets: Pointer[UInt32]  # [node][word]
     n_groups: Int64  # of features, each of which offers a candidate
-    row_lists: Pointer[UInt32]  # [2][row]; a level reads one and writes the other
+    row_lists: Pointer[UInt32]  # [2][row]; a depth reads one and writes the other
     leaf_of_row: Pointer[UInt32]  # over `packed`, unless that still tells which rows are sampled
     nodes: Pointer[Node]
-    routes: Pointer[Route]
+    packed_nodes: Pointer[PackedNode]
     values: Pointer[Float64]
     leaf_sums: Pointer[Int64]  # [node][gradient, hessian], in the wide scale
     candidates: Pointer[Split]  # [node of the batch][side][group]
@@ -278,10 +262,10 @@ class Binning(Struct):
     columns: Pointer[UInt8]
 
 
-class EntryBinning(Struct):
+class SparseBinning(Struct):
     """Float32 or float64 values, one for each of some entries. Dense ones are whole rows."""
 
-    entries: Entries
+    entries: SparseBins
     first_entry: Int64
     n_values: Int64
     is_float32: Int64
@@ -313,10 +297,10 @@ class Prediction(Struct):
     n_trees: Int64
     wants_leaves: Int64
     bins: Pointer[UInt8]
-    entries: Entries
-    routes: Pointer[Route]
-    level_sets: Pointer[UInt32]
-    short_routes: Pointer[ShortRoute]
+    entries: SparseBins
+    packed_nodes: Pointer[PackedNode]
+    category_sets: Pointer[UInt32]
+    short_nodes: Pointer[ShortNode]
     values: Pointer[Float64]
     roots: Pointer[Int32]
     depths: Pointer[Int32]
@@ -354,7 +338,7 @@ class Ranking(Struct):
     """Rows in queries. A *place* is a row's index once the rows are grouped by query."""
 
     n_rows: Int64
-    n_planes: Int64
+    n_quantities: Int64
     weighs_by_ndcg: Int64  # else all pairs weigh alike
     query_starts: Pointer[Int64]
     query_at: Pointer[Int32]  # [place], as are the next six
@@ -362,13 +346,13 @@ class Ranking(Struct):
     gains: Pointer[Float64]  # relevance, over the query's highest
     sizes: Pointer[Int64]  # how many positions of the ranking the row fills
     discounts: Pointer[Float64]  # the mean over the positions of the rows tied with it
-    spreads: Pointer[Float64]  # about how far two of those discounts are apart
+    tie_gaps: Pointer[Float64]  # about how far two of those discounts are apart
     odds: Pointer[Float64]  # exp(score - the query's highest)
     factors: Pointer[Float64]  # [query], multiplies its pairs
     discount_sums: Pointer[Float64]  # [k]: of the first k positions
     order: Pointer[Int32]  # [2][place], for sorting
     scores: Pointer[Float64]  # [row]
-    planes: Pointer[Float64]
+    quantities: Pointer[Float64]
 
 
 class Edge(Struct):
@@ -398,3 +382,13 @@ class Explanation(Struct):
     n_lanes: Int64  # rows that are worked on at once. Each has the room that follows
     floats: Pointer[Float64]  # [depth][point][product, leaves' sum, slope], then by lane
     flags: Pointer[UInt8]  # [depth][follows, side], then by lane
+
+
+class RangeTest(Struct):
+    """A test of whether a row's bin is in a range. See _predict/range_tests.py."""
+
+    column: Int32  # among the used features
+    low: UInt8
+    extent: UInt8  # the range is `low` to `low + extent`, and may wrap around to the missing bin
+    node: UInt8
+    right: UInt8  # the new number, or the bit to set

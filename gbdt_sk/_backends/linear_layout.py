@@ -1,10 +1,10 @@
 """The memory layout of the linear booster's kernels, on both backends.
 
 A *term* is what a coefficient multiplies. Term 0 is the constant 1, a numeric column is one term,
-and a categorical column is one for each level. A missing value is zero.
+and a categorical column is one for each category. A missing value is zero.
 """
 
-from gbdt_sk._backends.layout import Rows
+from gbdt_sk._backends.layout import DeviceData
 from gbdt_sk._backends.structs import Float64, Int32, Int64, Pointer, Struct, UInt8, UInt64
 
 # A column's sums have one order on every device: chunks in turn; in a chunk, LANES interleaved
@@ -25,7 +25,7 @@ class Matrix(Struct):
     n_terms: Int64
     is_sparse: Int64
     is_float32: Int64
-    has_levels: Int64
+    has_categories: Int64
     values: UInt64
     row_stride: Int64  # in items
     column_stride: Int64
@@ -56,7 +56,7 @@ class Moments(Struct):
     """
 
     matrix: Matrix
-    rows: Rows
+    rows: DeviceData
     n_pairs: Int64
     pairs: Pointer[Int32]  # [pair][2]
     scales: Pointer[Float64]

@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt_sk._backends.bins import Bins
-from gbdt_sk._backends.layout import ABSOLUTE_ERROR, QUANTILE, Explanation, Ranking, TreeRules
+from gbdt_sk._backends.bins import BinCuts, BinnedData
+from gbdt_sk._backends.layout import Explanation, FewRows, Prediction, Ranking, TreeRules
 from gbdt_sk._backends.linear_layout import Moments, Product, Sweep
-from gbdt_sk._backends.packing import PackedForest
-from gbdt_sk._backends.scored import Evaluator, Scored
-from gbdt_sk._data import Table
-from gbdt_sk._peers import Peers
+from gbdt_sk._backends.scored import Evaluator, LossKernel, ScoredData
+from gbdt_sk._backends.structs import Arrays
+from gbdt_sk._data import Source, Table, is_on_gpu, read_source
+from gbdt_sk._data.labelled import EncodedData
 
 PARTS = ("train", "validation")
 
@@ -29,9 +29,10 @@ class Constraints:
 
 @dataclass(frozen=True)
 class TreeProblem:
-    train: Scored
-    validation: Scored | None
-    bins: Bins
+    """All that a backend needs to grow trees. Every part has had its bins attached."""
+
+    parts: list[ScoredData]  # the training rows, and the validation rows if there are any
+    binned: BinnedData  # the training rows
     is_categorical: NDArray[np.bool_]
     rules: tuple[TreeRules, ...]  # they differ only in the trees' shape
     turns: Iterator[int]  # which of the rules each round takes
@@ -39,26 +40,20 @@ class TreeProblem:
     counts: NDArray[np.int64] | None = None  # what each row adds toward `rules.min_count`
 
     @property
-    def parts(self) -> list[Scored]:
-        return [self.train, self.validation] if self.validation else [self.train]
+    def train(self) -> ScoredData:
+        return self.parts[0]
 
     @property
-    def peers(self) -> Peers:
-        return self.train.data.peers
+    def validation(self) -> ScoredData | None:
+        return self.parts[1] if len(self.parts) > 1 else None
 
     @property
-    def has_symmetric_trees(self) -> bool:
-        return any(rules.is_symmetric for rules in self.rules)
-
-    @property
-    def has_entries(self) -> bool:
-        """Symmetric trees need byte-wide bins, even of a sparse table."""
-        tables = [] if self.has_symmetric_trees else [part.data.table for part in self.parts]
-        return self.bins.need_entries(*tables)
+    def has_sparse_bins(self) -> bool:
+        return self.binned.sparse is not None
 
     @property
     def has_quantile_leaves(self) -> bool:
-        return self.train.heads[0].loss in (ABSOLUTE_ERROR, QUANTILE)
+        return self.train.losses[0].has_quantile_leaves
 
 
 @dataclass(frozen=True)
@@ -68,6 +63,39 @@ class RoundReport:
     outputs: list[Any]  # for each output, its new tree, or all its linear coefficients
     losses: list[list[float]]  # [training rows, validation rows if any][head]
     has_converged: bool = False
+
+
+class GrownTree(NamedTuple):
+    """A new tree, as the kernels left it."""
+
+    nodes: NDArray[Any]  # of `Node`
+    category_sets: NDArray[np.uint32] | None = None  # [node][word], if it was grown on `SparseBins`
+
+
+class PackedTrees(Protocol):
+    """A forest as the prediction kernels read it. `PackedForest` describes each member."""
+
+    bins: BinCuts
+    base_scores: NDArray[np.float64]
+    roots: NDArray[np.int32]
+
+    @property
+    def used_features(self) -> NDArray[np.int32]: ...
+
+    @property
+    def used_edges(self) -> NDArray[np.float64]: ...
+
+    @property
+    def short_nodes(self) -> NDArray[Any]: ...
+
+    @property
+    def ranges(self) -> Any: ...
+
+    def describe(
+        self, xp: Arrays, trees: range, for_sparse_bins: bool, **fields: Any
+    ) -> Prediction: ...
+
+    def describe_few(self, xp: Arrays) -> FewRows: ...
 
 
 class Trainer(Protocol):
@@ -100,7 +128,7 @@ class Sweeps(Protocol):
         """Step on the column of highest gain, so many times."""
 
 
-class LinearKernels(Evaluator, Sweeps, Protocol):
+class LinearKernels(Sweeps, Protocol):
     """The linear booster's kernels. See linear_layout.py for what each one computes."""
 
     def place(self, table: Table) -> Any:
@@ -120,7 +148,8 @@ class Backend(Evaluator, Protocol):
 
     xp: Any  # NumPy or CuPy
 
-    def compile_all(self) -> None: ...
+    def compile_all(self, loss_kernels: list[LossKernel]) -> None:
+        """Compile every kernel, with these losses, into the disk cache."""
 
     def adopt(self, array: Any, name: str) -> Any:
         """Make an array that is on a GPU readable in place."""
@@ -135,18 +164,21 @@ class Backend(Evaluator, Protocol):
         self, sample: Table, weights: NDArray[np.int64] | None, max_value_bins: int
     ) -> list[NDArray[np.float64]]: ...
 
+    def bin(self, data: EncodedData, cuts: BinCuts, *, sparse: bool, trains: bool) -> BinnedData:
+        """Bin the rows, as `SparseBins` or as bytes."""
+
     def trainer(self, problem: TreeProblem) -> Trainer: ...
 
     def linear(self, work: int) -> LinearKernels:
         """`work` is about how many values a pass over the data reads."""
 
-    def predict(self, forest: PackedForest, table: Table, response: int) -> NDArray[np.float64]:
+    def predict(self, forest: PackedTrees, table: Table, response: int) -> NDArray[np.float64]:
         """Return (rows, outputs) raw scores, or another response as `link` does."""
 
-    def apply(self, forest: PackedForest, table: Table, trees: range) -> NDArray[np.int32]:
+    def apply(self, forest: PackedTrees, table: Table, trees: range) -> NDArray[np.int32]:
         """Return (rows, trees): the leaf that each row reaches, counted from its tree's root."""
 
-    def explain(self, explanation: Explanation, bins: Bins, table: Table) -> None:
+    def explain(self, explanation: Explanation, bins: BinCuts, table: Table) -> None:
         """Bin a table, and give the explanation new sums for its rows."""
 
     def link(self, scores: NDArray[np.float64], response: int) -> NDArray[np.float64]:
@@ -156,10 +188,10 @@ class Backend(Evaluator, Protocol):
         """Like `link`, from and to a contiguous array on the device."""
 
     def find_discounts(self, ranking: Ranking) -> None:
-        """Bring the discounts, spreads and odds up to date with the scores."""
+        """Bring the discounts, tie gaps and odds up to date with the scores."""
 
     def sum_pairs(self, ranking: Ranking) -> None:
-        """Fill the planes from those."""
+        """Compute each row's ranking loss, gradient and hessian."""
 
 
 def read_on_host(
@@ -167,3 +199,12 @@ def read_on_host(
 ) -> NDArray[Any]:
     block = table.read(rows, columns)
     return backend.fetch(block) if table.on_gpu else block
+
+
+def open_source(backend: Backend, X: Any, name: str, **options: Any) -> Source:
+    """Like `read_source`, for a table that may be on a GPU."""
+    return read_source(backend.adopt(X, name) if is_on_gpu(X) else X, name=name, **options)
+
+
+def on_host(backend: Backend, values: Any, name: str) -> Any:
+    return backend.to_host(values, name) if is_on_gpu(values) else values

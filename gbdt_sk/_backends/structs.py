@@ -20,7 +20,7 @@ from typing import (
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt_sk._lazy import cached_property
+from gbdt_sk._utils import cached_property
 
 Item = TypeVar("Item")
 

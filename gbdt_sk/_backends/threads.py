@@ -1,5 +1,6 @@
 """Python threads that help with one call. The call goes on without any that cannot start."""
 
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -9,6 +10,8 @@ from functools import partial
 from typing import TypeVar
 
 Item = TypeVar("Item")
+
+_UNSAID = threading.Lock()
 
 
 def start_helper(helpers: list[threading.Thread], work: Callable[[], None]) -> None:
@@ -77,3 +80,10 @@ def uninterrupted(function: Callable[[], Item]) -> Item:
         return outcome.result()
     finally:
         join_helpers(helpers)
+
+
+def say_compiling() -> None:
+    """Tell a user at a terminal, once, why the first call is slow."""
+    with suppress(AttributeError, OSError, ValueError):  # no stderr, or a closed one
+        if _UNSAID.acquire(blocking=False) and sys.stderr.isatty():
+            print("gbdt_sk: compiling kernels, once; later runs find them cached.", file=sys.stderr)

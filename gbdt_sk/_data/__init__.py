@@ -5,28 +5,34 @@ checks a source against a schema and gives the `Table` that the backends read in
 """
 
 from gbdt_sk._data.encoding import encode
-from gbdt_sk._data.inference import FEW_LEVELS, infer_schema
-from gbdt_sk._data.lookups import Lookup, LookupTable, combine_levels, count_keys, number_levels
+from gbdt_sk._data.inference import FEW_CATEGORIES, infer_schema
+from gbdt_sk._data.lookups import (
+    Lookup,
+    LookupTable,
+    combine_categories,
+    count_keys,
+    number_categories,
+)
 from gbdt_sk._data.reading import is_on_gpu, read_source
-from gbdt_sk._data.schema import Feature, Kind, Level, Schema
+from gbdt_sk._data.schema import Category, Feature, Kind, Schema
 from gbdt_sk._data.source import Source
 from gbdt_sk._data.table import Table
 
 __all__ = [
-    "FEW_LEVELS",
+    "FEW_CATEGORIES",
+    "Category",
     "Feature",
     "Kind",
-    "Level",
     "Lookup",
     "LookupTable",
     "Schema",
     "Source",
     "Table",
-    "combine_levels",
+    "combine_categories",
     "count_keys",
     "encode",
     "infer_schema",
     "is_on_gpu",
-    "number_levels",
+    "number_categories",
     "read_source",
 ]

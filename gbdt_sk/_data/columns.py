@@ -13,14 +13,16 @@ from gbdt_sk._data.scalars import (
     content_of_type,
     is_missing,
     times_to_microseconds,
-    to_level,
+    to_category,
 )
-from gbdt_sk._data.schema import Level
-from gbdt_sk._lazy import cached_property
+from gbdt_sk._data.schema import Category
+from gbdt_sk._utils import cached_property
 
 Array: TypeAlias = Any  # NumPy's or CuPy's
-Rows: TypeAlias = slice | Array  # a slice with a start, a stop and no step, or sorted positions
-Reader: TypeAlias = Callable[[Rows], Array]
+RowSelection: TypeAlias = (
+    slice | Array
+)  # a slice with a start, a stop and no step, or sorted positions
+Reader: TypeAlias = Callable[[RowSelection], Array]
 
 WINDOW_ROWS = 1 << 18  # Bounds the temporary arrays of a pass over a column.
 _TIME_CONTENT: dict[str, Content] = {"M": "datetime", "m": "duration"}
@@ -42,7 +44,7 @@ def code_dtype(n_values: int) -> np.dtype:
 
 
 def check_types(types: Iterable[type], values: Iterable[Any], label: str) -> None:
-    """Refuse values that are neither numbers, times nor levels."""
+    """Refuse values that are neither numbers, times nor categories."""
     for cls in sorted(types, key=str):
         content = content_of_type(cls)
         if content in ("complex", "unusable"):
@@ -68,8 +70,8 @@ class Factors:
             self.codes = self.codes.astype(dtype)
 
     @cached_property
-    def levels(self) -> list[Level | None]:
-        return [to_level(value) for value in self.values]
+    def categories(self) -> list[Category | None]:
+        return [to_category(value) for value in self.values]
 
     def count(self, rows: np.ndarray | None = None, repeats: np.ndarray | None = None) -> Array:
         """How often each value occurs among `rows`, as a NumPy array."""
@@ -94,7 +96,7 @@ class Column:
     fits_float32 = False
     has_category_dtype = False
 
-    def read(self, rows: Rows) -> Array:
+    def read(self, rows: RowSelection) -> Array:
         """The rows as numbers of any real type, with NaN for missing. Not for text."""
         raise NotImplementedError
 
@@ -126,7 +128,7 @@ class MissingColumn(Column):
     def __init__(self, n_rows: int) -> None:
         self._n_rows = n_rows
 
-    def read(self, rows: Rows) -> Array:
+    def read(self, rows: RowSelection) -> Array:
         return np.broadcast_to(np.float32("nan"), self._n_rows)[rows]
 
     def factorise(self) -> Factors:
@@ -142,7 +144,7 @@ class ArrayColumn(Column):
         self.content = _TIME_CONTENT.get(values.dtype.kind, "number")
         self.fits_float32 = fits_float32(values.dtype)
 
-    def read(self, rows: Rows) -> Array:
+    def read(self, rows: RowSelection) -> Array:
         block = as_numbers(self._values[rows])
         return block if self._mask is None else np.where(self._mask[rows], np.nan, block)
 
@@ -174,7 +176,7 @@ class BlockColumn(Column):
         self.content = content
         self.fits_float32 = fits_float32
 
-    def read(self, rows: Rows) -> Array:
+    def read(self, rows: RowSelection) -> Array:
         if isinstance(rows, slice):
             return as_numbers(self._convert(self._array[rows]))
         # Arrow joins all of an array's chunks before it gathers, so gather window by window.
@@ -204,7 +206,7 @@ class ConvertedColumn(Column):
         self._factorise = factorise
         self.content = content
 
-    def read(self, rows: Rows) -> Array:
+    def read(self, rows: RowSelection) -> Array:
         return self._numbers[rows]
 
     def factorise(self) -> Factors:

@@ -17,7 +17,7 @@ from gbdt_sk._data.columns import (
 )
 from gbdt_sk._data.messages import quote, warn_user
 from gbdt_sk._data.scalars import content_of_type, to_number
-from gbdt_sk._data.schema import Feature, Level, Schema
+from gbdt_sk._data.schema import Category, Feature, Schema
 from gbdt_sk._data.source import Source
 from gbdt_sk._data.table import Table
 from gbdt_sk._data.untidy import warn_if_respelt
@@ -26,7 +26,7 @@ _MANY_ROWS = 100
 _FLOAT32 = np.dtype(np.float32)
 _FLOAT64 = np.dtype(np.float64)
 _PLURAL = {"number": "numbers", "datetime": "dates", "duration": "durations", "text": "text"}
-# The keys that `to_level` gives to each content. A column can match no other level.
+# The keys that `to_category` gives to each content. A column can match no other category.
 _KEY_PATTERN = {
     "number": re.compile(r"-?(\d+(\.\d+)?(e[-+]\d+)?|inf)|True|False"),
     "datetime": re.compile(r"\d{4}-\d\d-\d\d(T[\d:.]+)?"),
@@ -48,12 +48,12 @@ def encode(source: Source, schema: Schema, *, estimator_name: str) -> Table:
     if matrix is None or not schema.is_all_numbers:
         for position, feature in enumerate(schema.features):
             if feature.kind == "category":
-                readers[position] = _level_reader(source, position, feature)
+                readers[position] = _category_reader(source, position, feature)
             elif matrix is None or feature.kind != "number":
                 readers[position], fits = _number_reader(source, position, feature)
                 is_narrow = is_narrow and fits
         if len(readers) == source.n_columns and not source.on_gpu and matrix is not None:
-            matrix, is_narrow = None, True  # Only levels and missing values are left.
+            matrix, is_narrow = None, True  # Only categories and missing values are left.
     dtype = _FLOAT32 if is_narrow else _FLOAT64
     return Table(
         source.n_rows, source.n_columns, source.on_gpu, dtype, matrix, source.mask, readers
@@ -149,10 +149,10 @@ def _is_all_missing(column: Column, n_rows: int) -> bool:
     return True
 
 
-def _level_reader(source: Source, position: int, feature: Feature) -> Reader:
+def _category_reader(source: Source, position: int, feature: Feature) -> Reader:
     column = source.column(position)
     label = source.label(position)
-    position_of = _positions_by_key(feature.levels)
+    position_of = _positions_by_key(feature.categories)
     content: str = column.content
     if column.has_category_dtype and not source.is_training_data:
         contents = {content_of_type(type(value)) for value in column.factors.values_in_use()}
@@ -161,54 +161,65 @@ def _level_reader(source: Source, position: int, feature: Feature) -> Reader:
     can_match = pattern is None or not position_of or any(map(pattern.fullmatch, position_of))
     if not can_match and column.factors.values_in_use():
         raise ValueError(
-            f"Cannot use {label}: it holds {_PLURAL[content]}, but in fit it had levels "
-            f"such as {quote(feature.levels[0])}. Pass the values themselves, in the same form."
+            f"Cannot use {label}: it holds {_PLURAL[content]}, but in fit it had categories "
+            f"such as {quote(feature.categories[0])}. Pass the values themselves, in the same form."
         )
 
-    levels = column.factors.levels
+    categories = column.factors.categories
     if position_of and not source.is_training_data:
-        _warn_if_all_unknown(label, column.factors, position_of, feature.levels[0])
+        _warn_if_all_unknown(label, column.factors, position_of, feature.categories[0])
     if column.content == "text" and not (column.has_category_dtype or source.is_training_data):
-        unseen = [level for level in levels if isinstance(level, str) and level not in position_of]
-        warn_if_respelt(label, unseen, feature.levels)
+        unseen = [
+            category
+            for category in categories
+            if isinstance(category, str) and category not in position_of
+        ]
+        warn_if_respelt(label, unseen, feature.categories)
     positions = (
-        np.nan if level is None else position_of.get(str(level), np.nan) for level in levels
+        np.nan if category is None else position_of.get(str(category), np.nan)
+        for category in categories
     )
     return _lookup_reader(column.factors, positions, _FLOAT32)
 
 
 def _warn_if_all_unknown(
-    label: str, factors: Factors, position_of: dict[str, int], example: Level
+    label: str, factors: Factors, position_of: dict[str, int], example: Category
 ) -> None:
-    if len(factors.codes) < _MANY_ROWS or any(str(each) in position_of for each in factors.levels):
+    if len(factors.codes) < _MANY_ROWS or any(
+        str(each) in position_of for each in factors.categories
+    ):
         return
     values = factors.values_in_use()
-    # One new level may fill a batch, and ids are always new.
+    # One new category may fill a batch, and ids are always new.
     if 1 < len(values) <= len(factors.codes) / 2:
         warn_user(
-            f"No value in {label} is a level that fit saw, so all count as missing. It has "
-            f"{quote(values[0])}, and fit had levels such as {quote(example)}."
+            f"No value in {label} is a category that fit saw, so all count as missing. It has "
+            f"{quote(values[0])}, and fit had categories such as {quote(example)}."
         )
 
 
-def _positions_by_key(levels: tuple[Level, ...]) -> dict[str, int]:
-    """Each level's position, under its key and the keys that a change of dtype would give it."""
-    position_of = {str(level): position for position, level in enumerate(levels)}
-    for position, level in enumerate(levels):
-        if isinstance(level, int):
-            aliases = [f"{level:d}", f"{level:d}.0"]
-            if level in (0, 1):
-                aliases += [str(bool(level)), str(bool(level)).lower()]
-        elif isinstance(level, str) and level.endswith(".0") and level[:-2].lstrip("-").isdigit():
-            aliases = [level[:-2]]
-        elif isinstance(level, str) and level.isdecimal() and len(level) < 20:
-            aliases = [str(int(level))]  # "007", in a file where nothing keeps it text
-        elif isinstance(level, float):
+def _positions_by_key(categories: tuple[Category, ...]) -> dict[str, int]:
+    """Each category's position, under its key and the keys that a change of dtype would give it."""
+    position_of = {str(category): position for position, category in enumerate(categories)}
+    for position, category in enumerate(categories):
+        if isinstance(category, int):
+            aliases = [f"{category:d}", f"{category:d}.0"]
+            if category in (0, 1):
+                aliases += [str(bool(category)), str(bool(category)).lower()]
+        elif (
+            isinstance(category, str)
+            and category.endswith(".0")
+            and category[:-2].lstrip("-").isdigit()
+        ):
+            aliases = [category[:-2]]
+        elif isinstance(category, str) and category.isdecimal() and len(category) < 20:
+            aliases = [str(int(category))]  # "007", in a file where nothing keeps it text
+        elif isinstance(category, float):
             with np.errstate(over="ignore"):
-                narrow = np.float32(level)
-            aliases = [str(float(narrow)), *([str(narrow)] if float(narrow) == level else [])]
-        elif level in ("true", "false"):
-            aliases = [str(level).title()]
+                narrow = np.float32(category)
+            aliases = [str(float(narrow)), *([str(narrow)] if float(narrow) == category else [])]
+        elif category in ("true", "false"):
+            aliases = [str(category).title()]
         else:
             continue
         for alias in aliases:

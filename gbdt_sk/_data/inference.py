@@ -1,4 +1,4 @@
-"""Decide, at fit, what each column is and which levels it keeps."""
+"""Decide, at fit, what each column is and which categories it keeps."""
 
 from typing import Any, NamedTuple
 
@@ -7,22 +7,22 @@ import numpy as np
 from gbdt_sk._data.columns import Column, Factors
 from gbdt_sk._data.messages import quote
 from gbdt_sk._data.scalars import Content
-from gbdt_sk._data.schema import Feature, Level, Schema
+from gbdt_sk._data.schema import Category, Feature, Schema
 from gbdt_sk._data.source import Source
 from gbdt_sk._data.untidy import warn_if_untidy
 
-# Above this many levels, a split on the rare ones would memorise their rows.
-FEW_LEVELS = 32
-_MAX_ENCODED_LEVELS = 65_535
+# Above this many categories, a split on the rare ones would memorise their rows.
+FEW_CATEGORIES = 32
+_MAX_ENCODED_CATEGORIES = 65_535
 _NUMBER = Feature("number")
 _PRECEDENCE = ("missing", "number", "duration", "datetime", "text")
 
 
 class _Tally(NamedTuple):
-    """By each level's key: its rows, and the level itself if it is not text."""
+    """By each category's key: its rows, and the category itself if it is not text."""
 
     count_of: dict[str, float]
-    level_of: dict[str, Level]
+    category_of: dict[str, Category]
 
 
 def infer_schema(
@@ -31,14 +31,14 @@ def infer_schema(
     categorical_features: Any,
     rows: np.ndarray | None,
     repeats: np.ndarray | None,
-    max_levels: int,
+    max_categories: int,
     min_level_count: int,
     encoded_above: int | None = None,
 ) -> Schema:
     """Describe the columns of the training data, and warn about any that look misread.
 
-    Only `rows` (None for all) give levels, and each counts `repeats` times (None for once).
-    A column of more levels than `encoded_above` needs no bin for each, and so keeps many more.
+    Only `rows` (None for all) give categories, and each counts `repeats` times (None for once).
+    A column of more categories than `encoded_above` needs no bin for each, and so keeps many more.
     """
     declared = _declared_positions(categorical_features, source)
     is_numeric = source.peers.all(source.matrix is not None or source.sparse is not None)
@@ -49,13 +49,17 @@ def infer_schema(
     for position, content in source.peers.merge(contents, _join_contents).items():
         column = source.column(position)
         if content == "text" and categorical_features is None:
-            _refuse_levels(column, source.label(position))
+            _refuse_categories(column, source.label(position))
         elif content == "text" or position in declared:
-            tally = source.peers.merge(_count_levels(column.factors, rows, repeats), _join_tallies)
-            levels = _rank_levels(tally, min_level_count)
-            is_encoded = encoded_above is not None and len(levels) > encoded_above
-            levels = sorted(levels[: _MAX_ENCODED_LEVELS if is_encoded else max_levels], key=str)
-            features[position] = Feature("category", tuple(levels))
+            tally = source.peers.merge(
+                _count_categories(column.factors, rows, repeats), _join_tallies
+            )
+            categories = _rank_categories(tally, min_level_count)
+            is_encoded = encoded_above is not None and len(categories) > encoded_above
+            categories = sorted(
+                categories[: _MAX_ENCODED_CATEGORIES if is_encoded else max_categories], key=str
+            )
+            features[position] = Feature("category", tuple(categories))
             if position not in declared and not column.has_category_dtype:
                 undeclared_text.append(position)
         elif content != "missing":
@@ -71,7 +75,7 @@ def _join_contents(first: dict[int, Content], second: dict[int, Content]) -> dic
     return {at: max(first[at], second[at], key=_PRECEDENCE.index) for at in first}
 
 
-def _refuse_levels(column: Column, label: str) -> None:
+def _refuse_categories(column: Column, label: str) -> None:
     values = column.factors.values_in_use() if column.content == "text" else []
     if values:
         raise ValueError(
@@ -81,32 +85,36 @@ def _refuse_levels(column: Column, label: str) -> None:
         )
 
 
-def _count_levels(factors: Factors, rows: np.ndarray | None, repeats: np.ndarray | None) -> _Tally:
+def _count_categories(
+    factors: Factors, rows: np.ndarray | None, repeats: np.ndarray | None
+) -> _Tally:
     count_of: dict[str, float] = {}
-    level_of: dict[str, Level] = {}
-    for level, count in zip(factors.levels, factors.count(rows, repeats).tolist(), strict=True):
-        if level is None or count == 0:
+    category_of: dict[str, Category] = {}
+    for category, count in zip(
+        factors.categories, factors.count(rows, repeats).tolist(), strict=True
+    ):
+        if category is None or count == 0:
             continue
-        key = str(level)
+        key = str(category)
         count_of[key] = count_of.get(key, 0) + count
         # Of 1 and "1", keep the number, whichever came first.
-        if not isinstance(level, str):
-            level_of[key] = level
-    return _Tally(count_of, level_of)
+        if not isinstance(category, str):
+            category_of[key] = category
+    return _Tally(count_of, category_of)
 
 
 def _join_tallies(first: _Tally, second: _Tally) -> _Tally:
     sums = {key: first.count_of.get(key, 0) + count for key, count in second.count_of.items()}
-    return _Tally(first.count_of | sums, first.level_of | second.level_of)
+    return _Tally(first.count_of | sums, first.category_of | second.category_of)
 
 
-def _rank_levels(tally: _Tally, min_count: int) -> list[Level]:
-    """Return the levels that are common enough, the commonest first."""
-    count_of, level_of = tally
-    least_count = 1 if len(count_of) <= FEW_LEVELS else min_count
+def _rank_categories(tally: _Tally, min_count: int) -> list[Category]:
+    """Return the categories that are common enough, the commonest first."""
+    count_of, category_of = tally
+    least_count = 1 if len(count_of) <= FEW_CATEGORIES else min_count
     keys = sorted(key for key, count in count_of.items() if count >= least_count)
     keys.sort(key=count_of.__getitem__, reverse=True)  # Stable, so ties stay in text order.
-    return [level_of.get(key, key) for key in keys]
+    return [category_of.get(key, key) for key in keys]
 
 
 def _declared_positions(categorical_features: Any, source: Source) -> set[int]:

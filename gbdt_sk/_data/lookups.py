@@ -1,4 +1,4 @@
-"""A table with further columns, which are looked up by the levels of its categorical ones."""
+"""A table with further columns, which are looked up by the categories of its categorical ones."""
 
 import math
 from collections.abc import Sequence
@@ -14,16 +14,16 @@ from gbdt_sk._data.table import Table
 
 
 def count_keys(schema: Schema, columns: Sequence[int]) -> int:
-    return math.prod(len(schema.features[column].levels) + 1 for column in columns)
+    return math.prod(len(schema.features[column].categories) + 1 for column in columns)
 
 
-def number_levels(positions: Array) -> Array:
-    """Number a table's levels from 1. Missing is a level like the others, and is 0."""
+def number_categories(positions: Array) -> Array:
+    """Number a table's categories from 1. Missing is a category like the others, and is 0."""
     return array_module(positions).where(positions == positions, positions + 1, 0).astype(np.int64)
 
 
-def combine_levels(numbered: Sequence[Array], radix: int) -> Array:
-    """Return the keys of one or two columns' levels. `radix` is the last column's `count_keys`."""
+def combine_categories(numbered: Sequence[Array], radix: int) -> Array:
+    """Return the keys of one or two columns' categories. `radix` is the last column's `count_keys`."""
     return numbered[0] if len(numbered) == 1 else numbered[0] * radix + numbered[1]
 
 
@@ -49,8 +49,8 @@ class Lookup:
         return cls(columns, count_keys(schema, columns[-1:]), keys, values, places)
 
     def find(self, numbered: Sequence[Array], folds: Any) -> Array:
-        """Return [row][place]. Levels that are not among the keys give zeros."""
-        wanted = combine_levels(numbered, self.radix)
+        """Return [row][place]. Categories that are not among the keys give zeros."""
+        wanted = combine_categories(numbered, self.radix)
         xp = array_module(wanted)
         keys = xp.asarray(self.keys)
         found = xp.searchsorted(keys, wanted)
@@ -91,7 +91,7 @@ class LookupTable(Table):
         block = xp.empty((len(own), stop - start), self.dtype, order="F")
         block[:, : own.shape[1]], block[:, own.shape[1] :] = own, 0.0
         numbered = {
-            column: number_levels(
+            column: number_categories(
                 own[:, column - start]
                 if start <= column < stop
                 else self.base.read(rows, slice(column, column + 1))[:, 0]

@@ -27,8 +27,8 @@ def warn_user(message: str, category: type[Warning] = UserWarning) -> None:
         relay(message, category)
         return
     frame = inspect.currentframe()
-    level = 1
+    stacklevel = 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
         frame = frame.f_back
-        level += 1
-    warnings.warn(message, category, stacklevel=level)
+        stacklevel += 1
+    warnings.warn(message, category, stacklevel=stacklevel)

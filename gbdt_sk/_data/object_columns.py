@@ -16,7 +16,7 @@ from gbdt_sk._data.columns import (
     check_types,
     code_dtype,
 )
-from gbdt_sk._data.scalars import content_of_type, is_missing, to_level, to_number
+from gbdt_sk._data.scalars import content_of_type, is_missing, to_category, to_number
 
 
 def read_objects(
@@ -61,8 +61,10 @@ def _factorise(objects: np.ndarray, types: set[type]) -> Factors:
     values = objects.tolist()
     if not types <= {str, int, type(None)}:
         # Otherwise True and 1 would be one key, and every NaN a key of its own.
-        levels = map(to_level, values)
-        values = [(level,) if isinstance(level, bool) else level for level in levels]
+        categories = map(to_category, values)
+        values = [
+            (category,) if isinstance(category, bool) else category for category in categories
+        ]
     code_of = {value: code for code, value in enumerate(dict.fromkeys(values))}
     codes = np.fromiter(map(code_of.__getitem__, values), code_dtype(len(code_of)), len(values))
     return Factors([key[0] if isinstance(key, tuple) else key for key in code_of], codes)

@@ -145,7 +145,7 @@ def _read_sparse(X: Any, name: str) -> Source:
     def refuse_column(position: int, label: str) -> Column:
         raise ValueError(
             f"{name} is sparse, so it holds only numbers, but categorical_features or the data "
-            f"of fit has levels or times in {label}."
+            f"of fit has categories or times in {label}."
         )
 
     return Source(name, rows.shape, refuse_column, sparse=rows)

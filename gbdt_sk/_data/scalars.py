@@ -1,4 +1,4 @@
-"""What a single Python value is: missing, a number, a time, or a level."""
+"""What a single Python value is: missing, a number, a time, or a category."""
 
 import datetime as dt
 import math
@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from gbdt_sk._data.schema import Level
+from gbdt_sk._data.schema import Category
 
 Content: TypeAlias = Literal["missing", "number", "datetime", "duration", "text"]
 
@@ -90,10 +90,10 @@ def to_number(value: Any) -> float:
         return math.inf if value > 0 else -math.inf
 
 
-def to_level(value: Any) -> Level | None:
-    """The plain value that a model file stores for a level, or None if it is missing.
+def to_category(value: Any) -> Category | None:
+    """The plain value that a model file stores for a category, or None if it is missing.
 
-    `str(level)` is the key that levels are matched and ordered by.
+    `str(category)` is the key that categories are matched and ordered by.
     """
     if type(value) is str or type(value) is int:
         return value

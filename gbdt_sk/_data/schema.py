@@ -3,18 +3,18 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from gbdt_sk._lazy import cached_property
+from gbdt_sk._utils import cached_property
 
 Kind: TypeAlias = Literal["number", "category", "datetime", "duration"]
-Level: TypeAlias = str | int | float | bool
+Category: TypeAlias = str | int | float | bool
 
 
 @dataclass(frozen=True)
 class Feature:
-    """One column. A categorical one is encoded as each value's position in `levels`."""
+    """One column. A categorical one is encoded as each value's position in `categories`."""
 
     kind: Kind
-    levels: tuple[Level, ...] = ()
+    categories: tuple[Category, ...] = ()
 
 
 @dataclass(frozen=True)

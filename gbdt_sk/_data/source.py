@@ -41,6 +41,13 @@ class Source:
         self._open_column = open_column
         self._columns: dict[int, Column] = {}
 
+    def largest(self, values: np.ndarray) -> Any:
+        """Return the maximum over all the table's rows, of values for those that are here."""
+        return self.peers.max(values.max(axis=0, initial=-np.inf))
+
+    def smallest(self, values: np.ndarray) -> Any:
+        return self.peers.min(values.min(axis=0, initial=np.inf))
+
     def label(self, position: int) -> str:
         """How messages name a column."""
         return column_label(self.name, self.names, position)

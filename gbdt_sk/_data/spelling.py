@@ -26,7 +26,7 @@ DATE = re.compile(
 )
 TOTAL = re.compile(r"(?:grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
 
-# These are rarely meant as a level. The weaker ones often are, unless numbers surround them.
+# These are rarely meant as a category. The weaker ones often are, unless numbers surround them.
 MISSING_MARKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat", "\\n"})
 WEAK_MISSING_MARKS = frozenset({"-", "--", "\u2013", "\u2014", "?", ".", "none", "missing"})
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_sk._data.columns import Array, Reader, Rows, array_module
+from gbdt_sk._data.columns import Array, Reader, RowSelection, array_module
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -49,7 +49,7 @@ class Table:
     def read(self, rows: slice, columns: slice = slice(None)) -> Array:
         """An aligned 2-D block of `dtype`, with any strides. It may be the caller's memory.
 
-        Missing is NaN, a level is its position, and a time is microseconds.
+        Missing is NaN, a category is its position, and a time is microseconds.
         """
         if self.sparse is not None:
             return self.sparse[rows, columns].toarray()
@@ -71,7 +71,7 @@ class Table:
                     block[:, index] = self.readers[position](source_rows)
         return block
 
-    def _locate(self, rows: slice) -> tuple[Rows, int]:
+    def _locate(self, rows: slice) -> tuple[RowSelection, int]:
         """The source's rows and their count: a slice if they are consecutive, to give views."""
         start, stop, step = rows.indices(self.n_rows)
         assert step == 1

@@ -10,7 +10,7 @@ import numpy as np
 from gbdt_sk._data import spelling
 from gbdt_sk._data.columns import Factors
 from gbdt_sk._data.messages import quote, warn_user
-from gbdt_sk._data.schema import Level
+from gbdt_sk._data.schema import Category
 from gbdt_sk._data.source import Source
 
 _MAX_WARNINGS = 10
@@ -44,17 +44,17 @@ def warn_if_untidy(source: Source, text_positions: Sequence[int], declared: set[
         warn_user(f"{n_more} more column(s) of {source.name} look misread in such ways.")
 
 
-def warn_if_respelt(label: str, unseen: Sequence[str], levels: Sequence[Level]) -> None:
-    """Warn where new data spells a known level with other space or case."""
+def warn_if_respelt(label: str, unseen: Sequence[str], categories: Sequence[Category]) -> None:
+    """Warn where new data spells a known category with other space or case."""
     if not unseen:
         return
-    level_of = {spelling.fold(str(level)): level for level in levels}
+    category_of = {spelling.fold(str(category)): category for category in categories}
     for text in unseen[:_MAX_TEXTS]:
-        level = level_of.get(spelling.fold(text))
-        if level is not None:
+        category = category_of.get(spelling.fold(text))
+        if category is not None:
             warn_user(
-                f"Check {label}: {quote(text)} is not a level of the model and counts as missing, "
-                f"but differs from the level {quote(level)} only by space, case or the like. "
+                f"Check {label}: {quote(text)} is not a category of the model and counts as missing, "
+                f"but differs from the category {quote(category)} only by space, case or the like. "
                 "Spell it as in fit. If it is meant as it is, give the column a category dtype."
             )
             return
@@ -70,7 +70,7 @@ def _wrong_separator(source: Source) -> str | None:
     for separator in _SEPARATORS:
         in_header = separator in name
         in_rows = 2 * sum(n for text, n in counts.items() if separator in text) > counts.total()
-        # Commas are common in names and levels. The header alone counts for the others, since
+        # Commas are common in names and categories. The header alone counts for the others, since
         # pandas leaves one column of numbers from a file of semicolons and decimal commas.
         if (in_header and in_rows) if separator == "," else (in_header or in_rows):
             return separator
@@ -107,7 +107,7 @@ def _header_problems(
     is_scale = sorted(numbers) in (numbers, numbers[::-1]) or all(map(str.isdigit, numeric))
     is_data = not is_scale and 2 * len(numeric) >= len(names)
     if is_data or (
-        numeric and any(names[i] in source.column(i).factors.levels for i in text_positions)
+        numeric and any(names[i] in source.column(i).factors.categories for i in text_positions)
     ):
         yield (
             f"Check column {numeric[0]!r} of {source.name}: the column names look like a row of "
@@ -137,9 +137,9 @@ def _commonest_texts(factors: Factors) -> Counter[str]:
     n_rows = factors.count()
     counts: Counter[str] = Counter()
     for code in np.argsort(-n_rows, kind="stable")[:_MAX_TEXTS].tolist():
-        level = factors.levels[code]
-        if level is not None and n_rows[code]:
-            counts[str(level)] += int(n_rows[code])
+        category = factors.categories[code]
+        if category is not None and n_rows[code]:
+            counts[str(category)] += int(n_rows[code])
     return Counter(dict(sorted(counts.items())))  # polars' order differs from run to run.
 
 
@@ -175,12 +175,12 @@ def _numbers_as_text(counts: Counter[str], name: str | None, factors: Factors) -
     if len(counts) <= 10 and any(re.fullmatch(r"\d+\+", text) for text in counts):
         return None  # A scale with an open top, such as "3+".
     if not _majority(spelling.WRITTEN_NUMBER, counts, name):
-        # A few texts such as "36 months" are fair levels, and hexadecimal ids share no unit.
+        # A few texts such as "36 months" are fair categories, and hexadecimal ids share no unit.
         measures = _majority(spelling.NUMBER_WITH_UNIT, counts, name)
         units = {re.sub(r"[\d\W]", "", text) for text in measures}
         if len(measures) <= 10 or len(units) > 1:
             return None
-    texts = (level for level in factors.levels if isinstance(level, str))
+    texts = (category for category in factors.categories if isinstance(category, str))
     culprit = min(filterfalse(spelling.PLAIN_NUMBER.fullmatch, texts), default=None)
     if culprit is None:
         cause = f"its numbers are stored as text, such as {quote(next(iter(counts)))}"
@@ -211,7 +211,7 @@ def _why_not_a_number(text: str, name: str | None) -> str:
 
 def _totals_row(counts: Counter[str], factors: Factors) -> str | None:
     last_code = int(factors.codes[-1])
-    last = "" if last_code < 0 else str(factors.levels[last_code])
+    last = "" if last_code < 0 else str(factors.categories[last_code])
     if counts[last] > 1 or not spelling.TOTAL.fullmatch(last.strip()):
         return None
     return f"its last value is {quote(last)}, which looks like a totals row. Drop that row."
@@ -224,9 +224,9 @@ def _repeated_header(source: Source, position: int) -> str | None:
     is_header = np.True_
     for other, name in enumerate(source.names):
         column = source.column(other)
-        if column.content != "text" or name not in column.factors.levels:
+        if column.content != "text" or name not in column.factors.categories:
             return None
-        is_header = is_header & (column.factors.codes == column.factors.levels.index(name))
+        is_header = is_header & (column.factors.codes == column.factors.categories.index(name))
     if not 0 < 2 * np.count_nonzero(is_header) < source.n_rows:
         return None
     return f"row {int(np.argmax(is_header))} repeats the header. Drop that row."
@@ -238,7 +238,7 @@ def _near_duplicates(counts: Counter[str]) -> str | None:
         first = first_of.setdefault(spelling.fold(text), text)
         if first != text:
             return (
-                f"{quote(first)} and {quote(text)} are separate levels, but differ only by space, "
+                f"{quote(first)} and {quote(text)} are separate categories, but differ only by space, "
                 "case, markup or a full stop. Spell them alike."
             )
     return None
@@ -251,7 +251,7 @@ def _missing_as_text(counts: Counter[str]) -> str | None:
     for text in marks:
         if text not in ("Na", "Nan", "Nat") and not (text == "NA" and has_codes):
             return (
-                f"{quote(text)} looks like a missing value but is text, so it is a level of its "
+                f"{quote(text)} looks like a missing value but is text, so it is a category of its "
                 "own. Replace it with None or NaN."
             )
     return None

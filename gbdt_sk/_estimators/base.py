@@ -13,9 +13,12 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from gbdt_sk._backends import Context, select
-from gbdt_sk._backends.protocol import Backend
-from gbdt_sk._data import Source, is_on_gpu
+from gbdt_sk._backends import Context, draw_seed, resolve_context, select
+from gbdt_sk._backends.protocol import Backend, on_host, open_source
+from gbdt_sk._data import is_on_gpu
+from gbdt_sk._data.labelled import CheckedData, RawData
+from gbdt_sk._data.targets import read_offsets, read_queries, read_vector, read_weights
+from gbdt_sk._estimators.constructors import CommonParameters
 from gbdt_sk._estimators.parameters import (
     RANDOM_STATE,
     VERBOSE,
@@ -26,18 +29,16 @@ from gbdt_sk._estimators.parameters import (
     check_random_state,
 )
 from gbdt_sk._estimators.saving import save_estimator
-from gbdt_sk._estimators.targets import read_offsets, read_queries, read_vector, read_weights
-from gbdt_sk._learner.context import draw_seed, resolve_context
-from gbdt_sk._learner.examples import Examples
-from gbdt_sk._learner.journal import Journal
-from gbdt_sk._learner.losses import CUSTOM
-from gbdt_sk._learner.prediction import OffsetReader, Predictor, open_source
-from gbdt_sk._learner.presets import AUTO
-from gbdt_sk._learner.task import Task
+from gbdt_sk._losses import CUSTOM
 from gbdt_sk._model.document import read_model, stamp, unstamp, write_model
 from gbdt_sk._model.fields import require
 from gbdt_sk._model.fitted import Model
-from gbdt_sk._peers import ALONE, Spread
+from gbdt_sk._model.forest import Forest
+from gbdt_sk._peers import ALONE, RowPartition
+from gbdt_sk._predict.predictor import Predictor
+from gbdt_sk._training.presets import AUTO
+from gbdt_sk._training.request import FitRequest
+from gbdt_sk._training.state import ProgressStore
 
 _PICKLED_MODEL = "_gbdt_sk"
 _FITTED = (
@@ -54,37 +55,18 @@ _FITTED = (
 )
 
 
-class Given(NamedTuple):
-    """The training or the validation arguments of `fit`, unchecked."""
+class Booster(CommonParameters, BaseEstimator):
+    """The base of every estimator. Subclasses say how to read `y`, and which model to fit."""
 
-    X: Any
-    y: Any
-    weights: Any
-    offset: Any
-    qid: Any = None
-    spread: Spread | None = None  # None unless other processes have rows too
-
-
-class Booster(BaseEstimator):
     # The parameters that shape the model, and so appear in `resolved_params_`.
     _allowed: ClassVar[dict[str, Allowed]]
     _core_type: ClassVar[type]
+    _predictor_type: ClassVar[type[Predictor]]
     _accepts_several_targets: ClassVar[bool] = True
     _has_queries: ClassVar[bool] = False
     _predictor: Predictor
     loss: Any
-    eval_metric: Any
-    callbacks: Any
     categorical_features: Any
-    device: str
-    n_jobs: int | None
-    random_state: Any
-    verbose: int
-    warm_start: bool
-
-    def _store_params(self, arguments: dict[str, Any]) -> None:
-        """Keep `__init__`'s arguments as they are; `fit` checks them."""
-        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
     def fit(
         self,
@@ -125,14 +107,14 @@ class Booster(BaseEstimator):
         -------
         self
         """
-        given = Given(X, y, sample_weight, offset)
-        return self._fit(given, Given(X_val, y_val, sample_weight_val, offset_val))
+        given = RawData(X, y, sample_weight, offset)
+        return self._fit(given, RawData(X_val, y_val, sample_weight_val, offset_val))
 
-    def _fit(self, given: Given, held: Given) -> Self:
-        self._set_model(self._learn(given, held))
+    def _fit(self, given: RawData, given_val: RawData) -> Self:
+        self._set_model(self._learn(given, given_val))
         return self
 
-    def _check_call(self, given: Given, held: Given) -> dict[str, Any]:
+    def _check_call(self, given: RawData, given_val: RawData) -> dict[str, Any]:
         """Check the parameters and the arguments' presence. Return those that shape the model."""
         params = check_parameters(self, self._allowed)
         VERBOSE.check("verbose", self.verbose)
@@ -141,32 +123,63 @@ class Booster(BaseEstimator):
                 'loss="custom" marks a function that a model file could not hold. Set loss to that '
                 "function to fit again."
             )
-        _check_together(given, held, type(self).__name__)
+        _check_together(given, given_val, type(self).__name__)
         return params
 
-    def _learn(self, given: Given, held: Given, journal: Journal | None = None) -> Model:
-        started, params = time.monotonic(), self._check_call(given, held)
+    def _learn(
+        self, given: RawData, given_val: RawData, store: ProgressStore | None = None
+    ) -> Model:
+        """Check everything, hold the device, and fit. The estimator is left as it was."""
+        started, params = time.monotonic(), self._check_call(given, given_val)
         eval_metrics = check_eval_metric(self.eval_metric)
         callbacks = check_callbacks(self.callbacks)
         seed = draw_seed(check_random_state(self.random_state))
         context = resolve_context(self.device, self.n_jobs, seed)
         with select(context) as backend:
-            train = self._read_examples(backend, "", given)
-            validation = None if held.X is None else self._read_examples(backend, "_val", held)
-            task = Task(
-                *self._encode_targets(params, train, validation),
+            train = self._check_data(backend, "", given)
+            validation = (
+                None if given_val.X is None else self._check_data(backend, "_val", given_val)
+            )
+            train, validation, classes = self._encode_targets(params, train, validation)
+            request = FitRequest(
+                train=train,
+                validation=validation,
+                classes=classes,
                 categorical_features=self.categorical_features,
+                monotonic_cst=getattr(self, "monotonic_cst", None),
+                interaction_cst=getattr(self, "interaction_cst", None),
                 estimator_name=type(self).__name__,
                 verbose=int(self.verbose),
-                kept=self._kept_model(),
+                warm_model=self._warm_model(),
                 custom_loss=self.loss if callable(self.loss) else None,
                 eval_metrics=eval_metrics,
                 callbacks=callbacks,
                 is_seed_drawn=not isinstance(self.random_state, Integral),
                 started=started,
-                journal=journal,
+                store=store,
             )
-            return self._fit_model(backend, task, params | {"random_state": context.seed})
+            return self._fit_model(backend, request, params | {"random_state": context.seed})
+
+    def _check_data(self, backend: Backend, suffix: str, given: RawData) -> CheckedData:
+        """Return the rows of positive weight, their targets still as the user gave them."""
+        peers = given.all_rows.peers if given.all_rows else ALONE
+        source = open_source(backend, given.X, f"X{suffix}", peers=peers)
+
+        def read(reader: Callable[..., Any], values: Any, name: str, **options: Any) -> Any:
+            return reader(on_host(backend, values, name + suffix), name + suffix, source, **options)
+
+        y, label_type = given.y, None
+        if is_on_gpu(y) and is_classifier(self):
+            y, label_type = backend.labels_to_host(y, f"y{suffix}")
+        y = read(read_vector, y, "y", may_be_2d=self._accepts_several_targets)
+        weights = read(read_weights, given.weights, "sample_weight")
+        offsets = read(read_offsets, given.offset, "offset")
+        queries = read(read_queries, given.qid, "qid") if self._has_queries else None
+        all_rows = given.all_rows or RowPartition.alone(source.n_rows)
+        data = CheckedData(
+            source, all_rows, y, weights, weights, offsets, queries, None, label_type
+        )
+        return data if weights is None else data.where(weights > 0)
 
     @property
     def feature_importances_(self) -> NDArray[np.float64]:
@@ -188,46 +201,26 @@ class Booster(BaseEstimator):
         ndarray of shape (n_samples, n_features + 1), with a last axis for several outputs
             The last column is the expected value, so that a row sums to its raw score.
         """
-        return self._fitted().explain(self._context(), X, self._offset_reader(offset), False)
+        return self._fitted().explain(self._context(), X, offset, False)
 
-    def _read_examples(self, backend: Backend, suffix: str, given: Given) -> Examples:
-        """Return the rows of positive weight, their targets still as the user gave them."""
-        peers = given.spread.peers if given.spread else ALONE
-        source = open_source(backend, given.X, f"X{suffix}", peers)
-
-        def read(reader: Callable[..., Any], values: Any, name: str, **options: Any) -> Any:
-            return reader(
-                _on_host(backend, values, name + suffix), name + suffix, source, **options
-            )
-
-        y, label_type = given.y, None
-        if is_on_gpu(y) and is_classifier(self):
-            y, label_type = backend.labels_to_host(y, f"y{suffix}")
-        y = read(read_vector, y, "y", may_be_2d=self._accepts_several_targets)
-        weights = read(read_weights, given.weights, "sample_weight")
-        offsets = read(read_offsets, given.offset, "offset")
-        queries = read(read_queries, given.qid, "qid") if self._has_queries else None
-        spread = given.spread or Spread.alone(source.n_rows)
-        examples = Examples(source, spread, y, weights, weights, offsets, queries, None, label_type)
-        return examples if weights is None else examples.where(weights > 0)
-
-    def _fit_model(self, backend: Backend, task: Task, params: dict[str, Any]) -> Model:
+    def _fit_model(self, backend: Backend, request: FitRequest, params: dict[str, Any]) -> Model:
         raise NotImplementedError
 
     def _importances(self, model: Model) -> NDArray[np.float64]:
         raise NotImplementedError
 
-    def _kept_model(self) -> Model | None:
+    def _warm_model(self) -> Model | None:
         """Return the model that this fit goes on from."""
         return self._predictor.model if self.warm_start and self.__sklearn_is_fitted__() else None
 
     def _own_attributes(self, model: Model) -> dict[str, Any]:
+        """Return the fitted attributes that only this kind of estimator has."""
         return {}
 
     def _encode_targets(
-        self, params: dict[str, Any], train: Examples, validation: Examples | None
-    ) -> tuple[Examples, Examples | None, NDArray[Any] | None]:
-        """Return the examples with a `Dataset`'s targets, and the classes if there are any."""
+        self, params: dict[str, Any], train: CheckedData, validation: CheckedData | None
+    ) -> tuple[CheckedData, CheckedData | None, NDArray[Any] | None]:
+        """Return the rows with a `EncodedData`'s targets, and the classes if there are any."""
         raise NotImplementedError
 
     def save_model(self, path: str | os.PathLike[str]) -> None:
@@ -245,7 +238,7 @@ class Booster(BaseEstimator):
         """Replace all fitted attributes in one step. They are copies, so the model stays safe."""
         state = {name: value for name, value in vars(self).items() if name not in _FITTED}
         state.update(
-            _predictor=Predictor(model, type(self).__name__),
+            _predictor=self._predictor_type(model, type(self).__name__),
             best_score_=model.best_score,
             evals_result_=copy.deepcopy(model.history),
             n_features_in_=len(model.schema.features),
@@ -268,26 +261,18 @@ class Booster(BaseEstimator):
         return self._fitted().context(self.device, self.n_jobs)
 
     def _predict(self, X: Any, offset: Any, response: int) -> NDArray[np.float64]:
-        predictor = self._fitted()
-        if offset is None and predictor.is_few_plain_rows(X):
-            return predictor.predict_few_plain_rows(self.device, self.n_jobs, X, response)
-        return predictor.predict(self._context(), X, response, self._offset_reader(offset))
-
-    def _offset_reader(self, offset: Any) -> OffsetReader:
-        def read(backend: Backend, source: Source) -> NDArray[np.float64] | None:
-            return read_offsets(_on_host(backend, offset, "offset"), "offset", source)
-
-        return read
+        return self._fitted().predict(self.device, self.n_jobs, X, response, offset)
 
     def _score(self, metric: str, predicted: Any, y: Any, weights: Any, **options: Any) -> float:
         from sklearn import metrics  # slow to import, and many programs never score
 
         if is_on_gpu(y) or is_on_gpu(weights):
             with select(self._context()) as backend:
-                y, weights = _on_host(backend, y, "y"), _on_host(backend, weights, "sample_weight")
+                y, weights = on_host(backend, y, "y"), on_host(backend, weights, "sample_weight")
         return float(getattr(metrics, metric)(y, predicted, sample_weight=weights, **options))
 
     def _load_model(self, document: Any) -> None:
+        """Read a model from a file's or a pickle's document, and check that it suits this class."""
         model = read_model(document)
         suits = (
             isinstance(model.core, self._core_type)
@@ -336,18 +321,47 @@ class Booster(BaseEstimator):
             self._load_model(document)
 
 
-def _check_together(given: Given, held: Given, name: str) -> None:
+def _check_together(given: RawData, given_val: RawData, name: str) -> None:
+    """Refuse arguments of `fit` that lack those that they go with."""
     if given.y is None:
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
-    if (held.X is None) != (held.y is None) or (held.X is None and held.weights is not None):
+    if (given_val.X is None) != (given_val.y is None) or (
+        given_val.X is None and given_val.weights is not None
+    ):
         raise ValueError("X_val and y_val go together, and sample_weight_val needs them both.")
-    if (held.offset is None) == (given.offset is not None and held.X is not None):
+    if (given_val.offset is None) == (given.offset is not None and given_val.X is not None):
         raise ValueError("offset_val is needed when, and only when, offset and X_val are given.")
-    if held.X is None and held.qid is not None:
+    if given_val.X is None and given_val.qid is not None:
         raise ValueError("qid_val needs X_val and y_val.")
-    if held.X is not None and held.qid is None and given.qid is not None:
+    if given_val.X is not None and given_val.qid is None and given.qid is not None:
         raise ValueError("qid_val is needed when qid and X_val are given.")
 
 
-def _on_host(backend: Backend, values: Any, name: str) -> Any:
-    return backend.to_host(values, name) if is_on_gpu(values) else values
+def fitted_model(estimator: Any) -> Model:
+    """Return an estimator's model, for the plots and the exports."""
+    if not isinstance(estimator, Booster):
+        raise TypeError(
+            f"model must be an estimator of gbdt_sk, not {type(estimator).__name__}. Of a "
+            "pipeline, pass the last step; of a search, best_estimator_."
+        )
+    return estimator._fitted().model
+
+
+def fitted_trees(estimator: Any, purpose: str) -> Model:
+    """The same, but refuse a linear model. `purpose` names what needs trees."""
+    model = fitted_model(estimator)
+    if not isinstance(model.core, Forest):
+        raise ValueError(f"{purpose} needs trees, but {type(estimator).__name__} is linear.")
+    return model
+
+
+class Explained(NamedTuple):
+    """Shapley values, and the values of the columns that they are for."""
+
+    shap_values: NDArray[np.float64]
+    values: NDArray[np.float64]  # categories as positions, and times as microseconds
+
+
+def explain(estimator: Any, X: Any, offset: Any) -> Explained:
+    shap_values = estimator.shap_values(X, offset=offset)
+    return Explained(shap_values, estimator._fitted().read_values(estimator._context(), X))

@@ -28,8 +28,8 @@ _PARTS = {
     max_leaves : int, None or "auto" [None], default="auto"
         None is no limit, as is ``"auto"`` when `max_depth` is a number.
     grow_policy : str or "auto" ["depthwise"], default="auto"
-        ``"depthwise"`` splits level by level, and ``"lossguide"`` always the leaf that gains most.
-        ``"symmetric"`` gives a whole level one split, to a depth of at most 10.
+        ``"depthwise"`` splits depth by depth, and ``"lossguide"`` always the leaf that gains most.
+        ``"symmetric"`` gives a whole depth one split, to a depth of at most 10.
         ``"mixed"`` takes the last two in turn, its symmetric trees at most 6 deep.
     small_tree_rounds : int or "auto" [0], default="auto"
         So many rounds at the start grow trees of at most 16 leaves.
@@ -57,14 +57,14 @@ _PARTS = {
         The chance that a node tries only four cuts of each numeric column, placed at random.
     $categorical_features
     min_level_count : int or "auto" [2], default="auto"
-        In a column of more than 32 levels, a level with fewer rows than this counts as missing.
+        In a column of more than 32 categories, a category with fewer rows than this counts as missing.
     target_encoding_above : int, None or "auto" [None], default="auto"
-        A categorical column of more levels than this is read as its levels' counts and their
+        A categorical column of more categories than this is read as its categories' counts and their
         cross-fitted effects on the target. None encodes no column.
     target_encoding_pairs : int or "auto" [0], default="auto"
-        The most pairs of those columns whose combined levels are encoded too.
+        The most pairs of those columns whose combined categories are encoded too.
     target_encoding_joint : bool or "auto" [False], default="auto"
-        Whether the trees also read each level's effect net of all other columns', and their sum.
+        Whether the trees also read each category's effect net of all other columns', and their sum.
     target_encoding_copies : int or "auto" [1], default="auto"
         If a column is encoded, the trees train on this many copies of each row, each cross-fitted
         in other folds. The copies share the row's weight.
@@ -86,7 +86,7 @@ _PARTS = {
         Scale the refitted trees by the factor, from 0.7 to 1, that was best on the held-out rows.
     $watching
     warm_start : bool, default=False
-        Add rounds to the fitted model, with the first fit's seed, cut points, levels, classes
+        Add rounds to the fitted model, with the first fit's seed, cut points, categories, classes
         and ``"auto"`` choices. `n_estimators` is then the total.""",
     "linear_parameters": """
     n_estimators : int or "auto" [1000 more], default="auto"
@@ -111,7 +111,7 @@ _PARTS = {
         0 runs every round.
     $watching
     warm_start : bool, default=False
-        Go on from the fitted coefficients, with the first fit's levels, classes and seed.
+        Go on from the fitted coefficients, with the first fit's categories, classes and seed.
         `n_estimators` is then the total.""",
     "categorical_features": """
     categorical_features : "from_dtype", None or array-like, default="from_dtype"
@@ -153,7 +153,7 @@ _PARTS = {
         of ``[0, 1]`` for each.""",
     "linear_attributes": """
     coef_names_ : ndarray of shape (n_terms,)
-        The name of each coefficient: a column's, or ``"column=level"``.""",
+        The name of each coefficient: a column's, or ``"column=category"``.""",
     "attributes": """
     n_iter_ : int
         The rounds in the model.

@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gbdt_sk._data.labelled import CheckedData
 from gbdt_sk._data.messages import warn_user
+from gbdt_sk._data.targets import check_heaviest
+from gbdt_sk._data.weights import count_labels
 from gbdt_sk._estimators.parameters import CLASS_WEIGHT
-from gbdt_sk._estimators.targets import check_heaviest
-from gbdt_sk._learner.examples import Examples
-from gbdt_sk._learner.weights import class_totals, count_labels, describe_weights
 from gbdt_sk._model.document import MAX_LABEL_CHARACTERS, TIME_TYPES
 from gbdt_sk._model.fitted import MAX_CLASSES
 
 _MANY_CLASSES = 50
 
 
-def find_classes(examples: Examples) -> tuple[NDArray[Any], Examples]:
-    """Return the sorted labels, and the examples with each label's position as the target."""
-    classes, positions = _factorise(examples, "y")
+def find_classes(data: CheckedData) -> tuple[NDArray[Any], CheckedData]:
+    """Return the sorted labels, and the rows with each label's position as the target."""
+    classes, positions = _factorise(data, "y")
     if len(classes) < 2:
         raise ValueError(
             f"y has only one class, {classes.tolist()[0]!r}, among its rows of positive weight. "
@@ -28,24 +28,21 @@ def find_classes(examples: Examples) -> tuple[NDArray[Any], Examples]:
         )
     if len(classes) > MAX_CLASSES:
         raise ValueError(f"y has {len(classes):,} classes, over the limit of {MAX_CLASSES:,}.")
-    if (
-        len(classes) > max(_MANY_CLASSES, examples.spread.n_rows / 2)
-        and classes.dtype.kind in "iuf"
-    ):
+    if len(classes) > max(_MANY_CLASSES, data.n_rows / 2) and classes.dtype.kind in "iuf":
         warn_user(
-            f"y has {len(classes):,} classes in {examples.spread.n_rows:,} rows. If its numbers "
+            f"y has {len(classes):,} classes in {data.n_rows:,} rows. If its numbers "
             "are amounts, use a regressor."
         )
     if classes.dtype.kind in "USO":
         if len(classes) * max(map(len, classes)) > MAX_LABEL_CHARACTERS:
             raise ValueError("The labels in y are too long to be class names.")
         classes = np.array(classes.tolist(), classes.dtype.kind)  # as narrow as a loaded model's
-    return classes, replace(examples, targets=positions.astype(np.uint16, copy=False))
+    return classes, replace(data, targets=positions.astype(np.uint16, copy=False))
 
 
-def read_indicators(examples: Examples, name: str) -> tuple[NDArray[Any], Examples]:
-    """Return 0 and 1 in the type of a 2-D y, and the examples with those as targets."""
-    y = examples.targets
+def read_indicators(data: CheckedData, name: str) -> tuple[NDArray[Any], CheckedData]:
+    """Return 0 and 1 in the type of a 2-D y, and the rows with those as targets."""
+    y = data.targets
     y = _as_typed_labels(y.ravel(), name).reshape(y.shape) if y.dtype.kind == "O" else y
     if y.dtype.kind not in "biuf" or not ((y == 0) | (y == 1)).all():
         raise ValueError(
@@ -53,46 +50,46 @@ def read_indicators(examples: Examples, name: str) -> tuple[NDArray[Any], Exampl
             "0 and 1. For several targets of other labels, use MultiOutputClassifier."
         )
     own = _portable(y.dtype) if len(y) else np.dtype(np.bool_)
-    dtype = np.result_type(*examples.spread.peers.gather(own))
-    return np.array([0, 1], dtype), replace(examples, targets=y.astype(np.uint16))
+    dtype = np.result_type(*data.all_rows.peers.gather(own))
+    return np.array([0, 1], dtype), replace(data, targets=y.astype(np.uint16))
 
 
-def match_classes(examples: Examples, classes: NDArray[Any]) -> Examples:
+def match_classes(data: CheckedData, classes: NDArray[Any]) -> CheckedData:
     """Give validation rows their labels' positions, leaving out labels that training lacks."""
-    targets, unknown = _positions_in(classes, examples, "y_val")
-    if examples.spread.peers.all((targets < 0).all()):
+    targets, unknown = _positions_in(classes, data, "y_val")
+    if not data.source.largest(targets + 1.0) > 0:
         raise ValueError(
             f"No label of y_val is among those of y: y_val has {unknown}, and y has "
             f"{classes[:10].tolist()}."
         )
     if unknown:
         warn_user(f"y_val has labels that y lacks, {unknown}. Their rows are not scored.")
-    return replace(examples, targets=targets.astype(np.uint16)).where(targets >= 0)
+    return replace(data, targets=targets.astype(np.uint16)).where(targets >= 0)
 
 
-def keep_classes(examples: Examples, classes: NDArray[Any]) -> Examples:
-    targets, unknown = _positions_in(classes, examples, "y")
+def keep_classes(data: CheckedData, classes: NDArray[Any]) -> CheckedData:
+    targets, unknown = _positions_in(classes, data, "y")
     if unknown:
         raise ValueError(f"warm_start cannot add classes, but y has the new labels {unknown}.")
-    return replace(examples, targets=targets.astype(np.uint16))
+    return replace(data, targets=targets.astype(np.uint16))
 
 
 def _positions_in(
-    classes: NDArray[Any], examples: Examples, name: str
+    classes: NDArray[Any], data: CheckedData, name: str
 ) -> tuple[NDArray[np.int64], list[Any]]:
     """Return each label's position, or -1, and some of the labels that have none."""
-    labels, positions = _factorise(examples, name)
+    labels, positions = _factorise(data, name)
     known = {label: position for position, label in enumerate(classes)}
     lookup = np.array([known.get(label, -1) for label in labels])
     return lookup[positions], labels[lookup < 0][:10].tolist()
 
 
-def _factorise(examples: Examples, name: str) -> tuple[NDArray[Any], NDArray[Any]]:
+def _factorise(data: CheckedData, name: str) -> tuple[NDArray[Any], NDArray[Any]]:
     """Return the sorted labels of every process's rows, and each row's position among them."""
-    y, peers = examples.targets, examples.spread.peers
+    y, peers = data.targets, data.all_rows.peers
     own, positions = _factorise_here(y, name) if len(y) else (y, np.empty(0, np.intp))
-    if examples.label_type is not None:
-        own = own.astype(examples.label_type)
+    if data.label_type is not None:
+        own = own.astype(data.label_type)
     if peers.count == 1:
         return own, positions
     lists = peers.gather(own)
@@ -151,11 +148,10 @@ def check_class_weight(class_weight: Any) -> Any:
 
 
 def weights_of_classes(
-    class_weight: Any, classes: NDArray[Any], train: Examples
+    class_weight: Any, classes: NDArray[Any], train: CheckedData
 ) -> NDArray[np.float64]:
     if class_weight == "balanced":
-        weights = describe_weights(train.weights, train.spread)
-        totals = class_totals(train.targets, weights, len(classes))
+        totals = train.class_totals(len(classes))
         return np.asarray(totals.sum() / np.maximum(totals, 1) / len(classes))
     present = set(classes)
     unknown = [label for label in class_weight if label not in present]
@@ -167,10 +163,10 @@ def weights_of_classes(
     return np.array([class_weight.get(label, 1.0) for label in classes])
 
 
-def apply_class_weights(examples: Examples, of_class: NDArray[np.float64]) -> Examples:
-    weights = of_class[examples.targets.astype(np.intp)]
-    if examples.weights is not None:
+def apply_class_weights(data: CheckedData, of_class: NDArray[np.float64]) -> CheckedData:
+    weights = of_class[data.targets.astype(np.intp)]
+    if data.weights is not None:
         with np.errstate(over="ignore"):
-            weights *= examples.weights
-    check_heaviest(weights, "class_weight", examples.spread.peers)
-    return replace(examples, weights=weights).where(weights > 0)
+            weights *= data.weights
+    check_heaviest(weights, "class_weight", data.source)
+    return replace(data, weights=weights).where(weights > 0)

@@ -9,46 +9,48 @@ from numpy.typing import NDArray
 from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._estimators import docstrings
 from gbdt_sk._estimators.base import Booster
+from gbdt_sk._estimators.constructors import Auto, LinearParameters, with_parameters
 from gbdt_sk._estimators.parameters import (
     LINEAR_CLASS_LOSS,
     LINEAR_PARAMETERS,
     LINEAR_REGRESSION_LOSS,
-    Auto,
 )
 from gbdt_sk._estimators.tasks import Classifier, Regressor
-from gbdt_sk._learner.linear.fit import fit_linear
-from gbdt_sk._learner.task import Task
+from gbdt_sk._linear.fit import fit_linear
+from gbdt_sk._linear.predictor import LinearPredictor
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.linear import Linear, first_terms, term_names
+from gbdt_sk._training.request import FitRequest
 
 
-class _LinearBooster(Booster):
-    _core_type = Linear
+class _LinearBooster(LinearParameters, Booster):
+    """What the linear estimators share."""
 
-    def _fit_model(self, backend: Backend, task: Task, params: dict[str, Any]) -> Model:
-        return fit_linear(backend, task, params)
+    _core_type, _predictor_type = Linear, LinearPredictor
+
+    def _fit_model(self, backend: Backend, request: FitRequest, params: dict[str, Any]) -> Model:
+        return fit_linear(backend, request, params)
 
     def _own_attributes(self, model: Model) -> dict[str, Any]:
-        assert isinstance(model.core, Linear)
-        coefficients = model.core.coefficients.copy()
+        coefficients = model.linear.coefficients.copy()
         if model.classes is None and model.n_targets is None:
             return {"coef_": coefficients[0, 1:], "intercept_": float(coefficients[0, 0])}
         return {"coef_": coefficients[:, 1:], "intercept_": coefficients[:, 0]}
 
     @property
     def coef_names_(self) -> NDArray[Any]:
-        """The name of each coefficient: a column's, or "column=level"."""
+        """The name of each coefficient: a column's, or "column=category"."""
         return np.array(term_names(self._fitted().model.schema), dtype=object)
 
     def _importances(self, model: Model) -> NDArray[np.float64]:
-        assert isinstance(model.core, Linear)
         widths = np.diff(first_terms(model.schema))
-        sizes = np.abs(model.core.coefficients[:, 1:]).sum(axis=0)
+        sizes = np.abs(model.linear.coefficients[:, 1:]).sum(axis=0)
         columns = np.repeat(np.arange(len(widths)), widths)
         return np.bincount(columns, sizes, len(widths)).astype(np.float64)
 
 
 @docstrings.fill_docstring
+@with_parameters
 class LinearBooster(Regressor, _LinearBooster):
     """A penalised linear regression, for one target or several, fitted by coordinate descent.
 
@@ -66,44 +68,22 @@ class LinearBooster(Regressor, _LinearBooster):
     Attributes
     ----------
     coef_ : ndarray of shape (n_terms,), or (n_targets, n_terms) if `y` was 2-D
-        One for each numeric column and for each level of a categorical one.
+        One for each numeric column and for each category of a categorical one.
     intercept_ : float, or ndarray of shape (n_targets,)
     $linear_attributes
     $attributes
     """
 
+    loss: str = "squared_error"
+    huber_delta: float | Sequence[float] | Auto = "auto"
+    tweedie_power: float = 1.5
+
     __module__ = "gbdt_sk"
     _allowed: ClassVar = {**LINEAR_REGRESSION_LOSS, **LINEAR_PARAMETERS}
 
-    def __init__(
-        self,
-        *,
-        loss: str = "squared_error",
-        huber_delta: float | Sequence[float] | Auto = "auto",
-        tweedie_power: float = 1.5,
-        n_estimators: int | Auto = "auto",
-        learning_rate: float | Auto | None = "auto",
-        reg_alpha: float = 0.0,
-        reg_lambda: float | Auto = "auto",
-        feature_selector: str = "cyclic",
-        top_k: int | None = None,
-        categorical_features: Any = "from_dtype",
-        early_stopping: bool | Auto = "auto",
-        validation_fraction: float | Auto = "auto",
-        n_iter_no_change: int | Auto = "auto",
-        tol: float = 1e-7,
-        eval_metric: Any = None,
-        callbacks: Any = None,
-        warm_start: bool = False,
-        device: str = "cpu",
-        n_jobs: int | None = None,
-        random_state: int | np.random.RandomState | None = 0,
-        verbose: int = 0,
-    ) -> None:
-        self._store_params(locals())
-
 
 @docstrings.fill_docstring
+@with_parameters
 class LinearBoosterClassifier(Classifier, _LinearBooster):
     """A penalised logistic regression, for classes or labels, fitted by coordinate descent.
 
@@ -122,37 +102,14 @@ class LinearBoosterClassifier(Classifier, _LinearBooster):
     ----------
     $classes
     coef_ : ndarray of shape (1, n_terms), or (n_classes, n_terms) with more than two classes
-        One for each numeric column and for each level of a categorical one.
+        One for each numeric column and for each category of a categorical one.
     intercept_ : ndarray of shape (1,) or (n_classes,)
     $linear_attributes
     $attributes
     """
 
+    loss: str = "log_loss"
+    class_weight: dict[Any, float] | str | None = None
+
     __module__ = "gbdt_sk"
     _allowed: ClassVar = {**LINEAR_CLASS_LOSS, **LINEAR_PARAMETERS}
-
-    def __init__(
-        self,
-        *,
-        loss: str = "log_loss",
-        class_weight: dict[Any, float] | str | None = None,
-        n_estimators: int | Auto = "auto",
-        learning_rate: float | Auto | None = "auto",
-        reg_alpha: float = 0.0,
-        reg_lambda: float | Auto = "auto",
-        feature_selector: str = "cyclic",
-        top_k: int | None = None,
-        categorical_features: Any = "from_dtype",
-        early_stopping: bool | Auto = "auto",
-        validation_fraction: float | Auto = "auto",
-        n_iter_no_change: int | Auto = "auto",
-        tol: float = 1e-7,
-        eval_metric: Any = None,
-        callbacks: Any = None,
-        warm_start: bool = False,
-        device: str = "cpu",
-        n_jobs: int | None = None,
-        random_state: int | np.random.RandomState | None = 0,
-        verbose: int = 0,
-    ) -> None:
-        self._store_params(locals())

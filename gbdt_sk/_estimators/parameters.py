@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from gbdt_sk._learner.losses import CUSTOM, PINBALL, RANKING, SMOOTH_REGRESSION
-from gbdt_sk._learner.presets import AUTO
+from gbdt_sk._losses import CUSTOM, loss_names, loss_types
+from gbdt_sk._training.presets import AUTO
 from gbdt_sk.callbacks import Callback
 
 
@@ -59,8 +59,6 @@ class Allowed:
             options[1:1] = ["a list of such"] * self.lists
         return " or ".join(options + ["a callable"] * self.callables)
 
-
-Auto: TypeAlias = Literal["auto"]
 
 _SHARE = Allowed((AUTO,), float, 0, 1, "(]")
 _STOPPING = {
@@ -114,15 +112,16 @@ _SHAPES_OF_LOSS = {
     "tweedie_power": Allowed((), float, 1, 2, "()"),
 }
 REGRESSION_LOSS = {
-    "loss": Allowed((*SMOOTH_REGRESSION, *PINBALL), callables=True),
+    "loss": Allowed(loss_names("regressor"), callables=True),
     "quantile": Allowed((), float, 0, 1, "()", lists=True),
     **_SHAPES_OF_LOSS,
 }
-CLASS_LOSS = {"loss": Allowed(("log_loss",), callables=True)}
-RANKING_LOSS = {"loss": Allowed(RANKING, callables=True)}
+CLASS_LOSS = {"loss": Allowed(loss_names("classifier"), callables=True)}
+RANKING_LOSS = {"loss": Allowed(loss_names("ranker"), callables=True)}
 # Descent needs the loss's value, and its curvature.
-LINEAR_REGRESSION_LOSS = {"loss": Allowed(SMOOTH_REGRESSION), **_SHAPES_OF_LOSS}
-LINEAR_CLASS_LOSS = {"loss": Allowed(("log_loss",))}
+_SMOOTH = [each for each in loss_names("regressor") if not loss_types()[each].has_quantile_leaves]
+LINEAR_REGRESSION_LOSS = {"loss": Allowed(tuple(_SMOOTH)), **_SHAPES_OF_LOSS}
+LINEAR_CLASS_LOSS = {"loss": Allowed(loss_names("classifier"))}
 RANDOM_STATE = Allowed((None,), int, 0, 2**64, also=" or a RandomState")
 VERBOSE = Allowed((True, False), int)
 CLASS_WEIGHT = Allowed((), float)

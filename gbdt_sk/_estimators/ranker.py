@@ -9,17 +9,18 @@ from numpy.typing import NDArray
 from gbdt_sk._backends import select
 from gbdt_sk._backends.layout import RAW_SCORES
 from gbdt_sk._data import Feature, Schema
+from gbdt_sk._data.labelled import CheckedData, RawData
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._estimators import docstrings
-from gbdt_sk._estimators.base import Given
-from gbdt_sk._estimators.parameters import RANKING_LOSS, TREE_PARAMETERS, Auto
-from gbdt_sk._estimators.targets import with_numeric_targets
+from gbdt_sk._estimators.constructors import with_parameters
+from gbdt_sk._estimators.parameters import RANKING_LOSS, TREE_PARAMETERS
+from gbdt_sk._estimators.tasks import with_numeric_targets
 from gbdt_sk._estimators.trees import TreeBooster
-from gbdt_sk._learner.examples import Examples
-from gbdt_sk._learner.ranking import ndcg
+from gbdt_sk._losses.ranking import ndcg
 
 
 @docstrings.fill_docstring
+@with_parameters
 class GBDTRanker(TreeBooster):
     """Gradient-boosted trees that order the rows of each query by relevance.
 
@@ -36,57 +37,12 @@ class GBDTRanker(TreeBooster):
     $attributes
     """
 
+    loss: str | Callable[..., Any] = "ndcg"
+
     __module__ = "gbdt_sk"
     _allowed: ClassVar = {**RANKING_LOSS, **TREE_PARAMETERS}
     _accepts_several_targets = False
     _has_queries = True
-
-    def __init__(
-        self,
-        *,
-        loss: str | Callable[..., Any] = "ndcg",
-        preset: str = "accurate",
-        n_estimators: int | Auto = "auto",
-        learning_rate: float | Auto = "auto",
-        max_depth: int | Auto | None = "auto",
-        max_leaves: int | Auto | None = "auto",
-        grow_policy: str = "auto",
-        small_tree_rounds: int | Auto = "auto",
-        max_bin: int = 256,
-        min_child_weight: float | Auto = "auto",
-        min_samples_leaf: float | None = None,
-        min_split_gain: float = 0.0,
-        reg_lambda: float | Auto = "auto",
-        reg_alpha: float = 0.0,
-        max_delta_step: float | Auto | None = "auto",
-        subsample: float | Auto = "auto",
-        colsample_bytree: float | Auto = "auto",
-        colsample_bynode: float | Auto = "auto",
-        random_cuts: float | Auto = "auto",
-        categorical_features: Any = "from_dtype",
-        min_level_count: int | Auto = "auto",
-        target_encoding_above: int | Auto | None = "auto",
-        target_encoding_pairs: int | Auto = "auto",
-        target_encoding_joint: bool | Auto = "auto",
-        target_encoding_copies: int | Auto = "auto",
-        monotonic_cst: Any = None,
-        interaction_cst: Any = None,
-        early_stopping: bool | Auto = "auto",
-        validation_fraction: float | Auto = "auto",
-        n_iter_no_change: int | Auto = "auto",
-        tol: float = 1e-7,
-        refit: bool | Auto = "auto",
-        refit_stride: int | Auto = "auto",
-        refit_shrink: bool | Auto = "auto",
-        eval_metric: Any = None,
-        callbacks: Any = None,
-        warm_start: bool = False,
-        device: str = "cpu",
-        n_jobs: int | None = None,
-        random_state: int | np.random.RandomState | None = 0,
-        verbose: int = 0,
-    ) -> None:
-        self._store_params(locals())
 
     def fit(
         self,
@@ -122,8 +78,8 @@ class GBDTRanker(TreeBooster):
         -------
         self
         """
-        given = Given(X, y, sample_weight, offset, qid)
-        return self._fit(given, Given(X_val, y_val, sample_weight_val, offset_val, qid_val))
+        given = RawData(X, y, sample_weight, offset, qid)
+        return self._fit(given, RawData(X_val, y_val, sample_weight_val, offset_val, qid_val))
 
     def predict(self, X: Any, *, offset: Any = None) -> NDArray[np.float64]:
         """Return a score for each row. Within a query, higher comes first."""
@@ -145,16 +101,16 @@ class GBDTRanker(TreeBooster):
             )
         with select(self._context()) as backend:
             # The scores stand in for the table, so that rows of weight zero leave them too.
-            given = Given(scores[:, None], y, sample_weight, None, qid)
-            examples = self._read_examples(backend, "", given)
-            examples = with_numeric_targets(examples, "y", [("loss", "ndcg")])
-            data = examples.encode(Schema((Feature("number"),)), type(self).__name__, 1, 0)
-            kept = scores if examples.rows is None else scores[examples.rows]
-            return ndcg(None, data, backend)(backend.arrays.ascontiguousarray(kept))
+            given = RawData(scores[:, None], y, sample_weight, None, qid)
+            data = self._check_data(backend, "", given)
+            data = with_numeric_targets(data, "y", [("loss", "ndcg")])
+            encoded = data.encode(Schema((Feature("number"),)), type(self).__name__, 1, 0)
+            kept = scores if data.rows is None else scores[data.rows]
+            return ndcg(None, encoded, backend)(backend.arrays.ascontiguousarray(kept))
 
     def _encode_targets(
-        self, params: dict[str, Any], train: Examples, validation: Examples | None
-    ) -> tuple[Examples, Examples | None, None]:
+        self, params: dict[str, Any], train: CheckedData, validation: CheckedData | None
+    ) -> tuple[CheckedData, CheckedData | None, None]:
         uses = [("loss", params["loss"] if isinstance(self.loss, str) else "ndcg")]
         train = with_numeric_targets(train, "y", uses)
         return train, validation and with_numeric_targets(validation, "y_val", uses), None

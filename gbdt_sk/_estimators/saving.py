@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gbdt_sk._backends import count_threads
 from gbdt_sk._estimators.labels import check_class_weight
 from gbdt_sk._estimators.parameters import (
     VERBOSE,
@@ -13,8 +14,7 @@ from gbdt_sk._estimators.parameters import (
     check_parameters,
     check_random_state,
 )
-from gbdt_sk._learner.context import count_threads
-from gbdt_sk._learner.losses import CUSTOM
+from gbdt_sk._losses import CUSTOM
 from gbdt_sk._model.document import stamp, unstamp, write_model
 from gbdt_sk._model.fields import SCALARS, is_scalar, items, require
 from gbdt_sk._model.files import read_file, write_file

@@ -8,16 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from gbdt_sk._backends.layout import LOG_PROBABILITIES, PROBABILITIES, RAW_SCORES
+from gbdt_sk._backends.layout import EXPONENTIALS, LOG_PROBABILITIES, PROBABILITIES, RAW_SCORES
+from gbdt_sk._data.labelled import CheckedData
+from gbdt_sk._data.targets import only_column, read_numeric_targets
 from gbdt_sk._estimators import labels
 from gbdt_sk._estimators.base import Booster
 from gbdt_sk._estimators.parameters import check_eval_metric
-from gbdt_sk._estimators.targets import only_column, with_numeric_targets
-from gbdt_sk._learner.examples import Examples
-from gbdt_sk._learner.losses import LOG_LINKED
+from gbdt_sk._losses import loss_types
 
 
 class Regressor(RegressorMixin, Booster):
+    """Reads `y` as numbers, and predicts them."""
+
     def predict(self, X: Any, *, offset: Any = None) -> NDArray[np.float64]:
         """Return the predicted targets, shaped as `y` was. `offset` is added to the raw scores."""
         return self._predict(X, offset, self._response())
@@ -36,12 +38,15 @@ class Regressor(RegressorMixin, Booster):
         return self._fitted().responses.predicted
 
     def _encode_targets(
-        self, params: dict[str, Any], train: Examples, validation: Examples | None
-    ) -> tuple[Examples, Examples | None, None]:
+        self, params: dict[str, Any], train: CheckedData, validation: CheckedData | None
+    ) -> tuple[CheckedData, CheckedData | None, None]:
         loss, quantiles = params["loss"], params.get("quantile")
         uses = [("loss", loss), *(("eval_metric", m) for m in check_eval_metric(self.eval_metric))]
         train = with_numeric_targets(train, "y", uses)
-        if loss in LOG_LINKED and not train.spread.peers.max(train.targets.any(axis=0)).all():
+        if (
+            loss_types()[loss].link == EXPONENTIALS
+            and not train.source.largest(train.targets).all()
+        ):
             raise ValueError(f'loss="{loss}" needs a positive target, but y is all zero.')
         validation = validation and with_numeric_targets(validation, "y_val", uses)
         _check_same_columns(train, validation)
@@ -56,11 +61,14 @@ class Regressor(RegressorMixin, Booster):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = isinstance(self.loss, str) and self.loss in LOG_LINKED
+        loss = loss_types().get(self.loss) if isinstance(self.loss, str) else None
+        tags.target_tags.positive_only = loss is not None and loss.least_target >= 0
         return tags
 
 
 class Classifier(ClassifierMixin, Booster):
+    """Reads `y` as labels, and predicts them and their probabilities."""
+
     classes_: NDArray[Any]
     class_weight: Any
 
@@ -88,8 +96,8 @@ class Classifier(ClassifierMixin, Booster):
         return self._predictor.responses.likeliest(scores)
 
     def _encode_targets(
-        self, params: dict[str, Any], train: Examples, validation: Examples | None
-    ) -> tuple[Examples, Examples | None, NDArray[Any]]:
+        self, params: dict[str, Any], train: CheckedData, validation: CheckedData | None
+    ) -> tuple[CheckedData, CheckedData | None, NDArray[Any]]:
         class_weight = labels.check_class_weight(self.class_weight)
         train, validation = _flatten(train, "y"), validation and _flatten(validation, "y_val")
         _check_same_columns(train, validation)
@@ -98,11 +106,11 @@ class Classifier(ClassifierMixin, Booster):
                 raise ValueError("class_weight cannot be used with a multi-label y.")
             classes, train = labels.read_indicators(train, "y")
             return train, validation and labels.read_indicators(validation, "y_val")[1], classes
-        kept = self._kept_model()
-        if kept is None or kept.classes is None:
+        warm = self._warm_model()
+        if warm is None or warm.classes is None:
             classes, train = labels.find_classes(train)
         else:
-            classes, train = kept.classes, labels.keep_classes(train, kept.classes)
+            classes, train = warm.classes, labels.keep_classes(train, warm.classes)
         validation = validation and labels.match_classes(validation, classes)
         if class_weight is not None:
             of_class = labels.weights_of_classes(class_weight, classes, train)
@@ -117,20 +125,33 @@ class Classifier(ClassifierMixin, Booster):
         return tags
 
 
-def _flatten(examples: Examples, name: str) -> Examples:
-    if examples.targets.shape[1:] != (1,):
-        return examples
-    return replace(examples, targets=only_column(examples.targets, name))
+def _flatten(data: CheckedData, name: str) -> CheckedData:
+    if data.targets.shape[1:] != (1,):
+        return data
+    return replace(data, targets=only_column(data.targets, name))
 
 
-def _check_same_columns(train: Examples, validation: Examples | None) -> None:
+def _check_same_columns(train: CheckedData, validation: CheckedData | None) -> None:
     if validation is not None and validation.targets.shape[1:] != train.targets.shape[1:]:
         raise ValueError("y_val must have as many columns as y.")
 
 
-def _for_each_quantile(examples: Examples, count: int) -> Examples:
+def _for_each_quantile(data: CheckedData, count: int) -> CheckedData:
     """Each quantile is fitted as a target of its own."""
-    if examples.targets.shape[1:] not in ((), (1,)):
+    if data.targets.shape[1:] not in ((), (1,)):
         raise ValueError("A list for quantile cannot be used with several targets.")
-    column = examples.targets.reshape(-1, 1)
-    return replace(examples, targets=np.broadcast_to(column, (len(column), count)))
+    column = data.targets.reshape(-1, 1)
+    return replace(data, targets=np.broadcast_to(column, (len(column), count)))
+
+
+def with_numeric_targets(data: CheckedData, name: str, uses: list[tuple[str, Any]]) -> CheckedData:
+    """Read the targets as numbers. `uses` has each (parameter, loss) that must accept them."""
+    targets = read_numeric_targets(data.targets, name, data.source)
+    least = data.source.smallest(targets).min()
+    for parameter, value in uses:
+        loss = loss_types().get(value) if isinstance(value, str) else None
+        if loss and least < loss.least_target:
+            raise ValueError(
+                f'{parameter}="{value}" takes no {loss.refused_targets}, but {name} has {least}.'
+            )
+    return replace(data, targets=targets)

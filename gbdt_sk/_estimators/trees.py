@@ -10,25 +10,22 @@ from gbdt_sk._backends.layout import LOG_PROBABILITIES, PROBABILITIES, RAW_SCORE
 from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._estimators import docstrings
 from gbdt_sk._estimators.base import Booster
-from gbdt_sk._estimators.parameters import (
-    CLASS_LOSS,
-    REGRESSION_LOSS,
-    TREE_PARAMETERS,
-    Allowed,
-    Auto,
-)
+from gbdt_sk._estimators.constructors import Auto, TreeParameters, with_parameters
+from gbdt_sk._estimators.parameters import CLASS_LOSS, REGRESSION_LOSS, TREE_PARAMETERS, Allowed
 from gbdt_sk._estimators.tasks import Classifier, Regressor
-from gbdt_sk._learner.task import Task
-from gbdt_sk._learner.trees import fit_forest
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import Forest
 from gbdt_sk._model.inspection import IMPORTANCES, total_by_column, tree_table
+from gbdt_sk._predict.forest import ForestPredictor
+from gbdt_sk._training.fit import fit_forest
+from gbdt_sk._training.request import FitRequest
 
 
-class TreeBooster(Booster):
-    _core_type = Forest
-    monotonic_cst: Any
-    interaction_cst: Any
+class TreeBooster(TreeParameters, Booster):
+    """What the estimators of trees share."""
+
+    _core_type, _predictor_type = Forest, ForestPredictor
+    _predictor: ForestPredictor
 
     def apply(self, X: Any) -> NDArray[np.int32]:
         """Return the leaf that each row reaches in each tree, as its node number.
@@ -42,7 +39,8 @@ class TreeBooster(Booster):
         ndarray of shape (n_samples, n_iter_) or (n_samples, n_iter_, n_outputs)
             The last axis is there if a round has several trees.
         """
-        leaves = self._fitted().apply(self._context(), X)
+        context = self._context()
+        leaves = self._predictor.apply(context, X)
         n_outputs = self._predictor.model.n_outputs
         return leaves if n_outputs == 1 else leaves.reshape(len(leaves), -1, n_outputs)
 
@@ -61,7 +59,7 @@ class TreeBooster(Booster):
             Symmetric, with half of an interaction on each side, and the expected value in the last
             corner. Its sum over either of those axes is `shap_values`.
         """
-        return self._fitted().explain(self._context(), X, self._offset_reader(offset), True)
+        return self._fitted().explain(self._context(), X, offset, True)
 
     def get_importances(self, kind: str = "gain") -> NDArray[np.float64]:
         """Return a total over the splits on each column.
@@ -90,17 +88,19 @@ class TreeBooster(Booster):
         model = self._fitted().model
         return tree_table(model, range(len(model.forest.tree_sizes)))
 
-    def _fit_model(self, backend: Backend, task: Task, params: dict[str, Any]) -> Model:
-        return fit_forest(backend, task, params, self.monotonic_cst, self.interaction_cst)
+    def _fit_model(self, backend: Backend, request: FitRequest, params: dict[str, Any]) -> Model:
+        return fit_forest(backend, request, params)
 
     def _importances(self, model: Model) -> NDArray[np.float64]:
         return total_by_column(model, "gain")
 
     def _stages(self, X: Any, offset: Any, response: int) -> Iterator[NDArray[np.float64]]:
-        return self._fitted().stages(self._context(), X, response, self._offset_reader(offset))
+        context = self._context()
+        return self._predictor.stages(context, X, response, offset)
 
 
 @docstrings.fill_docstring
+@with_parameters
 class GBDTRegressor(Regressor, TreeBooster):
     """Gradient-boosted trees for regression, of one target or several.
 
@@ -121,58 +121,13 @@ class GBDTRegressor(Regressor, TreeBooster):
     $attributes
     """
 
+    loss: str | Callable[..., Any] = "squared_error"
+    quantile: float | Sequence[float] = 0.5
+    huber_delta: float | Sequence[float] | Auto = "auto"
+    tweedie_power: float = 1.5
+
     __module__ = "gbdt_sk"  # pickles name only what is public
     _allowed: ClassVar = {**REGRESSION_LOSS, **TREE_PARAMETERS}
-
-    def __init__(
-        self,
-        *,
-        loss: str | Callable[..., Any] = "squared_error",
-        quantile: float | Sequence[float] = 0.5,
-        huber_delta: float | Sequence[float] | Auto = "auto",
-        tweedie_power: float = 1.5,
-        preset: str = "accurate",
-        n_estimators: int | Auto = "auto",
-        learning_rate: float | Auto = "auto",
-        max_depth: int | Auto | None = "auto",
-        max_leaves: int | Auto | None = "auto",
-        grow_policy: str = "auto",
-        small_tree_rounds: int | Auto = "auto",
-        max_bin: int = 256,
-        min_child_weight: float | Auto = "auto",
-        min_samples_leaf: float | None = None,
-        min_split_gain: float = 0.0,
-        reg_lambda: float | Auto = "auto",
-        reg_alpha: float = 0.0,
-        max_delta_step: float | Auto | None = "auto",
-        subsample: float | Auto = "auto",
-        colsample_bytree: float | Auto = "auto",
-        colsample_bynode: float | Auto = "auto",
-        random_cuts: float | Auto = "auto",
-        categorical_features: Any = "from_dtype",
-        min_level_count: int | Auto = "auto",
-        target_encoding_above: int | Auto | None = "auto",
-        target_encoding_pairs: int | Auto = "auto",
-        target_encoding_joint: bool | Auto = "auto",
-        target_encoding_copies: int | Auto = "auto",
-        monotonic_cst: Any = None,
-        interaction_cst: Any = None,
-        early_stopping: bool | Auto = "auto",
-        validation_fraction: float | Auto = "auto",
-        n_iter_no_change: int | Auto = "auto",
-        tol: float = 1e-7,
-        refit: bool | Auto = "auto",
-        refit_stride: int | Auto = "auto",
-        refit_shrink: bool | Auto = "auto",
-        eval_metric: Any = None,
-        callbacks: Any = None,
-        warm_start: bool = False,
-        device: str = "cpu",
-        n_jobs: int | None = None,
-        random_state: int | np.random.RandomState | None = 0,
-        verbose: int = 0,
-    ) -> None:
-        self._store_params(locals())
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[NDArray[np.float64]]:
         """Yield what `predict` would return after each round."""
@@ -180,6 +135,7 @@ class GBDTRegressor(Regressor, TreeBooster):
 
 
 @docstrings.fill_docstring
+@with_parameters
 class GBDTClassifier(Classifier, TreeBooster):
     """Gradient-boosted trees for two or more classes, or for several labels at once.
 
@@ -198,56 +154,11 @@ class GBDTClassifier(Classifier, TreeBooster):
     $attributes
     """
 
+    loss: str | Callable[..., Any] = "log_loss"
+    class_weight: dict[Any, float] | str | None = None
+
     __module__ = "gbdt_sk"
     _allowed: ClassVar = {**CLASS_LOSS, **TREE_PARAMETERS}
-
-    def __init__(
-        self,
-        *,
-        loss: str | Callable[..., Any] = "log_loss",
-        class_weight: dict[Any, float] | str | None = None,
-        preset: str = "accurate",
-        n_estimators: int | Auto = "auto",
-        learning_rate: float | Auto = "auto",
-        max_depth: int | Auto | None = "auto",
-        max_leaves: int | Auto | None = "auto",
-        grow_policy: str = "auto",
-        small_tree_rounds: int | Auto = "auto",
-        max_bin: int = 256,
-        min_child_weight: float | Auto = "auto",
-        min_samples_leaf: float | None = None,
-        min_split_gain: float = 0.0,
-        reg_lambda: float | Auto = "auto",
-        reg_alpha: float = 0.0,
-        max_delta_step: float | Auto | None = "auto",
-        subsample: float | Auto = "auto",
-        colsample_bytree: float | Auto = "auto",
-        colsample_bynode: float | Auto = "auto",
-        random_cuts: float | Auto = "auto",
-        categorical_features: Any = "from_dtype",
-        min_level_count: int | Auto = "auto",
-        target_encoding_above: int | Auto | None = "auto",
-        target_encoding_pairs: int | Auto = "auto",
-        target_encoding_joint: bool | Auto = "auto",
-        target_encoding_copies: int | Auto = "auto",
-        monotonic_cst: Any = None,
-        interaction_cst: Any = None,
-        early_stopping: bool | Auto = "auto",
-        validation_fraction: float | Auto = "auto",
-        n_iter_no_change: int | Auto = "auto",
-        tol: float = 1e-7,
-        refit: bool | Auto = "auto",
-        refit_stride: int | Auto = "auto",
-        refit_shrink: bool | Auto = "auto",
-        eval_metric: Any = None,
-        callbacks: Any = None,
-        warm_start: bool = False,
-        device: str = "cpu",
-        n_jobs: int | None = None,
-        random_state: int | np.random.RandomState | None = 0,
-        verbose: int = 0,
-    ) -> None:
-        self._store_params(locals())
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[NDArray[Any]]:
         """Yield what `predict` would return after each round."""

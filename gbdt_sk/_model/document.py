@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt_sk._data import Feature, Kind, Schema
+from gbdt_sk._losses.responses import count_outputs
+from gbdt_sk._model.feature_format import read_pipeline, write_pipeline
 from gbdt_sk._model.fields import SCALARS, array, is_scalar, items, record, require
-from gbdt_sk._model.fitted import MAX_CLASSES, History, Model, count_outputs
+from gbdt_sk._model.fitted import MAX_CLASSES, History, Model
 from gbdt_sk._model.forest_format import read_forest, write_forest
 from gbdt_sk._model.linear import Linear, read_linear, write_linear
-from gbdt_sk._model.statistics import read_statistics, tree_schema, write_statistics
 from gbdt_sk._version import __version__
 from gbdt_sk.exceptions import ModelFormatError
 
@@ -82,7 +83,7 @@ def write_model(model: Model) -> dict[str, Any]:
     schema = model.schema
     return {
         "feature_names": None if schema.names is None else list(schema.names),
-        "features": [{"kind": f.kind, "levels": list(f.levels)} for f in schema.features],
+        "features": [{"kind": f.kind, "levels": list(f.categories)} for f in schema.features],
         "classes": None if model.classes is None else _write_classes(model.classes),
         "n_targets": model.n_targets,
         "has_offset": model.has_offset,
@@ -90,7 +91,7 @@ def write_model(model: Model) -> dict[str, Any]:
         "resolved_params": model.resolved_params,
         "history": model.history,
         "best_score": model.best_score,
-        "statistics": write_statistics(model.statistics),
+        "statistics": write_pipeline(model.pipeline),
     } | (
         {"linear": write_linear(model.core)}
         if isinstance(model.core, Linear)
@@ -114,10 +115,10 @@ def read_model(document: Any) -> Model:
     require(is_scalar(best_score, float, type(None)), "best_score is not a number")
     read_core = read_linear if kind == "linear" else read_forest
     n_outputs = count_outputs(labels, n_targets)
-    statistics = read_statistics(statistics, schema, n_outputs)
+    pipeline = read_pipeline(statistics, schema, n_outputs)
     require(kind == "forest" or not statistics, "a linear model has statistics")
     return Model(
-        schema=schema,
+        pipeline=pipeline,
         classes=labels,
         n_targets=n_targets,
         has_offset=has_offset,
@@ -125,8 +126,7 @@ def read_model(document: Any) -> Model:
         resolved_params=copy.deepcopy(resolved),
         history=_read_history(history),
         best_score=best_score,
-        core=read_core(core, tree_schema(schema, statistics), n_outputs),
-        statistics=statistics,
+        core=read_core(core, pipeline.inputs, n_outputs),
     )
 
 
@@ -134,11 +134,13 @@ def _read_schema(names: Any, features: Any) -> Schema:
     require(type(features) is list and features, "features is not a list of columns")
     read = []
     for feature in features:
-        kind, levels = record(feature, "a feature", "kind", "levels")
-        levels = items(levels, "levels", *SCALARS)
+        kind, categories = record(feature, "a feature", "kind", "levels")
+        categories = items(categories, "levels", *SCALARS)
         require(kind in get_args(Kind), "a feature's kind is unknown")
-        require(kind == "category" or not levels, "a feature that is not categorical has levels")
-        read.append(Feature(kind, tuple(levels)))
+        require(
+            kind == "category" or not categories, "a feature that is not categorical has categories"
+        )
+        read.append(Feature(kind, tuple(categories)))
     if names is not None:
         names = tuple(items(names, "feature_names", str))
         require(len(set(names)) == len(names) == len(read), "the names do not match the features")

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 import shutil
 import uuid
 from pathlib import Path
@@ -14,11 +13,8 @@ import numpy as np
 from gbdt_sk.exceptions import ModelFormatError
 
 MAX_FILE_BYTES = 2 << 30
-MAX_NESTING = 16
 
 _READ_BYTES = 1 << 24
-_ESCAPE = re.compile(rb"\\.", re.DOTALL)
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 
 def write_file(path: str | os.PathLike[str], document: dict[str, Any]) -> None:
@@ -69,24 +65,9 @@ def read_file(path: str | os.PathLike[str]) -> Any:
         raise ModelFormatError(f"The file is larger than the limit of {MAX_FILE_BYTES:,} bytes.")
     if data[:1] == b"\x80":
         raise ModelFormatError("This is a pickle, not a model file. Open it with pickle or joblib.")
-    _check_nesting(data)
     try:
         return json.loads(data.decode("utf-8-sig"))
+    except RecursionError:
+        raise ModelFormatError("The file's nesting is deeper than a model's can be.") from None
     except ValueError as error:
         raise ModelFormatError(f"The file is truncated, or is not JSON: {error}") from None
-
-
-def _check_nesting(data: bytearray) -> None:
-    """The JSON parser recurses, so depth is limited before it starts."""
-    marks = _ESCAPE.sub(b"", data).translate(None, _NOT_STRUCTURE)
-    depth, in_text = 0, False
-    for start in range(0, len(marks), _READ_BYTES):
-        chunk = np.frombuffer(marks[start : start + _READ_BYTES], np.uint8)
-        is_text = np.logical_xor.accumulate(chunk == ord('"')) ^ in_text
-        steps = np.isin(chunk, list(b"[{")).astype(np.int8) - np.isin(chunk, list(b"]}"))
-        depths = depth + np.where(is_text, np.int8(0), steps).cumsum(dtype=np.int32)
-        if not 0 <= depths.min() <= depths.max() <= MAX_NESTING:
-            raise ModelFormatError(
-                f"The file is not JSON, or its nesting is deeper than the limit of {MAX_NESTING}."
-            )
-        depth, in_text = int(depths[-1]), bool(is_text[-1])

@@ -1,14 +1,16 @@
 """Everything that a fit produces, and the limits on its size."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
 from gbdt_sk._data import Schema
+from gbdt_sk._features.pipeline import FeaturePipeline
+from gbdt_sk._losses import LossSettings
+from gbdt_sk._losses.responses import Responses, count_outputs
 from gbdt_sk._model.forest import Forest
 from gbdt_sk._model.linear import Linear
-from gbdt_sk._model.statistics import Statistic
 
 MAX_CLASSES = 65_536
 MAX_DEPTH = 4096
@@ -19,7 +21,9 @@ History: TypeAlias = dict[str, dict[str, list[float]]]
 
 @dataclass(frozen=True)
 class Model:
-    schema: Schema
+    """A fitted model: its inputs, its trees or coefficients, and how it was fitted."""
+
+    pipeline: FeaturePipeline
     classes: NDArray[Any] | None  # None in a regressor
     n_targets: int | None  # None unless y was 2-D
     has_offset: bool
@@ -28,7 +32,19 @@ class Model:
     history: History
     best_score: float | None
     core: Forest | Linear
-    statistics: tuple[Statistic, ...] = ()
+
+    @property
+    def schema(self) -> Schema:
+        return self.pipeline.schema
+
+    @property
+    def responses(self) -> Responses:
+        return Responses.of(self.loss_settings, self.classes, self.n_targets)
+
+    @property
+    def loss_settings(self) -> LossSettings:
+        names = {each.name for each in fields(LossSettings)} & self.resolved_params.keys()
+        return LossSettings(**{name: self.resolved_params[name] for name in names})
 
     @property
     def forest(self) -> Forest:
@@ -36,10 +52,10 @@ class Model:
         return self.core
 
     @property
+    def linear(self) -> Linear:
+        assert isinstance(self.core, Linear)
+        return self.core
+
+    @property
     def n_outputs(self) -> int:
         return count_outputs(self.classes, self.n_targets)
-
-
-def count_outputs(classes: NDArray[Any] | None, n_targets: int | None) -> int:
-    """Two classes have one score between them."""
-    return len(classes) if classes is not None and len(classes) > 2 else n_targets or 1

@@ -10,21 +10,16 @@ from numpy.typing import NDArray
 LEAF = -1
 
 
-def level_cuts(n_levels: int) -> NDArray[np.float64]:
-    """Return the cut points that give each level's position a bin of its own."""
-    return np.arange(n_levels - 1, dtype=np.float64) + 0.5
-
-
 @dataclass(frozen=True)
 class Forest:
     """Trees laid end to end, round by round and within a round output by output.
 
-    The arrays from `feature` on, but for `listed_levels`, have one entry a node. A raw score is
+    The arrays from `feature` on, but for `listed_categories`, have one entry a node. A raw score is
     the output's base score plus the values of the leaves reached, added in tree order.
     """
 
     base_scores: NDArray[np.float64]
-    # Each feature's sorted cut points; `level_cuts` for a categorical one.
+    # Each feature's sorted cut points; `category_cuts` for a categorical one.
     cuts: tuple[NDArray[np.float64], ...]
     tree_sizes: NDArray[np.int32]
     feature: NDArray[np.int32]  # or LEAF
@@ -33,9 +28,9 @@ class Forest:
     # value left. -1 in a leaf and in a categorical split.
     cut: NDArray[np.int32]
     missing_left: NDArray[np.bool_]
-    level_counts: NDArray[np.int32]
-    # The levels that each categorical split sends the other way from missing values, joined.
-    listed_levels: NDArray[np.int32]
+    category_counts: NDArray[np.int32]
+    # The categories that each categorical split sends the other way from missing values, joined.
+    listed_categories: NDArray[np.int32]
     value: NDArray[np.float64]  # of a leaf, the learning rate applied
     gain: NDArray[np.float64]
     cover: NDArray[np.float64]  # the sum of hessians of the training rows
@@ -59,10 +54,10 @@ class Forest:
     def first_rounds(self, n_rounds: int) -> "Forest":
         sizes = self.tree_sizes[: n_rounds * self.n_outputs]
         n_nodes = int(sizes.sum())
-        levels = self.listed_levels[: self.level_counts[:n_nodes].sum()]
+        categories = self.listed_categories[: self.category_counts[:n_nodes].sum()]
         names = {field.name for field in fields(self)} - {"base_scores", "cuts"}
         kept: dict[str, Any] = {name: getattr(self, name)[:n_nodes] for name in names}
-        kept.update(tree_sizes=sizes, listed_levels=levels)
+        kept.update(tree_sizes=sizes, listed_categories=categories)
         return replace(self, **kept)
 
     def roots(self) -> NDArray[np.int64]:
@@ -73,21 +68,21 @@ class Forest:
         children = self.left + np.repeat(self.roots(), self.tree_sizes)
         return np.where(self.feature == LEAF, np.arange(len(children)), children)
 
-    def levels(self) -> Iterator[NDArray[np.int64]]:
+    def nodes_by_depth(self) -> Iterator[NDArray[np.int64]]:
         """Yield the nodes of all trees at depth 0, then at depth 1, and so on."""
-        level, left_children = self.roots(), self.left_children()
-        while len(level):
-            yield level
-            children = left_children[level[self.feature[level] != LEAF]]
-            level = np.concatenate([children, children + 1])
+        nodes, left_children = self.roots(), self.left_children()
+        while len(nodes):
+            yield nodes
+            children = left_children[nodes[self.feature[nodes] != LEAF]]
+            nodes = np.concatenate([children, children + 1])
 
     def depths(self) -> NDArray[np.int32]:
         depths = np.zeros(len(self.feature), np.int32)
-        for depth, level in enumerate(self.levels()):
-            depths[level] = depth
+        for depth, nodes in enumerate(self.nodes_by_depth()):
+            depths[nodes] = depth
         return depths
 
-    def splits_on_levels(self) -> NDArray[np.bool_]:
+    def splits_on_categories(self) -> NDArray[np.bool_]:
         return (self.feature != LEAF) & (self.cut < 0)
 
     def thresholds(self) -> NDArray[np.float64]:
@@ -97,6 +92,6 @@ class Forest:
         return np.where(self.cut < 0, np.nan, joined[starts[self.feature] + self.cut])
 
     def listed_by_node(self) -> dict[int, NDArray[np.int32]]:
-        nodes = np.flatnonzero(self.splits_on_levels())
-        pieces = np.split(self.listed_levels, self.level_counts[nodes].cumsum())
+        nodes = np.flatnonzero(self.splits_on_categories())
+        pieces = np.split(self.listed_categories, self.category_counts[nodes].cumsum())
         return dict(zip(nodes.tolist(), pieces, strict=False))

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from gbdt_sk._data import Schema
+from gbdt_sk._features.cuts import category_cuts
 from gbdt_sk._model.fields import array, record, require
 from gbdt_sk._model.fitted import MAX_DEPTH
-from gbdt_sk._model.forest import LEAF, Forest, level_cuts
+from gbdt_sk._model.forest import LEAF, Forest
 
 _MAX_CUTS = 65_534
 _MAX_NODES = 2**31 - 1
@@ -23,14 +24,20 @@ _NODE_FIELDS = {
     "cover": np.float64,
 }
 _FIELDS = ("base_scores", "cuts", "tree_sizes", "listed_levels", *_NODE_FIELDS)
+# The format calls a category a level.
+_ATTRIBUTES = {name: name for name in _FIELDS} | {
+    "level_counts": "category_counts",
+    "listed_levels": "listed_categories",
+}
 
 
 def write_forest(forest: Forest) -> dict[str, Any]:
-    return {name: getattr(forest, name) for name in _FIELDS} | {"cuts": list(forest.cuts)}
+    arrays = {name: getattr(forest, attribute) for name, attribute in _ATTRIBUTES.items()}
+    return arrays | {"cuts": list(forest.cuts)}
 
 
 def read_forest(document: Any, schema: Schema, n_outputs: int) -> Forest:
-    base_scores, cuts, tree_sizes, listed_levels, *_ = record(document, "forest", *_FIELDS)
+    base_scores, cuts, tree_sizes, listed_categories, *_ = record(document, "forest", *_FIELDS)
     require(type(cuts) is list and len(cuts) == len(schema.features), "a feature lacks its cuts")
     sizes = array(tree_sizes, "tree_sizes", np.int32)
     require(len(sizes) and len(sizes) % n_outputs == 0, "the trees do not make whole rounds")
@@ -41,8 +48,11 @@ def read_forest(document: Any, schema: Schema, n_outputs: int) -> Forest:
         base_scores=array(base_scores, "base_scores", np.float64, n_outputs),
         cuts=tuple(array(points, "cuts", np.float64) for points in cuts),
         tree_sizes=sizes,
-        listed_levels=array(listed_levels, "listed_levels", np.int32),
-        **{name: array(document[name], name, kind, n_nodes) for name, kind in _NODE_FIELDS.items()},
+        listed_categories=array(listed_categories, "listed_levels", np.int32),
+        **{
+            _ATTRIBUTES[name]: array(document[name], name, kind, n_nodes)
+            for name, kind in _NODE_FIELDS.items()
+        },
     )
     _check_cuts(forest, schema)
     _check_splits(forest, schema)
@@ -57,23 +67,31 @@ def _check_cuts(forest: Forest, schema: Schema) -> None:
         )
         require((points[:-1] <= points[1:]).all(), "a feature's cuts are not sorted")
         if feature.kind == "category":
-            expected = level_cuts(len(feature.levels))
-            require(np.array_equal(points, expected), "a feature's cuts do not match its levels")
+            expected = category_cuts(len(feature.categories))
+            require(
+                np.array_equal(points, expected), "a feature's cuts do not match its categories"
+            )
 
 
 def _check_splits(forest: Forest, schema: Schema) -> None:
-    feature, cut, counts = forest.feature, forest.cut, forest.level_counts
+    feature, cut, counts = forest.feature, forest.cut, forest.category_counts
     require(LEAF <= feature.min() <= feature.max() < len(forest.cuts), "a feature is out of range")
     is_split = feature != LEAF
-    on_levels = is_split & np.array([f.kind == "category" for f in schema.features])[feature]
+    on_categories = is_split & np.array([f.kind == "category" for f in schema.features])[feature]
     n_cuts = np.array([len(points) for points in forest.cuts])[feature]
-    is_right_cut = np.where(is_split & ~on_levels, (cut >= 0) & (cut <= n_cuts), cut == -1)
+    is_right_cut = np.where(is_split & ~on_categories, (cut >= 0) & (cut <= n_cuts), cut == -1)
     require(is_right_cut.all(), "a cut is out of range")
-    require(counts.min() >= 0 and not counts[~on_levels].any(), "a count of levels is wrong")
-    levels = forest.listed_levels
-    require(counts.sum(dtype=np.int64) == len(levels), "listed_levels does not match its counts")
-    n_levels = np.repeat(np.array([len(f.levels) for f in schema.features])[feature], counts)
-    require(((levels >= 0) & (levels < n_levels)).all(), "a level is out of range")
+    require(
+        counts.min() >= 0 and not counts[~on_categories].any(), "a count of categories is wrong"
+    )
+    categories = forest.listed_categories
+    require(
+        counts.sum(dtype=np.int64) == len(categories), "listed_levels does not match its counts"
+    )
+    n_categories = np.repeat(
+        np.array([len(f.categories) for f in schema.features])[feature], counts
+    )
+    require(((categories >= 0) & (categories < n_categories)).all(), "a category is out of range")
     require(forest.gain.min() >= 0 and forest.cover.min() >= 0, "a gain or a cover is negative")
 
 
@@ -88,5 +106,5 @@ def _check_shape(forest: Forest) -> None:
     require(is_in_tree.all(), "a child is out of range")
     reached = np.concatenate([forest.roots(), children, children + 1])
     require((np.bincount(reached, minlength=len(is_split)) == 1).all(), "the nodes are no tree")
-    too_deep = next(itertools.islice(forest.levels(), MAX_DEPTH + 1, None), None)
+    too_deep = next(itertools.islice(forest.nodes_by_depth(), MAX_DEPTH + 1, None), None)
     require(too_deep is None, f"a tree is deeper than the limit of {MAX_DEPTH:,}")

@@ -1,4 +1,4 @@
-"""A fitted linear model, and its terms: 1, each numeric column, and each level of the others."""
+"""A fitted linear model, and its terms: 1, each numeric column, and each category of the others."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -19,16 +19,16 @@ class Linear:
 
 def first_terms(schema: Schema) -> NDArray[np.int32]:
     """Return each feature's first term, and last the number of terms."""
-    widths = [len(each.levels) if each.kind == "category" else 1 for each in schema.features]
+    widths = [len(each.categories) if each.kind == "category" else 1 for each in schema.features]
     return np.cumsum([1, *widths], dtype=np.int32)
 
 
 def term_names(schema: Schema) -> list[str]:
     """Name every term but the first."""
     return [
-        name if level is None else f"{name}={level}"
+        name if category is None else f"{name}={category}"
         for name, feature in zip(schema.labels, schema.features, strict=True)
-        for level in (feature.levels if feature.kind == "category" else [None])
+        for category in (feature.categories if feature.kind == "category" else [None])
     ]
 
 

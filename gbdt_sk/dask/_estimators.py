@@ -2,10 +2,11 @@
 
 from typing import Any, ClassVar, Self
 
-from gbdt_sk._estimators.base import Booster, Given
+from gbdt_sk._data.labelled import RawData
+from gbdt_sk._estimators.base import Booster
 from gbdt_sk._estimators.linear import LinearBooster, LinearBoosterClassifier
 from gbdt_sk._estimators.trees import GBDTClassifier, GBDTRegressor, TreeBooster
-from gbdt_sk._optional import import_optional
+from gbdt_sk._utils import import_optional
 
 
 def _is_lazy(X: Any) -> bool:
@@ -31,7 +32,7 @@ class _OnDask(Booster):
         """Return the Shapley values: for a Dask collection, as a lazy Dask array."""
         return self._by_partition("shap_values", X, offset=offset)
 
-    def _fit(self, given: Given, held: Given) -> Self:
+    def _fit(self, given: RawData, held: RawData) -> Self:
         import_optional("distributed", "dask")
         from gbdt_sk.dask._supervisor import fit_on_cluster
 

@@ -3,20 +3,18 @@
 from typing import Any
 
 from gbdt_sk._backends.layout import N_BINS
-from gbdt_sk._learner.metrics import METRIC_NAMES
+from gbdt_sk._losses.metrics import metric_names
 from gbdt_sk.callbacks import Checkpoint
 
 _SORTING_METRICS = ("roc_auc", "average_precision")
 _SUMMED_METRICS = [
     name
-    for name in METRIC_NAMES["regressor"] + METRIC_NAMES["classifier"]
+    for name in metric_names("regressor") + metric_names("classifier")
     if name not in _SORTING_METRICS
 ]
 
 
-def refuse_what_cannot_spread(
-    params: dict[str, Any], metrics: list[Any], callbacks: list[Any]
-) -> None:
+def refuse_unsupported(params: dict[str, Any], metrics: list[Any], callbacks: list[Any]) -> None:
     if params.get("max_bin", 0) > N_BINS:
         raise ValueError(f"max_bin above {N_BINS} cannot be used on Dask.")
     for metric in metrics:

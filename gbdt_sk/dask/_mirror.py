@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from gbdt_sk._data.messages import warn_user
-from gbdt_sk._learner.boosting import asks_to_stop
-from gbdt_sk._learner.progress import progress_bar
 from gbdt_sk._model.fitted import Model
+from gbdt_sk._training.boosting import asks_to_stop, progress_bar
+from gbdt_sk._training.settings import TreeSettings
 from gbdt_sk.dask._relay import Advanced, Began, Question, Saved, Warned
 
 
@@ -51,17 +51,17 @@ class Mirror:
     def saved_stages(self) -> list[Saved | None]:
         """Return what another attempt goes on from. A linear model's descent starts again."""
         saved: list[Saved | None] = [None, None]
-        for stage, run, params, model_of in self._stages.values():
-            if "max_bin" in params:
-                saved[stage] = Saved(model_of(run, run.n_run), run.best)
+        for stage, run, settings, make_model in self._stages.values():
+            if isinstance(settings, TreeSettings):
+                saved[stage] = Saved(make_model(run, run.n_run), run.best)
         return saved
 
     def model_so_far(self) -> Model | None:
         """In a refit, that is the model of the stopping run."""
         if 0 not in self._stages:
             return None
-        _, run, _, model_of = self._stages[0]
-        return model_of(run, run.n_kept)
+        _, run, _, make_model = self._stages[0]
+        return make_model(run, run.n_kept)
 
     def close(self) -> None:
         self._bar.close()
@@ -69,12 +69,12 @@ class Mirror:
 
     def _advance(self, news: Advanced) -> None:
         assert self._began is not None
-        _, run, params, _ = self._began
+        _, run, settings, _ = self._began
         if self._show is None:
-            n_left = params["n_estimators"] - run.n_run
+            n_left = settings.n_estimators - run.n_run
             self._show = self._bar.enter_context(progress_bar(n_left, self._verbose))
         if news.outputs is not None:
             run.outputs[run.n_run] = news.outputs
-        run.record(news.reading, params)
+        run.record(news.metrics, settings)
         self._stages[self._stage] = self._began
-        self._show(news.reading.values)
+        self._show(news.metrics.values)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt_sk._estimators.base import Given
-from gbdt_sk._peers import Peers, Spread
+from gbdt_sk._data.labelled import RawData
+from gbdt_sk._peers import Peers, RowPartition
 from gbdt_sk.dask import _partitions
 from gbdt_sk.dask._cluster import Cluster
 from gbdt_sk.dask._mail import WorkerLostError
@@ -31,7 +31,7 @@ class Share:
     def keys(self) -> set[Any]:
         return {key for each in self.arguments if isinstance(each, list) for key, _ in each}
 
-    def assemble(self, peers: Peers, partitions: dict[Any, Any]) -> Given:
+    def assemble(self, peers: Peers, partitions: dict[Any, Any]) -> RawData:
         def join(pieces: list[tuple[Any, slice]]) -> Any:
             return _partitions.join(
                 [_partitions.cut(partitions[key], rows) for key, rows in pieces]
@@ -41,14 +41,16 @@ class Share:
             join(each) if isinstance(each, list) else each for each in self.arguments
         )
         if X is None:
-            return Given(None, None, None, None)
-        return Given(X, y, weights, offset, spread=Spread(peers, self.sizes, self.is_held))
+            return RawData(None, None, None, None)
+        return RawData(
+            X, y, weights, offset, all_rows=RowPartition(peers, self.sizes, self.is_held)
+        )
 
 
 class Placement:
     """It holds the partitions' futures, so that Dask keeps them, and recomputes any lost."""
 
-    def __init__(self, cluster: Cluster, given: Given, held: Given) -> None:
+    def __init__(self, cluster: Cluster, given: RawData, held: RawData) -> None:
         self.cluster, client = cluster, cluster.client
         self._values = {
             name + suffix: value

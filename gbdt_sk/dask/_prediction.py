@@ -9,7 +9,7 @@ import dask.array as da
 import distributed
 import numpy as np
 
-from gbdt_sk._estimators.access import fitted_model
+from gbdt_sk._estimators.base import fitted_model
 from gbdt_sk._model.fitted import Model
 from gbdt_sk.dask._cluster import Cluster
 from gbdt_sk.dask._devices import assign_seats, own_device

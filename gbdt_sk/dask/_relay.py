@@ -4,17 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from gbdt_sk._learner.journal import ModelMaker, Save
-from gbdt_sk._learner.run import Best, Reading, Run
-from gbdt_sk._learner.task import is_schedule
 from gbdt_sk._model.fitted import Model
+from gbdt_sk._training.request import is_schedule
+from gbdt_sk._training.settings import Settings
+from gbdt_sk._training.state import BestRound, ModelMaker, RoundMetrics, Save, TrainingState
 from gbdt_sk.callbacks import Callback, Round, TimeBudget
 from gbdt_sk.dask._mail import CLIENT, Mailbox
 
 
 class Saved(NamedTuple):
     model: Model
-    best: Best | None
+    best: BestRound | None
 
 
 class Assembled(NamedTuple):
@@ -23,13 +23,13 @@ class Assembled(NamedTuple):
 
 class Began(NamedTuple):
     stage: int  # 0, or 1 in a refit
-    run: Run
-    params: dict[str, Any]
-    model_of: ModelMaker
+    run: TrainingState
+    settings: Settings
+    make_model: ModelMaker
 
 
 class Advanced(NamedTuple):
-    reading: Reading
+    metrics: RoundMetrics
     outputs: list[Any] | None  # None if the run does not keep them
 
 
@@ -55,7 +55,7 @@ class Failed(NamedTuple):
 
 @dataclass(frozen=True)
 class Relay:
-    """A `Journal` that the client keeps. `stages` has what it kept of earlier attempts."""
+    """A `ProgressStore` that the client keeps. `stages` has what it kept of earlier attempts."""
 
     mailbox: Mailbox
     stages: list[Saved | None]
@@ -71,21 +71,21 @@ class Relay:
     def identify(self, fingerprints: Callable[[], dict[str, str]]) -> None:
         """It is the same fit."""
 
-    def resume(self, params: dict[str, Any]) -> Run:
+    def resume(self, settings: Settings) -> TrainingState:
         saved = self.stages[self.stage]
         assert saved is not None
-        run = Run.after(saved.model)
+        run = TrainingState.after(saved.model)
         run.best = saved.best
         return run
 
-    def follow(self, run: Run, params: dict[str, Any], model_of: ModelMaker) -> Save:
-        def save(run: Run, is_last: bool) -> None:
+    def follow(self, run: TrainingState, settings: Settings, make_model: ModelMaker) -> Save:
+        def save(run: TrainingState, is_last: bool) -> None:
             self.mailbox.check()  # a worker on its own receives nothing
             # A later attempt must run that round again, to be told to stop.
-            if run.latest and not run.was_called_off:
+            if run.latest and not run.stopped_by_callback:
                 self.tell(Advanced(run.latest, run.outputs.get(run.n_run - 1)))
 
-        self.tell(Began(self.stage, run, params, model_of))
+        self.tell(Began(self.stage, run, settings, make_model))
         return save
 
     def tell(self, news: Any, *, is_urgent: bool = False) -> None:

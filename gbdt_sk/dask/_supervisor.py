@@ -11,14 +11,15 @@ from typing import Any
 import cloudpickle
 from distributed import KilledWorker
 
-from gbdt_sk._estimators.base import Booster, Given
+from gbdt_sk._backends import count_threads, draw_seed, parse_device
+from gbdt_sk._data.labelled import RawData
+from gbdt_sk._estimators.base import Booster
 from gbdt_sk._estimators.parameters import check_callbacks, check_eval_metric, check_random_state
-from gbdt_sk._learner.context import count_threads, draw_seed, parse_device
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._version import __version__
 from gbdt_sk.dask._cluster import CHECK_SECONDS, Cluster, current_client
 from gbdt_sk.dask._devices import assign_seats
-from gbdt_sk.dask._limits import refuse_what_cannot_spread
+from gbdt_sk.dask._limits import refuse_unsupported
 from gbdt_sk.dask._mail import CLOSE, POLL, POLL_SECONDS, WorkerLostError, open_mailbox
 from gbdt_sk.dask._member import Plan, take_part
 from gbdt_sk.dask._mirror import Mirror
@@ -31,13 +32,13 @@ _logger = logging.getLogger("gbdt_sk")
 _MAX_FRUITLESS_ATTEMPTS = 4
 
 
-def fit_on_cluster(estimator: Booster, given: Given, held: Given) -> Model:
+def fit_on_cluster(estimator: Booster, given: RawData, held: RawData) -> Model:
     params, callbacks = estimator._check_call(given, held), check_callbacks(estimator.callbacks)
-    refuse_what_cannot_spread(params, check_eval_metric(estimator.eval_metric), callbacks)
+    refuse_unsupported(params, check_eval_metric(estimator.eval_metric), callbacks)
     parse_device(estimator.device)
     count_threads(estimator.n_jobs)
     seed = draw_seed(check_random_state(estimator.random_state))
-    sent = _copy(estimator, estimator._kept_model(), callbacks=None, verbose=0, random_state=seed)
+    sent = _copy(estimator, estimator._warm_model(), callbacks=None, verbose=0, random_state=seed)
     with (
         current_client() as client,
         closing(Mirror(callbacks, estimator.verbose)) as mirror,

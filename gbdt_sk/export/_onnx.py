@@ -6,10 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt_sk._backends.layout import EXPONENTIALS
-from gbdt_sk._estimators.access import fitted_model
-from gbdt_sk._learner.responses import Responses
+from gbdt_sk._estimators.base import fitted_model
 from gbdt_sk._model.fitted import Model
-from gbdt_sk._optional import import_optional
+from gbdt_sk._utils import import_optional
 from gbdt_sk._version import __version__
 from gbdt_sk.export._graph import DOUBLE, FLOAT, OPSETS, STRING, Graph, Input, Operation
 from gbdt_sk.export._onnx_scores import add_scores, has_text
@@ -21,7 +20,7 @@ def to_onnx(model: Any, *, dtype: Any = np.float64) -> Any:
     """Return a fitted estimator as an ONNX model. For a pipeline, see `register_converters`.
 
     A model fitted on an array has one 2-D input, ``X``. One fitted on a frame has an input of shape
-    (rows, 1) for each column, under its name. Text levels are strings, and times are microseconds.
+    (rows, 1) for each column, under its name. Text categories are strings, and times are microseconds.
     A model fitted with an offset has a last input, ``offset``, of shape (rows, outputs).
 
     Parameters
@@ -107,7 +106,7 @@ def onnx_labels(classes: NDArray[Any]) -> NDArray[Any]:
 
 def add_responses(graph: Graph, model: Model, scores: str) -> list[str]:
     """Return the [row][target] prediction, and then a classifier's probabilities."""
-    responses = Responses.of(model.resolved_params, model.classes, model.n_targets)
+    responses = model.responses
     if responses.quantile_ranks is not None:
         ordered = graph.add("TopK", scores, [model.n_outputs], largest=0)
         return [graph.add("Gather", ordered, responses.quantile_ranks.astype(np.int64), axis=1)]

@@ -7,15 +7,15 @@ import numpy as np
 
 from gbdt_sk._data import Feature, Schema
 from gbdt_sk._data.messages import column_label
+from gbdt_sk._features.target_statistics import target_statistics_of
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import LEAF, Forest
 from gbdt_sk._model.linear import Linear, first_terms
-from gbdt_sk._model.statistics import make_lookups
 from gbdt_sk.export._graph import DOUBLE, INT64, Graph, Input
 
 
 def has_text(feature: Feature) -> bool:
-    return any(isinstance(level, str) for level in feature.levels)
+    return any(isinstance(category, str) for category in feature.categories)
 
 
 def add_scores(graph: Graph, model: Model, inputs: list[Input]) -> str:
@@ -35,8 +35,8 @@ class _Columns:
                 f"The model has {len(schema.features)} columns, but is given {len(self._places)}."
             )
         # [row][1] for each categorical column: 0 if missing or unknown, or else 1 + the position.
-        self.levels = {
-            column: self._number_levels(column, feature)
+        self.categories = {
+            column: self._number_categories(column, feature)
             for column, feature in enumerate(schema.features)
             if feature.kind == "category"
         }
@@ -60,50 +60,60 @@ class _Columns:
             else source.name
         )
 
-    def _number_levels(self, column: int, feature: Feature) -> str:
-        graph, values, levels = self._graph, self._column(column), feature.levels
+    def _number_categories(self, column: int, feature: Feature) -> str:
+        graph, values, categories = self._graph, self._column(column), feature.categories
         encoding: dict[str, Any] = {
-            "values_int64s": list(range(1, len(levels) + 1)),
+            "values_int64s": list(range(1, len(categories) + 1)),
             "default_int64": 0,
         }
-        if not levels:
+        if not categories:
             return graph.add("Expand", [[0]], graph.add("Shape", values))
         if self._places[column][0].is_text:
-            return graph.add("LabelEncoder", values, keys_strings=[*map(str, levels)], **encoding)
-        if has_text(feature) or any(float(level) != level for level in levels):
+            return graph.add(
+                "LabelEncoder", values, keys_strings=[*map(str, categories)], **encoding
+            )
+        if has_text(feature) or any(float(category) != category for category in categories):
             label = column_label("X", self._schema.names, column)
-            raise ValueError(f"The levels of {label} need an input of strings, not of numbers.")
+            raise ValueError(f"The categories of {label} need an input of strings, not of numbers.")
         values = graph.add("Cast", values, to=DOUBLE)
-        if all(isinstance(level, int) and abs(level) < 2**63 for level in levels):
+        if all(isinstance(category, int) and abs(category) < 2**63 for category in categories):
             whole = graph.add("Cast", values, to=INT64)
-            found = graph.add("LabelEncoder", whole, keys_int64s=[*map(int, levels)], **encoding)
+            found = graph.add(
+                "LabelEncoder", whole, keys_int64s=[*map(int, categories)], **encoding
+            )
             is_whole = graph.add("Equal", graph.add("Cast", whole, to=DOUBLE), values)
             return graph.add("Where", is_whole, found, 0)
-        matches = graph.add("Equal", values, np.array([np.nan, *levels]))
+        matches = graph.add("Equal", values, np.array([np.nan, *categories]))
         return graph.add("ArgMax", graph.add("Cast", matches, to=DOUBLE), axis=1)
 
 
 def _linear_scores(graph: Graph, linear: Linear, schema: Schema, columns: _Columns) -> str:
     coefficients, first = linear.coefficients.T, first_terms(schema)
-    zeros = {at: graph.add("Cast", levels, to=DOUBLE) for at, levels in columns.levels.items()}
+    zeros = {
+        at: graph.add("Cast", categories, to=DOUBLE)
+        for at, categories in columns.categories.items()
+    }
     numbers, slopes = columns.numbers(zeros), coefficients.take(first[:-1], axis=0, mode="clip")
     slopes[list(zeros)] = 0
     numbers = graph.add("Where", graph.add("IsNaN", numbers), 0.0, numbers)
     scores = graph.add("Add", graph.add("MatMul", numbers, slopes), coefficients[0])
-    for column, levels in columns.levels.items():
+    for column, categories in columns.categories.items():
         table = np.pad(coefficients[first[column] : first[column + 1]], ((1, 0), (0, 0)))
-        scores = graph.add("Add", scores, graph.add("Flatten", graph.add("Gather", table, levels)))
+        scores = graph.add(
+            "Add", scores, graph.add("Flatten", graph.add("Gather", table, categories))
+        )
     return scores
 
 
 def _tree_features(graph: Graph, model: Model, columns: _Columns) -> str:
-    """A level becomes its position plus a half.
+    """A category becomes its position plus a half.
 
     With whole numbers onnxruntime would try to merge a split's tests, in exponential time.
     """
     replaced: dict[int, str] = {}
-    for lookup in make_lookups(model.schema, model.statistics):
-        first, *second = (columns.levels[column] for column in lookup.columns)
+    statistics = target_statistics_of(model.pipeline)
+    for lookup in statistics.lookups if statistics else ():
+        first, *second = (columns.categories[column] for column in lookup.columns)
         keys = graph.add("Add", graph.add("Mul", first, lookup.radix), *second) if second else first
         n_keys = len(lookup.keys) - 1
         found = graph.add(
@@ -116,9 +126,9 @@ def _tree_features(graph: Graph, model: Model, columns: _Columns) -> str:
         for place, values in zip(lookup.places, lookup.values[0].T, strict=True):
             term = graph.add("Gather", values, found)
             replaced[place] = graph.add("Add", replaced[place], term) if place in replaced else term
-    for column, levels in columns.levels.items():
+    for column, categories in columns.categories.items():
         if column not in replaced:
-            replaced[column] = graph.add("Sub", graph.add("Cast", levels, to=DOUBLE), 0.5)
+            replaced[column] = graph.add("Sub", graph.add("Cast", categories, to=DOUBLE), 0.5)
     return columns.numbers(replaced)
 
 
@@ -145,23 +155,23 @@ def _forest_scores(graph: Graph, forest: Forest, features: str) -> str:
 def _nodes(forest: Forest) -> tuple[dict[str, Any], Any]:
     """Return the operator's attributes, and the number in its tree that each of our nodes gets.
 
-    A split on levels becomes a chain of tests, one for each listed level.
+    A split on categories becomes a chain of tests, one for each listed category.
     """
-    lengths = np.maximum(forest.level_counts, 1)
+    lengths = np.maximum(forest.category_counts, 1)
     starts = lengths.cumsum() - lengths
     ids = starts - np.repeat(starts[forest.roots()], forest.tree_sizes)
     node = np.repeat(np.arange(len(ids)), lengths)
     link = np.arange(len(node)) - starts[node]
-    is_leaf, on_levels = (forest.feature == LEAF)[node], forest.splits_on_levels()[node]
+    is_leaf, on_categories = (forest.feature == LEAF)[node], forest.splits_on_categories()[node]
     left, missing_left = forest.left_children()[node], forest.missing_left[node]
-    is_swapped = on_levels & missing_left
+    is_swapped = on_categories & missing_left
     if_true = ids[left + is_swapped]
     if_false = np.where(
         link + 1 < lengths[node], ids[node] + link + 1, ids[left + (~is_swapped & ~is_leaf)]
     )
     values = np.nan_to_num(forest.thresholds(), nan=-1.0, posinf=np.inf)[node]
-    values[forest.level_counts[node] > 0] = forest.listed_levels + 0.5
-    modes = np.array(["BRANCH_LEQ", "BRANCH_EQ", "LEAF"])[on_levels + 2 * is_leaf]
+    values[forest.category_counts[node] > 0] = forest.listed_categories + 0.5
+    modes = np.array(["BRANCH_LEQ", "BRANCH_EQ", "LEAF"])[on_categories + 2 * is_leaf]
     attributes = {
         "treeids": np.repeat(np.arange(len(forest.tree_sizes)), forest.tree_sizes)[node],
         "nodeids": ids[node] + link,
@@ -169,7 +179,7 @@ def _nodes(forest: Forest) -> tuple[dict[str, Any], Any]:
         "modes": modes,
         "truenodeids": if_true * ~is_leaf,
         "falsenodeids": if_false * ~is_leaf,
-        "missing_value_tracks_true": (missing_left & ~on_levels).astype(int),
+        "missing_value_tracks_true": (missing_left & ~on_categories).astype(int),
     }
     lists = {f"nodes_{name}": array.tolist() for name, array in attributes.items()}
     return lists | {"nodes_values_as_tensor": values}, ids

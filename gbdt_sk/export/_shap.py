@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_sk._estimators.access import explain, fitted_model
+from gbdt_sk._estimators.base import explain, fitted_model
 from gbdt_sk._model.inspection import output_labels, show_time
-from gbdt_sk._optional import import_optional
+from gbdt_sk._utils import import_optional
 
 
 def to_shap(model: Any, X: Any, *, offset: Any = None) -> Any:
@@ -22,7 +22,7 @@ def to_shap(model: Any, X: Any, *, offset: Any = None) -> Any:
     Returns
     -------
     shap.Explanation
-        Its ``data`` has levels as their positions and times as microseconds, and its
+        Its ``data`` has categories as their positions and times as microseconds, and its
         ``display_data`` has them as text. Several outputs are its last axis.
     """
     shap, fitted = import_optional("shap", "shap"), fitted_model(model)
@@ -33,7 +33,7 @@ def to_shap(model: Any, X: Any, *, offset: Any = None) -> Any:
             shown[:, column] = [
                 "missing"
                 if np.isnan(value)
-                else str(feature.levels[int(value)])
+                else str(feature.categories[int(value)])
                 if feature.kind == "category"
                 else show_time(value, feature.kind)
                 for value in values[:, column].tolist()

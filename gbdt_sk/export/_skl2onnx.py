@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from gbdt_sk._estimators.access import fitted_model
-from gbdt_sk._estimators.loading import ESTIMATORS
-from gbdt_sk._optional import import_optional
+from gbdt_sk._estimators.base import fitted_model
+from gbdt_sk._estimators.functions import ESTIMATORS
+from gbdt_sk._utils import import_optional
 from gbdt_sk.export._graph import DOUBLE, FLOAT, INT64, OPSETS, Graph, Input
 from gbdt_sk.export._onnx import add_responses, attributes_of, onnx_labels
 from gbdt_sk.export._onnx_scores import add_scores

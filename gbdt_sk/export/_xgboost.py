@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt_sk._data import Feature, Level, Schema
-from gbdt_sk._estimators.access import fitted_trees
-from gbdt_sk._learner.losses import LOG_LINKED
-from gbdt_sk._learner.responses import Responses
+from gbdt_sk._backends.layout import EXPONENTIALS
+from gbdt_sk._data import Category, Feature, Schema
+from gbdt_sk._estimators.base import fitted_trees
 from gbdt_sk._model.files import replace_file
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import LEAF, Forest
@@ -18,18 +17,9 @@ from gbdt_sk._model.forest import LEAF, Forest
 _NO_PARENT = 2**31 - 1
 _MAX_CATEGORY = 2**24 - 1  # it must be exact in float32
 _INT64 = 15  # in XGBoost's list of types
-# Each loss's objective, and the `base_score` that adds nothing to a raw score under its link.
-_OBJECTIVES: dict[str, tuple[dict[str, Any], float]] = {
-    "poisson": ({"name": "count:poisson", "poisson_regression_param": {}}, 1.0),
-    "gamma": ({"name": "reg:gamma", "reg_loss_param": {}}, 1.0),
-    "tweedie": ({"name": "reg:tweedie", "tweedie_regression_param": {}}, 1.0),
-    "ndcg": ({"name": "rank:ndcg", "lambdarank_param": {}}, 0.0),
-    "pairwise": ({"name": "rank:pairwise", "lambdarank_param": {}}, 0.0),
-}
-_WITH_NO_LINK = {"name": "reg:squarederror", "reg_loss_param": {}}, 0.0
 
 
-def to_xgboost(model: Any, path: str | os.PathLike[str]) -> dict[str, list[Level]]:
+def to_xgboost(model: Any, path: str | os.PathLike[str]) -> dict[str, list[Category]]:
     """Write a model of trees as XGBoost's JSON. Every float32 input takes the same branches.
 
     Parameters
@@ -41,7 +31,7 @@ def to_xgboost(model: Any, path: str | os.PathLike[str]) -> dict[str, list[Level
     Returns
     -------
     dict
-        Each categorical column's levels, in the order of their codes. Give XGBoost any other level
+        Each categorical column's categories, in the order of their codes. Give XGBoost any other category
         as a missing value.
 
     Raises
@@ -50,12 +40,12 @@ def to_xgboost(model: Any, path: str | os.PathLike[str]) -> dict[str, list[Level
         If the format cannot hold the model.
     """
     fitted = fitted_trees(model, "to_xgboost")
-    if fitted.statistics:
+    if fitted.pipeline.steps:
         raise ValueError(
             "XGBoost's format cannot hold target statistics. Fit with target_encoding_above=None, "
             "or use to_onnx."
         )
-    if Responses.of(fitted.resolved_params, None, None).quantile_ranks is not None:
+    if fitted.responses.quantile_ranks is not None:
         raise ValueError(
             "XGBoost's format cannot hold the sorting that keeps several quantiles from crossing. "
             "Fit with one number for quantile, or use to_onnx."
@@ -66,7 +56,7 @@ def to_xgboost(model: Any, path: str | os.PathLike[str]) -> dict[str, list[Level
         raise ValueError("XGBoost cannot read a column name that has a control character.")
     replace_file(path, text.encode())
     columns = zip(fitted.schema.labels, fitted.schema.features, strict=True)
-    return {name: list(each.levels) for name, each in columns if each.kind == "category"}
+    return {name: list(each.categories) for name, each in columns if each.kind == "category"}
 
 
 def _document(model: Model) -> dict[str, Any]:
@@ -81,7 +71,7 @@ def _document(model: Model) -> dict[str, Any]:
         "trees": _trees(forest, schema),
     }
     if any(each.kind == "category" for each in schema.features) and not _has_own_codes(schema):
-        booster["cats"] = _level_names(schema)
+        booster["cats"] = _category_names(schema)
     learner = {
         "attributes": {},
         "feature_names": list(schema.names or ()),
@@ -100,9 +90,11 @@ def _document(model: Model) -> dict[str, Any]:
 
 
 def _objective(model: Model) -> tuple[dict[str, Any], float]:
+    """Return the objective, and the `base_score` that adds nothing to a raw score under its link."""
     if model.classes is None:
-        loss = model.resolved_params["loss"]
-        return _OBJECTIVES[loss] if loss in LOG_LINKED else _OBJECTIVES.get(loss, _WITH_NO_LINK)
+        loss = model.loss_settings.loss_type
+        name, options = loss.xgboost_objective
+        return {"name": name, options: {}}, float(loss.link == EXPONENTIALS)
     if len(model.classes) == 2:
         return {"name": "binary:logistic", "reg_loss_param": {}}, 0.5
     classes = {"num_class": str(len(model.classes))}
@@ -111,20 +103,22 @@ def _objective(model: Model) -> tuple[dict[str, Any], float]:
 
 def _has_own_codes(schema: Schema) -> bool:
     """XGBoost takes an array's values as the codes, so a model of arrays must keep them."""
-    levels = [level for each in schema.features for level in each.levels]
-    if schema.names is not None or any(isinstance(level, str) for level in levels):
+    categories = [category for each in schema.features for category in each.categories]
+    if schema.names is not None or any(isinstance(category, str) for category in categories):
         return False
-    if not all(isinstance(level, int) and 0 <= level <= _MAX_CATEGORY for level in levels):
+    if not all(
+        isinstance(category, int) and 0 <= category <= _MAX_CATEGORY for category in categories
+    ):
         raise ValueError(
-            f"In an array, XGBoost takes only the whole numbers 0 to {_MAX_CATEGORY:,} as levels. "
+            f"In an array, XGBoost takes only the whole numbers 0 to {_MAX_CATEGORY:,} as categories. "
             "Code the categorical_features so, or fit on a data frame."
         )
     return True
 
 
-def _level_names(schema: Schema) -> dict[str, Any]:
+def _category_names(schema: Schema) -> dict[str, Any]:
     """With these, XGBoost matches a frame's categories by value."""
-    columns, orders = zip(*map(_name_levels, schema.features), strict=True)
+    columns, orders = zip(*map(_name_categories, schema.features), strict=True)
     return {
         "enc": columns,
         "feature_segments": np.cumsum([0, *map(len, orders)]).tolist(),
@@ -132,12 +126,12 @@ def _level_names(schema: Schema) -> dict[str, Any]:
     }
 
 
-def _name_levels(feature: Feature) -> tuple[dict[str, Any], list[int]]:
-    keys: list[Any] = list(feature.levels)
-    if keys and all(type(level) is int and abs(level) < 2**63 for level in keys):
+def _name_categories(feature: Feature) -> tuple[dict[str, Any], list[int]]:
+    keys: list[Any] = list(feature.categories)
+    if keys and all(type(category) is int and abs(category) < 2**63 for category in keys):
         column = {"type": _INT64, "values": keys}
     else:  # XGBoost orders text by signed bytes
-        keys = [np.frombuffer(str(level).encode(), np.int8).tolist() for level in keys]
+        keys = [np.frombuffer(str(category).encode(), np.int8).tolist() for category in keys]
         offsets = np.cumsum([0, *map(len, keys)]).tolist() if keys else []
         column = {"offsets": offsets, "values": [byte for key in keys for byte in key]}
     return column, sorted(range(len(keys)), key=keys.__getitem__)
@@ -161,10 +155,14 @@ def _least_above(thresholds: NDArray[np.float64]) -> NDArray[np.float32]:
 
 
 def _trees(forest: Forest, schema: Schema) -> list[dict[str, Any]]:
-    is_leaf, on_levels, roots = forest.feature == LEAF, forest.splits_on_levels(), forest.roots()
+    is_leaf, on_categories, roots = (
+        forest.feature == LEAF,
+        forest.splits_on_categories(),
+        forest.roots(),
+    )
     thresholds, left = forest.thresholds(), forest.left_children()
-    # XGBoost's listed levels go right, and no strict test sends infinity left.
-    is_swapped = (on_levels & ~forest.missing_left) | (thresholds == np.inf)
+    # XGBoost's listed categories go right, and no strict test sends infinity left.
+    is_swapped = (on_categories & ~forest.missing_left) | (thresholds == np.inf)
     node_at = np.arange(len(left))
     node_at[left[is_swapped]] += 1
     node_at[left[is_swapped] + 1] -= 1
@@ -180,22 +178,22 @@ def _trees(forest: Forest, schema: Schema) -> list[dict[str, Any]]:
         "left_children": np.where(is_leaf, -1, forest.left),
         "loss_changes": np.minimum(forest.gain, np.finfo(np.float32).max).astype(np.float32),
         "right_children": np.where(is_leaf, -1, forest.left + 1),
-        "split_conditions": np.where(is_leaf | on_levels, leaves, conditions),
+        "split_conditions": np.where(is_leaf | on_categories, leaves, conditions),
         "split_indices": np.maximum(forest.feature, 0),
-        "split_type": on_levels.astype(int),
+        "split_type": on_categories.astype(int),
         "sum_hessian": _narrow(forest.cover, "a cover"),
     }
     listed, has_own_codes = forest.listed_by_node(), _has_own_codes(schema)
 
     def codes_of(node: int) -> list[int]:
-        levels = schema.features[forest.feature[node]].levels
-        return sorted(int(levels[at]) if has_own_codes else at for at in listed[node].tolist())
+        categories = schema.features[forest.feature[node]].categories
+        return sorted(int(categories[at]) if has_own_codes else at for at in listed[node].tolist())
 
     trees = []
     for index, nodes in enumerate(np.split(node_at, roots[1:])):
         parents, splits = np.full(len(nodes), _NO_PARENT), np.flatnonzero(~is_leaf[nodes])
         parents[forest.left[nodes[splits]]] = parents[forest.left[nodes[splits]] + 1] = splits
-        sets = [codes_of(node) for node in nodes[on_levels[nodes]].tolist()]
+        sets = [codes_of(node) for node in nodes[on_categories[nodes]].tolist()]
         shape = {"num_feature": str(len(forest.cuts)), "num_nodes": str(len(nodes))}
         trees.append(
             {name: array[nodes].tolist() for name, array in fields.items()}
@@ -203,7 +201,7 @@ def _trees(forest: Forest, schema: Schema) -> list[dict[str, Any]]:
                 "id": index,
                 "parents": parents.tolist(),
                 "categories": [code for each in sets for code in each],
-                "categories_nodes": np.flatnonzero(on_levels[nodes]).tolist(),
+                "categories_nodes": np.flatnonzero(on_categories[nodes]).tolist(),
                 "categories_segments": np.cumsum([0, *map(len, sets)])[:-1].tolist(),
                 "categories_sizes": [len(each) for each in sets],
                 "tree_param": shape | {"num_deleted": "0", "size_leaf_vector": "1"},

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 
-from gbdt_sk._estimators.access import explain, fitted_model
+from gbdt_sk._backends.sampling import hash_counters
+from gbdt_sk._estimators.base import explain, fitted_model
 from gbdt_sk._estimators.parameters import Allowed
-from gbdt_sk._learner.randomness import mix
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.inspection import output_labels
 from gbdt_sk._model.linear import Linear
@@ -96,7 +96,7 @@ def plot_shap_summary(
 ) -> Any:
     """Draw each row's Shapley value for each of the columns that matter most.
 
-    A point's colour is its value's rank in the column. Levels and missing values are grey.
+    A point's colour is its value's rank in the column. Categories and missing values are grey.
 
     Parameters
     ----------
@@ -156,5 +156,5 @@ def _swarm(x: NDArray[np.float64]) -> NDArray[np.float64]:
     """Return offsets that spread the points most where they are densest."""
     bins = ((x - x.min()) / (np.ptp(x) or 1.0) * _SWARM_BINS).astype(np.intp)
     counts = np.bincount(bins)
-    jitter = mix(0, np.arange(len(x), dtype=np.uint64)) / 2.0**64 - 0.5
+    jitter = hash_counters(0, np.arange(len(x))) / 2.0**64 - 0.5
     return np.asarray(0.8 * jitter * np.sqrt(counts[bins] / counts.max()))

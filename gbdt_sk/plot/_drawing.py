@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from gbdt_sk._optional import import_optional
+from gbdt_sk._utils import import_optional
 
 
 def axes_for(ax: Any, width: float, height: float) -> Any:

@@ -3,11 +3,10 @@
 import math
 from typing import Any
 
-from gbdt_sk._estimators.access import fitted_trees
+from gbdt_sk._estimators.base import fitted_trees
 from gbdt_sk._estimators.parameters import Allowed
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.inspection import show_time, tree_table
-from gbdt_sk._model.statistics import tree_schema
 from gbdt_sk.plot._drawing import as_text, axes_for, shorten
 
 _LINE_CHARACTERS = 26
@@ -107,15 +106,15 @@ def _draw_branches(
 def _describe_tests(
     model: Model, tree: int, table: dict[str, Any], nodes: set[int]
 ) -> dict[int, str]:
-    features = tree_schema(model.schema, model.statistics).features
+    features = model.pipeline.inputs.features
     of_nodes, tests = model.forest.feature[model.forest.roots()[tree] :], {}
     for node in nodes:
         feature, threshold = features[of_nodes[node]], table["threshold"][node]
         if feature.kind == "category":
-            levels = table["left_levels"][node]
-            others = sorted({str(level) for level in feature.levels} - set(levels))
-            is_shorter = len(levels) <= len(others)
-            test = _list("in", levels) if is_shorter else _list("not in", others)
+            categories = table["left_levels"][node]
+            others = sorted({str(category) for category in feature.categories} - set(categories))
+            is_shorter = len(categories) <= len(others)
+            test = _list("in", categories) if is_shorter else _list("not in", others)
         elif threshold == math.inf:
             test = "is not missing"
         else:
@@ -128,14 +127,14 @@ def _describe_tests(
     return tests
 
 
-def _list(start: str, levels: list[str]) -> str:
+def _list(start: str, categories: list[str]) -> str:
     """Name as many as fit on two lines, and count the rest."""
     lines = [f"{start} {{"]
-    for index, level in enumerate(levels):
-        text, is_last = shorten(level, 18), index + 1 == len(levels)
+    for index, category in enumerate(categories):
+        text, is_last = shorten(category, 18), index + 1 == len(categories)
         if len(lines[-1] + text) > _LINE_CHARACTERS - 4 * (len(lines) > 1 and not is_last):
             if len(lines) > 1:
-                return "\n".join(lines) + f"+{len(levels) - index}}}"
+                return "\n".join(lines) + f"+{len(categories) - index}}}"
             lines.append("")
         lines[-1] += text + ", " * (not is_last)
     return "\n".join(lines) + "}"

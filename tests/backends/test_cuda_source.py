@@ -9,7 +9,16 @@ from pathlib import Path
 import pytest
 
 import gbdt_sk
-from gbdt_sk._backends.cuda.source import CORE, MODULES, OPTIONS, kernel_source, modules_of_kernels
+from gbdt_sk._backends.cuda.runtime.source import (
+    CORE,
+    MODULES,
+    OPTIONS,
+    kernel_source,
+    modules_of_kernels,
+)
+from gbdt_sk._backends.scored import LossKernel
+from gbdt_sk._losses import loss_names, loss_types
+from gbdt_sk._losses.log_loss import LogLoss
 
 CUDA = Path(gbdt_sk.__file__).parent / "_backends" / "cuda"
 
@@ -47,17 +56,27 @@ def compile_module(nvrtc, module, architecture):
 
 @pytest.mark.parametrize("architecture", ["sm_70", "sm_90"])
 def test_every_kernel_compiles(nvrtc, architecture):
-    compiled = {module: compile_module(nvrtc, module, architecture) for module in MODULES}
+    modules = [*MODULES, LossKernel(None)]
+    compiled = {module: compile_module(nvrtc, module, architecture) for module in modules}
     ptx = "".join(compiled.values())
-    written = "".join(path.read_text() for path in CUDA.glob("kernels/*.cu"))
+    written = "".join(path.read_text() for path in CUDA.rglob("*.cu"))
     kernels = re.findall(r"__global__ void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)", written)
     assert sorted(re.findall(r"\.entry (\w+)", ptx)) == sorted(kernels)
-    assert all(f".entry {name}(" in compiled[modules_of_kernels()[name]] for name in kernels)
+    module_of = modules_of_kernels() | {"evaluate_loss": LossKernel(None)}
+    assert all(f".entry {name}(" in compiled[module_of[name]] for name in kernels)
     fused = [each.split("(")[0] for each in ptx.split(".entry ") if "fma.rn.f64" in each]
     assert fused == ["sum_moments"]  # which asks for it, as its twin does
     assert "cvt.ftz.f64.f32" not in ptx
 
 
+@pytest.mark.parametrize("name", [*loss_names("regressor"), "log_loss", "softmax"])
+def test_every_loss_compiles_with_no_fused_operation(nvrtc, name):
+    loss = LogLoss(n_classes=3) if name == "softmax" else loss_types()[name]()
+    ptx = compile_module(nvrtc, loss.kernel, "sm_90")
+    assert re.findall(r"\.entry (\w+)", ptx) == ["evaluate_loss"]
+    assert "fma.rn.f64" not in ptx
+
+
 def test_no_source_file_is_left_out():
-    source = kernel_source(CORE)
-    assert all(f'"{path.name}"' in source for path in CUDA.glob("kernels/*.cu"))
+    source = kernel_source(CORE) + kernel_source(LossKernel(None))
+    assert all(f'"{path.relative_to(CUDA).as_posix()}"' in source for path in CUDA.rglob("*.cu"))

@@ -1,4 +1,4 @@
-"""Sparse tables, and more than 256 bins or levels."""
+"""Sparse tables, and more than 256 bins or categories."""
 
 import pickle
 import tracemalloc
@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from gbdt_sk import GBDTClassifier, GBDTRegressor
-from gbdt_sk._backends.bins import Bins
+from gbdt_sk._backends.bins import BinCuts
 from tests.compare import assert_same_bits, assert_same_forest, digest, forest_of, outputs
 from tests.configurations import CONFIGURATIONS, sparse_table
 from tests.reference import Reference
@@ -76,7 +76,7 @@ def test_every_form_gives_one_model(form, device):
 )
 def test_entries_give_the_model_of_bytes(name, device, monkeypatch):
     expected = digest(*CONFIGURATIONS[name].fit())
-    monkeypatch.setattr(Bins, "need_entries", lambda *_: True)
+    monkeypatch.setattr(BinCuts, "needs_sparse_bins", lambda *_: True)
     assert digest(*CONFIGURATIONS[name].fit(device=device)) == expected
 
 
@@ -97,7 +97,7 @@ def test_memory_follows_the_stored_entries():
     assert peak < n_rows * n_columns / 4
 
 
-def test_many_bins_and_levels_match_the_float64_booster(device):
+def test_many_bins_and_categories_match_the_float64_booster(device):
     table, y = numbers(3000, 3)
     table[:, 2] = np.floor((table[:, 2] + 2) * 100)
     table[::9, 1:] = np.nan

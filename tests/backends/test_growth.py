@@ -9,16 +9,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gbdt_sk._backends import Context, select
-from gbdt_sk._backends.bins import Bins
+from gbdt_sk._backends.bins import BinCuts
 from gbdt_sk._backends.growth import aim_at
-from gbdt_sk._backends.layout import N_BINS, SQUARED_ERROR, TreeRules
-from gbdt_sk._backends.protocol import TreeProblem
-from gbdt_sk._backends.scored import Dataset, LossKernel, Scored
+from gbdt_sk._backends.layout import N_BINS, TreeRules
+from gbdt_sk._backends.protocol import Constraints, TreeProblem
 from gbdt_sk._data import Feature, Schema, encode, read_source
-from gbdt_sk._learner.constraints import make_constraints
-from gbdt_sk._learner.weights import describe_weights
-from gbdt_sk._model.forest import level_cuts
-from gbdt_sk._peers import Spread
+from gbdt_sk._data.labelled import EncodedData
+from gbdt_sk._data.weights import describe_weights
+from gbdt_sk._features.cuts import category_cuts
+from gbdt_sk._losses import score_rows
+from gbdt_sk._losses.squared_error import SquaredError
+from gbdt_sk._peers import RowPartition
 
 cases = st.fixed_dictionaries(
     {
@@ -47,14 +48,14 @@ def grow(device, case, max_depth=4):
     weights = rng.integers((case.repeats + 1) // 2, case.repeats + 1, case.n_rows).astype(float)
     schema = Schema((Feature("number"),) * case.n_features)
     table = encode(read_source(np.where(bins, bins - 1, np.nan)), schema, estimator_name="")
-    data = Dataset(table, targets, describe_weights(weights, Spread.alone(case.n_rows)))
+    data = EncodedData(table, targets, describe_weights(weights, RowPartition.alone(case.n_rows)))
     base_scores = np.array([31.0 * (case.seed % 2)])
     make_problem = partial(
         TreeProblem,
-        validation=None,
         turns=iter([0]),
-        constraints=make_constraints(None, None, schema, 1),
-        bins=Bins((level_cuts(case.n_values),) * case.n_features),
+        constraints=Constraints(
+            np.zeros(case.n_features, np.int32), np.zeros((case.n_features, 0), np.int64)
+        ),
         is_categorical=np.arange(case.n_features) % 2 == case.seed % 3,
         rules=(
             TreeRules(
@@ -70,9 +71,11 @@ def grow(device, case, max_depth=4):
         ),
     )
     with select(Context(0 if device == "cuda" else None, case.n_threads)) as backend:
-        problem = make_problem(
-            Scored(backend, data, [LossKernel(SQUARED_ERROR)], base_scores, trains=True)
-        )
+        cuts = BinCuts((category_cuts(case.n_values),) * case.n_features)
+        binned = backend.bin(data, cuts, sparse=False, trains=True)
+        scored = score_rows(backend, data, [SquaredError()], base_scores, trains=True)
+        scored.attach(binned)
+        problem = make_problem([scored], binned)
         trainer = backend.trainer(problem)
         # The loss and the rows' leaves would be written over the packed gradients.
         problem.train.evaluate = lambda: None

@@ -67,7 +67,7 @@ def test_the_linear_defaults(client, cls, n_workers, device):
     assert np.abs(model.coef_ - alone).max() < 1e-8 * np.abs(alone).max()
 
 
-def test_the_defaults_where_partitions_lack_classes_and_levels(client):
+def test_the_defaults_where_partitions_lack_classes_and_categories(client):
     frame = FRAME[:900].assign(y=np.array(["no", "yes", "ünsure"])[to_classes(OF_FRAME[:900], 3)])
     frame = frame.sort_values(["y", "town"]).reset_index(drop=True)
     lazy = dd.from_pandas(frame, npartitions=7).astype({"town": "category", "count": "category"})

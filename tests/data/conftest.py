@@ -8,13 +8,15 @@ class InputLayer:
     """The input layer, called as an estimator calls it."""
 
     @staticmethod
-    def schema(X, categorical_features="from_dtype", *, rows=None, repeats=None, max_levels=255):
+    def schema(
+        X, categorical_features="from_dtype", *, rows=None, repeats=None, max_categories=255
+    ):
         return infer_schema(
             read_source(X),
             categorical_features=categorical_features,
             rows=rows,
             repeats=repeats,
-            max_levels=max_levels,
+            max_categories=max_categories,
             min_level_count=2,
         )
 

@@ -171,7 +171,7 @@ import numpy as np
 from gbdt_sk._data import encode, infer_schema, read_source
 for X in [[1, "b"], [2, "a"]], np.eye(2).view(np.matrix):
     source = read_source(X)
-    options = {"rows": None, "repeats": None, "max_levels": 9, "min_level_count": 2}
+    options = {"rows": None, "repeats": None, "max_categories": 9, "min_level_count": 2}
     schema = infer_schema(source, categorical_features=[1], **options)
     print(encode(source, schema, estimator_name="Model").read(slice(1)).tolist())
 """

@@ -87,7 +87,7 @@ TEXT_COLUMNS = [
 
 
 @pytest.mark.parametrize("column", TEXT_COLUMNS)
-def test_every_library_gives_the_same_levels(layer, column):
+def test_every_library_gives_the_same_categories(layer, column):
     X = frame(column)
     assert layer.schema(X).features == (Feature("category", ("a", "b", "c")),)
     layer.assert_encodes(X, [2, nan, 0, 1, 2])
@@ -212,7 +212,7 @@ def test_names_on_one_side_only_warn(layer):
 
 
 @pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
-def test_awkward_names_and_levels_are_kept_as_text(layer, make):
+def test_awkward_names_and_categories_are_kept_as_text(layer, make):
     texts = ('"q"', "*", "[a,b]", "^a.*$", "line\nbreak", "名前")
     schema = layer.schema(make({text: [*texts[1:], texts[0]] for text in texts}))
     assert schema.names == texts

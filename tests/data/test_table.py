@@ -49,7 +49,7 @@ def test_consecutive_rows_are_a_view(layer, wrap):
     assert np.shares_memory(table.read(slice(1, 4), slice(2)), VALUES)
 
 
-def test_levels_are_not_written_into_the_callers_array(layer):
+def test_categories_are_not_written_into_the_callers_array(layer):
     X = np.array([[0.5, 30], [1.5, 20], [2.5, 30]])
     layer.assert_encodes(X, [[0.5, 1], [1.5, 0], [2.5, 1]], layer.schema(X, [1]))
     assert X[:, 1].tolist() == [30, 20, 30]

@@ -27,10 +27,13 @@ MISREAD = [
         for text in ["2024-01-15", "1/15/24", "15.01.2024", "15-Jan-24", "Jan 15, 2024", "9:30 PM"]
     ),
     (["2024-01-15T10:00:00+02:00"], "dates or times"),
-    (["red", "red "], "'red' and 'red ' are separate levels"),
-    (["red", "Red"], "'Red' and 'red' are separate levels"),
-    (["caf\u00e9", "cafe\u0301"], "are separate levels"),
-    *((["red", text], "are separate levels") for text in ["red.", "**red**", "<b>red</b>&nbsp;"]),
+    (["red", "red "], "'red' and 'red ' are separate categories"),
+    (["red", "Red"], "'Red' and 'red' are separate categories"),
+    (["caf\u00e9", "cafe\u0301"], "are separate categories"),
+    *(
+        (["red", text], "are separate categories")
+        for text in ["red.", "**red**", "<b>red</b>&nbsp;"]
+    ),
     (["red", "N/A"], "'N/A' looks like a missing value"),
     (["red", "blue", "Total"], "'Total', which looks like a totals row"),
     (["2024-01-15", "2024-01-16", "Total"], "dates or times.*'Total', which looks like a totals"),
@@ -64,8 +67,8 @@ def test_misread_text_warns_once_unless_declared(layer, make, values, cause):
         ["x", "y", "7"],
     ],
 )
-def test_ordinary_levels_do_not_warn(layer, values):
-    assert set(layer.schema(pd.DataFrame({"x": values})).features[0].levels) == set(values)
+def test_ordinary_categories_do_not_warn(layer, values):
+    assert set(layer.schema(pd.DataFrame({"x": values})).features[0].categories) == set(values)
 
 
 @pytest.mark.parametrize("read_csv", [pd.read_csv, pl.read_csv])
@@ -96,9 +99,9 @@ def test_numbers_can_be_names(layer, names):
     assert layer.schema(pd.DataFrame(np.eye(3), columns=names)).names == names
 
 
-def test_a_level_spelt_otherwise_after_fit_warns(layer):
+def test_a_category_spelt_otherwise_after_fit_warns(layer):
     schema = layer.schema([["blue"], ["red"]])
-    with pytest.warns(UserWarning, match="column 0 of X: ' Red'.*missing.*the level 'red'"):
+    with pytest.warns(UserWarning, match="column 0 of X: ' Red'.*missing.*the category 'red'"):
         layer.assert_encodes([[" Red"], ["blue"]], [np.nan, 0], schema)
 
 
@@ -109,7 +112,7 @@ def test_warnings_point_at_the_caller_and_are_limited():
             "categorical_features": [],
             "rows": None,
             "repeats": None,
-            "max_levels": 9,
+            "max_categories": 9,
             "min_level_count": 2,
         },
     )

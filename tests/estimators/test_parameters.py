@@ -67,7 +67,7 @@ BAD = {
 
 @pytest.mark.parametrize(("name", "value"), [(k, v) for k, values in BAD.items() for v in values])
 def test_a_bad_parameter_is_named_before_any_kernel_runs(name, value, monkeypatch):
-    monkeypatch.setattr("gbdt_sk._backends.cpu.jit.Kernel.__call__", None)
+    monkeypatch.setattr("gbdt_sk._backends.cpu.runtime.jit.Kernel.__call__", None)
     with pytest.raises((ValueError, TypeError), match=name):
         GBDTClassifier(**{name: value}).fit(X, (Y > 1).astype(int))
 
@@ -163,7 +163,7 @@ def test_one_heavy_row_does_not_mislead_the_defaults():
     assert GBDTRegressor().fit(X, Y, np.r_[1e7 + 0.5, np.ones(len(Y) - 1)]).score(X, Y) > 0.7
 
 
-def test_the_defaults_keep_ordinary_levels_in_a_small_table():
+def test_the_defaults_keep_ordinary_categories_in_a_small_table():
     codes = np.arange(900)[:, None] % 50
     y = codes[:, 0] * 7 % 11
     assert GBDTRegressor(categorical_features=[0]).fit(codes, y).score(codes, y) > 0.99

@@ -19,7 +19,7 @@ def fit(n_classes, n_estimators=6, **params):
 
 @pytest.mark.parametrize("n_classes", [0, 2, 3])
 def test_each_stage_is_the_shorter_model(n_classes, device, monkeypatch):
-    monkeypatch.setattr("gbdt_sk._learner.prediction._STAGED_LEAVES", 4 * len(Y))
+    monkeypatch.setattr("gbdt_sk._predict.forest._STAGED_LEAVES", 4 * len(Y))
     model = fit(n_classes, device=device)
     for rounds in (1, 5, 6):
         expected = outputs(fit(n_classes, rounds), FRAME)

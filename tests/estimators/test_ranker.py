@@ -10,7 +10,7 @@ from sklearn.metrics import ndcg_score
 from sklearn.model_selection import GridSearchCV, GroupKFold
 
 from gbdt_sk import GBDTRanker, GBDTRegressor, load_model
-from gbdt_sk._learner.task import Task
+from gbdt_sk._training import presets
 from tests.compare import assert_same_forest
 from tests.tables import numbers, to_classes, uniform
 
@@ -91,8 +91,10 @@ def test_stopping_keeps_the_best_round_through_a_file(device, tmp_path):
 
 
 def test_held_out_queries_are_whole(monkeypatch):
-    masks, hold_out = [], Task.hold_out
-    monkeypatch.setattr(Task, "hold_out", lambda *args: masks.append(hold_out(*args)) or masks[0])
+    masks, hold_out = [], presets.hold_out
+    monkeypatch.setattr(
+        presets, "hold_out", lambda *args: masks.append(hold_out(*args)) or masks[0]
+    )
     GBDTRanker(early_stopping=True, validation_fraction=0.25, **SMALL).fit(X, GRADES, qid=QID)
     assert len(set(QID[masks[0]])) == 40
     assert len(set(QID[~masks[0]])) == 120

@@ -19,12 +19,12 @@ def test_validation_rows_on_another_scale(cls, device):
     model.fit(X, Y, X_val=X + np.array([50, 50, 0, 0, 0, 0]), y_val=Y)  # as columns of time do
 
 
-def test_a_column_of_only_unknown_levels():
+def test_a_column_of_only_unknown_categories():
     model = GBDTRegressor(n_estimators=2).fit(FRAME, Y)
-    with pytest.warns(UserWarning, match="No value in column 'zip' of X is a level.*98000"):
+    with pytest.warns(UserWarning, match="No value in column 'zip' of X is a category.*98000"):
         model.predict(FRAME.assign(zip=FRAME["zip"].cat.codes))
-    one_new_level, ids = (model.predict(FRAME.assign(zip=each)) for each in (5, np.arange(600)))
-    assert np.array_equal(one_new_level, ids)
+    one_new_category, ids = (model.predict(FRAME.assign(zip=each)) for each in (5, np.arange(600)))
+    assert np.array_equal(one_new_category, ids)
 
 
 def test_amounts_as_classes():

@@ -146,7 +146,7 @@ def test_class_weights_are_sample_weights():
     assert_same_forest(first, classifier().fit(X, CODES, weights * of_class[CODES]))
 
 
-def test_balanced_classes_start_level():
+def test_balanced_classes_start_category():
     model = classifier(class_weight="balanced", min_split_gain=1e9)
     model.fit(X, np.digitize(Y, [0, 3]), 1 + uniform(0, 600) * (Y > 1))
     np.testing.assert_allclose(model.predict_proba(X), 1 / 3, atol=1e-9)

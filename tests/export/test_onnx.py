@@ -60,7 +60,7 @@ def test_a_real_table_as_float32_with_text_labels(cls):
 
 
 @pytest.mark.parametrize("model", [LinearBooster(), GBDTRegressor(n_estimators=30)], ids=str)
-def test_levels_of_every_type_under_any_name(model):
+def test_categories_of_every_type_under_any_name(model):
     frame, y = mixed_frame(1500)
     X = frame[["x1", "colour", "town", "flag", "count"]].assign(half=frame["count"] / 2, no=None)
     X = X.astype({"no": "category"}).rename(columns={"x1": "prediction", "town": "город, [a]"})
@@ -90,7 +90,7 @@ def test_what_it_cannot_hold_is_refused():
     with pytest.raises(ValueError, match="labels of dtype datetime64"):
         to_onnx(GBDTClassifier(n_estimators=1).fit(X, to_classes(y, 2).astype("M8[D]")))
     ids = pd.DataFrame({"id": 2**60 + np.arange(90) % 3}, dtype="category")
-    with pytest.raises(ValueError, match=r"levels of .*'id'"):
+    with pytest.raises(ValueError, match=r"categories of .*'id'"):
         to_onnx(GBDTRegressor(n_estimators=1).fit(ids, y))
     with pytest.raises(TypeError, match="last step"):
         to_onnx(make_pipeline(GBDTRegressor()))

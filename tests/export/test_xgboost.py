@@ -30,15 +30,15 @@ def load(path):
 
 
 @np.errstate(over="ignore")
-def as_float32(X, levels):
+def as_float32(X, categories):
     """Return the same float32 values for us and for XGBoost."""
     if not isinstance(X, pd.DataFrame):
         return (X.astype(np.float32),) * 2
     ours, theirs = X.copy(), X.copy()
     for name, column in X.items():
-        if name in levels:  # in another order than ours
-            known = column.astype(object).where(column.isin(levels[name]))
-            theirs[name] = pd.Categorical(known, levels[name][::-1])
+        if name in categories:  # in another order than ours
+            known = column.astype(object).where(column.isin(categories[name]))
+            theirs[name] = pd.Categorical(known, categories[name][::-1])
         elif column.dtype.kind in "Mm":
             unit = f"{column.dtype.kind}8[us]"
             theirs[name] = column.to_numpy().astype(unit).astype(np.int64).astype(np.float32)
@@ -81,7 +81,7 @@ def test_other_refusals(model, scale, cause, path):
         to_xgboost(model.fit(X, scale * y), path)
 
 
-def test_names_and_levels_stay_text(path):
+def test_names_and_categories_stay_text(path):
     X, y = ids(900)
     towns = np.array(["Ørsta", "a", '"b"', "東京", "z\n", "\\u"])[X[:, 0].astype(int) % 6]
     frame = pd.DataFrame({'цена "$"\\u\n': X[:, 3], "town": towns, "n": X[:, 0].astype(int)})

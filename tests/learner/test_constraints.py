@@ -7,7 +7,7 @@ import pytest
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 from gbdt_sk import GBDTClassifier, GBDTRegressor, load_model
-from gbdt_sk._learner.losses import PINBALL, SMOOTH_REGRESSION
+from gbdt_sk._losses import loss_names
 from tests.compare import assert_same_forest, forest_of
 from tests.tables import mixed_frame, numbers, uniform
 
@@ -15,7 +15,7 @@ FRAME, Y = mixed_frame(3000)
 WAVY = Y + 2 * np.sin(5 * FRAME["x2"]) + 2 * np.cos(4 * FRAME["x1"].fillna(0))
 
 
-@pytest.mark.parametrize("loss", [*SMOOTH_REGRESSION, *PINBALL, "log_loss"])
+@pytest.mark.parametrize("loss", [*loss_names("regressor"), "log_loss"])
 @pytest.mark.parametrize(
     "params",
     [{}, {"preset": "plain", "reg_alpha": 2, "learning_rate": 0.8}, {"grow_policy": "symmetric"}],

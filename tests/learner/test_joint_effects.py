@@ -23,36 +23,36 @@ def regressor(**params):
 
 def pupils_and_teachers(n_rows):
     """Two columns that add up, of which each pupil meets only a few teachers."""
-    levels = np.floor(uniform("school", n_rows, 2) * [400, 60])
+    categories = np.floor(uniform("school", n_rows, 2) * [400, 60])
     skills = uniform("pupils", 400), 3 * uniform("teachers", 60)
-    y = sum(skill[of_row] for skill, of_row in zip(skills, levels.T.astype(int), strict=True))
-    return levels, y + 0.2 * uniform("marks", n_rows)
+    y = sum(skill[of_row] for skill, of_row in zip(skills, categories.T.astype(int), strict=True))
+    return categories, y + 0.2 * uniform("marks", n_rows)
 
 
 def test_joint_effects_are_a_ridge_regressions(device):
-    levels, y = pupils_and_teachers(3000)
+    categories, y = pupils_and_teachers(3000)
     params = {"categorical_features": [0, 1], "target_encoding_pairs": 0, "device": device}
-    model = regressor(**params).fit(levels, y)
+    model = regressor(**params).fit(categories, y)
     values = np.vstack([each.values for each in statistics_of(model)])
-    positions = model._predictor._read(None, levels, None)[0].base.read(slice(None))
+    positions = model._predictor._read(None, categories, None)[0].base.read(slice(None))
     expected = Ridge(alpha=8).fit(OneHotEncoder().fit_transform(positions), y).coef_
     np.testing.assert_allclose(values[:, -1], expected, atol=0.04)
     assert np.abs(values[:, 1] - expected).max() > 0.2
 
 
-def test_a_level_is_not_credited_with_what_a_number_explains():
-    level = np.floor(40 * uniform("level", 4000))
-    table = np.column_stack([level, level % 2 + 8 * uniform("number", 4000)])
+def test_a_category_is_not_credited_with_what_a_number_explains():
+    category = np.floor(40 * uniform("level", 4000))
+    table = np.column_stack([category, category % 2 + 8 * uniform("number", 4000)])
     (found,) = statistics_of(regressor(categorical_features=[0]).fit(table, table[:, 1]))
     assert np.abs(found.values[:, -1]).mean() < 0.1 < 0.4 < np.abs(found.values[:, 1]).mean()
 
 
 def test_joint_effects_lower_the_error_where_columns_add_up():
-    levels, y = pupils_and_teachers(4000)
+    categories, y = pupils_and_teachers(4000)
     alone, joint = (
         GBDTRegressor(categorical_features=[0, 1], target_encoding_joint=is_joint)
-        .fit(levels[:3000], y[:3000])
-        .score(levels[3000:], y[3000:])
+        .fit(categories[:3000], y[:3000])
+        .score(categories[3000:], y[3000:])
         for is_joint in (False, True)
     )
     assert 1 - joint < 0.8 * (1 - alone)
@@ -83,8 +83,8 @@ def test_no_copy_of_a_row_sees_a_label_of_its_own_fold(cls, monkeypatch):
 
 
 def test_the_sum_is_named_and_shared_among_the_encoded_columns(device):
-    levels, y = pupils_and_teachers(3000)
-    table = np.column_stack([levels, np.zeros(3000)])
+    categories, y = pupils_and_teachers(3000)
+    table = np.column_stack([categories, np.zeros(3000)])
     model = regressor(categorical_features=[0, 1], device=device).fit(table, y)
     assert {"joint(x1)", "sum of joint effects"} <= set(model.get_tree_table()["feature"])
     assert model.get_importances("gain").sum() == pytest.approx(forest_of(model).gain.sum())
@@ -96,14 +96,14 @@ def test_the_sum_is_named_and_shared_among_the_encoded_columns(device):
 
 @pytest.mark.parametrize("n_targets", [1, 2])
 def test_each_column_is_credited_with_its_own_part_of_the_sum(n_targets, device):
-    levels = np.floor(200 * uniform("levels", 2000, 2))
+    categories = np.floor(200 * uniform("levels", 2000, 2))
     effects = 4 * uniform("effects", 200, 2, n_targets) - 2
-    truth = np.stack([effects[levels[:, at].astype(int), at] for at in (0, 1)], axis=1)
+    truth = np.stack([effects[categories[:, at].astype(int), at] for at in (0, 1)], axis=1)
     model = regressor(categorical_features=[0, 1], n_estimators=100, device=device)
-    model.fit(levels, truth.sum(axis=1) + 0.5 * uniform("noise", 2000, n_targets))
+    model.fit(categories, truth.sum(axis=1) + 0.5 * uniform("noise", 2000, n_targets))
 
-    # New pairs of the levels.
-    table = np.column_stack([levels[:200, 0], levels[200:400, 1]])
+    # New pairs of the categories.
+    table = np.column_stack([categories[:200, 0], categories[200:400, 1]])
     truth = np.stack([truth[:200, 0], truth[200:400, 1]], axis=1)
     values, pairs = model.shap_values(table), model.shap_interaction_values(table)
     assert np.abs(values[:, :2] - truth).mean() < 0.25 * np.abs(truth).mean()
@@ -147,7 +147,7 @@ def test_a_metric_is_given_each_row_once_and_no_weights(device):
         ({"preset": "plain"}, (False, 1)),
     ],
 )
-def test_they_are_chosen_where_levels_have_few_rows(params, expected):
+def test_they_are_chosen_where_categories_have_few_rows(params, expected):
     usual = ENCODED | {"early_stopping": True, "n_estimators": 2, "eval_metric": "rmse"}
     resolved = GBDTRegressor(**usual | params).fit(X, Y).resolved_params_
     assert (resolved["target_encoding_joint"], resolved["target_encoding_copies"]) == expected

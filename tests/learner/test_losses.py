@@ -11,12 +11,12 @@ from sklearn.linear_model import TweedieRegressor
 
 from gbdt_sk import GBDTRegressor, LinearBooster
 from gbdt_sk._backends import Context, select
-from gbdt_sk._backends.scored import Dataset
 from gbdt_sk._data import Feature, Schema, encode, read_source
-from gbdt_sk._lazy import cached_property
-from gbdt_sk._learner.losses import best_constants, make_losses, score_rows
-from gbdt_sk._learner.weights import describe_weights
-from gbdt_sk._peers import Spread
+from gbdt_sk._data.labelled import EncodedData
+from gbdt_sk._data.weights import describe_weights
+from gbdt_sk._losses import LossSettings, best_constants, score_rows
+from gbdt_sk._peers import RowPartition
+from gbdt_sk._utils import cached_property
 from tests.tables import numbers, uniform
 
 N_ROWS = 300
@@ -43,25 +43,29 @@ QUERIES = (uniform("queries", N_ROWS) * 20).astype(np.int64)
 class Case:
     def __init__(self, name, device):
         self.name, (params, self.n_classes, self.targets) = name, LOSSES[name]
-        self.losses = make_losses({"loss": name} | params, self.n_classes, None)
+        self.losses = LossSettings(**{"loss": name} | params).make_losses(self.n_classes, None)
         self.scores = 4 * uniform("scores", N_ROWS, 4 if self.n_classes == 4 else 1) - 2
         self.context = Context(0 if device == "cuda" else None, 1)
 
     def data(self, offsets, weights):
         source = read_source(np.zeros((N_ROWS, 1)))
         table = encode(source, Schema((Feature("number"),)), estimator_name="")
-        return Dataset(
-            table, self.targets, describe_weights(weights, Spread.alone(N_ROWS)), offsets, QUERIES
+        return EncodedData(
+            table,
+            self.targets,
+            describe_weights(weights, RowPartition.alone(N_ROWS)),
+            offsets,
+            QUERIES,
         )
 
-    def planes(self, scores, weights=None):
+    def quantities(self, scores, weights=None):
         """Return each row's metric, and its [row][output] gradients and hessians."""
         with select(self.context) as backend:
             data, zeros = self.data(scores, weights), np.zeros(scores.shape[1])
             scored = score_rows(backend, data, self.losses, zeros, trains=True)
             scored.evaluate()
-            planes = backend.fetch(scored.heads[0].array("planes"))
-        return planes[0], planes[1::2].T, planes[2::2].T
+            quantities = backend.fetch(scored.heads[0].array("quantities"))
+        return quantities[0], quantities[1::2].T, quantities[2::2].T
 
     def total(self, scores):
         """The summed metric, by other code."""
@@ -103,11 +107,13 @@ def case(request, device):
 @pytest.mark.parametrize("name", [name for name in LOSSES if name != "ndcg"])
 def test_the_value_is_the_familiar_metric(name, device):
     case = Case(name, device)
-    assert case.planes(case.scores)[0].sum() == pytest.approx(case.total(case.scores), rel=1e-13)
+    assert case.quantities(case.scores)[0].sum() == pytest.approx(
+        case.total(case.scores), rel=1e-13
+    )
 
 
 def test_derivatives_match_finite_differences(case):
-    _, gradients, hessians = case.planes(case.scores)
+    _, gradients, hessians = case.quantities(case.scores)
     for cell in zip(range(0, N_ROWS, 29), itertools.cycle(range(case.scores.shape[1]))):
         nudge = np.zeros_like(case.scores)
         nudge[cell] = 1e-3
@@ -123,9 +129,9 @@ def test_derivatives_match_finite_differences(case):
             assert hessians[cell] == pytest.approx(bend, rel=1e-4, abs=1e-5)
 
 
-def test_weights_multiply_every_plane(case):
+def test_weights_multiply_every_quantity(case):
     for plain, weighted in zip(
-        *(case.planes(case.scores, w) for w in (None, WEIGHTS)), strict=True
+        *(case.quantities(case.scores, w) for w in (None, WEIGHTS)), strict=True
     ):
         np.testing.assert_array_equal(weighted.T, plain.T * WEIGHTS)
 
@@ -139,7 +145,7 @@ def test_no_constant_is_better_than_the_best(case, has_offsets):
         constant = best_constants(backend, case.data(offsets, weights), case.losses)
     scores = (offsets if has_offsets else 0 * case.scores) + constant
     for output, nudge in enumerate(1e-5 * np.eye(len(constant))):
-        below, above = (case.planes(scores + sign * nudge, weights)[1] for sign in (-1, 1))
+        below, above = (case.quantities(scores + sign * nudge, weights)[1] for sign in (-1, 1))
         assert below[:, output].sum() < 1e-8
         assert above[:, output].sum() > -1e-8
 

@@ -9,7 +9,6 @@ import pytest
 from scipy import sparse
 
 from gbdt_sk import GBDTClassifier, GBDTRegressor, LinearBooster, LinearBoosterClassifier
-from gbdt_sk._model.statistics import feature_sources
 from tests.compare import assert_same_bits, forest_of
 from tests.configurations import CONFIGURATIONS, sparse_table
 from tests.tables import ids, mixed_frame, numbers, to_classes, uniform
@@ -21,10 +20,10 @@ FRAME = FRAME[["x0", "x1", "x2", "colour", "when"]]
 def worth_of_coalitions(model, X):
     """Return, for each set of known columns, the rows' [row][output] expected raw scores."""
     fitted, forest = model._predictor.model, forest_of(model)
-    column_of = feature_sources(X.shape[1], fitted.statistics)[:, 0]
+    column_of = fitted.pipeline.sources()[:, 0]
     table = model._predictor._read(None, X, None)[0].read(slice(None)).astype(float)
     left, thresholds = forest.left_children(), forest.thresholds()
-    listed = np.split(forest.listed_levels, forest.level_counts.cumsum())
+    listed = np.split(forest.listed_categories, forest.category_counts.cumsum())
 
     def expect(node, known):
         feature, children = forest.feature[node], (left[node], left[node] + 1)
@@ -117,7 +116,7 @@ def test_blocks_of_rows_and_pairs_of_columns(device, monkeypatch):
     whole = model.fit(X, y).shap_interaction_values(X[:50])
     np.testing.assert_allclose(whole.sum(axis=2), model.shap_values(X[:50]), atol=1e-13)
     np.testing.assert_allclose(whole, whole.transpose(0, 2, 1), atol=1e-15)
-    monkeypatch.setattr("gbdt_sk._learner.explaining._BLOCK_SUMS", 10_000)
+    monkeypatch.setattr("gbdt_sk._predict.shap._BLOCK_SUMS", 10_000)
     in_blocks = model.set_params(device=device).shap_interaction_values(X[:50])
     np.testing.assert_array_equal(in_blocks, whole)
 
@@ -138,7 +137,7 @@ def test_a_linear_value_is_the_coefficient_times_the_distance_from_the_mean(form
     np.testing.assert_allclose(values.sum(axis=1), model.predict(X))
 
 
-def test_a_linear_models_levels_make_one_column(device):
+def test_a_linear_models_categories_make_one_column(device):
     X = FRAME[["x0", "colour", "x2"]].assign(empty=pd.Categorical([None] * 1500, ["a"]))
     model = LinearBoosterClassifier(device=device).fit(X, to_classes(Y, 3))
     values = model.shap_values(X)

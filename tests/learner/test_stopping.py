@@ -5,8 +5,9 @@ import pytest
 from sklearn.metrics import log_loss, mean_squared_error
 
 from gbdt_sk import GBDTClassifier, GBDTRegressor, load_model
-from gbdt_sk._learner.randomness import choose_validation_rows, sample_rows
-from gbdt_sk._peers import Spread
+from gbdt_sk._backends.sampling import sample_rows
+from gbdt_sk._peers import RowPartition
+from gbdt_sk._training.folds import choose_validation_rows
 from tests.compare import assert_same_forest
 from tests.tables import numbers, to_classes, uniform
 
@@ -65,7 +66,7 @@ def test_when_rows_are_held_out(params, n_rows, stops):
 
 
 def test_held_out_rows_do_not_train():
-    held = choose_validation_rows(7, Spread.alone(len(Y)), 0.2, None)
+    held = choose_validation_rows(7, RowPartition.alone(len(Y)), 0.2, None)
     params = {"validation_fraction": 0.2, "early_stopping": True, "random_state": 7, **OVERFITS}
     explicit = GBDTRegressor(**params).fit(X[~held], Y[~held], X_val=X[held], y_val=Y[held])
     assert held.sum() == 300
@@ -74,7 +75,7 @@ def test_held_out_rows_do_not_train():
 
 def test_the_split_is_stratified_and_leaves_every_class_in_training():
     labels = np.repeat([0, 1, 2, 3], [900, 90, 2, 1])
-    held = choose_validation_rows(0, Spread.alone(len(labels)), 0.9, labels)
+    held = choose_validation_rows(0, RowPartition.alone(len(labels)), 0.9, labels)
     assert np.bincount(labels[held], minlength=4).tolist() == [810, 81, 1, 0]
     with pytest.raises(ValueError, match="early_stopping"):
         GBDTClassifier(early_stopping=True).fit(X[:2], [0, 1])
@@ -88,7 +89,7 @@ def test_tol_is_relative():
 
 
 def test_the_sample_for_cuts_has_one_row_of_each_span():
-    rows = sample_rows(0, Spread.alone(10_000), 1000)
+    rows = sample_rows(0, RowPartition.alone(10_000), 1000)
     assert (rows // 10).tolist() == list(range(1000))
     assert set(rows % 10) == set(range(10))
 

@@ -14,7 +14,7 @@ def symmetric(**params):
 
 
 def plain_tree(X, residuals, depth, least):
-    """Try every test on every level. A node takes the level's test only if it gains and may."""
+    """Try every test on every category. A node takes the category's test only if it gains and may."""
 
     def score(rows):
         return residuals[rows].sum() ** 2 / (rows.sum() + 1)
@@ -48,13 +48,13 @@ def test_it_matches_a_plain_search(least, device):
 
 
 @pytest.mark.parametrize(("params", "depth"), [({"max_depth": 7}, 7), ({"max_leaves": 20}, 4)])
-def test_a_tree_has_one_test_for_each_level(params, depth, device):
+def test_a_tree_has_one_test_for_each_category(params, depth, device):
     X, y = mixed_frame(3000)
     model = symmetric(n_estimators=1, subsample=0.8, device=device, **params).fit(X, y)
     forest = forest_of(model)
-    levels = np.split(forest.listed_levels, forest.level_counts.cumsum()[:-1])
+    categories = np.split(forest.listed_categories, forest.category_counts.cumsum()[:-1])
     tests = set(
-        zip(forest.feature, forest.cut, forest.missing_left, map(tuple, levels), strict=True)
+        zip(forest.feature, forest.cut, forest.missing_left, map(tuple, categories), strict=True)
     )
     assert len(tests) == depth + 1  # with that of the leaves
     assert np.mean((model.predict(X) - y) ** 2) == pytest.approx(

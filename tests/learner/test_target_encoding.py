@@ -38,12 +38,12 @@ def tables(monkeypatch):
     return seen
 
 
-def test_the_effects_are_a_levels_shrunk_mean_and_mean_rank(device):
+def test_the_effects_are_a_categories_shrunk_mean_and_mean_rank(device):
     weights = 1 + np.floor(3 * uniform("weights", len(Y)))
     model = regressor(n_estimators=1, device=device).fit(X, Y, weights)
     found = statistics_of(model)[2]
-    levels = model._predictor.model.schema.features[2].levels
-    rows = [X[:, 2] == levels[key - 1] for key in found.keys]
+    categories = model._predictor.model.schema.features[2].categories
+    rows = [X[:, 2] == categories[key - 1] for key in found.keys]
     ranks = (weights * (1 + np.sign(Y[:, None] - Y))).sum(axis=1) / (2 * weights.sum())
     assert found.values[:, 0].tolist() == [each.sum() for each in rows]
     for values, effects in zip((Y, ranks), found.values.T[1:], strict=True):
@@ -91,12 +91,12 @@ def test_ids_that_mean_nothing_are_not_learnt():
 @pytest.mark.parametrize(
     "loss", ["squared_error", "absolute_error", "quantile", "poisson", "gamma"]
 )
-def test_small_levels_stay_apart_beside_a_huge_one(loss):
-    levels = np.floor(30 * uniform("levels", 3000, 1))
-    y = np.where(levels[:, 0] == 7, 5000, 1 + levels[:, 0]) + uniform("noise", 3000)
-    model = GBDTRegressor(loss=loss, categorical_features=[0]).fit(levels, y)
+def test_small_categories_stay_apart_beside_a_huge_one(loss):
+    categories = np.floor(30 * uniform("levels", 3000, 1))
+    y = np.where(categories[:, 0] == 7, 5000, 1 + categories[:, 0]) + uniform("noise", 3000)
+    model = GBDTRegressor(loss=loss, categorical_features=[0]).fit(categories, y)
     assert statistics_of(model)
-    assert np.median(np.abs(model.predict(levels) - y)) < 0.6
+    assert np.median(np.abs(model.predict(categories) - y)) < 0.6
 
 
 def test_pairs_find_what_neither_column_shows(device):
@@ -109,7 +109,7 @@ def test_pairs_find_what_neither_column_shows(device):
     assert paired > alone + 0.2
 
 
-def test_levels_are_not_limited_by_the_bins_and_unseen_ones_are_missing():
+def test_categories_are_not_limited_by_the_bins_and_unseen_ones_are_missing():
     model = regressor(max_bin=20).fit(X, Y)
     assert len(statistics_of(model)[2].keys) == len(set(X[:, 2]))
     unseen, missing = X[:50].copy(), X[:50].copy()

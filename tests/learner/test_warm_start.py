@@ -29,7 +29,7 @@ def test_ten_and_ten_rounds_are_twenty(n_classes, has_offset, device):
     assert resumed.evals_result_ == whole.evals_result_
 
 
-def test_new_rows_keep_the_cuts_levels_and_choices(tmp_path):
+def test_new_rows_keep_the_cuts_categories_and_choices(tmp_path):
     first = GBDTRegressor(n_estimators=20, warm_start=True).fit(FRAME[:800], Y[:800])
     first.save_model(tmp_path / "model.json")
     model = load_model(tmp_path / "model.json").set_params(n_estimators=60)

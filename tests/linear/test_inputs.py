@@ -169,6 +169,6 @@ def test_a_bad_parameter_is_named(name, value):
         LinearBooster(**{name: value}).fit(X, Y)
 
 
-def test_levels_cannot_be_declared_in_a_sparse_table():
+def test_categories_cannot_be_declared_in_a_sparse_table():
     with pytest.raises(ValueError, match=r"sparse.*categorical_features"):
         LinearBooster(categorical_features=[1]).fit(sparse.csr_array(X), Y)

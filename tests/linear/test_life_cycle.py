@@ -142,5 +142,5 @@ def test_rows_are_predicted_alike_in_any_batch(device, monkeypatch):
     frame = frame.drop(columns="x7")
     model = LinearBooster(device=device).fit(frame, y)
     whole = model.predict(frame)
-    monkeypatch.setattr("gbdt_sk._learner.linear.scores._BLOCK_VALUES", 1000)
+    monkeypatch.setattr("gbdt_sk._linear.predictor._BLOCK_VALUES", 1000)
     assert np.array_equal(model.predict(frame), whole)

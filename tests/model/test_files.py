@@ -265,7 +265,7 @@ def test_the_limit_on_depth(path):
         ("forest", "cut", lambda old: [255] * len(old), "cut is out of range"),
         ("forest", "left", lambda old: [0, *old[1:]], "child is out of range"),
         ("forest", "left", lambda old: [3, *old[1:]], "no tree"),
-        ("forest", "listed_levels", lambda old: [255] * len(old), "level is out of range"),
+        ("forest", "listed_levels", lambda old: [255] * len(old), "category is out of range"),
     ],
 )
 def test_bad_structure_is_named(document, path, part, field, change, cause):

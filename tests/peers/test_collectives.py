@@ -50,9 +50,9 @@ def test_rows_keep_their_numbers_through_a_filter():
     keep, wanted = uniform("keep", 500) < 0.4, np.arange(0, 150, 7)
 
     def run(peers):
-        spread = spread_rows(peers, 500, [1, 0, 0, 2, 1, 1, 0])
-        before = spread.numbers()
-        after = spread.where(keep[before])
+        all_rows = spread_rows(peers, 500, [1, 0, 0, 2, 1, 1, 0])
+        before = all_rows.numbers()
+        after = all_rows.where(keep[before])
         assert np.array_equal(np.flatnonzero(keep)[after.numbers()], before[keep[before]])
         return after.pool(after.numbers()[after.locate(wanted)])
 

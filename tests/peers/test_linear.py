@@ -28,7 +28,7 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_it_is_within_1e_8_of_one_process(name, by_columns, device, monkeypatch):
     if by_columns:
-        monkeypatch.setattr("gbdt_sk._learner.linear.fit.MAX_GRAM_VARIABLES", 0)
+        monkeypatch.setattr("gbdt_sk._linear.fit.MAX_GRAM_VARIABLES", 0)
     model, y = CASES[name]
     data = {"X": FRAME, "y": y, "sample_weight": uniform("weights", len(y))}
     alone = clone(model).fit(**data)

@@ -20,8 +20,8 @@ OWNERS, VALIDATION_OWNERS = [2, 1, 0, 2, 0, 2, 0], [1, 0, 2, 1]
 def can_be_spread(configuration):
     params = configuration.params
     needs_a_sort = "roc_auc" in params.get("eval_metric", [])
-    has_entries = "sparse" in configuration.table or params.get("max_bin", 0) > 256
-    return not (configuration.queries or needs_a_sort or has_entries)
+    has_sparse_bins = "sparse" in configuration.table or params.get("max_bin", 0) > 256
+    return not (configuration.queries or needs_a_sort or has_sparse_bins)
 
 
 def train(estimator, data):
@@ -92,7 +92,7 @@ def test_a_custom_loss_that_overflows_for_one_peer_at_first():
 
 
 def test_a_short_pool_of_histograms(device, monkeypatch):
-    monkeypatch.setattr(f"gbdt_sk._backends.{device}.trainer.HISTOGRAM_POOL_BYTES", 1 << 20)
+    monkeypatch.setattr(f"gbdt_sk._backends.{device}.grow.trainer.HISTOGRAM_POOL_BYTES", 1 << 20)
     X, y = numbers(1500)
     model = GBDTRegressor(preset="plain", n_estimators=2, max_depth=7, device=device)
     assert_as_alone(model, X=X, y=y)
@@ -108,7 +108,7 @@ def test_errors_about_all_the_rows(y, weights, cause):
         fit_together(GBDTClassifier(), data, OWNERS)
 
 
-def test_a_level_costs_one_message_with_the_smaller_children(device):
+def test_a_category_costs_one_message_with_the_smaller_children(device):
     X, y = numbers(6000, 32)
     models = [
         GBDTRegressor(preset="plain", n_estimators=n, max_depth=4, device=device) for n in (1, 2)

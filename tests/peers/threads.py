@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from sklearn.base import clone
 
-from gbdt_sk._estimators.base import Given
-from gbdt_sk._peers import Peers, Spread
+from gbdt_sk._data.labelled import RawData
+from gbdt_sk._peers import Peers, RowPartition
 
 _LEFT = object()
 
@@ -57,7 +57,7 @@ def spread_rows(peers, n_rows, owners):
     """Cut the rows into uneven partitions, the second of them empty."""
     shares = np.array([3, 0, 1, 8, 2, 5, 4][: len(owners)]).cumsum()
     sizes = np.diff(n_rows * shares // shares[-1], prepend=0)
-    return Spread(peers, sizes, np.array(owners) == peers.rank)
+    return RowPartition(peers, sizes, np.array(owners) == peers.rank)
 
 
 def fit_together(estimator, data, owners, validation_owners=None):
@@ -66,11 +66,11 @@ def fit_together(estimator, data, owners, validation_owners=None):
     def given(peers, suffix, owners):
         values = [data.get(name + suffix) for name in ("X", "y", "sample_weight", "offset")]
         if values[0] is None:
-            return Given(*values)
-        spread = spread_rows(peers, len(values[0]), owners)
-        rows = spread.numbers()
+            return RawData(*values)
+        all_rows = spread_rows(peers, len(values[0]), owners)
+        rows = all_rows.numbers()
         held = (each if each is None else getattr(each, "iloc", each)[rows] for each in values)
-        return Given(*held, spread=spread)
+        return RawData(*held, all_rows=all_rows)
 
     def fit(peers):
         own = pickle.loads(pickle.dumps(estimator)) if estimator.warm_start else clone(estimator)

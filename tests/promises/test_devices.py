@@ -67,7 +67,7 @@ def fake_cupy(count=1, status=None):
 
 @pytest.fixture
 def machine(monkeypatch):
-    monkeypatch.setattr("gbdt_sk._backends.cuda.probe._initialised_in", set())
+    monkeypatch.setattr("gbdt_sk._backends.cuda.runtime.probe._initialised_in", set())
     return lambda cupy: monkeypatch.setitem(sys.modules, "cupy", cupy)
 
 

@@ -19,12 +19,12 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limi
 def test_ctrl_c_stops_a_fit_within_a_round(device, run_script):
     script = f"""
     import os, signal, threading
-    from gbdt_sk._learner import boosting
+    from gbdt_sk._training import boosting
     model = regressor(n_estimators=3, n_jobs=3, device="{device}").fit(X, y)
     expected, n_threads = model.predict(X), threading.active_count()
 
     started, round_keys = [], boosting.round_keys
-    boosting.round_keys = lambda *args: (started.append(1), round_keys(*args))[1]
+    boosting.round_keys = lambda *args: (started.append(1) or keys for keys in round_keys(*args))
     def interrupt():
         global sent_in
         while len(started) < 20:
@@ -50,7 +50,7 @@ def test_ctrl_c_stops_a_fit_within_a_round(device, run_script):
 def test_ctrl_c_never_lands_inside_the_compiler():
     script = """
     import os, signal, threading, time
-    from gbdt_sk._backends.cpu.jit import Kernel
+    from gbdt_sk._backends.cpu.runtime.jit import Kernel
     signal.signal(signal.SIGINT, signal.default_int_handler)
     compile, finished = Kernel._compile, []
     def interrupted(kernel):
@@ -70,8 +70,10 @@ def test_ctrl_c_never_lands_inside_the_compiler():
 
 def test_a_damaged_kernel_cache_is_repaired(tmp_path):
     script = """
-    from gbdt_sk._backends.cpu.losses import LOSS_KERNELS
-    print(LOSS_KERNELS[0].address > 0, LOSS_KERNELS[0]._compiled.cache_hits)
+    from gbdt_sk._backends.cpu.losses import loss_kernel
+    from gbdt_sk._losses import loss_types
+    kernels = [loss_kernel(loss_types()[name]().kernel) for name in ("squared_error", "huber")]
+    print(kernels[0].address > 0, kernels[0]._compiled.cache_hits)
     """
     assert processes.run_script(script, NUMBA_CACHE_DIR=str(tmp_path)) == "True 0"
     (entry,) = tmp_path.rglob("*.nbc")
@@ -150,9 +152,11 @@ for name in ("NUMBA_CACHE_DIR", "CUPY_CACHE_DIR", "XDG_CACHE_HOME"):
 def test_compiling_is_announced_once_and_only_on_a_terminal(is_terminal, tmp_path):
     script = f"""
     import io
-    from gbdt_sk._backends.cpu.losses import LOSS_KERNELS
+    from gbdt_sk._backends.cpu.losses import loss_kernel
+    from gbdt_sk._losses import loss_types
+    kernels = [loss_kernel(loss_types()[name]().kernel) for name in ("squared_error", "huber")]
     sys.stderr = said = type("Stream", (io.StringIO,), {{"isatty": lambda _: {is_terminal}}})()
-    LOSS_KERNELS[0].address, LOSS_KERNELS[1].address
+    kernels[0].address, kernels[1].address
     print(said.getvalue().count("compiling"))
     """
     runs = [processes.run_script(script, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)]

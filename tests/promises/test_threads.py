@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from gbdt_sk import GBDTRegressor
-from gbdt_sk._learner.context import count_threads
+from gbdt_sk._backends import count_threads
 from tests import processes
 from tests.tables import numbers
 
@@ -78,7 +78,7 @@ def test_a_fork_while_another_thread_is_fitting(run_script):
 def test_a_fork_while_another_thread_prepares_a_model_to_predict():
     script = """
     import os, signal, threading
-    from gbdt_sk._backends.packing import PackedForest
+    from gbdt_sk._predict.packing import PackedForest
     model = regressor(n_estimators=3).fit(X, y)
     preparing, forked, prepare = threading.Event(), threading.Event(), PackedForest.__init__
     def prepare_slowly(*arguments):

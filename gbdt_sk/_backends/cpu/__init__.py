@@ -1,1 +1,1 @@
-"""The CPU backend: numba kernels on a private team of threads."""
+"""The CPU backend: numba kernels on a private pool of threads."""

@@ -5,22 +5,23 @@ A value's bin is 1 plus the number of cut points below it; a missing value's is 
 
 import numpy as np
 
-from gbdt_sk._backends.cpu.inlining import inline, subroutine
-from gbdt_sk._backends.cpu.intrinsics import advance, greater, lesser, pointer_at, stack_array
-from gbdt_sk._backends.cpu.jit import Kernel
-from gbdt_sk._backends.cpu.sorting import sort_indices
+from gbdt_sk._backends.cpu.runtime.inlining import inline, subroutine
+from gbdt_sk._backends.cpu.runtime.intrinsics import advance, pointer_at, stack_array
+from gbdt_sk._backends.cpu.runtime.jit import Kernel
+from gbdt_sk._backends.cpu.runtime.sorting import sort_indices
 from gbdt_sk._backends.layout import (
     BLOCK_FEATURES,
     MISSING_BIN,
     N_BINS,
     Binning,
     Cutting,
-    EntryBinning,
+    SparseBinning,
 )
+from gbdt_sk._backends.maths.primitives import greater, lesser
+from gbdt_sk._backends.maths.trees import cut_between
 from gbdt_sk._backends.structs import Float64, Int32, Int64, Pointer, Struct
 
 BINNING_TASK_ROWS = 512
-_LARGEST = float(np.finfo(np.float64).max)
 
 
 @inline
@@ -63,14 +64,6 @@ def _run_reaching(cutting: Cutting, column: int, weight: int, n_values: int) -> 
         else:
             low = middle
     return start, _count_at_most(values, value, n_values)
-
-
-@inline
-def _cut_between(lower: float, upper: float) -> float:
-    """Return a finite point that `lower` is at most and `upper` exceeds, midway if possible."""
-    lower = greater(lower, -_LARGEST)
-    middle = lower * 0.5 + lesser(upper, _LARGEST) * 0.5
-    return (middle if lower <= middle < upper else lower) + 0.0  # never -0.0
 
 
 class Sorting(Struct):
@@ -147,7 +140,7 @@ def find_cuts(cutting: Cutting, column: int) -> None:
                 light_total -= _weight_before(cutting, column, position) - used
         if position == n_values:
             break
-        edges[edge] = _cut_between(values[position - 1], values[position])
+        edges[edge] = cut_between(values[position - 1], values[position])
 
 
 @inline
@@ -205,7 +198,7 @@ def bin_rows(binning: Binning, task: int) -> None:
 
 
 @Kernel
-def bin_entries(binning: EntryBinning, task: int) -> None:
+def bin_entries(binning: SparseBinning, task: int) -> None:
     entries, cuts, start = binning.entries, binning.cuts, task * BINNING_TASK_ROWS
     count = lesser(BINNING_TASK_ROWS, binning.n_values - start)
     cells = advance(entries.cells, binning.first_entry + start)

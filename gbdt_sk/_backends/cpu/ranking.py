@@ -1,13 +1,16 @@
-"""Positions within queries, and the losses of pairs of rows. Twin of kernels/ranking.cu."""
+"""Positions within queries, and the losses of pairs of rows. Twin of cuda/ranking.cu."""
 
 import numpy as np
 
-from gbdt_sk._backends.cpu.arithmetic import exponential, log_positive, mix
-from gbdt_sk._backends.cpu.inlining import inline
-from gbdt_sk._backends.cpu.intrinsics import advance, bits_of, greater, lesser
-from gbdt_sk._backends.cpu.jit import Kernel
-from gbdt_sk._backends.cpu.sorting import sort_indices
+from gbdt_sk._backends.cpu.runtime.inlining import inline
+from gbdt_sk._backends.cpu.runtime.intrinsics import advance
+from gbdt_sk._backends.cpu.runtime.jit import Kernel
+from gbdt_sk._backends.cpu.runtime.sorting import sort_indices
 from gbdt_sk._backends.layout import MAX_PARTNERS, MIN_HESSIAN, PAIR_SCALE, Ranking
+from gbdt_sk._backends.maths.elementary import exponential, log_positive
+from gbdt_sk._backends.maths.hashing import integer_below, splitmix
+from gbdt_sk._backends.maths.primitives import bits_of, greater, lesser
+from gbdt_sk._backends.maths.ranking import ndcg_change, pair_terms
 
 RANKING_TASK_ROWS = 256
 
@@ -33,15 +36,15 @@ def _rank_query(ranking: Ranking, start: int, count: int) -> None:
         while last < count and scores[rows[order[last]]] == score:
             through += sizes[order[last]]
             last += 1
-        middle, spread = (above + through) >> 1, 0.0
+        middle, tie_gap = (above + through) >> 1, 0.0
         if middle > above:
-            spread = _mean_discount(ranking, above, middle) - _mean_discount(
+            tie_gap = _mean_discount(ranking, above, middle) - _mean_discount(
                 ranking, middle, through
             )
         for rank in range(first, last):
             place = start + order[rank]
             ranking.discounts[place] = _mean_discount(ranking, above, through)
-            ranking.spreads[place] = greater(spread, 0.0) * (2 / 3)
+            ranking.tie_gaps[place] = greater(tie_gap, 0.0) * (2 / 3)
             ranking.odds[place] = exponential(score - highest)
         first, above = last, through
 
@@ -69,20 +72,18 @@ def _sum_partners(
         ranking.sizes,
     )
     gain, odds, discount = gains[place], all_odds[place], discounts[place]
-    spread, weighs_by_ndcg = ranking.spreads[place], ranking.weighs_by_ndcg
+    tie_gap, weighs_by_ndcg = ranking.tie_gaps[place], ranking.weighs_by_ndcg
     loss, gradient, hessian = 0.0, 0, 0
     for index in range(n_partners):
         other = start + (index if n_partners == count else (index * count + shift) // MAX_PARTNERS)
-        is_better, weight = gain > gains[other], 1.0 if gain != gains[other] else 0.0
-        own = odds / (odds + all_odds[other])
-        others = all_odds[other] / (odds + all_odds[other])
+        chance, slope, curvature = pair_terms(odds, all_odds[other], gain > gains[other])
         if weighs_by_ndcg:
-            apart = abs(discount - discounts[other])
-            weight = abs(gain - gains[other]) * (apart if apart > 0.0 else spread)
+            weight = ndcg_change(gain - gains[other], discount - discounts[other], tie_gap)
         else:
-            loss -= weight * log_positive(own if is_better else others) * sizes[other]
-        gradient += int(weight * (-others if is_better else own) * PAIR_SCALE) * sizes[other]
-        hessian += int(weight * (own * others) * PAIR_SCALE) * sizes[other]
+            weight = 1.0 if gain != gains[other] else 0.0
+            loss -= weight * log_positive(chance) * sizes[other]
+        gradient += int(weight * slope * PAIR_SCALE) * sizes[other]
+        hessian += int(weight * curvature * PAIR_SCALE) * sizes[other]
     return loss, gradient, hessian
 
 
@@ -97,13 +98,15 @@ def sum_pairs(ranking: Ranking, task: int) -> None:
         if count <= MAX_PARTNERS:
             loss, gradient, hessian = _sum_partners(ranking, place, start, count, count, 0)
         else:  # the odds change each round, and so do the partners
-            hashed = mix(np.uint64(bits_of(ranking.odds[place])), place)
-            shift = int(np.int64(hashed >> np.uint64(1))) % count
+            hashed = splitmix(np.uint64(bits_of(ranking.odds[place])), place)
+            shift = integer_below(hashed, count)
             loss, gradient, hessian = _sum_partners(
                 ranking, place, start, count, MAX_PARTNERS, shift
             )
             factor *= count / MAX_PARTNERS
-        ranking.planes[row] = 0.5 * factor * loss
-        if ranking.n_planes > 1:
-            ranking.planes[n_rows + row] = gradient / PAIR_SCALE * factor
-            ranking.planes[2 * n_rows + row] = greater(hessian / PAIR_SCALE * factor, MIN_HESSIAN)
+        ranking.quantities[row] = 0.5 * factor * loss
+        if ranking.n_quantities > 1:
+            ranking.quantities[n_rows + row] = gradient / PAIR_SCALE * factor
+            ranking.quantities[2 * n_rows + row] = greater(
+                hessian / PAIR_SCALE * factor, MIN_HESSIAN
+            )

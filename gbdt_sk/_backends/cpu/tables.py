@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt_sk._backends.bins import Bins, describe_cutting, point_at, sparse_columns, split_edges
+from gbdt_sk._backends.bins import BinCuts, describe_cutting, point_at, sparse_columns, split_edges
 from gbdt_sk._backends.buffers import describe_block, spans
 from gbdt_sk._backends.cpu.binning import (
     BINNING_TASK_ROWS,
@@ -13,8 +13,8 @@ from gbdt_sk._backends.cpu.binning import (
     find_cuts,
     sort_column,
 )
-from gbdt_sk._backends.cpu.team import Team
-from gbdt_sk._backends.layout import Entries
+from gbdt_sk._backends.cpu.runtime.thread_pool import ThreadPool
+from gbdt_sk._backends.layout import SparseBins
 from gbdt_sk._backends.threads import for_each
 from gbdt_sk._data import Table
 
@@ -28,7 +28,7 @@ def block_rows(table: Table, n_threads: int) -> int:
 
 
 def bin_table(
-    team: Team,
+    pool: ThreadPool,
     table: Table,
     edges: NDArray[np.float64],
     bins: NDArray[np.uint8],
@@ -37,24 +37,24 @@ def bin_table(
 ) -> None:
     """Write the bins of `rows` (by default all), by blocks and, if asked, by columns."""
     start, stop = (0, table.n_rows) if rows is None else (rows.start, rows.stop)
-    for block in spans(stop - start, block_rows(table, team.n_threads)):
+    for block in spans(stop - start, block_rows(table, pool.n_threads)):
         values = table.read(slice(start + block.start, start + block.stop))
         binning = describe_block(
             values, first_row=block.start, n_rows=stop - start, edges=edges, bins=bins
         )
         if columns is not None:
             binning.update(with_columns=True, columns=columns)
-        team.run(bin_rows, binning, -(-len(values) // BINNING_TASK_ROWS))
+        pool.run(bin_rows, binning, -(-len(values) // BINNING_TASK_ROWS))
 
 
-def make_entries(team: Team, table: Table, bins: Bins) -> Entries:
-    binning = bins.describe_entries(np, table)
+def make_sparse_bins(pool: ThreadPool, table: Table, bins: BinCuts) -> SparseBins:
+    binning = bins.describe_sparse_bins(np, table)
     for rows in spans(
         table.n_rows, table.n_rows if table.sparse is not None else block_rows(table, 1)
     ):
         if table.sparse is None:
             point_at(binning, np.ascontiguousarray(table.read(rows)), rows.start)
-        team.run(bin_entries, binning, -(-binning.n_values // BINNING_TASK_ROWS))
+        pool.run(bin_entries, binning, -(-binning.n_values // BINNING_TASK_ROWS))
     return binning.entries
 
 
@@ -93,7 +93,7 @@ def find_dense_cuts(
 
 
 def find_sparse_cuts(
-    sample: Table, row_weights: NDArray[np.int64] | None, max_value_bins: int, team: Team
+    sample: Table, row_weights: NDArray[np.int64] | None, max_value_bins: int, pool: ThreadPool
 ) -> list[NDArray[np.float64]]:
     starts, values, weights = sparse_columns(sample, row_weights)
     sorting = Sorting(
@@ -105,9 +105,9 @@ def find_sparse_cuts(
         sorted_values=np.empty_like(values),
         sorted_weights=np.empty_like(weights),
     )
-    team.run(sort_column, sorting, sample.n_columns)
+    pool.run(sort_column, sorting, sample.n_columns)
     values, weights = sorting.array("sorted_values"), sorting.array("sorted_weights")
     del sorting
     cutting = describe_cutting(np, starts, values, weights, max_value_bins)
-    team.run(find_cuts, cutting, sample.n_columns)
+    pool.run(find_cuts, cutting, sample.n_columns)
     return split_edges(cutting.array("edges"), cutting.array("edge_starts"))

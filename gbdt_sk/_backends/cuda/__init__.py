@@ -1,1 +1,1 @@
-"""The CUDA backend: CuPy launches the kernels in kernels/."""
+"""The CUDA backend: CuPy launches the kernels of the .cu files."""

@@ -8,8 +8,9 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt_sk._backends.bins import Bins
+from gbdt_sk._backends.bins import BinCuts, BinnedData
 from gbdt_sk._backends.buffers import (
+    allocate_shap_sums,
     count_blocks,
     count_results,
     count_values,
@@ -18,18 +19,18 @@ from gbdt_sk._backends.buffers import (
     in_blocks,
     spans,
 )
-from gbdt_sk._backends.cuda.gpu import Gpu, hold_gpu, load_module
-from gbdt_sk._backends.cuda.linear import CudaLinearKernels
-from gbdt_sk._backends.cuda.source import MODULES
+from gbdt_sk._backends.cuda.grow.trainer import CudaTrainer
+from gbdt_sk._backends.cuda.linear.kernels import CudaLinearKernels
+from gbdt_sk._backends.cuda.runtime.gpu import Gpu, hold_gpu, load_module
+from gbdt_sk._backends.cuda.runtime.source import MODULES
 from gbdt_sk._backends.cuda.state import ROW_THREADS
 from gbdt_sk._backends.cuda.tables import TableReader
-from gbdt_sk._backends.cuda.trainer import CudaTrainer, fill_planes, sum_planes
-from gbdt_sk._backends.layout import BLOCK_FEATURES, RAW_SCORES, Explanation, Ranking, Rows
-from gbdt_sk._backends.packing import PackedForest
-from gbdt_sk._backends.protocol import TreeProblem
-from gbdt_sk._backends.shapley import give_room
+from gbdt_sk._backends.layout import BLOCK_FEATURES, RAW_SCORES, DeviceData, Explanation, Ranking
+from gbdt_sk._backends.protocol import PackedTrees, TreeProblem
+from gbdt_sk._backends.scored import LossKernel
 from gbdt_sk._backends.structs import Arrays, address_of
 from gbdt_sk._data import Table
+from gbdt_sk._data.labelled import EncodedData
 
 # Prediction holds this much of bins and results at a time.
 _PREDICTION_BYTES = 256 << 20
@@ -52,18 +53,18 @@ class CudaBackend:
         self._reader = TableReader(gpu, max_threads)
         self.arrays: Arrays = gpu
 
-    def compile_all(self) -> None:
-        for name in MODULES:
+    def compile_all(self, loss_kernels: list[LossKernel]) -> None:
+        for name in (*MODULES, *loss_kernels):
             load_module(cupy.cuda.Device().id, name)
 
     def fetch(self, array: Any) -> NDArray[Any]:
         return self._gpu.fetch(array)
 
-    def fill_planes(self, rows: Rows) -> None:
-        fill_planes(self._gpu, rows)
+    def evaluate_loss(self, rows: DeviceData, loss: LossKernel) -> None:
+        self._gpu.evaluate_loss(rows, loss)
 
-    def sum_planes(self, rows: Rows) -> None:
-        sum_planes(self._gpu, rows)
+    def sum_quantities(self, rows: DeviceData) -> None:
+        self._gpu.launch("sum_quantities", self._gpu.blocks_for(rows.n_rows, 4 * ROW_THREADS), rows)
 
     def find_discounts(self, ranking: Ranking) -> None:
         self._gpu.launch("find_discounts", self._gpu.blocks_for(ranking.n_rows), ranking)
@@ -102,13 +103,21 @@ class CudaBackend:
     ) -> list[NDArray[np.float64]]:
         return self._reader.find_cuts(sample, weights, max_value_bins)
 
+    def bin(self, data: EncodedData, cuts: BinCuts, *, sparse: bool, trains: bool) -> BinnedData:
+        if sparse:
+            return BinnedData(data, cuts, sparse=self._reader.make_sparse_bins(data.table, cuts))
+        binned = BinnedData.empty(self._gpu, data, cuts, trains)
+        edges = self._gpu.ascontiguousarray(cuts.edges)
+        self._reader.bin_table(data.table, edges, binned.by_rows, binned.by_columns)
+        return binned
+
     def trainer(self, problem: TreeProblem) -> CudaTrainer:
-        return CudaTrainer(problem, self._gpu, self._reader)
+        return CudaTrainer(problem, self._gpu)
 
     def linear(self, work: int) -> CudaLinearKernels:
         return CudaLinearKernels(self._gpu, self._reader)
 
-    def predict(self, forest: PackedForest, table: Table, response: int) -> NDArray[np.float64]:
+    def predict(self, forest: PackedTrees, table: Table, response: int) -> NDArray[np.float64]:
         n_outputs = len(forest.base_scores)
         results = np.empty((table.n_rows, count_results(n_outputs, response)))
         trees = range(len(forest.roots))
@@ -116,16 +125,16 @@ class CudaBackend:
             self._gpu.download(results[rows], self.link_on_device(scores, response))
         return results
 
-    def apply(self, forest: PackedForest, table: Table, trees: range) -> NDArray[np.int32]:
+    def apply(self, forest: PackedTrees, table: Table, trees: range) -> NDArray[np.int32]:
         results = np.empty((table.n_rows, len(trees)), np.int32)
         for rows, leaves in self._walk(forest, table, trees, "leaves", len(trees), np.int32):
             self._gpu.download(results[rows], leaves)
         return results
 
-    def explain(self, explanation: Explanation, bins: Bins, table: Table) -> None:
+    def explain(self, explanation: Explanation, bins: BinCuts, table: Table) -> None:
         gpu, prediction = self._gpu, explanation.prediction
-        if bins.need_entries(table):
-            prediction.update(entries=self._reader.make_entries(table, bins))
+        if bins.needs_sparse_bins(table):
+            prediction.update(entries=self._reader.make_sparse_bins(table, bins))
         else:
             prediction.update(bins=empty_bins(gpu, table.n_rows, table.n_columns))
             self._reader.bin_table(
@@ -135,7 +144,7 @@ class CudaBackend:
         block_bytes = 24 * explanation.n_depths * explanation.max_points * ROW_THREADS
         n_blocks = gpu.blocks_for(table.n_rows * explanation.n_groups * prediction.n_outputs)
         n_blocks = min(n_blocks, max(_PREDICTION_BYTES // block_bytes, 1))
-        give_room(gpu, explanation, n_blocks * ROW_THREADS)
+        allocate_shap_sums(gpu, explanation, n_blocks * ROW_THREADS)
         gpu.launch("explain_rows", n_blocks, explanation)
 
     def link(self, scores: NDArray[np.float64], response: int) -> NDArray[np.float64]:
@@ -153,16 +162,16 @@ class CudaBackend:
         return linking.array("results")
 
     def _walk(
-        self, forest: PackedForest, table: Table, trees: range, field: str, width: int, dtype: Any
+        self, forest: PackedTrees, table: Table, trees: range, field: str, width: int, dtype: Any
     ) -> Iterator[tuple[slice, Any]]:
-        gpu, has_entries = self._gpu, forest.bins.need_entries(table)
-        prediction = forest.describe(gpu, trees, has_entries, wants_leaves=field == "leaves")
+        gpu, has_sparse_bins = self._gpu, forest.bins.needs_sparse_bins(table)
+        prediction = forest.describe(gpu, trees, has_sparse_bins, wants_leaves=field == "leaves")
 
         n_blocks = count_blocks(table.n_columns)
         shared = n_blocks * BLOCK_FEATURES * ROW_THREADS
-        is_narrow = field == "scores" and not has_entries and shared <= _MAX_SHARED_BYTES
+        is_narrow = field == "scores" and not has_sparse_bins and shared <= _MAX_SHARED_BYTES
         if is_narrow:
-            prediction.update(short_routes=gpu.ascontiguousarray(forest.short_routes))
+            prediction.update(short_nodes=gpu.ascontiguousarray(forest.short_nodes))
 
         def walk(rows: slice) -> tuple[slice, Any]:
             out = gpu.empty((rows.stop - rows.start, width), dtype)
@@ -176,11 +185,11 @@ class CudaBackend:
                 gpu.launch("predict_rows", grid, prediction)
             return rows, out
 
-        if has_entries:
+        if has_sparse_bins:
             n_values = count_values(table) + table.n_rows
             share = _PREDICTION_BYTES / (16 * (n_values + width * table.n_rows))
             for rows, block in in_blocks(table, int(share * n_values)):
-                prediction.update(entries=self._reader.make_entries(block, forest.bins))
+                prediction.update(entries=self._reader.make_sparse_bins(block, forest.bins))
                 yield walk(rows)
             return
         step = min(max(_PREDICTION_BYTES // (table.n_columns + 32 + 16 * width), 1), table.n_rows)

@@ -35,7 +35,7 @@ class Progress(Struct):
     n_expansions: Int32  # zero once the tree is whole
     n_tiles: Int32
     next_node: Int32  # depth-wise growth has dealt with all before it
-    level_stop: Int32
+    depth_stop: Int32
     n_free_slots: Int32
     n_kept_slots: Int32
     output: Int32
@@ -55,16 +55,16 @@ class Selection(Struct):
 class Grower(Struct):
     """One tree's growth. A histogram is [block][bin][feature in block][gradient, hessian].
 
-    Over `Entries` it is [cell][gradient, hessian], with the node's totals after the last bin.
+    Over `SparseBins` it is [cell][gradient, hessian], with the node's totals after the last bin.
     """
 
     growth: Growth
     progress: Pointer[Progress]
     expansions: Pointer[Expansion]
     histograms: Pointer[Int64]
-    sort_size: Int64  # of each block's room for sorting levels: a power of two
-    level_keys: Pointer[Float64]
-    level_order: Pointer[Int32]
+    sort_size: Int64  # of each block's room for sorting categories: a power of two
+    category_keys: Pointer[Float64]
+    category_order: Pointer[Int32]
     digit_bits: Int64
     n_copies: Int64  # of the digits' sums, so that fewer atomics meet
     digit_sums: Pointer[Int64]  # [node][copy][digit]

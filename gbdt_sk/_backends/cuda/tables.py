@@ -7,10 +7,10 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt_sk._backends.bins import Bins, describe_cutting, point_at, sparse_columns, split_edges
+from gbdt_sk._backends.bins import BinCuts, describe_cutting, point_at, sparse_columns, split_edges
 from gbdt_sk._backends.buffers import count_blocks, describe_block, spans
-from gbdt_sk._backends.cuda.gpu import Gpu
-from gbdt_sk._backends.layout import Entries, EntryBinning
+from gbdt_sk._backends.cuda.runtime.gpu import Gpu
+from gbdt_sk._backends.layout import SparseBinning, SparseBins
 from gbdt_sk._backends.structs import address_of
 from gbdt_sk._backends.threads import for_each
 from gbdt_sk._data import Table
@@ -51,12 +51,12 @@ class TableReader:
 
         self._for_each_block(table, rows, slice(0, table.n_columns), bin_block)
 
-    def make_entries(self, table: Table, bins: Bins) -> Entries:
+    def make_sparse_bins(self, table: Table, bins: BinCuts) -> SparseBins:
         gpu = self._gpu
-        whole = bins.describe_entries(gpu, table)
+        whole = bins.describe_sparse_bins(gpu, table)
 
         def bin_block(values: Any, first_row: int) -> None:
-            binning = EntryBinning(entries=whole.entries, cuts=whole.array("cuts"))
+            binning = SparseBinning(entries=whole.entries, cuts=whole.array("cuts"))
             point_at(binning, cupy.ascontiguousarray(values), first_row)
             gpu.launch("bin_entries", gpu.blocks_for(binning.n_values), binning)
 

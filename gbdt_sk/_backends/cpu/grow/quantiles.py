@@ -1,0 +1,104 @@
+"""Leaf values that are weighted quantiles of the residuals. Twin of cuda/grow/quantiles.cu."""
+
+import numpy as np
+
+from gbdt_sk._backends.cpu.grow.partition import row_list
+from gbdt_sk._backends.cpu.grow.scan import bound_children
+from gbdt_sk._backends.cpu.grow.state import Grower
+from gbdt_sk._backends.cpu.runtime.inlining import inline
+from gbdt_sk._backends.cpu.runtime.intrinsics import advance
+from gbdt_sk._backends.cpu.runtime.jit import Kernel
+from gbdt_sk._backends.maths.hashing import integer_below, splitmix
+from gbdt_sk._backends.maths.primitives import greater, lesser
+from gbdt_sk._backends.structs import Float64, Int64, Pointer
+from gbdt_sk._data.weights import REPEATED
+
+
+@inline
+def _select(values: Pointer[Float64], weights: Pointer[Int64], count: int, wanted: int) -> float:
+    """Return the least value that reaches the weight `wanted`; midway to the next if only just."""
+    next_value = np.inf
+    while True:
+        pivot = values[integer_below(splitmix(np.uint64(wanted), count), count)]
+        below = through = 0
+        for index in range(count):
+            below += weights[index] if values[index] < pivot else 0
+            through += weights[index] if values[index] <= pivot else 0
+        if below < wanted <= through:
+            for index in range(count if wanted == through else 0):
+                next_value = lesser(next_value, values[index] if values[index] > pivot else np.inf)
+            is_between = wanted == through and next_value != np.inf
+            return 0.5 * pivot + 0.5 * next_value if is_between else pivot
+        sign, kept = 1.0 if wanted > through else -1.0, 0
+        for index in range(count):
+            value = values[index]
+            values[kept], weights[kept] = value, weights[index]
+            kept += sign * value > sign * pivot
+        count = kept
+        if wanted > through:
+            wanted -= through
+        else:
+            next_value = pivot
+
+
+@Kernel
+def find_quantiles(grower: Grower, index: int) -> None:
+    """Set the value of a leaf that holds its rows, or of both leaves of a split that does."""
+    growth, train, node = grower.growth, grower.growth.train, grower.growth.nodes[index]
+    rows, hessians = row_list(growth, node), advance(train.quantities, 2 * train.n_rows)
+    values, weights = (
+        advance(grower.residuals, node.start),
+        advance(grower.residual_weights, node.start),
+    )
+    first_leaf = growth.packed_nodes[index].left
+    for leaf in range(first_leaf, first_leaf + (2 if node.left else 1)):
+        count = total = 0
+        for position in range(node.start, node.stop):
+            row = rows[position]
+            if growth.leaf_of_row[row] == leaf:
+                repeats = np.int32(train.weights[row]) if train.weighting == REPEATED else 1
+                values[count] = train.targets[row] - train.scores[row] + 0.0
+                weights[count] = (
+                    greater(np.int64(hessians[row] * grower.scales.wide_hessian), 1) * repeats
+                )
+                total += weights[count]
+                count += 1
+        if count:
+            wanted = lesser(greater(np.int64(train.loss_parameter * total), 1), total)
+            growth.nodes[leaf].value = _select(values, weights, count, wanted)
+
+
+@inline
+def _put_in_order(grower: Grower) -> None:
+    """Give each split its leaves' mean, then keep its two sides apart at a value between theirs."""
+    growth, nodes = grower.growth, grower.growth.nodes
+    for index in range(grower.n_nodes - 1, -1, -1):
+        node = nodes[index]
+        if node.left and node.sum_hessians:
+            left, right = nodes[node.left], nodes[node.left + 1]
+            total = left.value * left.sum_hessians + right.value * right.sum_hessians
+            node.value = total / node.sum_hessians
+    nodes[0].lower, nodes[0].upper = -np.inf, np.inf
+    for index in range(grower.n_nodes):
+        node = nodes[index]
+        if node.left:
+            left, right = nodes[node.left], nodes[node.left + 1]
+            left.value = lesser(greater(left.value, node.lower), node.upper)
+            right.value = lesser(greater(right.value, node.lower), node.upper)
+            bound_children(growth, node, 0.5 * left.value + 0.5 * right.value)
+
+
+@Kernel
+def set_quantile_values(grower: Grower, _: int) -> None:
+    growth, rules = grower.growth, grower.growth.rules
+    if growth.is_monotonic:
+        _put_in_order(grower)
+    for index in range(grower.n_nodes):
+        node = growth.nodes[index]
+        step = (
+            lesser(greater(node.value, node.lower), node.upper)
+            if growth.is_monotonic
+            else node.value
+        )
+        step = lesser(greater(step, -rules.max_quantile_step), rules.max_quantile_step)
+        growth.values[index] = node.value = rules.learning_rate * step + 0.0

@@ -1,0 +1,285 @@
+"""Growing one tree, step by step, without returning to Python. Twin of cuda/grow/tree.cu.
+
+A step takes a batch of open nodes, partitions their rows, and searches their children.
+Nodes are numbered in the order of splitting, which does not depend on the size of a batch.
+"""
+
+from gbdt_sk._backends.cpu.grow.gradients import set_scales
+from gbdt_sk._backends.cpu.grow.histogram import GATE_WORDS, MIN_GROUP_FEATURES, histogram_of
+from gbdt_sk._backends.cpu.grow.leaves import count_walks, set_leaf_values
+from gbdt_sk._backends.cpu.grow.nodes import (
+    add_leaf,
+    apply_split,
+    drop_work_ahead,
+    start_node,
+    work_ahead,
+)
+from gbdt_sk._backends.cpu.grow.partition import CURSOR_STRIDE, SPAN_ROWS
+from gbdt_sk._backends.cpu.grow.scan import gain_terms
+from gbdt_sk._backends.cpu.grow.state import Grower
+from gbdt_sk._backends.cpu.runtime.inlining import inline, subroutine
+from gbdt_sk._backends.cpu.runtime.intrinsics import call_kernel, struct_address
+from gbdt_sk._backends.cpu.runtime.jit import Kernel
+from gbdt_sk._backends.cpu.runtime.thread_pool import run_tasks
+from gbdt_sk._backends.layout import BLOCK_FEATURES, N_BINS, NO_SLOT, NODE_STREAM
+from gbdt_sk._backends.maths.hashing import splitmix
+from gbdt_sk._backends.maths.primitives import greater, lesser
+
+_MIN_PART_ROWS = 4096
+_TASKS_PER_THREAD = 2
+
+
+@subroutine
+def _run(grower: Grower, kernel: int, n_tasks: int) -> None:
+    run_tasks(grower.queue, kernel, struct_address(grower), n_tasks)
+
+
+@inline
+def _take_slot(grower: Grower) -> int:
+    grower.n_free_slots -= 1
+    return grower.growth.free_slots[grower.n_free_slots]
+
+
+@inline
+def _add_build(grower: Grower, node: int, sibling: int) -> None:
+    build = grower.builds[grower.n_builds]
+    build.node = node
+    build.sibling = sibling
+    grower.growth.nodes[node].slot = _take_slot(grower)
+    grower.n_builds += 1
+
+
+@subroutine
+def _add_spans(grower: Grower, index: int, cursors: int, n_spans: int) -> int:
+    node = grower.growth.nodes[index]
+    for start in range(node.start, node.stop, SPAN_ROWS):
+        span = grower.spans[n_spans]
+        span.node = index
+        span.start = start
+        span.stop = lesser(start + SPAN_ROWS, node.stop)
+        span.cursors = cursors
+        n_spans += 1
+    return n_spans
+
+
+@inline
+def _plan_builds(grower: Grower) -> int:
+    """Share the builds among the threads by rows or, where rows are few, by features."""
+    growth = grower.growth
+    n_rows = 0
+    for index in range(grower.n_builds):
+        node = growth.nodes[grower.builds[index].node]
+        n_rows += node.stop - node.start
+    wanted = _TASKS_PER_THREAD * grower.queue.n_threads
+    part_rows = greater(n_rows * growth.n_blocks // wanted, _MIN_PART_ROWS)
+    part_rows = lesser(part_rows, growth.train.chunk_rows)
+    n_parts = 0
+    for index in range(grower.n_builds):
+        build = grower.builds[index]
+        node = growth.nodes[build.node]
+        build.n_parts = greater((node.stop - node.start + part_rows - 1) // part_rows, 1)
+        build.first_task = n_parts
+        n_parts += build.n_parts
+    if not growth.train.entries.n_features:
+        grower.group_features = 2 * BLOCK_FEATURES
+        while True:
+            grower.group_features //= 2
+            grower.n_groups = (
+                growth.n_features + grower.group_features - 1
+            ) // grower.group_features
+            # No task is much more than a thread's share.
+            widest = lesser(grower.group_features, growth.n_features)
+            is_enough = 5 * n_parts * growth.n_features >= 4 * grower.queue.n_threads * widest
+            if is_enough or grower.group_features == MIN_GROUP_FEATURES:
+                break
+    n_groups, n_candidates = grower.n_groups, 0
+    for index in range(grower.n_builds):
+        build = grower.builds[index]
+        build.first_task *= n_groups
+        build.first_candidate = n_candidates
+        n_candidates += 2 * n_groups if build.sibling else n_groups
+    if growth.train.entries.n_features:
+        return n_groups
+    for index in range(grower.n_builds):
+        for word in range(n_groups * GATE_WORDS if grower.builds[index].n_parts > 1 else 0):
+            grower.gates[index * n_groups * GATE_WORDS + word] = 0
+    return n_parts * n_groups
+
+
+@subroutine
+def _choose_split(grower: Grower, index: int, first_candidate: int) -> None:
+    """Open the node if its best candidate gains enough; keep its histogram if that will help."""
+    growth, scales = grower.growth, grower.scales
+    node, best = growth.nodes[index], first_candidate
+    for candidate in range(first_candidate + 1, first_candidate + grower.n_groups):
+        if growth.candidates[candidate].score > growth.candidates[best].score:
+            best = candidate
+    if growth.candidates[best].score > 0.0:
+        node.split = growth.candidates[best]
+        unsplit, threshold = gain_terms(node, scales)
+        gain = node.split.score - unsplit
+        node.is_open = gain > threshold
+        node.gain = gain / scales.gradient * scales.hessian / scales.gradient
+        if grower.category_set_kernel and growth.is_categorical[node.split.feature]:
+            call_kernel(grower.category_set_kernel, struct_address(grower), index)
+    will_subtract = node.is_open and node.depth + 1 < growth.rules.max_depth
+    is_small = (node.stop - node.start) * 4 * growth.n_slots < grower.n_sampled
+    if is_small and growth.train.entries.n_features:  # slots are few, and the splits lopsided
+        will_subtract = False
+    if not will_subtract or grower.n_free_slots < 2 * growth.max_batch:
+        growth.free_slots[grower.n_free_slots] = node.slot
+        grower.n_free_slots += 1
+        node.slot = NO_SLOT
+
+
+@inline
+def _search_summed(grower: Grower) -> None:
+    """Sum the built histograms across processes, and only then search them."""
+    call_kernel(grower.meet_histograms, struct_address(grower), 0)
+    if grower.n_nodes == 1:
+        root, last = grower.growth.nodes[0], grower.growth.n_bins[0] - 1
+        cumulative = histogram_of(grower, root.slot, 0)
+        root.sum_gradients, root.sum_hessians = cumulative[last], cumulative[N_BINS + last]
+        root.cover = root.sum_hessians / grower.scales.hessian
+    _run(grower, grower.search_kernel, grower.n_builds * grower.n_groups)
+
+
+@inline
+def _search_builds(grower: Grower) -> None:
+    _run(grower, grower.histogram_kernel, _plan_builds(grower))
+    if grower.growth.is_distributed:
+        _search_summed(grower)
+    if grower.growth.rules.is_symmetric:
+        _run(grower, grower.search_depth_kernel, grower.growth.n_features)
+        call_kernel(grower.split_depth_kernel, struct_address(grower), 0)
+    else:
+        for index in range(grower.n_builds):
+            build = grower.builds[index]
+            for side in range(2 if build.sibling else 1):
+                first_candidate = build.first_candidate + side * grower.n_groups
+                _choose_split(grower, build.sibling if side else build.node, first_candidate)
+    grower.n_builds = 0
+
+
+@inline
+def _select_best(grower: Grower) -> int:
+    nodes, best = grower.growth.nodes, -1
+    for index in range(grower.n_nodes):
+        if nodes[index].is_open and (best < 0 or nodes[index].gain > nodes[best].gain):
+            best = index
+    grower.batch[0] = best
+    return 0 if best < 0 else 1
+
+
+@inline
+def _trim_depth(grower: Grower, n_allowed: int) -> None:
+    """Close all but the open nodes of highest gain."""
+    nodes, n_open = grower.growth.nodes, 0
+    for index in range(grower.next_node, grower.depth_stop):
+        n_open += nodes[index].is_open
+    for index in range(grower.next_node, grower.depth_stop if n_open > n_allowed else 0):
+        gain, rank = nodes[index].gain, 0
+        for other in range(grower.next_node, grower.depth_stop):
+            is_ahead = nodes[other].gain > gain or (nodes[other].gain == gain and other < index)
+            rank += is_ahead and nodes[other].is_open
+        if rank >= n_allowed:
+            nodes[index].is_open = False
+
+
+@inline
+def _select_from_depth(grower: Grower) -> int:
+    growth, count = grower.growth, 0
+    while count == 0 and grower.next_node < grower.n_nodes:
+        if grower.next_node == grower.depth_stop:
+            grower.depth_stop = grower.n_nodes
+            _trim_depth(grower, (growth.node_capacity - grower.n_nodes) // 2)
+        while grower.next_node < grower.depth_stop and count < growth.max_batch:
+            grower.batch[count] = grower.next_node
+            count += growth.nodes[grower.next_node].is_open
+            grower.next_node += 1
+    return count
+
+
+@inline
+def _partition_batch(grower: Grower, count: int) -> None:
+    """Hand each node's rows to its children, and list the histograms that they need."""
+    nodes, n_spans = grower.growth.nodes, 0
+    for position in range(count):
+        index, cursors = grower.batch[position], position * CURSOR_STRIDE
+        grower.cursors[cursors] = nodes[index].start
+        grower.cursors[cursors + 1] = nodes[index].stop
+        n_spans = _add_spans(grower, index, cursors, n_spans)
+    _run(grower, grower.partition_kernel, n_spans)
+    for position in range(count):
+        node, middle = nodes[grower.batch[position]], grower.cursors[position * CURSOR_STRIDE]
+        nodes[node.left].start = node.start
+        nodes[node.left].stop = nodes[node.left + 1].start = middle
+        nodes[node.left + 1].stop = node.stop
+        left_is_smaller = middle - node.start <= node.stop - middle
+        if grower.growth.is_distributed:
+            left_is_smaller = nodes[node.left].sum_hessians <= nodes[node.left + 1].sum_hessians
+        smaller, larger = node.left + 1 - left_is_smaller, node.left + left_is_smaller
+        nodes[larger].slot = node.slot
+        if node.slot == NO_SLOT:
+            _add_build(grower, larger, 0)
+        _add_build(grower, smaller, 0 if node.slot == NO_SLOT else larger)
+        node.stop = node.start  # the rows are the children's now
+
+
+@Kernel
+def grow_tree(grower: Grower, _: int) -> None:
+    """Grow the tree of `grower.output`, and add it to the scores."""
+    growth, rules = grower.growth, grower.growth.rules
+    n_rows = growth.train.n_rows
+    n_row_tasks = (n_rows + SPAN_ROWS - 1) // SPAN_ROWS
+    set_scales(grower.scales, growth, grower.output)
+    grower.n_nodes = grower.depth = grower.next_node = grower.depth_stop = grower.n_builds = 0
+    grower.n_ahead = 0
+    grower.n_free_slots = growth.n_slots
+    for slot in range(growth.n_slots):
+        growth.free_slots[slot] = slot
+    grower.cursors[0] = grower.root_sums[0] = grower.root_sums[1] = 0
+    grower.cursors[1] = n_rows
+    _run(grower, grower.quantise_kernel, n_row_tasks)
+    root_gradient, root_hessian = float(grower.root_sums[0]), float(grower.root_sums[1])
+    start_node(
+        grower, growth.nodes[0], root_gradient, root_hessian, 0, splitmix(grower.key, NODE_STREAM)
+    )
+    add_leaf(grower)
+    growth.nodes[0].lower, growth.nodes[0].upper = -grower.scales.max_step, grower.scales.max_step
+    growth.nodes[0].stop = grower.n_sampled = grower.cursors[0]
+    _add_build(grower, 0, 0)
+
+    while grower.n_nodes < growth.node_capacity:
+        if grower.n_builds:
+            _search_builds(grower)
+        if grower.is_abandoned:
+            return
+        count = _select_best(grower) if rules.best_first else _select_from_depth(grower)
+        if count == 0:
+            break
+        is_worked_ahead = growth.nodes[grower.batch[0]].left != 0
+        for position in range(count):
+            apply_split(grower, grower.batch[position])
+        is_deepest = growth.nodes[grower.n_nodes - 1].depth == rules.max_depth
+        if not is_worked_ahead and not is_deepest and grower.n_nodes < growth.node_capacity:
+            _partition_batch(grower, work_ahead(grower) if rules.best_first else count)
+    drop_work_ahead(grower)
+
+    n_spans = 0
+    for index in range(grower.n_nodes):
+        n_spans = _add_spans(grower, index, 0, n_spans)
+    _run(grower, grower.label_kernel, n_spans)
+    if grower.quantile_kernel:
+        _run(grower, grower.quantile_kernel, 0 if growth.is_distributed else grower.n_nodes)
+    else:
+        _run(grower, grower.sum_leaves_kernel, n_row_tasks)
+    if growth.is_distributed:
+        call_kernel(grower.meet_leaves, struct_address(grower), 0)
+    if grower.quantile_kernel:
+        call_kernel(grower.quantile_values_kernel, struct_address(grower), 0)
+    else:
+        set_leaf_values(grower)
+    _run(grower, grower.add_leaves_kernel, n_row_tasks)
+    n_walks = count_walks(n_rows - grower.n_sampled) + count_walks(growth.validation.n_rows)
+    _run(grower, grower.walk_kernel, n_walks)

@@ -1,0 +1,1 @@
+"""The linear booster's kernels on the CPU."""

@@ -1,0 +1,1 @@
+"""Compiling kernels with numba, and running them on threads."""

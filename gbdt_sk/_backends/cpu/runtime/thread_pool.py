@@ -1,0 +1,127 @@
+"""Threads private to one call, which claim tasks from an atomic counter.
+
+Nobody waits for a thread that holds no task, so a busy machine slows a fit only in proportion.
+"""
+
+import threading
+
+import numpy as np
+
+from gbdt_sk._backends.cpu.runtime.inlining import inline
+from gbdt_sk._backends.cpu.runtime.intrinsics import (
+    atomic_add,
+    atomic_load,
+    atomic_swap,
+    call_kernel,
+    yield_core,
+)
+from gbdt_sk._backends.cpu.runtime.jit import Kernel
+from gbdt_sk._backends.structs import Int64, Pointer, Struct
+from gbdt_sk._backends.threads import join_helpers, start_helper
+
+# Signals, a cache line apart. The ticket is `task count << 32 | next task`.
+_TICKET, _FINISHED, _STOP, _KERNEL, _STATE = 0, 16, 32, 48, 49
+_SPINS_BEFORE_YIELD = 200
+_YIELDS_BEFORE_SLEEP = 2000
+_SLEEP_SECONDS = 0.001
+
+
+class TaskQueue(Struct):
+    """Where tasks are posted."""
+
+    n_threads: Int64
+    signals: Pointer[Int64]
+
+
+class _Job(Struct):
+    queue: TaskQueue
+    kernel: Int64
+    state: Int64
+
+
+@inline
+def _run_one_task(signals: Pointer[Int64]) -> bool:
+    ticket = atomic_load(signals, _TICKET)
+    if ticket & 0xFFFFFFFF >= ticket >> 32:
+        return False
+    ticket = atomic_add(signals, _TICKET, 1)
+    if ticket & 0xFFFFFFFF < ticket >> 32:
+        call_kernel(signals[_KERNEL], signals[_STATE], ticket & 0xFFFFFFFF)
+        atomic_add(signals, _FINISHED, 1)
+    return True
+
+
+@inline
+def run_tasks(queue: TaskQueue, kernel: int, state: int, n_tasks: int) -> None:
+    """Run a kernel for tasks 0 to `n_tasks - 1`, the calling thread included, and wait."""
+    if n_tasks <= 1 or queue.n_threads == 1:
+        for task in range(n_tasks):
+            call_kernel(kernel, state, task)
+        return
+    signals = queue.signals
+    signals[_KERNEL] = kernel
+    signals[_STATE] = state
+    signals[_FINISHED] = 0
+    atomic_swap(signals, _TICKET, n_tasks << 32)
+    while _run_one_task(signals):
+        pass
+    spins = 0
+    while atomic_load(signals, _FINISHED) < n_tasks:
+        spins += 1
+        if spins > _SPINS_BEFORE_YIELD:
+            yield_core()
+
+
+@Kernel
+def _lead(job: _Job, n_tasks: int) -> None:
+    run_tasks(job.queue, job.kernel, job.state, n_tasks)
+
+
+@Kernel
+def _serve(queue: TaskQueue, _: int) -> None:
+    """Run tasks until told to stop, or until none has come for a while."""
+    signals = queue.signals
+    idle = 0
+    while idle < _SPINS_BEFORE_YIELD + _YIELDS_BEFORE_SLEEP and not atomic_load(signals, _STOP):
+        idle = 0 if _run_one_task(signals) else idle + 1
+        if idle > _SPINS_BEFORE_YIELD:
+            yield_core()
+
+
+class ThreadPool:
+    """The calling thread and `n_threads - 1` helpers, which start with the first work."""
+
+    def __init__(self, n_threads: int) -> None:
+        self.n_threads = n_threads
+        self.queue = TaskQueue(n_threads=n_threads, signals=np.zeros(64, np.int64))
+        self._job = _Job()
+        self._helpers: list[threading.Thread] = []
+        self._stopping = threading.Event()
+
+    def grow_to(self, n_threads: int) -> None:
+        if n_threads > self.n_threads:
+            self.n_threads = n_threads
+            self.queue.update(n_threads=n_threads)
+
+    def run(self, kernel: Kernel, state: Struct, n_tasks: int) -> None:
+        if n_tasks == 1:
+            kernel(state)
+            return
+        self._job.update(queue=self.queue, kernel=kernel.address, state=state.address)
+        self.start()
+        _lead(self._job, n_tasks)
+
+    def start(self) -> None:
+        while len(self._helpers) < self.n_threads - 1:
+            _serve.address  # noqa: B018 - compiled here, where an error reaches the caller
+            start_helper(self._helpers, self._help)
+
+    def close(self) -> None:
+        self.queue.array("signals")[_STOP] = 1
+        self._stopping.set()
+        join_helpers(self._helpers)
+
+    def _help(self) -> None:
+        _serve(self.queue)
+        while not self._stopping.wait(_SLEEP_SECONDS):
+            _serve(self.queue)

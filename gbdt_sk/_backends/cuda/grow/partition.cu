@@ -1,0 +1,109 @@
+// Sending a node's rows to its children. Sums ignore order, so a partition need not be stable.
+
+constexpr int TILE_ITEMS = TILE_ROWS / ROW_THREADS;
+constexpr int NO_SIDE = 2;
+constexpr i64 BLOCK_CELLS = N_BINS * BLOCK_FEATURES;
+
+__device__ u32 *row_list(const Growth &growth, int depth) {
+  return growth.row_lists + (depth & 1) * growth.train.n_rows;
+}
+
+__device__ longlong2 *histogram_in(const Grower &grower, int slot, i64 block) {
+  return (longlong2 *)grower.histograms + slot * grower.growth.slot_cells + block * BLOCK_CELLS;
+}
+
+__device__ int count_kinds(const Growth &growth) { return growth.rules.min_count ? 2 : 1; }
+
+// Left rows fill the node's span from its start, and right rows from its end.
+__device__ void place_rows(u32 *target, Expansion &expansion, const u32 (&rows)[TILE_ITEMS],
+                           const int (&sides)[TILE_ITEMS]) {
+  __shared__ int counts[2], starts[2];
+  if (threadIdx.x < 2) counts[threadIdx.x] = 0;
+  __syncthreads();
+  int places[TILE_ITEMS], n_left = 0, n_right = 0;
+  u32 lanes_before = (1u << lane_index()) - 1;
+#pragma unroll
+  for (int item = 0; item < TILE_ITEMS; item++) {
+    u32 left = __ballot_sync(FULL_WARP, sides[item] == 0);
+    u32 right = __ballot_sync(FULL_WARP, sides[item] == 1);
+    places[item] = sides[item] ? n_right + __popc(right & lanes_before)
+                               : n_left + __popc(left & lanes_before);
+    n_left += __popc(left);
+    n_right += __popc(right);
+  }
+  int warp_start = 0;
+  if (lane_index() < 2) warp_start = atomicAdd(counts + lane_index(), lane_index() ? n_right : n_left);
+  __syncthreads();
+  if (threadIdx.x == 0) starts[0] = atomicAdd(&expansion.left_stop, counts[0]);
+  if (threadIdx.x == 32) starts[1] = atomicSub(&expansion.right_start, counts[1]) - counts[1];
+  __syncthreads();
+  int left_start = starts[0] + __shfl_sync(FULL_WARP, warp_start, 0);
+  int right_start = starts[1] + __shfl_sync(FULL_WARP, warp_start, 1);
+#pragma unroll
+  for (int item = 0; item < TILE_ITEMS; item++) {
+    if (sides[item] != NO_SIDE) {
+      target[(sides[item] ? right_start : left_start) + places[item]] = rows[item];
+    }
+  }
+}
+
+// A warp takes consecutive rows, which keeps them nearly in order for the gathers to come.
+__device__ int place_in_tile(int item) {
+  return (warp_index() * TILE_ITEMS + item) * 32 + lane_index();
+}
+
+// Clears the histograms that this step will build from rows.
+__device__ void clear_histograms(const Grower &grower) {
+  int per_histogram = grower.growth.slot_cells / TILE_ROWS, n_kinds = count_kinds(grower.growth);
+  int n_tasks = grower.progress->n_expansions * n_kinds * per_histogram;
+  for (int task = gridDim.x - 1 - blockIdx.x; task < n_tasks; task += gridDim.x) {
+    const Expansion &expansion = grower.expansions[task / per_histogram / n_kinds];
+    int first_slot = task / per_histogram % n_kinds * grower.growth.n_slots;
+    longlong2 *smaller = histogram_in(grower, first_slot + expansion.smaller_slot, 0);
+    longlong2 *larger = histogram_in(grower, first_slot + expansion.larger_slot, 0);
+    bool builds_both = !expansion.subtracts && expansion.node >= 0;
+    for (int item = 0; item < TILE_ITEMS; item++) {
+      i64 cell = task % per_histogram * (i64)TILE_ROWS + place_in_tile(item);
+      smaller[cell] = {0, 0};
+      if (builds_both) larger[cell] = {0, 0};
+    }
+  }
+}
+
+template <bool HAS_ENTRIES> __device__ void partition_tiles(const Grower &grower) {
+  const Growth &growth = grower.growth;
+  int n_expansions = grower.progress->n_expansions, n_tiles = grower.progress->n_tiles;
+  clear_histograms(grower);
+  int index = 0;
+  for (int tile = blockIdx.x; tile < n_tiles; tile += gridDim.x) {
+    for (int stop = n_expansions; index + 1 < stop;) {
+      int middle = (index + stop) / 2;
+      if (grower.expansions[middle].first_tile <= tile) index = middle; else stop = middle;
+    }
+    Expansion &expansion = grower.expansions[index];
+    const PackedNode &packed_node = growth.packed_nodes[expansion.node];
+    const u8 *column = growth.columns + packed_node.feature * growth.train.n_rows;
+    int start = expansion.start + (tile - expansion.first_tile) * TILE_ROWS;
+    int count = expansion.stop - start;
+    const u32 *source = row_list(growth, expansion.child_depth - 1) + start;
+    u32 rows[TILE_ITEMS], bins[TILE_ITEMS];
+    int sides[TILE_ITEMS];
+#pragma unroll
+    for (int item = 0; item < TILE_ITEMS; item++) {
+      rows[item] = source[lesser(place_in_tile(item), count - 1)];
+    }
+#pragma unroll
+    for (int item = 0; item < TILE_ITEMS; item++) bins[item] = HAS_ENTRIES ? 0 : column[rows[item]];
+#pragma unroll
+    for (int item = 0; item < TILE_ITEMS; item++) {
+      int side = HAS_ENTRIES ? sparse_side(growth.train.entries, packed_node, growth.category_sets, rows[item])
+                             : side_of(packed_node.right_bins, bins[item]);
+      sides[item] = place_in_tile(item) < count ? side : NO_SIDE;
+    }
+    place_rows(row_list(growth, expansion.child_depth), expansion, rows, sides);
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(ROW_THREADS) partition(Grower grower) {
+  partition_tiles<false>(grower);
+}

@@ -1,0 +1,114 @@
+// Leaf values that are weighted quantiles of the residuals, by radix selection.
+// Twin of cpu/grow/quantiles.py. It starts from the leaves and the sums of sum_leaves.
+
+constexpr u64 SIGN_BIT = 1ULL << 63;
+constexpr u64 NO_KEY = ~0ULL;
+
+__device__ u64 residual_key(const DeviceData &train, i64 row) {
+  u64 bits = bits_of(train.targets[row] - train.scores[row] + 0.0);
+  return bits & SIGN_BIT ? ~bits : bits | SIGN_BIT;
+}
+
+__device__ double residual_of(u64 key) { return float_from_bits(key & SIGN_BIT ? key ^ SIGN_BIT : ~key); }
+
+__device__ bool is_left_out(const Growth &growth, i64 row) {
+  return growth.rules.subsample < 1.0 && growth.packed[row] == 0;
+}
+
+// Adds each row's weight to its digit at `shift`, if its higher digits are those found so far.
+extern "C" __global__ void __launch_bounds__(ROW_THREADS) weigh_digits(Grower grower, int shift) {
+  const Growth &growth = grower.growth;
+  const DeviceData &train = growth.train;
+  int bits = grower.digit_bits;
+  for (i64 row = grid_index(); row < train.n_rows; row += grid_threads()) {
+    i64 leaf = growth.leaf_of_row[row];
+    u64 key = residual_key(train, row);
+    if (shift + bits < 64 && (key ^ grower.selections[leaf].key) >> (shift + bits)) continue;
+    if (is_left_out(growth, row)) continue;
+    i64 weight = greater((i64)(train.quantities[2 * train.n_rows + row] * grower.progress->scales.wide_hessian), 1LL);
+    i64 sums = leaf * grower.n_copies + row % grower.n_copies;
+    atomic_add(grower.digit_sums + (sums << bits) + (key >> shift & ((1 << bits) - 1)), weight * repeats_of(train, row));
+  }
+}
+
+// A warp finds one leaf's digit at `shift`, and clears its sums.
+extern "C" __global__ void __launch_bounds__(ROW_THREADS) choose_digits(Grower grower, int shift) {
+  const Growth &growth = grower.growth;
+  int bits = grower.digit_bits;
+  for (i64 leaf = grid_index() / 32; leaf < grower.progress->n_nodes; leaf += grid_threads() / 32) {
+    i64 total = growth.leaf_sums[2 * leaf + 1], before = 0;
+    if (total == 0) continue;
+    Selection found = {0, lesser(greater((i64)(growth.train.loss_parameter * total), 1LL), total)};
+    if (shift + bits < 64) found = grower.selections[leaf];
+    __syncwarp();
+    for (int digit = lane_index(); digit - lane_index() < 1 << bits; digit += 32) {
+      i64 sum = 0;
+      for (int copy = 0; copy < grower.n_copies && digit < 1 << bits; copy++) {
+        i64 &cell = grower.digit_sums[((leaf * grower.n_copies + copy) << bits) + digit];
+        sum += cell;
+        cell = 0;
+      }
+      i64 through = before + warp_prefix(sum), wanted = found.wanted - (through - sum);
+      if (wanted > 0 && wanted <= sum) {
+        grower.selections[leaf] = {found.key | (u64)digit << shift, wanted, wanted == sum, NO_KEY};
+      }
+      before = __shfl_sync(FULL_WARP, through, 31);
+    }
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(ROW_THREADS) find_next_keys(Grower grower) {
+  const Growth &growth = grower.growth;
+  for (i64 row = grid_index(); row < growth.train.n_rows; row += grid_threads()) {
+    if (is_left_out(growth, row)) continue;
+    Selection &selection = grower.selections[growth.leaf_of_row[row]];
+    u64 key = residual_key(growth.train, row);
+    if (selection.is_exact && key > selection.key && key < selection.next_key) atomicMin(&selection.next_key, key);
+  }
+}
+
+// Gives each split its leaves' mean, then keeps its two sides apart at a value between theirs.
+__device__ void put_in_order(const Growth &growth, int n_nodes) {
+  Node *nodes = growth.nodes;
+  for (int index = n_nodes - 1; index >= 0; index--) {
+    Node &node = nodes[index];
+    if (!node.left || !node.sum_hessians) continue;
+    const Node &left = nodes[node.left], &right = nodes[node.left + 1];
+    node.value = (left.value * left.sum_hessians + right.value * right.sum_hessians) / node.sum_hessians;
+  }
+  nodes[0].lower = -infinity();
+  nodes[0].upper = infinity();
+  for (int index = 0; index < n_nodes; index++) {
+    const Node &node = nodes[index];
+    if (!node.left) continue;
+    Node &left = nodes[node.left], &right = nodes[node.left + 1];
+    left.value = lesser(greater(left.value, node.lower), node.upper);
+    right.value = lesser(greater(right.value, node.lower), node.upper);
+    bound_children(growth, node, 0.5 * left.value + 0.5 * right.value);
+  }
+}
+
+// On one block.
+extern "C" __global__ void __launch_bounds__(ROW_THREADS) set_quantile_values(Grower grower) {
+  const Growth &growth = grower.growth;
+  const TreeRules &rules = growth.rules;
+  int n_nodes = grower.progress->n_nodes;
+  for (int index = threadIdx.x; index < n_nodes; index += ROW_THREADS) {
+    double value = 0.0;
+    if (growth.leaf_sums[2LL * index + 1]) {
+      const Selection &selection = grower.selections[index];
+      value = residual_of(selection.key);
+      if (selection.next_key != NO_KEY) value = 0.5 * value + 0.5 * residual_of(selection.next_key);
+    }
+    growth.nodes[index].value = value;
+  }
+  __syncthreads();
+  if (growth.is_monotonic && threadIdx.x == 0) put_in_order(growth, n_nodes);
+  __syncthreads();
+  for (int index = threadIdx.x; index < n_nodes; index += ROW_THREADS) {
+    Node &node = growth.nodes[index];
+    double step = growth.is_monotonic ? lesser(greater(node.value, node.lower), node.upper) : node.value;
+    step = lesser(greater(step, -rules.max_quantile_step), rules.max_quantile_step);
+    growth.values[index] = node.value = rules.learning_rate * step + 0.0;
+  }
+}

@@ -1,0 +1,173 @@
+// Histograms and splits over `SparseBins`. Twin of cpu/sparse_search.py.
+// Rows that do not list a feature add nothing to its cells. Its bin of zero gets them by subtraction.
+
+constexpr int LANES_PER_ROW = 8;
+
+extern "C" __global__ void __launch_bounds__(ROW_THREADS) partition_sparse(Grower grower) {
+  partition_tiles<true>(grower);
+}
+
+__device__ void add_to_cell(longlong2 *cell, i64 gradient, i64 hessian) {
+  atomic_add(&cell->x, gradient);
+  atomic_add(&cell->y, hessian);
+}
+
+__device__ i64 totals_cell(const Growth &growth) {
+  return growth.train.entries.first_cells[growth.n_features];
+}
+
+extern "C" __global__ void __launch_bounds__(ROW_THREADS) build_sparse_histograms(Grower grower) {
+  const Growth &growth = grower.growth;
+  const SparseBins &entries = growth.train.entries;
+  // Each build starts at the thread where the last one ended, so that small ones spread out.
+  i64 first_item = grid_index();
+  for (int index = 0; index < 2 * grower.progress->n_expansions; index++) {
+    Build build(grower, index);
+    const u32 *rows = row_list(growth, build.depth) + build.start;
+    longlong2 *histogram = histogram_in(grower, build.slot, 0);
+    i64 n_items = ((i64)build.stop - build.start) * LANES_PER_ROW, item = first_item;
+    Sums total = {};
+    for (; item < n_items; item += grid_threads()) {
+      i64 row = rows[item / LANES_PER_ROW], lane = item % LANES_PER_ROW;
+      i64 gradient = growth.packed[row] >> 32, hessian = growth.packed[row] & 0xFFFFFFFF;
+      if (lane == 0) total = total + Sums{gradient, hessian, 0};
+      for (i64 entry = entries.row_starts[row] + lane; entry < entries.row_starts[row + 1]; entry += LANES_PER_ROW) {
+        add_to_cell(histogram + entries.cells[entry], gradient, hessian);
+      }
+    }
+    first_item = item - n_items;
+    if (!__ballot_sync(FULL_WARP, total.gradient || total.hessian)) continue;
+    total = warp_total(total);
+    if (lane_index() > 0) continue;
+    add_to_cell(histogram + totals_cell(growth), total.gradient, total.hessian);
+    // Every block of the search reads the larger child's totals, so none can subtract them.
+    const Expansion &expansion = grower.expansions[index / 2];
+    longlong2 *larger = histogram_in(grower, expansion.larger_slot, 0);
+    if (expansion.subtracts) add_to_cell(larger + totals_cell(growth), -total.gradient, -total.hessian);
+  }
+}
+
+// A bitonic sort of the bins by key, then by bin, in this block's room.
+__device__ const int *sort_categories(const Grower &grower, int slot, i64 first_cell, int n_bins) {
+  double *keys = grower.category_keys + blockIdx.x * grower.sort_size;
+  int *order = grower.category_order + blockIdx.x * grower.sort_size, size = 1;
+  while (size < n_bins) size *= 2;
+  for (int bin = threadIdx.x; bin < size; bin += blockDim.x) {
+    Sums sums = bin < n_bins ? read_cell(grower, slot, first_cell + bin) : Sums{};
+    keys[bin] = category_key(sums, grower.progress->scales.reg_lambda);
+    order[bin] = bin;
+  }
+  __syncthreads();
+  for (int width = 2; width <= size; width *= 2) {
+    for (int gap = width / 2; gap; gap /= 2) {
+      for (int pair = threadIdx.x; pair < size / 2; pair += blockDim.x) {
+        int low = 2 * pair - (pair & (gap - 1)), high = low + gap;
+        double low_key = keys[low], high_key = keys[high];
+        int low_bin = order[low], high_bin = order[high];
+        bool descends = low_key > high_key || (low_key == high_key && low_bin > high_bin);
+        if (descends != ((low & width) == 0)) continue;
+        keys[low] = high_key, keys[high] = low_key;
+        order[low] = high_bin, order[high] = low_bin;
+      }
+      __syncthreads();
+    }
+  }
+  return order;
+}
+
+// Replaces `split` if this feature beats the score `to_beat`. Returns the better score.
+__device__ i64 search_entries(const Grower &grower, const Node &node, int slot, int feature, i64 to_beat,
+                              Split &split) {
+  const Growth &growth = grower.growth;
+  i64 first_cell = growth.train.entries.first_cells[feature];
+  int n_bins = growth.n_bins[feature], zero_bin = growth.train.entries.zero_bins[feature];
+  Sums total = read_cell(grower, slot, totals_cell(growth)), mine = {}, listed;
+  for (int bin = threadIdx.x; bin < n_bins; bin += blockDim.x) {
+    mine = mine + read_cell(grower, slot, first_cell + bin);
+  }
+  prefix_sums(growth, mine, listed);
+  if (listed.hessian == 0 || !may_use(grower, node, feature)) return to_beat;
+
+  const int *order = growth.is_categorical[feature] ? sort_categories(grower, slot, first_cell, n_bins) : nullptr;
+  Sums missing = read_cell(grower, slot, first_cell + MISSING_BIN), taken_off = order ? Sums{} : missing;
+  Sums before = {}, left = {};
+  DrawnCuts drawn(growth, node, feature);
+  Ranked best = {0, 0};
+  int last = 0;
+  for (int position = threadIdx.x; position - threadIdx.x < n_bins; position += blockDim.x) {
+    int bin = order && position < n_bins ? order[position] : position;
+    Sums sums = position < n_bins ? read_cell(grower, slot, first_cell + bin) : Sums{}, chunk;
+    if (bin == zero_bin) sums = sums + (total - listed);
+    Sums prefix = before + prefix_sums(growth, sums, chunk);
+    before = before + chunk;
+    if (drawn.stride ? !drawn.allows(position) : sums.hessian == 0) continue;
+    best.challenge(score_position(grower, node, feature, position, prefix, taken_off, total));
+    if (best.score == 0 || best.index % SECOND_SCAN != position) continue;
+    left = best.index < SECOND_SCAN ? prefix - taken_off : prefix;
+    last = bin;
+  }
+  Ranked winner = block_best(best);
+  if (winner.score <= to_beat) return to_beat;
+  if (best.score == winner.score && best.index == winner.index) {
+    double reg_lambda = grower.progress->scales.reg_lambda;
+    bool missing_right = 2 * left.hessian < total.hessian;
+    if (missing.hessian && order) {
+      missing_right = category_key(missing, reg_lambda) > category_key(read_cell(grower, slot, first_cell + last), reg_lambda);
+    } else if (missing.hessian) {
+      missing_right = best.index < SECOND_SCAN;
+    }
+    take_prefix(split, feature, best.score, last, left);
+    split.right_bins[0] = missing_right;
+    split.right_bins[LAST_LEFT_WORD] = last;
+    split.right_bins[CATEGORY_SET_WORD] = 0;
+  }
+  return winner.score;
+}
+
+// A block, of any size, searches one group of features for both children of a node.
+extern "C" __global__ void __launch_bounds__(ROW_THREADS) search_sparse_splits(Grower grower) {
+  const Growth &growth = grower.growth;
+  const i64 *first_cells = growth.train.entries.first_cells;
+  i64 n_groups = growth.n_groups, n_tasks = grower.progress->n_expansions * n_groups;
+  for (i64 task = blockIdx.x; task < n_tasks; task += gridDim.x) {
+    i64 index = task / n_groups, group = task % n_groups;
+    const Expansion &expansion = grower.expansions[index];
+    int first = growth.n_features * group / n_groups, stop = growth.n_features * (group + 1) / n_groups;
+    bool is_root = expansion.node < 0;
+    if (is_root && group == 0 && threadIdx.x == 0) {
+      set_root_sums(grower, read_cell(grower, expansion.smaller_slot, totals_cell(growth)));
+    }
+    for (i64 cell = first_cells[first] + threadIdx.x; cell < first_cells[stop]; cell += blockDim.x) {
+      subtract_cell(grower, expansion, cell);
+    }
+    __syncthreads();
+    for (int side = 0; side < (is_root ? 1 : 2); side++) {
+      const Node &node = growth.nodes[expansion.left + side];
+      Split &split = growth.candidates[(2 * index + side) * n_groups + group];
+      i64 score = 0;
+      for (int feature = first; feature < stop; feature++) {
+        score = search_entries(grower, node, slot_of(expansion, side), feature, score, split);
+      }
+      if (score == 0 && threadIdx.x == 0) split.score = 0.0;
+    }
+  }
+}
+
+// On one warp: marks the categories of a node's split that go the other way from missing values.
+// Returns the route's word for them.
+__device__ u32 write_category_set(const Grower &grower, i64 index, int slot, const Split &split) {
+  const Growth &growth = grower.growth;
+  auto key_of = [&](int bin) {
+    Sums sums = read_cell(grower, slot, growth.train.entries.first_cells[split.feature] + bin);
+    return category_key(sums, grower.progress->scales.reg_lambda);
+  };
+  double last_key = key_of(split.last_left_bin);
+  for (int word = 0; word < growth.n_category_words; word++) {
+    int bin = 32 * word + lane_index();
+    double key = bin < growth.n_bins[split.feature] ? key_of(bin) : infinity();
+    bool goes_right = key > last_key || (key == last_key && bin > split.last_left_bin);
+    u32 bits = __ballot_sync(FULL_WARP, key != infinity() && goes_right != (split.right_bins[0] != 0));
+    if (lane_index() == 0) growth.category_sets[index * growth.n_category_words + word] = bits;
+  }
+  return 1 + index * growth.n_category_words;
+}

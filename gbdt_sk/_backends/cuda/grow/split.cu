@@ -1,0 +1,93 @@
+// The best split of each feature, from byte-wide histograms: a block for each feature, a thread
+// for each bin. Twin of cpu/grow/split.py.
+
+__device__ i64 cell_of(int feature, int bin) {
+  return feature / BLOCK_FEATURES * BLOCK_CELLS + bin * BLOCK_FEATURES + feature % BLOCK_FEATURES;
+}
+
+// Returns where this thread's bin comes in a scan. Categories go by gradient over hessian, empty last.
+__device__ int rank_bin(const Grower &grower, int feature, Sums sums) {
+  __shared__ double keys[N_BINS];
+  int bin = threadIdx.x, n_bins = grower.growth.n_bins[feature], rank = greater(bin - n_bins, 0);
+  if (!grower.growth.is_categorical[feature]) return bin;
+  double key = keys[bin] = category_key(sums, grower.progress->scales.reg_lambda);
+  __syncthreads();
+  for (int other = 0; other < n_bins; other++) {
+    rank += keys[other] < key || (keys[other] == key && other < bin);
+  }
+  __syncthreads();
+  return rank;
+}
+
+// Each thread brings its bin, and gets the prefix up to its position.
+struct Scan {
+  Sums prefix, total;
+  Sums missing;  // what the first scan takes off: nothing, among categories
+  int feature, rank, missing_rank;
+  bool is_empty, has_missing;
+
+  __device__ Scan(const Growth &growth, int feature, Sums sums, int rank) : feature(feature), rank(rank) {
+    __shared__ Sums ordered[N_BINS];
+    __shared__ int shared_rank;
+    bool is_categorical = growth.is_categorical[feature];
+    is_empty = sums.hessian == 0;
+    if (threadIdx.x == MISSING_BIN) shared_rank = rank;
+    if (is_categorical || threadIdx.x == MISSING_BIN) ordered[rank] = sums;
+    __syncthreads();
+    missing_rank = shared_rank;
+    has_missing = ordered[missing_rank].hessian;
+    missing = is_categorical ? Sums{} : ordered[MISSING_BIN];
+    prefix = prefix_sums(growth, is_categorical ? ordered[threadIdx.x] : sums, total);
+  }
+
+  // Missing values that the node has not seen take the heavier child, and unseen categories with them.
+  __device__ void write_best(const Growth &growth, Ranked best, Split &split) const {
+    __shared__ bool right_is_heavier;
+    best = block_best(best);
+    int bin = threadIdx.x, last = best.index % SECOND_SCAN;
+    bool is_first_scan = best.index < SECOND_SCAN, is_categorical = growth.is_categorical[feature];
+    if (bin == last) {
+      Sums left = is_first_scan ? prefix - missing : prefix;
+      take_prefix(split, feature, best.score, last, left);
+      right_is_heavier = 2 * left.hessian < total.hessian;
+    }
+    __syncthreads();
+    bool missing_right = right_is_heavier;
+    if (has_missing) missing_right = is_categorical ? missing_rank > last : is_first_scan;
+    bool follows_missing = is_categorical ? is_empty : bin == MISSING_BIN;
+    bool goes_right = follows_missing ? missing_right && bin < growth.n_bins[feature] : rank > last;
+    u32 word = __ballot_sync(FULL_WARP, goes_right);
+    if (lane_index() == 0) split.right_bins[warp_index()] = word;
+  }
+};
+
+// Symmetric trees get only their subtractions here.
+extern "C" __global__ void __launch_bounds__(N_BINS, 4) search_splits(Grower grower) {
+  const Growth &growth = grower.growth;
+  int n_features = growth.n_features, n_tasks = grower.progress->n_expansions * n_features;
+  for (int task = blockIdx.x; task < n_tasks; task += gridDim.x) {
+    int index = task / n_features, feature = task % n_features;
+    const Expansion &expansion = grower.expansions[index];
+    i64 cell = cell_of(feature, threadIdx.x);
+    bool is_root = expansion.node < 0;
+    if (is_root && feature == 0) {
+      Sums total;
+      prefix_sums(growth, read_cell(grower, expansion.smaller_slot, cell), total);
+      if (threadIdx.x == 0) set_root_sums(grower, total);
+    }
+    subtract_cell(grower, expansion, cell);
+    for (int side = 0; side < (is_root ? 1 : 2) && !growth.rules.is_symmetric; side++) {
+      const Node &node = growth.nodes[expansion.left + side];
+      Split &split = growth.candidates[(2LL * index + side) * n_features + feature];
+      if (may_use(grower, node, feature)) {
+        Sums sums = read_cell(grower, slot_of(expansion, side), cell);
+        Scan scan(growth, feature, sums, rank_bin(grower, feature, sums));
+        Ranked best = score_position(grower, node, feature, threadIdx.x, scan.prefix, scan.missing, scan.total);
+        if (!DrawnCuts(growth, node, feature).allows(threadIdx.x)) best.score = 0;
+        scan.write_best(growth, best, split);
+      } else if (threadIdx.x == 0) {
+        split.score = 0.0;
+      }
+    }
+  }
+}

@@ -1,0 +1,1 @@
+"""Prediction and Shapley values on a GPU."""

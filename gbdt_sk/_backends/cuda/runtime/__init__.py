@@ -1,0 +1,1 @@
+"""Finding a GPU, compiling the kernels with NVRTC, and launching them."""

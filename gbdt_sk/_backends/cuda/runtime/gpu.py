@@ -1,0 +1,172 @@
+"""One call's hold on a GPU: a private stream and memory pool, and the kernels."""
+
+import ctypes
+import functools
+import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import runtime
+from numpy.typing import NDArray
+
+from gbdt_sk._backends.cuda.runtime.source import CORE, OPTIONS, kernel_source, modules_of_kernels
+from gbdt_sk._backends.cuda.state import ROW_THREADS
+from gbdt_sk._backends.layout import DeviceData
+from gbdt_sk._backends.scored import LossKernel
+from gbdt_sk._backends.structs import Struct, address_of
+from gbdt_sk._backends.threads import join_helpers, say_compiling
+from gbdt_sk.exceptions import DeviceError
+
+_MIN_COMPUTE_CAPABILITY = 70
+_BLOCKS_PER_MULTIPROCESSOR = 8
+_CACHED_SECONDS = 1.0
+
+
+@functools.cache
+def load_module(ordinal: int, name: str | LossKernel) -> Any:
+    capability = int(cupy.cuda.Device(ordinal).compute_capability)
+    if capability < _MIN_COMPUTE_CAPABILITY:
+        raise DeviceError(f"GPU {ordinal} has compute capability {capability / 10}; 7.0 is needed.")
+    module = cupy.RawModule(code=kernel_source(name), options=OPTIONS)
+    notice = threading.Timer(_CACHED_SECONDS, say_compiling)  # CuPy does not say if it is cached
+    try:
+        with suppress(RuntimeError):
+            notice.start()
+        module.compile()
+    except Exception as error:  # what a missing NVRTC raises depends on CuPy's version
+        raise DeviceError(
+            f"The CUDA kernels could not be compiled ({error}). Install gbdt-sk's "
+            '"cuda12" or "cuda13" extra, which brings the compiler.'
+        ) from error
+    finally:
+        notice.cancel()
+        join_helpers([notice])
+    return module
+
+
+@functools.cache
+def _kernel(ordinal: int, name: str, module: LossKernel | None = None) -> Any:
+    return load_module(ordinal, module or modules_of_kernels()[name]).get_function(name)
+
+
+def by_value(state: Struct) -> NDArray[np.void]:
+    """Return a struct as a kernel argument. CuPy would describe every field at every launch."""
+    return state.memory.view(np.dtype((np.void, state.dtype.itemsize)))
+
+
+class Gpu:
+    """Makes arrays (see `structs.Arrays`) and launches kernels, all on the private stream."""
+
+    def __init__(self, ordinal: int) -> None:
+        self.stream = cupy.cuda.Stream(non_blocking=True)
+        self.pool = cupy.cuda.MemoryPool()
+        self._ordinal = ordinal
+        self.n_multiprocessors = self.attribute(runtime.cudaDevAttrMultiProcessorCount)
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Make CuPy use this device, stream and pool in the calling thread."""
+        allocator = cupy.cuda.using_allocator(self.pool.malloc)
+        with cupy.cuda.Device(self._ordinal), self.stream, allocator:
+            yield
+
+    def attribute(self, which: int) -> int:
+        return int(runtime.deviceGetAttribute(which, self._ordinal))
+
+    def kernel(self, name: str) -> Any:
+        return _kernel(self._ordinal, name)
+
+    def blocks_for(self, n_items: int, items_per_block: int = ROW_THREADS) -> int:
+        """Return a grid that fills the GPU; kernels stride over the rest."""
+        most = _BLOCKS_PER_MULTIPROCESSOR * self.n_multiprocessors
+        return max(1, min(-(-n_items // items_per_block), most))
+
+    def launch(
+        self,
+        name: str,
+        n_blocks: int,
+        state: Struct,
+        *more: Any,
+        n_threads: int = ROW_THREADS,
+        shared: int = 0,
+    ) -> None:
+        self.kernel(name)((n_blocks,), (n_threads,), (by_value(state), *more), shared_mem=shared)
+
+    def evaluate_loss(self, rows: DeviceData, loss: LossKernel) -> None:
+        self.launch("start_evaluation", 1, rows)
+        kernel = _kernel(self._ordinal, "evaluate_loss", loss)
+        kernel((self.blocks_for(rows.n_rows),), (ROW_THREADS,), (by_value(rows),))
+
+    def run(self, name: str, n_blocks: int, *arguments: Any) -> None:
+        """Launch a kernel that takes no struct."""
+        self.kernel(name)((n_blocks,), (ROW_THREADS,), arguments)
+
+    def empty(self, shape: Any, dtype: Any = np.float64, /) -> Any:
+        if np.dtype(dtype).names:
+            return cupy.empty((shape, dtype.itemsize), np.uint8)
+        return cupy.empty(shape, dtype)
+
+    def zeros(self, shape: Any, dtype: Any = np.float64, /) -> Any:
+        array = self.empty(shape, dtype)
+        self.clear(array)
+        return array
+
+    def clear(self, array: Any) -> None:
+        if array.nbytes:
+            runtime.memsetAsync(address_of(array), 0, array.nbytes, self.stream.ptr)
+
+    def ascontiguousarray(self, array: Any, /) -> Any:
+        """Upload. `cupy.asarray` would leave a pinned copy in CuPy's global pool."""
+        if isinstance(array, cupy.ndarray):
+            return cupy.ascontiguousarray(array)
+        array = np.ascontiguousarray(array)
+        on_device = self.empty(len(array) if array.dtype.names else array.shape, array.dtype)
+        self.copy(on_device, array, array.nbytes)
+        return on_device
+
+    def copy(self, target: Any, source: Any, n_bytes: int) -> None:
+        """Queue a copy. Unless the host's side is pinned, CUDA is done with it on return."""
+        if n_bytes:
+            addresses = address_of(target), address_of(source)
+            runtime.memcpyAsync(*addresses, n_bytes, runtime.memcpyDefault, self.stream.ptr)
+
+    def download(self, target: NDArray[Any], source: Any) -> None:
+        self.copy(target, source, target.nbytes)
+        self.stream.synchronize()
+
+    def fetch(self, array: Any) -> NDArray[Any]:
+        result = np.empty(array.shape, array.dtype)
+        self.download(result, self.ascontiguousarray(array))
+        return result
+
+    def pinned(self, n_bytes: int) -> NDArray[np.uint8]:
+        """Return page-locked host memory, freed with the array."""
+        memory = cupy.cuda.PinnedMemory(n_bytes)
+        buffer: Any = (ctypes.c_uint8 * n_bytes).from_address(memory.ptr)
+        buffer.owner = memory
+        return np.frombuffer(buffer, np.uint8)
+
+
+@contextmanager
+def hold_gpu(ordinal: int) -> Iterator[Gpu]:
+    """Leave the caller's device, stream and allocator as they were, and no memory in use."""
+    with cupy.cuda.Device(ordinal):
+        load_module(ordinal, CORE)
+        gpu = Gpu(ordinal)
+        try:
+            with gpu.current():
+                yield gpu
+        except BaseException as error:
+            traceback.clear_frames(error.__traceback__)  # their locals hold device memory
+            if isinstance(error, cupy.cuda.memory.OutOfMemoryError):
+                raise MemoryError(
+                    f"GPU {ordinal} is out of memory; at least this much more was needed. {error}"
+                ) from None
+            raise
+        finally:
+            gpu.stream.synchronize()
+            gpu.pool.free_all_blocks()

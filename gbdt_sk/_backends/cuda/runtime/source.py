@@ -1,0 +1,138 @@
+"""The kernels as one CUDA source text. CuPy's cache would not see a change to an included file."""
+
+import functools
+import re
+from importlib import resources
+from itertools import chain
+from types import ModuleType
+from typing import Any
+
+from gbdt_sk._backends import layout, linear_layout, maths
+from gbdt_sk._backends.cuda import state
+from gbdt_sk._backends.cuda.runtime.translate import cuda_name, translate
+from gbdt_sk._backends.maths.links import softmax_derivatives
+from gbdt_sk._backends.scored import LossKernel
+from gbdt_sk._backends.structs import Struct, dtype_of, is_struct, pointee
+from gbdt_sk._data import weights
+
+# A fused multiply-add rounds once where the CPU rounds twice.
+OPTIONS = ("--std=c++17", "--fmad=false")
+
+_LOSS_FILES = ("runtime/collectives", "losses")
+_FILES = (
+    *_LOSS_FILES,
+    "binning",
+    "predict/links",
+    "ranking",
+    "predict/sparse_walk",
+    "predict/walk",
+    "grow/partition",
+    "grow/gradients",
+    "grow/histogram",
+    "grow/random_cuts",
+    "grow/scan",
+    "grow/split",
+    "grow/symmetric",
+    "grow/sparse_search",
+    "grow/tree",
+    "grow/leaves",
+    "grow/transfers",
+    "grow/quantiles",
+    "linear/matrix",
+    "linear/sweep",
+    "predict/shap",
+)
+# A file that only some fits need is a module of its own, compiled on first use.
+CORE = "core"
+MODULES = (
+    CORE,
+    "ranking",
+    "grow/symmetric",
+    "grow/sparse_search",
+    "grow/quantiles",
+    "linear/matrix",
+    "linear/sweep",
+    "predict/shap",
+)
+_KERNEL = 'extern "C" __global__'
+_SCALARS = {
+    "u16": "unsigned short",
+    "u8": "unsigned char",
+    "i32": "int",
+    "u32": "unsigned",
+    "i64": "long long",
+    "u64": "unsigned long long",
+    "f64": "double",
+}
+
+
+def _declare_field(name: str, annotation: Any) -> str:
+    if pointee(annotation) is not None:
+        return _declare_field(f"*{name}", pointee(annotation))
+    if is_struct(annotation):
+        return f"{annotation.__name__} {name};"
+    dtype = dtype_of(annotation)
+    extent = "".join(f"[{length}]" for length in dtype.shape)
+    return f"{dtype.base.kind}{8 * dtype.base.itemsize} {name}{extent};"
+
+
+def _declare_struct(struct: type[Struct]) -> str:
+    name, size = struct.__name__, struct.dtype.itemsize
+    fields = " ".join(_declare_field(*field) for field in struct.fields.items())
+    return f"struct {name} {{ {fields} }};\nstatic_assert(sizeof({name}) == {size});"
+
+
+def _declarations(module: ModuleType) -> list[str]:
+    lines = []
+    for name, value in vars(module).items():
+        if name.isupper() and name[0] != "_" and isinstance(value, int | float):
+            lines.append(f"constexpr auto {name} = {value!r};")
+        elif is_struct(value) and value.__module__ == module.__name__:
+            lines.append(_declare_struct(value))
+    return lines
+
+
+def _read(file: str) -> str:
+    text = (resources.files("gbdt_sk._backends.cuda") / f"{file}.cu").read_text(encoding="utf-8")
+    return f'#line 1 "{file}.cu"\n{text}'
+
+
+def _module_with(file: str) -> str:
+    return file if file in MODULES else CORE
+
+
+@functools.cache
+def modules_of_kernels() -> dict[str, str]:
+    pattern = re.compile(_KERNEL + r" void (?:__launch_bounds__\(.*?\) )?(\w+)")
+    return {name: _module_with(file) for file in _FILES for name in pattern.findall(_read(file))}
+
+
+@functools.cache
+def maths_source() -> str:
+    """Return the scalar types and `maths`. Nothing in this text needs a GPU."""
+    parts = [f"using {short} = {name};" for short, name in _SCALARS.items()]
+    parts += [_read("runtime/primitives"), '#line 1 "maths"']
+    return "\n".join([*parts, *map(translate, maths.FUNCTIONS)])
+
+
+def kernel_source(module: str | LossKernel) -> str:
+    """Return the text of one of `MODULES`, or of a loss's `evaluate_loss` kernel.
+
+    The kernels of other modules become templates that nothing uses, which cost no time.
+    """
+    parts = [maths_source(), *chain(*map(_declarations, (weights, layout, linear_layout, state)))]
+    for file in _FILES if isinstance(module, str) else _LOSS_FILES:
+        opening = _KERNEL if _module_with(file) == module else "template <int> __global__"
+        parts += [_read(file).replace(_KERNEL, opening)]
+    if isinstance(module, LossKernel):
+        parts += [_define_loss(module), _read("loss_rows")]
+    return "\n".join(parts)
+
+
+def _define_loss(loss: LossKernel) -> str:
+    if loss.derivatives is None or loss.derivatives is softmax_derivatives:
+        return "#define SOFTMAX" if loss.derivatives else ""
+    name, reads_labels = cuda_name(loss.derivatives), int(loss.reads_labels)
+    return (
+        f"{translate(loss.derivatives)}\n#define LOSS {name}\n#define READS_LABELS {reads_labels}"
+    )

@@ -1,0 +1,56 @@
+"""Random numbers, as hashes of a key and a counter. No result depends on the order of the calls."""
+
+import numpy as np
+
+from gbdt_sk._backends.maths.primitives import bits_of
+from gbdt_sk._backends.structs import UInt64
+
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15
+_TWO_TO_MINUS_31 = 2.0**-31
+
+
+def splitmix(key: UInt64, counter: UInt64) -> UInt64:
+    """Hash a counter under a key (the SplitMix64 function)."""
+    x = key + (np.uint64(counter) + np.uint64(1)) * np.uint64(_GOLDEN_RATIO)
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))
+
+
+def unit_interval(hashed: UInt64) -> float:
+    """Turn a hash into a number in [0, 1)."""
+    return np.float64(np.int32(hashed >> np.uint64(33))) * _TWO_TO_MINUS_31
+
+
+def integer_below(hashed: UInt64, count: int) -> int:
+    """Turn a hash into a whole number in [0, count)."""
+    return int(np.int64(hashed >> np.uint64(1))) % count
+
+
+def dither(key: UInt64, value: float) -> float:
+    """Return a number in [0, 1) that depends on the value alone, so repeated rows round alike."""
+    x = (np.uint64(bits_of(value)) ^ key) * np.uint64(_GOLDEN_RATIO)
+    return unit_interval((x ^ (x >> np.uint64(32))) * np.uint64(_GOLDEN_RATIO))
+
+
+def shuffled_position(key: UInt64, index: int, count: int) -> int:
+    """Return where a random permutation of `range(count)` puts `index`, with no table.
+
+    A Feistel network permutes the next power of four; repeating it walks back into the range.
+    """
+    half_bits = 1
+    while 1 << (2 * half_bits) < count:
+        half_bits += 1
+    mask = (1 << half_bits) - 1
+    # The rotation makes every position equally likely, however few they are.
+    position = (index + integer_below(key, count)) % count
+    while True:
+        high = position >> half_bits
+        low = position & mask
+        for step in range(4):
+            mixed = high ^ (int(np.int64(splitmix(key, 4 * low + step))) & mask)
+            high = low
+            low = mixed
+        position = high << half_bits | low
+        if position < count:
+            return position

@@ -1,0 +1,24 @@
+"""The operations that each device has built in. These bodies serve only plain Python."""
+
+from typing import Any
+
+import numpy as np
+
+
+def lesser(first: Any, second: Any) -> Any:
+    """Like `min`, but `second` if either is NaN."""
+    return first if first < second else second
+
+
+def greater(first: Any, second: Any) -> Any:
+    """Like `max`, but `second` if either is NaN."""
+    return first if first > second else second
+
+
+def bits_of(value: float) -> Any:
+    """Return a float64's bits, as an int64."""
+    return np.float64(value).view(np.int64)
+
+
+def float_from_bits(bits: int) -> Any:
+    return np.int64(bits).view(np.float64)

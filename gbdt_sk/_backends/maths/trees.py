@@ -1,0 +1,76 @@
+"""Cut points, leaf values and the gains of splits, from sums of gradients and hessians."""
+
+import math
+
+from gbdt_sk._backends.layout import MIN_RELATIVE_GAIN
+from gbdt_sk._backends.maths.primitives import greater, lesser
+
+_LARGEST = 1.7976931348623157e308
+
+
+def cut_between(lower: float, upper: float) -> float:
+    """Return a finite point that `lower` is at most and `upper` exceeds, midway if possible."""
+    lower = greater(lower, -_LARGEST)
+    middle = lower * 0.5 + lesser(upper, _LARGEST) * 0.5
+    return (middle if lower <= middle and middle < upper else lower) + 0.0  # never -0.0
+
+
+def leaf_step(
+    gradient: float, hessian: float, reg_lambda: float, reg_alpha: float, lower: float, upper: float
+) -> float:
+    """Return a leaf's best value between two bounds, before the learning rate."""
+    excess = abs(gradient) - reg_alpha
+    size = excess / (hessian + reg_lambda) if excess > 0.0 else 0.0
+    return lesser(greater(size if gradient < 0.0 else -size, lower), upper)
+
+
+def leaf_score(
+    gradient: float, hessian: float, reg_lambda: float, reg_alpha: float, step: float
+) -> float:
+    """Return twice the fall in the regularised loss that a leaf's step gives."""
+    return -step * (2.0 * gradient + (hessian + reg_lambda) * step) - 2.0 * reg_alpha * abs(step)
+
+
+def newton_split_score(
+    left_gradient: float,
+    left_hessian: float,
+    right_gradient: float,
+    right_hessian: float,
+    reg_lambda: float,
+) -> float:
+    """Return the sum of the children's scores, with no L1 and no bounds, in one division."""
+    left = left_hessian + reg_lambda
+    right = right_hessian + reg_lambda
+    score = left_gradient * left_gradient * right + right_gradient * right_gradient * left
+    return score / (left * right)
+
+
+def bounded_split_gain(
+    left_gradient: float,
+    left_hessian: float,
+    right_gradient: float,
+    right_hessian: float,
+    reg_lambda: float,
+    reg_alpha: float,
+    lower: float,
+    upper: float,
+    parent_score: float,
+    direction: float,
+) -> float:
+    """Return a split's gain under L1 and bounds; zero if it goes against a monotonic direction."""
+    left_step = leaf_step(left_gradient, left_hessian, reg_lambda, reg_alpha, lower, upper)
+    right_step = leaf_step(right_gradient, right_hessian, reg_lambda, reg_alpha, lower, upper)
+    left = leaf_score(left_gradient, left_hessian, reg_lambda, reg_alpha, left_step)
+    right = leaf_score(right_gradient, right_hessian, reg_lambda, reg_alpha, right_step)
+    is_in_order = direction * (right_step - left_step) >= 0.0
+    return greater(left + right - parent_score, 0.0) if is_in_order else 0.0
+
+
+def least_gain(min_gain: float, parent_score: float) -> float:
+    """Return what a split's gain must exceed: the user's limit, and rounding error."""
+    return greater(min_gain, abs(parent_score) * MIN_RELATIVE_GAIN)
+
+
+def category_key(gradient: float, hessian: float, reg_lambda: float) -> float:
+    """Return what categories are sorted by, for a split between them. Empty ones come last."""
+    return gradient / (hessian + reg_lambda) if hessian > 0.0 else math.inf

@@ -1,0 +1,46 @@
+"""Random choices made on the host. Each is a hash of the seed and a counter, never a stream."""
+
+from collections.abc import Iterator
+from itertools import count
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt_sk._backends.maths.hashing import splitmix
+from gbdt_sk._peers import RowPartition
+
+# Independent streams under the seed. Each copy of the rows takes one, from FOLD_STREAM on.
+_ROUND_STREAM, _SAMPLE_STREAM, HOLDOUT_STREAM, FOLD_STREAM = range(4)
+_KEYS_AT_ONCE = 1024
+# Cut points, of columns and of ranked targets, come from this many rows.
+SAMPLE_ROWS = 2**17
+
+
+def hash_counters(key: Any, counters: Any) -> Any:
+    """Hash an array of whole numbers under a key, or an array of keys."""
+    with np.errstate(over="ignore"):
+        return splitmix(np.uint64(key), counters)
+
+
+def hash_rows(seed: int, stream: int, all_rows: RowPartition) -> NDArray[np.uint64]:
+    """Return a distinct hash for each row that is here, of its number in the whole table."""
+    return np.asarray(hash_counters(hash_counters(seed, stream), all_rows.numbers()))
+
+
+def round_keys(seed: int, first_round: int, n_outputs: int) -> Iterator[list[int]]:
+    """Yield each round's random keys, one for each output."""
+    stream, step = hash_counters(seed, _ROUND_STREAM), _KEYS_AT_ONCE // n_outputs + 1
+    for start in count(first_round, step):
+        keys = hash_counters(stream, np.arange(start, start + step))
+        yield from hash_counters(keys[:, None], np.arange(n_outputs)).tolist()
+
+
+def sample_rows(seed: int, all_rows: RowPartition, size: int) -> NDArray[np.int64]:
+    """Draw one row from each of `size` equal spans, so that sorted data is covered evenly.
+
+    Return those that are here.
+    """
+    bounds = np.arange(size + 1) * all_rows.n_rows // size
+    hashes = hash_counters(hash_counters(seed, _SAMPLE_STREAM), np.arange(size))
+    return all_rows.locate(bounds[:-1] + (hashes >> 1).astype(np.int64) % np.diff(bounds))

@@ -1,0 +1,153 @@
+"""Labelled rows at each stage: as given to `fit`, checked, and encoded as numbers."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt_sk._data import Schema, Source, encode
+from gbdt_sk._data.table import Table
+from gbdt_sk._data.weights import Weights, are_whole, class_totals, describe_weights, typical_weight
+from gbdt_sk._peers import RowPartition
+
+# Kernels number rows with 32-bit integers.
+_MAX_ROWS = 2**31 - 2**16
+
+
+class RawData(NamedTuple):
+    """The training or the validation arguments of `fit`, as the user gave them."""
+
+    X: Any
+    y: Any
+    weights: Any
+    offset: Any
+    qid: Any = None
+    all_rows: RowPartition | None = None  # None unless other processes have rows too
+
+
+@dataclass(frozen=True)
+class EncodedData:
+    """Labelled rows whose columns are read as floats."""
+
+    table: Table
+    targets: NDArray[Any]  # [row], or [row][target]: float64, or uint16 positions among the classes
+    weights: Weights
+    offsets: NDArray[np.float64] | None = None  # [row][output]
+    queries: NDArray[np.int64] | None = None  # a number for each row's query, in a ranker
+
+    @property
+    def all_rows(self) -> RowPartition:
+        return self.weights.all_rows
+
+    @property
+    def n_rows(self) -> int:
+        """Of the whole table. `table.n_rows` counts those that are here."""
+        return self.all_rows.n_rows
+
+    def largest(self, values: NDArray[Any]) -> float:
+        """Return the maximum over the whole table, of values for the rows that are here."""
+        return float(self.all_rows.peers.max(values.max(initial=-np.inf)))
+
+    def one_target(self, target: int) -> "EncodedData":
+        if self.targets.ndim == 1:
+            return self
+        offsets = None if self.offsets is None else self.offsets[:, [target]]
+        return replace(self, targets=self.targets[:, target], offsets=offsets)
+
+
+@dataclass(frozen=True)
+class CheckedData:
+    """Some rows of a source, with a checked target and weight for each."""
+
+    source: Source
+    all_rows: RowPartition
+    targets: NDArray[Any]
+    weights: NDArray[np.float64] | None = None  # sample weights times class weights
+    sample_weights: NDArray[np.float64] | None = None
+    offsets: NDArray[np.float64] | None = None  # [row][output]
+    queries: NDArray[np.int64] | None = None
+    rows: NDArray[np.int64] | None = None  # None: all
+    label_type: np.dtype | None = None  # the user's, where `targets` may be narrower
+
+    @property
+    def n_rows(self) -> int:
+        """Of the whole table, which other processes may have rows of."""
+        return self.all_rows.n_rows
+
+    def typical_weight(self) -> float:
+        return typical_weight(self.weights, self.all_rows)
+
+    def class_totals(self, n_classes: int) -> NDArray[np.int64]:
+        return class_totals(self.targets, describe_weights(self.weights, self.all_rows), n_classes)
+
+    def where(self, keep: NDArray[np.bool_]) -> "CheckedData":
+        """Return the rows that a mask keeps."""
+        all_rows = self.all_rows.where(keep)
+        if keep.all():
+            return replace(self, all_rows=all_rows)
+        return replace(
+            self,
+            all_rows=all_rows,
+            targets=self.targets[keep],
+            weights=None if self.weights is None else self.weights[keep],
+            sample_weights=None if self.sample_weights is None else self.sample_weights[keep],
+            offsets=None if self.offsets is None else self.offsets[keep],
+            queries=None if self.queries is None else self.queries[keep],
+            rows=np.flatnonzero(keep) if self.rows is None else self.rows[keep],
+        )
+
+    def repeats(self) -> NDArray[np.float64] | None:
+        """How often each row's categories count. Class weights would let the label choose categories."""
+        weights = self.sample_weights
+        return weights if weights is not None and are_whole(weights, self.all_rows.peers) else None
+
+    def encode(
+        self, schema: Schema, estimator_name: str, n_outputs: int, n_classes: int
+    ) -> EncodedData:
+        """Read the rows as the numbers that a model with this schema sees."""
+        offsets = broadcast_offsets(self.offsets, n_outputs, n_classes)
+        if len(self.targets) > _MAX_ROWS:
+            raise ValueError(f"{self.source.name} has more than the limit of {_MAX_ROWS:,} rows.")
+        table = encode(self.source, schema, estimator_name=estimator_name)
+        table = table if self.rows is None else table.take(self.rows)
+        return EncodedData(
+            table,
+            self.targets,
+            describe_weights(self.weights, self.all_rows),
+            offsets,
+            self.queries,
+        )
+
+
+def copy_rows(data: EncodedData, n_copies: int) -> EncodedData:
+    """Put copies in each row's place, which share its weight. A query's copies are queries too."""
+    if n_copies == 1:
+        return data
+    n_rows = len(data.targets)
+    if n_rows * n_copies > _MAX_ROWS:
+        raise ValueError(f"target_encoding_copies makes more than the limit of {_MAX_ROWS:,} rows.")
+    rows, queries = np.repeat(np.arange(n_rows), n_copies), data.queries
+    weights = data.weights.or_ones()
+    all_rows = replace(data.all_rows, sizes=data.all_rows.sizes * n_copies)
+    return EncodedData(
+        data.table.take(rows),
+        data.targets[rows],
+        describe_weights(weights[rows] / n_copies, all_rows),
+        None if data.offsets is None else data.offsets[rows],
+        None if queries is None else np.add.outer(queries * n_copies, range(n_copies)).ravel(),
+    )
+
+
+def broadcast_offsets(
+    offsets: NDArray[np.float64] | None, n_outputs: int, n_classes: int
+) -> NDArray[np.float64] | None:
+    """One column serves every output, but for a softmax's, which it would not change."""
+    if offsets is None or offsets.shape[1] == n_outputs:
+        return offsets
+    if offsets.shape[1] == 1 and n_classes <= 2:
+        return np.repeat(offsets, n_outputs, axis=1)
+    raise ValueError(
+        f"An offset needs one column for each of the model's {n_outputs} raw score(s), but "
+        f"this one has {offsets.shape[1]}."
+    )

@@ -1,0 +1,208 @@
+"""Out-of-fold gradient and hessian sums for each category, exact in any order."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt_sk._backends.layout import EXPONENTIALS
+from gbdt_sk._backends.protocol import Backend
+from gbdt_sk._backends.sampling import FOLD_STREAM, SAMPLE_ROWS, hash_rows, sample_rows
+from gbdt_sk._data.labelled import EncodedData
+from gbdt_sk._data.weights import REPEATED
+from gbdt_sk._losses import score_rows
+from gbdt_sk._losses.base import Loss, residuals_of
+from gbdt_sk._peers import RowPartition
+
+# An effect is shrunk as if its category had this many more average rows, with no effect.
+_PRIOR_ROWS = 8.0
+# Finer effects would tell a category's folds apart, and with that something of a row's own label.
+_EFFECT_BITS = 6
+
+
+class Grouping(NamedTuple):
+    """The rows dealt into groups: folds, categories or bins."""
+
+    of_row: NDArray[Any]
+    size: int
+
+
+def effect_kinds(loss: Loss, data: EncodedData) -> tuple[bool, bool]:
+    """Return whether categories get Newton steps as effects, and whether they get mean ranks."""
+    is_ranker = data.queries is not None
+    # A pinball loss's gradient is only a sign, and a ranking loss's mixes the labels of a query.
+    has_steps = not (loss.has_quantile_leaves or is_ranker)
+    has_log_link = loss.link == EXPONENTIALS
+    return has_steps, loss.is_of_residuals or is_ranker or (has_log_link and data.offsets is None)
+
+
+def sums_by_output(
+    backend: Backend,
+    data: EncodedData,
+    losses: list[Loss],
+    base_scores: NDArray[np.float64],
+    folds: Grouping,
+    seed: int,
+) -> Iterator["CategorySums"]:
+    """Yield each output's sums for Newton steps, and then for ranks; see `effect_kinds`."""
+    weights, (has_steps, has_ranks) = data.weights.or_ones(), effect_kinds(losses[0], data)
+    if has_steps:
+        yield from _newton_sums(backend, data, losses, base_scores, weights, folds)
+    for output in map(data.one_target, range(len(base_scores)) if has_ranks else []):
+        targets = output.targets if data.queries is not None else residuals_of(output)
+        yield _RankSums(targets, weights, folds, data.all_rows, seed)
+
+
+def choose_folds(data: EncodedData, seed: int, n_folds: int, copy: int) -> Grouping:
+    """Deal the rows into folds at random, afresh for each copy of the rows."""
+    hashes = hash_rows(seed, FOLD_STREAM + copy, data.all_rows)
+    return Grouping((hashes % n_folds).astype(np.uint8), n_folds)
+
+
+def group_by_key(
+    keys: NDArray[np.int64], n_keys: int, data: EncodedData
+) -> tuple[NDArray[np.int64], NDArray[np.int64], Grouping]:
+    """Like `np.unique` over the whole table: return the keys, their counts and the rows' places."""
+    if n_keys > 4 * len(keys):
+        here, inverse = np.unique(keys, return_inverse=True)
+    else:  # counting is faster than sorting
+        occurs = np.bincount(keys) > 0
+        here, inverse = np.flatnonzero(occurs), (occurs.cumsum() - 1)[keys]
+    peers = data.all_rows.peers
+    anywhere = peers.merge(here, np.union1d)
+    places = inverse if anywhere is here else np.searchsorted(anywhere, here)[inverse]
+    counts = peers.sum(np.bincount(places, minlength=len(anywhere)))
+    return anywhere, counts, Grouping(places, len(anywhere))
+
+
+def _newton_sums(
+    backend: Backend,
+    data: EncodedData,
+    losses: list[Loss],
+    base_scores: NDArray[np.float64],
+    weights: NDArray[np.float64],
+    folds: Grouping,
+) -> Iterator["CategorySums"]:
+    scored = score_rows(backend, data, losses, base_scores, trains=True)
+    scored.evaluate()
+    repeats = weights if data.weights.weighting == REPEATED else 1.0
+    for output in range(len(base_scores)):
+        head, within = scored.head_of(output)
+        gradients, hessians = backend.fetch(
+            head.array("quantities")[1 + 2 * within : 3 + 2 * within]
+        )
+        yield CategorySums(-gradients * repeats, hessians * repeats, folds, data.all_rows)
+
+
+def _as_integers(
+    values: NDArray[np.float64], all_rows: RowPartition
+) -> tuple[NDArray[np.float64], int]:
+    """Scale by a power of two to whole numbers, whose sums are exact in any order."""
+    peak = all_rows.peers.max(np.abs(values).max(initial=0))
+    shift = 52 - all_rows.n_rows.bit_length() - math.frexp(peak)[1]
+    return np.rint(np.ldexp(values, shift)), shift
+
+
+class CategorySums:
+    """One output's negative gradients (*slopes*) and hessians (*weights*), as whole numbers.
+
+    Results are for each *view*: the rows outside each fold in turn, and last all rows.
+    """
+
+    def __init__(
+        self,
+        slopes: NDArray[np.float64],
+        weights: NDArray[np.float64],
+        folds: Grouping,
+        all_rows: RowPartition,
+    ) -> None:
+        self._slopes, slope_shift = _as_integers(slopes, all_rows)
+        self._weights, shift = _as_integers(weights, all_rows)
+        self._unit, self._folds, self._peers = shift - slope_shift, folds, all_rows.peers
+        self.n_rows = all_rows.n_rows
+        sizes = all_rows.peers.sum(np.bincount(folds.of_row, minlength=folds.size))
+        self._view_rows = np.maximum(_from_others(sizes), 1)[:, None]
+
+    def effects(self, categories: Grouping) -> NDArray[np.float64]:
+        """Return [view][category]: the shrunken Newton step of each category's rows."""
+        slopes, weights = self._sum_slopes(categories), self.sum_weights(categories)
+        # Centred within the view, since the best constant has seen every label.
+        expected = weights * (slopes.sum(axis=1, keepdims=True) / _total(weights))
+        return self.coarsen((slopes - expected) / (weights + self.prior(weights)))
+
+    def sum_weights(self, categories: Grouping) -> NDArray[Any]:
+        return self._sum(self._weights, categories)
+
+    def sum_views(self, views: Iterable[NDArray[Any]], categories: Grouping) -> NDArray[Any]:
+        """Return [view][category] sums of whole numbers, given each view's for every row."""
+        sums = [np.bincount(categories.of_row, values, categories.size) for values in views]
+        return np.asarray(self._peers.sum(np.array(sums, np.float64)))
+
+    def prior(self, weights_of_categories: NDArray[Any]) -> NDArray[Any]:
+        """Return the weight that shrinks each effect toward zero."""
+        return np.asarray(_PRIOR_ROWS * _total(weights_of_categories) / self._view_rows)
+
+    def coarsen(self, effects: NDArray[Any]) -> NDArray[np.float64]:
+        """Round ratios of slopes to weights, and give them the output's own unit."""
+        exponents = np.frexp(np.abs(effects).max(axis=1, keepdims=True))[1] - _EFFECT_BITS
+        return np.ldexp(np.rint(np.ldexp(effects, -exponents)), exponents + self._unit) + 0.0
+
+    def weights_by_view(self) -> Iterator[NDArray[Any]]:
+        return self._by_view(self._weights)
+
+    def slopes_by_view(self) -> Iterator[NDArray[Any]]:
+        return self._by_view(self._slopes)
+
+    def _by_view(self, values: NDArray[Any]) -> Iterator[NDArray[Any]]:
+        return (values * (self._folds.of_row != fold) for fold in range(self._folds.size + 1))
+
+    def _sum_slopes(self, categories: Grouping) -> NDArray[Any]:
+        return self._sum(self._slopes, categories)
+
+    def _sum(self, values: NDArray[Any], categories: Grouping) -> NDArray[Any]:
+        cells = self._folds.of_row.astype(np.int64) * categories.size + categories.of_row
+        sums = np.bincount(cells, values, self._folds.size * categories.size).astype(np.float64)
+        return _from_others(self._peers.sum(sums).reshape(-1, categories.size))
+
+
+class _RankSums(CategorySums):
+    """The same sums, where a row's slope is its target's rank from 0 to 1 within the view.
+
+    On the target's own scale, a few large categories would leave the others no effect to differ by.
+    Targets between two of a sample's count as tied, so that no process needs them all.
+    """
+
+    def __init__(
+        self,
+        targets: NDArray[Any],
+        weights: NDArray[np.float64],
+        folds: Grouping,
+        all_rows: RowPartition,
+        seed: int,
+    ) -> None:
+        super().__init__(weights, weights, folds, all_rows)
+        is_large = all_rows.n_rows > SAMPLE_ROWS
+        sample = targets[sample_rows(seed, all_rows, SAMPLE_ROWS)] if is_large else targets
+        points = all_rows.peers.merge(np.unique(sample), np.union1d)
+        self._place_of_row = np.searchsorted(points, targets)
+        tied = self.sum_weights(Grouping(self._place_of_row, len(points) + 1))
+        self._ranks = (tied.cumsum(axis=1) - tied / 2) / _total(tied)
+
+    def slopes_by_view(self) -> Iterator[NDArray[Any]]:
+        for weights, ranks in zip(self.weights_by_view(), self._ranks, strict=True):
+            yield np.rint(weights * ranks[self._place_of_row])
+
+    def _sum_slopes(self, categories: Grouping) -> NDArray[Any]:
+        return self.sum_views(self.slopes_by_view(), categories)
+
+
+def _total(weights: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(np.maximum(weights.sum(axis=1, keepdims=True), 1.0))
+
+
+def _from_others(by_fold: NDArray[Any]) -> NDArray[Any]:
+    """Return for each fold the sum over the others, and last the sum over all."""
+    total = by_fold.sum(axis=0, keepdims=True)
+    return np.concatenate([total - by_fold, total])

@@ -1,0 +1,41 @@
+"""Cut points, from a sample of the rows."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt_sk._backends.buffers import spans
+from gbdt_sk._backends.protocol import Backend, read_on_host
+from gbdt_sk._backends.sampling import SAMPLE_ROWS, sample_rows
+from gbdt_sk._data import Schema, Table
+from gbdt_sk._data.labelled import EncodedData
+from gbdt_sk._data.weights import as_integers
+
+# Processes pool their samples this many columns at a time.
+_POOLED_COLUMNS = 16
+
+
+def find_cuts(
+    backend: Backend, data: EncodedData, schema: Schema, max_bin: int, seed: int
+) -> tuple[NDArray[np.float64], ...]:
+    """Return each input's cut points. A categorical one gets a bin for each category."""
+    table, weights, all_rows = data.table, data.weights.values, data.all_rows
+    if all_rows.n_rows > SAMPLE_ROWS:
+        rows = sample_rows(seed, all_rows, SAMPLE_ROWS)
+        table, weights = table.take(rows), None if weights is None else weights[rows]
+    integers = None if weights is None else as_integers(all_rows.pool(weights))
+    if not all_rows.is_distributed:
+        cuts = backend.find_cuts(table, integers, max_bin - 1)
+    else:
+        cuts = []
+        for columns in spans(table.n_columns, _POOLED_COLUMNS):
+            pooled = all_rows.pool(read_on_host(backend, table, slice(None), columns))
+            cuts += backend.find_cuts(Table.of(pooled), integers, max_bin - 1)
+    return tuple(
+        category_cuts(len(feature.categories)) if feature.kind == "category" else points
+        for feature, points in zip(schema.features, cuts, strict=True)
+    )
+
+
+def category_cuts(n_categories: int) -> NDArray[np.float64]:
+    """Return the cut points that give each category's position a bin of its own."""
+    return np.arange(n_categories - 1, dtype=np.float64) + 0.5

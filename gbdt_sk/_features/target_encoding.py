@@ -1,0 +1,134 @@
+"""Fitting target statistics, for columns of many categories and for pairs of those.
+
+A category's *effect* is the Newton step of its rows, or their mean rank, shrunk toward zero.
+A training row gets the effect of the rows in the other folds, and so never sees its own label.
+"""
+
+import heapq
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain, combinations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt_sk._backends import Backend
+from gbdt_sk._backends.protocol import Constraints, read_on_host
+from gbdt_sk._data import LookupTable, Schema, combine_categories, count_keys, number_categories
+from gbdt_sk._data.labelled import EncodedData, copy_rows
+from gbdt_sk._features.category_sums import Grouping, choose_folds, group_by_key, sums_by_output
+from gbdt_sk._features.joint_effects import bin_other_columns, joint_effects
+from gbdt_sk._features.pipeline import FittedStep
+from gbdt_sk._features.target_statistics import Statistic, TargetStatistics
+from gbdt_sk._losses.base import Loss
+
+# Larger folds leak less of a row's label through its neighbours, and copies even out their noise.
+_N_FOLDS, _N_FOLDS_OF_A_COPY = 10, 5
+
+
+def choose_columns(
+    schema: Schema, above: int | None, n_pairs: int, constraints: Constraints
+) -> list[tuple[int, ...]]:
+    """Return the columns of more categories than `above`, then their pairs with the fewest."""
+    if above is None:
+        return []
+    singles = [at for at, each in enumerate(schema.features) if len(each.categories) > above]
+    groups = constraints.groups
+    allowed = (
+        pair
+        for pair in combinations([] if constraints.max_path_features else singles, 2)
+        if not groups.size or (groups[pair[0]] & groups[pair[1]]).any()
+    )
+    pairs = heapq.nsmallest(n_pairs, allowed, key=lambda pair: count_keys(schema, pair))
+    return [*((column,) for column in singles), *pairs]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetEncoder:
+    """The `StepFitter` of `TargetStatistics`."""
+
+    schema: Schema
+    columns: list[tuple[int, ...]]  # of each statistic
+    losses: list[Loss]
+    n_effects: int  # of a statistic: one or two for each output; see `effect_kinds`
+    n_joint: int  # one for each output, or none
+    n_copies: int
+    seed: int
+    earlier: TargetStatistics | None  # of the model that the fit goes on from
+
+    @property
+    def n_added(self) -> int:
+        keys, values = np.empty(0, np.int64), np.empty((0, 1 + self.n_effects + self.n_joint))
+        blanks = tuple(Statistic(each, keys, values, self.n_joint) for each in self.columns)
+        return TargetStatistics(self.schema, blanks).sum_positions.stop - len(self.schema.features)
+
+    def fit_transform(
+        self, backend: Backend, data: EncodedData, base_scores: NDArray[np.float64]
+    ) -> FittedStep:
+        n_folds = _N_FOLDS if self.n_copies == 1 else _N_FOLDS_OF_A_COPY
+        folds = [choose_folds(data, self.seed, n_folds, copy) for copy in range(self.n_copies)]
+        all_keys, all_values = self._fit_values(backend, data, base_scores, folds)
+        statistics = tuple(
+            Statistic(columns, keys, values[0, -1].copy(), self.n_joint)
+            for columns, keys, values in zip(self.columns, all_keys, all_values, strict=True)
+        )
+        if self.earlier and not all(map(_are_equal, statistics, self.earlier.statistics)):
+            return _with_counts_only(self.earlier, data)
+        step, copies = TargetStatistics(self.schema, statistics), copy_rows(data, self.n_copies)
+        lookups = step.make_lookups([each.reshape(-1, *each.shape[2:]) for each in all_values])
+        views = [each.of_row + copy * (n_folds + 1) for copy, each in enumerate(folds)]
+        table = LookupTable.over(copies.table, lookups, np.column_stack(views).ravel())
+        return FittedStep(step, replace(copies, table=table))
+
+    def _fit_values(
+        self,
+        backend: Backend,
+        data: EncodedData,
+        base_scores: NDArray[np.float64],
+        folds: list[Grouping],
+    ) -> tuple[list[NDArray[np.int64]], list[NDArray[np.float64]]]:
+        """Return each statistic's keys, and its [copy][view][key][value] array."""
+        n_copies, n_joint, seed, losses = self.n_copies, self.n_joint, self.seed, self.losses
+        sums = [[*sums_by_output(backend, data, losses, base_scores, each, seed)] for each in folds]
+        n_views, all_keys, all_values, terms = folds[0].size + 1, [], [], []
+        for columns in self.columns:
+            keys, counts, categories = self._find_categories(backend, data, columns)
+            values = np.empty((n_copies, n_views, len(keys), 1 + self.n_effects + n_joint))
+            values[..., 0] = counts
+            values[:, :-1, :, 0] -= 1  # to its own row, a category seen once is as one never seen
+            for copy, effect in np.ndindex(n_copies, self.n_effects):
+                values[copy, :, :, 1 + effect] = sums[copy][effect].effects(categories)
+            all_keys.append(keys)
+            all_values.append(values)
+            terms += [categories] * bool(n_joint)
+        if n_joint:
+            terms += bin_other_columns(backend, data, self.schema, set(chain(*self.columns)), seed)
+        for copy, output in np.ndindex(n_copies, n_joint):
+            effects = joint_effects(sums[copy][output], terms)
+            for values, of_term in zip(all_values, effects, strict=False):
+                values[copy, :, :, output - n_joint] = of_term
+        return all_keys, all_values
+
+    def _find_categories(
+        self, backend: Backend, data: EncodedData, columns: tuple[int, ...]
+    ) -> tuple[NDArray[np.int64], NDArray[np.int64], Grouping]:
+        read = partial(read_on_host, backend, data.table, slice(None))
+        numbered = [number_categories(read(slice(at, at + 1))[:, 0]) for at in columns]
+        keys = combine_categories(numbered, count_keys(self.schema, columns[-1:]))
+        return group_by_key(keys, count_keys(self.schema, columns), data)
+
+
+def _are_equal(first: Statistic, second: Statistic) -> bool:
+    return np.array_equal(first.keys, second.keys) and np.array_equal(first.values, second.values)
+
+
+def _with_counts_only(step: TargetStatistics, data: EncodedData) -> FittedStep:
+    """Hide an earlier fit's effects from new trees, on rows other than those that gave them.
+
+    Some of the rows' labels may be in the effects, and nothing tells which.
+    """
+    counts = [each.values[None].copy() for each in step.statistics]
+    for each in counts:
+        each[:, :, 1:] = 0
+    table = LookupTable.over(data.table, step.make_lookups(counts), None)
+    return FittedStep(step, replace(data, table=table), hides_inputs=True)

@@ -1,1 +1,0 @@
-"""Boosting, written once for every device."""

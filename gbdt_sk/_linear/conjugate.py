@@ -1,0 +1,69 @@
+"""A Newton step by conjugate gradients, for tables too wide for a Gram matrix.
+
+Coordinate descent crawls along nearly flat directions, so slowly that it seems to have converged.
+This finds them. Its sums have the same order on both devices.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt_sk._backends.linear_layout import MIN_RELATIVE_VARIANCE
+from gbdt_sk._linear.objective import Coefficients, LinearScores
+from gbdt_sk._linear.passes import ColumnPasses, in_user_units
+
+_MAX_ITERATIONS = 200
+_RESIDUAL_SHARE = 1e-6
+
+
+def newton_step(
+    train: LinearScores, passes: ColumnPasses, start: Coefficients, negligible: float
+) -> Coefficients:
+    """Return the step over the nonzero coefficients, give or take a `negligible` gain."""
+    design, backend = train.design, train.design.backend
+    quantities = backend.fetch(train.rows.array("quantities"))
+    gradients, hessians = quantities[1::2], quantities[2::2]
+    sums = np.array([passes.column_sums(*each) for each in zip(gradients, hessians, strict=True)])
+    # In terms centred on their weighted means, the intercept is independent of the rest.
+    means = sums[..., 1] / sums[:, :1, 1]
+    means[:, 0] = 0
+    variances = sums[..., 2] - means * sums[..., 1]
+    is_free = (variances > MIN_RELATIVE_VARIANCE * sums[..., 2]) & (start != 0)
+    is_free[:, 0] = True
+    l1, l2 = passes.penalties
+    inverse = np.divide(1, variances + l2, out=np.zeros_like(variances), where=is_free)
+    scores = backend.arrays.empty(gradients.shape)
+
+    def centred(column_sums: NDArray[np.float64]) -> NDArray[np.float64]:
+        return column_sums - means * column_sums[:, :1]
+
+    def as_step(direction: NDArray[np.float64]) -> Coefficients:
+        scaled = direction.copy()
+        scaled[:, 0] -= (means * direction).sum(axis=1)
+        return in_user_units(design, np.zeros_like(start), scaled)
+
+    def times_hessian(direction: NDArray[np.float64]) -> NDArray[np.float64]:
+        design.multiply(as_step(direction), scores)
+        changes = train.gradient_changes(backend.fetch(scores), gradients, hessians)
+        products = np.array([passes.column_sums(each, each)[:, 0] for each in changes])
+        return centred(products) + l2 * direction
+
+    scaled = start / design.scales
+    residual = -(centred(sums[..., 0]) + l2 * scaled + l1 * np.sign(scaled)) * is_free
+    step, direction = np.zeros_like(start), residual * inverse
+    size = first_size = (residual * direction).sum()
+    # L2 bounds the curvature from below, and so what is left to gain from above.
+    least_curvature = np.append(sums[:, 0, 1].min(), l2[1:])
+    for _ in range(_MAX_ITERATIONS):
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            left = np.nansum(residual * residual / least_curvature) / 2
+        if size <= _RESIDUAL_SHARE * first_size or left <= negligible * train.total_weight:
+            break
+        product = times_hessian(direction) * is_free
+        curvature = (direction * product).sum()
+        if not curvature > 0:
+            break
+        step += size / curvature * direction
+        residual -= size / curvature * product
+        size, last_size = (residual * residual * inverse).sum(), size
+        direction = residual * inverse + size / last_size * direction
+    return as_step(step)

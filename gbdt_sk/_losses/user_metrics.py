@@ -1,0 +1,119 @@
+"""The user's own metrics, and scikit-learn's scorers. They get NumPy arrays on any device."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+
+from gbdt_sk._backends.layout import PROBABILITIES, RAW_SCORES
+from gbdt_sk._backends.protocol import Backend
+from gbdt_sk._data.labelled import EncodedData
+from gbdt_sk._data.messages import warn_user
+from gbdt_sk._losses.metrics import Measure, Metric
+from gbdt_sk._losses.responses import Responses
+
+
+class _Answers(BaseEstimator):
+    """Stands in for the unfinished model before a scorer. It knows its answers already."""
+
+    def __init__(self, responses: Responses, backend: Backend, scores: NDArray[np.float64]) -> None:
+        self.responses, self.backend, self.scores = responses, backend, scores
+
+    def respond(self, response: int) -> NDArray[np.float64]:
+        return self.responses.squeeze(self.responses.respond(self.backend, self.scores, response))
+
+
+class _RegressorAnswers(RegressorMixin, _Answers):
+    def predict(self, X: Any = None) -> NDArray[np.float64]:
+        return self.respond(self.responses.predicted)
+
+    for_function = predict
+
+
+class _ClassifierAnswers(ClassifierMixin, _Answers):
+    @property
+    def classes_(self) -> Any:
+        return self.responses.public_classes()
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        return self.responses.likeliest(self.respond(RAW_SCORES))
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        return self.respond(PROBABILITIES)
+
+    def decision_function(self, X: Any) -> NDArray[np.float64]:
+        return self.respond(RAW_SCORES)
+
+    def for_function(self) -> NDArray[np.float64]:
+        probabilities = self.respond(PROBABILITIES)
+        is_binary = self.scores.shape[1] == 1
+        return probabilities[:, 1] if is_binary else probabilities
+
+
+def scorer_metric(name: str, responses: Responses) -> Metric | None:
+    from sklearn import metrics  # slow to import, and many programs never score
+
+    if name not in metrics.get_scorer_names():
+        return None
+    return Metric(name, True, partial(_bind, metrics.get_scorer(name), name, responses))
+
+
+def callable_metric(function: Callable[..., Any], responses: Responses) -> Metric:
+    if _is_scorer(function):
+        name = re.sub(r"^make_scorer\(([^,)]+).*", r"\1", repr(function), flags=re.DOTALL)
+        return Metric(name, True, partial(_bind, function, name, responses))
+    named = function.func if isinstance(function, partial) else function
+    name = getattr(named, "__name__", type(named).__name__)
+    bind = partial(_bind, function, name, responses)
+    if name.endswith("_score"):  # scikit-learn's convention
+        return Metric(name, True, bind)
+    return Metric(
+        name, False, bind, f"{name} is minimised. If higher is better, end its name in _score."
+    )
+
+
+def _is_scorer(function: Any) -> bool:
+    return hasattr(function, "set_score_request")
+
+
+def _bind(
+    function: Callable[..., Any],
+    name: str,
+    responses: Responses,
+    data: EncodedData,
+    backend: Backend,
+) -> Measure:
+    classes, weights = responses.classes, data.weights.values
+    y = data.targets if classes is None else classes[data.targets.astype(np.intp)]
+    y = y if responses.quantile_ranks is None else y[:, 0]
+
+    def call(answers: Any, **options: Any) -> Any:
+        if _is_scorer(function):
+            return function(answers, None, y.copy(), **options)
+        return function(y.copy(), answers.for_function(), **options)
+
+    def measure(scores: Any) -> float:
+        nonlocal weights
+        kind = _RegressorAnswers if classes is None else _ClassifierAnswers
+        answers = kind(responses, backend, np.ascontiguousarray(backend.fetch(scores).T))
+        try:
+            value = (
+                call(answers) if weights is None else call(answers, sample_weight=weights.copy())
+            )
+        except TypeError as error:  # a scorer's signature does not show what its metric takes
+            if weights is None or "keyword argument 'sample_weight'" not in str(error):
+                raise
+            warn_user(
+                f"eval_metric {name} takes no sample_weight, so it ignores the rows' weights."
+            )
+            weights, value = None, call(answers)
+        if not isinstance(value[()] if isinstance(value, np.ndarray) else value, Real):
+            raise TypeError(f"eval_metric {name} must return one number; it returned {value!r}.")
+        return float(value)
+
+    return measure

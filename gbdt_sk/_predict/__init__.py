@@ -1,0 +1,1 @@
+"""Prediction and Shapley values from a fitted model."""

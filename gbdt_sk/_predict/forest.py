@@ -1,0 +1,118 @@
+"""Prediction with trees."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt_sk._backends import Backend, Context, FewRowPredictor, keep_ready, select
+from gbdt_sk._backends.buffers import spans
+from gbdt_sk._backends.layout import FEW_ROWS, RAW_SCORES
+from gbdt_sk._backends.protocol import open_source
+from gbdt_sk._data import Table
+from gbdt_sk._model.fitted import Model
+from gbdt_sk._predict.packing import PackedForest
+from gbdt_sk._predict.predictor import Predictor
+from gbdt_sk._predict.shap import ForestExplainer
+from gbdt_sk._utils import cached_property
+
+# Staged prediction finds this many leaves at a time.
+_STAGED_LEAVES = 1 << 24
+# A larger forest is not kept on a GPU between calls. A node takes 48 bytes, and a column 2 KiB.
+_MAX_READY_BYTES = 64 << 20
+
+
+def round_values(
+    forest: PackedForest, table: Table, hold: Callable[[], AbstractContextManager[Backend]]
+) -> Iterator[NDArray[np.float64]]:
+    """Yield what each round adds to the [row][output] scores. The backend is not held meanwhile."""
+    n_outputs, n_trees = len(forest.base_scores), len(forest.roots)
+    for trees in spans(n_trees, n_outputs * max(_STAGED_LEAVES // (table.n_rows * n_outputs), 1)):
+        with hold() as backend:
+            nodes = backend.apply(forest, table, range(trees.start, trees.stop))
+        nodes += forest.roots[trees]
+        for round_nodes in np.split(nodes, nodes.shape[1] // n_outputs, axis=1):
+            yield forest.values[round_nodes]
+
+
+class ForestPredictor(Predictor):
+    """Predicts with a forest. A few rows take a faster path, through a copy kept on the device."""
+
+    def __init__(self, model: Model, estimator_name: str) -> None:
+        super().__init__(model, estimator_name)
+        self._ready: dict[int | None, FewRowPredictor] = {}
+
+    def predict(
+        self, device: Any, n_jobs: Any, X: Any, response: int, offset: Any
+    ) -> NDArray[np.float64]:
+        is_plain = type(X) is np.ndarray and X.shape[1:] == self._plain_shape and offset is None
+        if not (is_plain and 0 < len(X) <= FEW_ROWS and X.dtype.char in "fd"):
+            return super().predict(device, n_jobs, X, response, offset)
+        # Counting the cores would take longer than all the rest.
+        is_valid = n_jobs is None or (type(n_jobs) is int and n_jobs)
+        context = self.context(device, 1 if is_valid else n_jobs)
+        return self.responses.squeeze(self._ready_on(context).predict(X, response))
+
+    def apply(self, context: Context, X: Any) -> NDArray[np.int32]:
+        with select(context) as backend:
+            table = self.model.pipeline.transform(self._encode(open_source(backend, X, "X")))
+            return backend.apply(self._packed, table, range(len(self._packed.roots)))
+
+    def stages(
+        self, context: Context, X: Any, response: int, offset: Any
+    ) -> Iterator[NDArray[np.float64]]:
+        """Yield the prediction after each round. No device or thread is held between stages."""
+        with select(context) as backend:
+            table, offsets = self._read(backend, X, offset)
+        scores = np.tile(self._packed.base_scores, (table.n_rows, 1))
+        for values in round_values(self._packed, table, partial(select, context)):
+            scores += values
+            stage = scores.copy() if offsets is None else scores + offsets
+            if response != RAW_SCORES or not self.responses.is_one_link:
+                with select(context) as backend:
+                    stage = self.responses.respond(backend, stage, response)
+            yield self.responses.squeeze(stage)
+
+    def _respond(
+        self, context: Context, backend: Backend, table: Table, response: int
+    ) -> NDArray[np.float64]:
+        is_few = table.n_rows <= FEW_ROWS and table.sparse is None and not table.on_gpu
+        if is_few and self._suits_few_rows:
+            return self._ready_on(context).predict(table.read(slice(None)), response)
+        return backend.predict(self._packed, table, response)
+
+    def _explain(self, backend: Backend, table: Table, with_pairs: bool) -> NDArray[np.float64]:
+        return self._explainer.explain(backend, table, with_pairs)
+
+    def _ready_on(self, context: Context) -> FewRowPredictor:
+        if context.gpu not in self._ready:
+            self._ready[context.gpu] = keep_ready(context, self._packed)
+        return self._ready[context.gpu]
+
+    @cached_property
+    def _packed(self) -> PackedForest:
+        return PackedForest(self.model.forest)
+
+    @cached_property
+    def _explainer(self) -> ForestExplainer:
+        return ForestExplainer(self.model, self._packed)
+
+    @cached_property
+    def _suits_few_rows(self) -> bool:
+        if not self._packed.bins.are_bytes:
+            return False
+        n_bytes = 48 * len(self._packed.values) + 2048 * len(self.model.forest.cuts)
+        return n_bytes <= _MAX_READY_BYTES
+
+    @cached_property
+    def _plain_shape(self) -> tuple[int] | None:
+        """A row's shape, if an array of floats needs no checks and no encoding."""
+        model = self.model
+        is_plain = (
+            model.schema.is_all_numbers and model.schema.names is None and not model.has_offset
+        )
+        suits = is_plain and self.responses.is_one_link and self._suits_few_rows
+        return (len(model.schema.features),) if suits else None

@@ -1,0 +1,87 @@
+"""Sharing what the sums of joint effects add to a row's score among the columns that are in them.
+
+A fixed share will not do: two columns may pull a sum opposite ways. Each gets its distance from its
+mean times the forest's slope, and only what that leaves over goes by fixed shares.
+"""
+
+import math
+from collections import defaultdict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt_sk._backends.buffers import spans
+from gbdt_sk._backends.layout import RAW_SCORES
+from gbdt_sk._backends.protocol import Backend, read_on_host
+from gbdt_sk._data import Lookup, LookupTable, Table, number_categories
+from gbdt_sk._features.target_statistics import target_statistics_of
+from gbdt_sk._model.fitted import Model
+from gbdt_sk._predict.packing import PackedForest
+
+_BLOCK_CELLS = 1 << 22
+
+
+class JointCredit:
+    """Corrects the Shapley values of a model whose trees read sums of joint effects."""
+
+    def __init__(self, model: Model, packed: PackedForest) -> None:
+        step = target_statistics_of(model.pipeline)
+        assert step is not None
+        self._packed, self._sums = packed, step.sum_positions
+        self.shares = step.shares_of_sums(len(model.schema.features))
+        self._means = [_weighted_means(each.values, len(self._sums)) for each in step.statistics]
+
+    def corrections(self, backend: Backend, table: LookupTable) -> NDArray[np.float64]:
+        """Return [row][column][output]: what to add to the fixed shares. A row's add up to zero."""
+        results = np.zeros((table.n_rows, len(self.shares), len(self._packed.base_scores)))
+        for rows in spans(table.n_rows, _BLOCK_CELLS // table.n_columns):
+            distances = self._distances(read_on_host(backend, table.base, rows), table.lookups)
+            features, block = read_on_host(backend, table, rows), results[rows]
+            total = np.zeros_like(block[:, 0])
+            for which in range(len(self._sums)):
+                of_sum = {column: each[:, [which]] for column, each in distances.items()}
+                slopes = self._slopes(backend, features, which, list(of_sum.values()))
+                for column, distance in of_sum.items():
+                    block[:, column] += slopes * distance
+                    total += slopes * distance
+            block -= self.shares[:, None] * total[:, None]
+        return results
+
+    def _distances(
+        self, columns: NDArray[np.float64], lookups: tuple[Lookup, ...]
+    ) -> dict[int, NDArray[np.float64]]:
+        """Return [row][sum] for each encoded column: its joint effect, less the mean.
+
+        A pair's effect is split equally between its two columns.
+        """
+        shape = len(columns), len(self._sums)
+        distances = defaultdict[int, NDArray[np.float64]](lambda: np.zeros(shape))
+        for lookup, means in zip(lookups, self._means, strict=True):
+            values = lookup.find([number_categories(columns[:, at]) for at in lookup.columns], 0)
+            for column in lookup.columns:
+                distances[column] += (values[:, -len(means) :] - means) / len(lookup.columns)
+        return distances
+
+    def _slopes(
+        self,
+        backend: Backend,
+        features: NDArray[np.float64],
+        which: int,
+        distances: list[NDArray[np.float64]],
+    ) -> NDArray[np.float64]:
+        """Return [row][output], between the sum with only its falling and only its rising parts."""
+        place, mean = self._sums[which], math.fsum(each[which] for each in self._means)
+        low, high = (
+            sum(keep(each, 0.0) for each in distances) for keep in (np.minimum, np.maximum)
+        )
+        moved, scores = features.copy(), []
+        for distance in (low, high):
+            moved[:, [place]] = mean + distance
+            scores.append(backend.predict(self._packed, Table.of(moved), RAW_SCORES))
+        return np.asarray((scores[1] - scores[0]) / np.where(high > low, high - low, 1.0))
+
+
+def _weighted_means(values: NDArray[np.float64], n_last: int) -> NDArray[np.float64]:
+    counts = values[:, 0]
+    totals = [math.fsum((counts * each).tolist()) for each in values.T[-n_last:]]
+    return np.array(totals) / (math.fsum(counts.tolist()) or 1.0)

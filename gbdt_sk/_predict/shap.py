@@ -1,0 +1,81 @@
+"""Shapley values of a forest, for the user's columns."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from gbdt_sk._backends.buffers import spans
+from gbdt_sk._backends.protocol import Backend
+from gbdt_sk._data import LookupTable, Table
+from gbdt_sk._model.fitted import Model
+from gbdt_sk._predict.joint_credit import JointCredit
+from gbdt_sk._predict.packing import PackedForest
+from gbdt_sk._predict.shap_paths import Paths
+
+_BLOCK_SUMS = 1 << 24
+
+
+class ForestExplainer:
+    """A column's statistics are one player with it. A pair's are another, which the two share.
+
+    The sums of joint effects are one more, which `JointCredit` shares among the encoded columns.
+    """
+
+    def __init__(self, model: Model, packed: PackedForest) -> None:
+        self._packed, self._n_columns = packed, len(model.schema.features)
+        sources, player_of_feature = np.unique(
+            model.pipeline.sources(), axis=0, return_inverse=True
+        )
+        self._paths = Paths(model.forest, player_of_feature.ravel())
+        n_players = len(self._paths.players)
+        places = sources[self._paths.players].ravel(), np.repeat(np.arange(n_players), 2)
+        shape = self._n_columns + 1, n_players
+        self._shares = csr_array((np.full(2 * n_players, 0.5), places), shape=shape)
+        self._joint = JointCredit(model, packed) if self._n_columns in places[0] else None
+        if self._joint:  # the sums are the last player
+            of_sums = csr_array(self._joint.shares[:, None])
+            self._shares = self._shares[:-1] + of_sums @ self._shares[-1:]
+            self._shares.resize(shape)  # no player has a share in the expected value
+
+    def explain(self, backend: Backend, table: Table, with_pairs: bool) -> NDArray[np.float64]:
+        """Return [row][column], or [row][column][column], and then [output]."""
+        packed, expected, width = self._packed, self._paths.expected_values, self._n_columns + 1
+        results = np.zeros((table.n_rows, *[width] * (1 + with_pairs), len(expected)))
+        trees, has_sparse_bins = range(len(packed.roots)), packed.bins.needs_sparse_bins(table)
+        prediction = packed.describe(backend.arrays, trees, has_sparse_bins)
+        work = self._paths.describe(backend.arrays, prediction, with_pairs)
+        row_size = max(work.n_groups * len(expected) * work.n_sums, results[0].size)
+        for rows in spans(table.n_rows if work.n_players else 0, _BLOCK_SUMS // row_size):
+            backend.explain(work, packed.bins, table.take(np.arange(rows.start, rows.stop)))
+            total, *others = work.array("sums")
+            for group in others:
+                total += group
+            for output, sums in enumerate(backend.fetch(total)):
+                by_column = self._pairs(sums) if with_pairs else self._to_columns(sums)
+                results[rows, ..., output] = np.moveaxis(by_column, -1, 0)
+        if self._joint and isinstance(table, LookupTable):
+            own: Any = (slice(None), *[np.arange(self._n_columns)] * (1 + with_pairs))
+            results[own] += self._joint.corrections(backend, table)
+        results.reshape(table.n_rows, -1, len(expected))[:, -1] = expected
+        return results
+
+    def _to_columns(self, by_player: NDArray[np.float64]) -> NDArray[Any]:
+        shared = self._shares @ by_player.reshape(len(by_player), -1)
+        return np.asarray(shared).reshape(-1, *by_player.shape[1:])
+
+    def _pairs(self, sums: NDArray[np.float64]) -> NDArray[Any]:
+        """Half an interaction stands on each side. The diagonal has the rest of a value."""
+        n_players = self._shares.shape[1]
+        rest, pairs = sums[:n_players], sums[n_players:].reshape(n_players, n_players, -1)
+        pairs = 0.5 * (pairs + pairs.transpose(1, 0, 2))
+        for with_other in pairs:
+            rest = rest - with_other
+        pairs[np.diag_indices(n_players)] = rest
+        if self._joint:  # a sum's own effect is no interaction of the columns in it
+            pairs[-1, -1] = 0.0
+        by_columns = self._to_columns(self._to_columns(pairs).transpose(1, 0, 2))
+        if self._joint:
+            by_columns[np.diag_indices(self._n_columns)] += self._joint.shares[:, None] * rest[-1]
+        return by_columns

@@ -1,0 +1,127 @@
+"""Saving a fit of trees as it goes, and resuming it."""
+
+import dataclasses
+import hashlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gbdt_sk._backends.buffers import spans
+from gbdt_sk._backends.protocol import Backend, read_on_host
+from gbdt_sk._data import Schema
+from gbdt_sk._data.labelled import EncodedData
+from gbdt_sk._model.document import read_model, stamp, unstamp, write_model
+from gbdt_sk._model.fields import is_scalar, record, require
+from gbdt_sk._model.files import read_file, write_file
+from gbdt_sk._model.fitted import Model
+from gbdt_sk._model.forest import Forest
+from gbdt_sk._training.settings import LATER_PARAMETERS, Settings
+from gbdt_sk._training.state import BestRound, ModelMaker, Save, TrainingState
+from gbdt_sk.callbacks import Checkpoint
+
+_HASHED_CELLS = 1 << 20
+
+
+class CheckpointFile:
+    """A `ProgressStore` in a file."""
+
+    def __init__(self, options: Checkpoint) -> None:
+        self._options, self._path = options, Path(options.path).absolute()
+        self._fingerprints: dict[str, str] = {}
+        self.saved: Model | None = None
+        if self._path.is_dir() or not os.access(self._path.parent, os.W_OK):
+            raise OSError(f"Cannot write the checkpoint {os.fspath(options.path)!r}.")
+        if options.resume and self._path.exists():
+            fields = unstamp(read_file(self._path), "fingerprints", "best", "model")
+            self._saved_fingerprints, self._saved_best, document = fields
+            self.saved = read_model(document)
+            require(isinstance(self.saved.core, Forest), "a checkpoint has no trees")
+            require(isinstance(self._saved_fingerprints, dict), "fingerprints is not an object")
+
+    def for_refit(self) -> "CheckpointFile":
+        """The refit has a second file, which is worth nothing without the first."""
+        path = self._path.with_name(f"{self._path.name}.refit")
+        if self.saved is None:
+            path.unlink(missing_ok=True)
+        return CheckpointFile(dataclasses.replace(self._options, path=path))
+
+    def identify(self, fingerprints: Callable[[], dict[str, str]]) -> None:
+        self._fingerprints = fingerprints()
+
+    def resume(self, settings: Settings) -> TrainingState:
+        """Check that this is the fit that was saved, and return how far it had come."""
+        assert self.saved is not None
+        state = TrainingState.after(self.saved)
+        was = LATER_PARAMETERS | self.saved.resolved_params | self._saved_fingerprints
+        now = settings.as_params() | self._fingerprints
+        changed = [name for name in now if name != "n_estimators" and was.get(name) != now[name]]
+        changed += ["n_estimators"] * (settings.n_estimators < state.n_run)
+        if changed:
+            raise ValueError(
+                f"The checkpoint {os.fspath(self._options.path)!r} is of another fit, which "
+                f"differs in: {', '.join(changed)}. Use another path, or replace it: resume=False."
+            )
+        if settings.early_stopping:
+            fields = dataclasses.fields(BestRound)
+            values = record(self._saved_best, "best", *(field.name for field in fields))
+            types: list[Any] = [field.type for field in fields]
+            require(all(map(is_scalar, values, types)), "best is wrong")
+            state.best = BestRound(*values)
+            require(0 <= state.best.index < state.n_run, "the best round is out of range")
+        return state
+
+    def follow(self, state: TrainingState, settings: Settings, make_model: ModelMaker) -> Save:
+        def save(state: TrainingState, is_last: bool) -> None:
+            if is_last or state.n_run % self._options.every == 0:
+                best = state.best and dataclasses.asdict(state.best)
+                model = write_model(make_model(state, state.n_run))
+                write_file(
+                    self._path, stamp(fingerprints=self._fingerprints, best=best, model=model)
+                )
+
+        return save
+
+
+def open_checkpoint(callbacks: list[Any]) -> CheckpointFile | None:
+    checkpoints = [each for each in callbacks if isinstance(each, Checkpoint)]
+    if len(checkpoints) > 1:
+        raise ValueError("callbacks may have only one Checkpoint.")
+    return CheckpointFile(checkpoints[0]) if checkpoints else None
+
+
+def fingerprint(*values: Any) -> str:
+    digest = hashlib.sha256()
+    for value in values:
+        is_array = isinstance(value, np.ndarray)
+        digest.update(np.ascontiguousarray(value).tobytes() if is_array else ascii(value).encode())
+    return digest.hexdigest()
+
+
+def fingerprint_data(backend: Backend, schema: Schema, parts: list[EncodedData]) -> str:
+    """Digest the columns and the rows. Checkpoints hold the result, so the text is fixed."""
+    features = [
+        f"Feature(kind={each.kind!a}, levels={each.categories!a})" for each in schema.features
+    ]
+    listed = ", ".join(features) + "," * (len(features) == 1)
+    rows = [_fingerprint_rows(backend, part) for part in parts]
+    text = f"Schema(features=({listed}), names={schema.names!a}){rows!a}"
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _fingerprint_rows(backend: Backend, data: EncodedData) -> str:
+    table = data.table
+    if table.sparse is None:
+        blocks = spans(table.n_rows, _HASHED_CELLS // table.n_columns)
+        cells = [fingerprint(_canonical(read_on_host(backend, table, rows))) for rows in blocks]
+    else:
+        layout = (each.astype(np.int64) for each in (table.sparse.indptr, table.sparse.indices))
+        cells = [fingerprint(*layout, _canonical(table.sparse.data))]
+    return fingerprint(cells, data.targets, data.weights.values, data.offsets, data.queries)
+
+
+def _canonical(values: Any) -> Any:
+    """Return the values as float64, with one bit pattern for every NaN."""
+    return np.where(values == values, values.astype(np.float64), np.nan)

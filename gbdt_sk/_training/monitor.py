@@ -1,0 +1,106 @@
+"""What is recorded after each round, and which value decides when to stop."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from gbdt_sk._backends.protocol import PARTS, Backend, RoundReport
+from gbdt_sk._data.labelled import EncodedData
+from gbdt_sk._losses import CUSTOM, best_constants, mean_losses
+from gbdt_sk._losses.metrics import Metric, metric_names, named_metric
+from gbdt_sk._losses.responses import Responses
+from gbdt_sk._losses.user_metrics import callable_metric, scorer_metric
+from gbdt_sk._training.request import FitRequest
+from gbdt_sk._training.settings import Settings
+from gbdt_sk._training.state import RoundMetrics
+
+# Past this, sums of the loss come near to overflowing.
+_DIVERGED_LOSS = 1e230
+_METRIC_OF_CUSTOM_LOSS = {"regressor": "squared_error", "classifier": "log_loss", "ranker": "ndcg"}
+
+
+def choose_metrics(request: FitRequest, settings: Settings) -> list[Metric]:
+    """Return the metrics to measure: none, if the losses that a round reports are enough."""
+    responses, wanted = (
+        Responses.of(settings, request.classes, request.n_targets),
+        request.eval_metrics,
+    )
+    if not wanted and settings.loss == CUSTOM:
+        wanted = [_METRIC_OF_CUSTOM_LOSS[request.estimator_kind]]
+    elif not wanted and (settings.loss == "ndcg" or responses.quantile_ranks is not None):
+        wanted = [settings.loss]
+    metrics: list[Metric] = []
+    for each in wanted:
+        if isinstance(each, str):
+            metric = named_metric(each, request.estimator_kind, settings, responses)
+            metric = metric or scorer_metric(each, responses)
+        else:
+            metric = callable_metric(each, responses)
+        if metric is None:
+            raise ValueError(
+                f"eval_metric has {each!r}. A {request.estimator_kind} takes a callable, the name of a "
+                f"scikit-learn scorer, or one of: {', '.join(metric_names(request.estimator_kind))}."
+            )
+        name, names, copy = metric.name, [known.name for known in metrics], 1
+        while name in names:  # two lambdas, say
+            copy += 1
+            name = f"{metric.name} {copy}"
+        if settings.loss == CUSTOM and not request.eval_metrics:
+            metric = replace(
+                metric, early_stop_hint=f"{name} may not suit your loss. Set eval_metric."
+            )
+        metrics.append(replace(metric, name=name))
+    return metrics
+
+
+class Monitor:
+    """Measures each round, on the training rows and on the validation rows if there are any."""
+
+    def __init__(
+        self, backend: Backend, request: FitRequest, settings: Settings, parts: list[EncodedData]
+    ) -> None:
+        self._loss_name, self.metrics = settings.loss, choose_metrics(request, settings)
+        self._measures = [[each.bind(data, backend) for each in self.metrics] for data in parts]
+        self._scales: list[float] = []
+        has_targets = request.classes is None and (request.n_targets or 1) > 1
+        if has_targets and settings.early_stopping and not self.metrics:
+            # Each target counts by its share of the best constant's loss, whatever its scale.
+            losses = request.losses(settings)
+            constants = best_constants(backend, parts[0], losses)
+            self._scales = [
+                loss or math.inf for loss in mean_losses(backend, parts[0], losses, constants)
+            ]
+
+    def read(
+        self, index: int, report: RoundReport, scores: Callable[[], list[Any]]
+    ) -> RoundMetrics:
+        """Return a round's metrics. `scores()` gives each part's raw scores after that round."""
+        values = {}
+        for part, losses in zip(PARTS, report.losses, strict=False):
+            if not all(loss < _DIVERGED_LOSS for loss in losses):
+                raise ValueError(
+                    f"The {part} loss diverged in round {index + 1}. Lower learning_rate, raise "
+                    "reg_lambda, or look for extreme values in the data."
+                )
+            values[part] = {self._loss_name: math.fsum(losses) / len(losses)}
+        if self.metrics:
+            for part, measures, of_part in zip(PARTS, self._measures, scores(), strict=False):
+                values[part] = {
+                    metric.name: _finite(measure(of_part), metric, part, index)
+                    for metric, measure in zip(self.metrics, measures, strict=True)
+                }
+        score = next(iter(values[part].values()))
+        if self._scales:
+            shares = (loss / scale for loss, scale in zip(losses, self._scales, strict=True))
+            return RoundMetrics(values, score, math.fsum(shares))
+        is_gain = bool(self.metrics) and self.metrics[0].higher_is_better
+        return RoundMetrics(values, score, -score if is_gain else score)
+
+
+def _finite(value: float, metric: Metric, part: str, index: int) -> float:
+    if not math.isfinite(value):
+        raise ValueError(
+            f"eval_metric {metric.name} is {value} on the {part} rows in round {index + 1}."
+        )
+    return value

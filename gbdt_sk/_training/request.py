@@ -1,0 +1,112 @@
+"""What an estimator asks to have fitted, apart from the parameters that become `Settings`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from numpy.typing import NDArray
+
+from gbdt_sk._data.labelled import CheckedData
+from gbdt_sk._data.messages import warn_user
+from gbdt_sk._features.pipeline import FeaturePipeline
+from gbdt_sk._losses import LossSettings
+from gbdt_sk._losses.base import Loss
+from gbdt_sk._losses.custom import CustomLoss
+from gbdt_sk._losses.responses import count_outputs
+from gbdt_sk._model.fitted import Model
+from gbdt_sk._training.settings import Settings
+from gbdt_sk._training.state import ProgressStore
+from gbdt_sk.callbacks import Callback
+
+
+def is_schedule(callback: Any) -> bool:
+    """Whether a callback sets the learning rate."""
+    own = getattr(type(callback), "learning_rate", None)
+    return isinstance(callback, Callback) and own is not Callback.learning_rate
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitRequest:
+    """The checked rows, and the arguments that are objects or that name columns."""
+
+    train: CheckedData
+    validation: CheckedData | None  # the user's own
+    classes: NDArray[Any] | None
+    categorical_features: Any
+    monotonic_cst: Any
+    interaction_cst: Any
+    estimator_name: str
+    verbose: int
+    warm_model: Model | None  # what `warm_start` goes on from
+    custom_loss: Callable[..., Any] | None
+    eval_metrics: list[Any]
+    callbacks: list[Any]
+    is_seed_drawn: bool
+    started: float  # by `time.monotonic`
+    store: ProgressStore | None = None  # in place of a `Checkpoint` callback's file
+
+    @property
+    def estimator_kind(self) -> str:
+        if self.train.queries is not None:
+            return "ranker"
+        return "regressor" if self.classes is None else "classifier"
+
+    @property
+    def n_warm_rounds(self) -> int:
+        return self.warm_model.core.n_rounds if self.warm_model else 0
+
+    @property
+    def has_schedule(self) -> bool:
+        return any(map(is_schedule, self.callbacks))
+
+    @property
+    def n_classes(self) -> int:
+        return 0 if self.classes is None else len(self.classes)
+
+    @property
+    def n_targets(self) -> int | None:
+        targets = self.train.targets
+        return targets.shape[1] if targets.ndim == 2 else None
+
+    @property
+    def n_outputs(self) -> int:
+        return count_outputs(self.classes, self.n_targets)
+
+    def losses(self, settings: LossSettings) -> list[Loss]:
+        """Return the loss of each head."""
+        if self.custom_loss:
+            return [CustomLoss(0.0, self.n_classes, self.custom_loss, self.n_outputs)]
+        return settings.make_losses(self.n_classes, self.n_targets)
+
+    def finished_model(self, settings: Settings) -> Model | None:
+        """Check that a warm start can go on. Return its model if that leaves no round to run."""
+        if self.warm_model is None:
+            return None
+        if self.warm_model.n_targets != self.n_targets:
+            raise ValueError("With warm_start, y must have as many columns as in the first fit.")
+        if self.warm_model.has_offset != (self.train.offsets is not None):
+            raise ValueError(
+                "With warm_start, offset must be given if, and only if, the first fit had one."
+            )
+        if settings.n_estimators < self.n_warm_rounds:
+            raise ValueError(
+                f"With warm_start, n_estimators ({settings.n_estimators}) is the total, so it must "
+                f"be at least the {self.n_warm_rounds} rounds that the model has."
+            )
+        if settings.n_estimators > self.n_warm_rounds:
+            return None
+        warn_user("With warm_start, n_estimators is the total: no round is left to run.")
+        return self.warm_model
+
+    def model_template(self, pipeline: FeaturePipeline, settings: Settings) -> Callable[..., Model]:
+        """Return a `Model` that lacks only its core, its history and its best score."""
+        return partial(
+            Model,
+            pipeline=pipeline,
+            classes=self.classes,
+            n_targets=self.n_targets,
+            has_offset=self.train.offsets is not None,
+            has_queries=self.train.queries is not None and bool(self.train.queries.any()),
+            resolved_params=settings.as_params(),
+        )

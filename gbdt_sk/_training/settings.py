@@ -1,0 +1,84 @@
+"""A fit's parameters with every "auto" decided. The estimators' docstrings describe each."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from gbdt_sk._losses import LossSettings
+
+# Forests in earlier format versions were fitted before these existed, and so as if with these.
+LATER_PARAMETERS = {
+    "target_encoding_joint": False,
+    "target_encoding_copies": 1,
+    "small_tree_rounds": 0,
+    "random_cuts": 0.0,
+    "target_encoding_above": None,
+    "target_encoding_pairs": 0,
+    "refit": False,
+    "refit_stride": 1,
+    "refit_shrink": False,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(LossSettings):
+    """What the boosting loop reads, for trees and linear models alike."""
+
+    n_estimators: int
+    learning_rate: float | None
+    reg_lambda: float
+    reg_alpha: float
+    early_stopping: bool
+    validation_fraction: float
+    n_iter_no_change: int
+    tol: float
+    random_state: int
+    names: tuple[str, ...]  # of the parameters that the estimator has, in its order
+
+    @classmethod
+    def of(cls, resolved: dict[str, Any]) -> Self:
+        return cls(**resolved, names=tuple(resolved))
+
+    def as_params(self) -> dict[str, Any]:
+        """Return `resolved_params_`."""
+        return {name: getattr(self, name) for name in self.names}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TreeSettings(Settings):
+    """The settings of a forest."""
+
+    preset: str
+    learning_rate: float
+    max_depth: int | None
+    max_leaves: int | None
+    grow_policy: str
+    small_tree_rounds: int
+    max_bin: int
+    min_child_weight: float
+    min_samples_leaf: float | None
+    min_split_gain: float
+    max_delta_step: float | None
+    subsample: float
+    colsample_bytree: float
+    colsample_bynode: float
+    random_cuts: float
+    min_level_count: int
+    target_encoding_above: int | None
+    target_encoding_pairs: int
+    target_encoding_joint: bool
+    target_encoding_copies: int
+    refit: bool
+    refit_stride: int
+    refit_shrink: bool
+
+    @property
+    def has_symmetric_trees(self) -> bool:
+        return self.grow_policy in ("symmetric", "mixed")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinearSettings(Settings):
+    """The settings of a linear model."""
+
+    feature_selector: str
+    top_k: int | None

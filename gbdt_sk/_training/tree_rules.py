@@ -1,0 +1,104 @@
+"""From the settings to the numbers that the kernels grow a tree by."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt_sk._backends.bins import BinCuts
+from gbdt_sk._backends.growth import MAX_SYMMETRIC_DEPTH
+from gbdt_sk._backends.layout import LOW_COUNT_BITS, TreeRules
+from gbdt_sk._data import Table
+from gbdt_sk._data.labelled import EncodedData
+from gbdt_sk._model.fitted import MAX_DEPTH
+from gbdt_sk._training.settings import TreeSettings
+
+_MAX_LEAVES = 2**24
+_MIXED_SYMMETRIC_DEPTH = 6
+SMALL_TREE_LEAVES = 16
+# Symmetric trees take two bytes for every cell of a table, stored or not.
+MAX_SYMMETRIC_SPARSE_COLUMNS = 256
+
+
+def plan_trees(
+    settings: TreeSettings, n_rows: int, n_features: int, first_round: int
+) -> tuple[tuple[TreeRules, ...], Iterator[int]]:
+    """Return the rules, and which of them each round from `first_round` on takes."""
+    kinds: list[dict[str, Any]] = [{}]
+    if settings.grow_policy == "mixed":
+        depth = min(settings.max_depth or _MIXED_SYMMETRIC_DEPTH, _MIXED_SYMMETRIC_DEPTH)
+        kinds = [{"grow_policy": "lossguide"}, {"grow_policy": "symmetric", "max_depth": depth}]
+    n_kinds, n_small = len(kinds), settings.small_tree_rounds
+    if first_round < n_small:
+        few = min(settings.max_leaves or SMALL_TREE_LEAVES, SMALL_TREE_LEAVES)
+        kinds += [kind | {"max_leaves": few} for kind in kinds]
+    rules = tuple(_make_rules(replace(settings, **kind), n_rows, n_features) for kind in kinds)
+    return rules, (index % n_kinds + n_kinds * (index < n_small) for index in count(first_round))
+
+
+def _make_rules(settings: TreeSettings, n_rows: int, n_features: int) -> TreeRules:
+    max_depth = min(settings.max_depth or MAX_DEPTH, MAX_DEPTH)
+    reachable_leaves = min(2**max_depth, max(n_rows, 2))
+    max_leaves = min(settings.max_leaves or _MAX_LEAVES, _MAX_LEAVES, reachable_leaves)
+    is_symmetric = settings.grow_policy == "symmetric"
+    if is_symmetric:
+        max_depth = min(max_depth, (settings.max_leaves or _MAX_LEAVES).bit_length() - 1)
+        max_leaves = 2**max_depth
+        if max_depth > MAX_SYMMETRIC_DEPTH:
+            raise ValueError(
+                f'grow_policy="symmetric" needs a max_depth of at most {MAX_SYMMETRIC_DEPTH}, or a '
+                f"max_leaves of at most {2**MAX_SYMMETRIC_DEPTH}."
+            )
+    n_tree_features = _share_of(n_features, settings.colsample_bytree)
+    max_step, least = settings.max_delta_step or math.inf, settings.min_samples_leaf
+    return TreeRules(
+        learning_rate=settings.learning_rate,
+        reg_lambda=settings.reg_lambda,
+        reg_alpha=settings.reg_alpha,
+        min_child_weight=settings.min_child_weight,
+        min_split_gain=settings.min_split_gain,
+        max_delta_step=math.inf if settings.loss_type.has_quantile_leaves else max_step,
+        max_quantile_step=max_step,
+        min_count=0 if least is None else _scaled(least, least),
+        subsample=settings.subsample,
+        random_cuts=settings.random_cuts,
+        max_depth=min(max_depth, max_leaves - 1),
+        max_leaves=max_leaves,
+        # With no limit on leaves both orders grow the same tree, and whole depths are faster.
+        best_first=settings.grow_policy == "lossguide" and max_leaves < reachable_leaves,
+        is_symmetric=is_symmetric,
+        n_tree_features=n_tree_features,
+        n_node_features=_share_of(n_tree_features, settings.colsample_bynode),
+    )
+
+
+def count_rows(least: float | None, data: EncodedData) -> NDArray[np.int64] | None:
+    """Return each row's weight toward `min_samples_leaf`, clipped at that limit."""
+    if least is None:
+        return None
+    return np.asarray(_scaled(np.minimum(data.weights.or_ones(), least), least))
+
+
+def needs_sparse_bins(settings: TreeSettings, cuts: BinCuts, tables: list[Table]) -> bool:
+    """Choose the layout of the bins. Symmetric trees need bytes, even of a sparse table."""
+    needs = cuts.needs_sparse_bins(*tables)
+    is_too_large = not cuts.are_bytes or len(cuts.cuts) > MAX_SYMMETRIC_SPARSE_COLUMNS
+    if settings.has_symmetric_trees and needs and is_too_large:
+        raise ValueError(
+            f'grow_policy="{settings.grow_policy}" cannot be used with sparse input of more than '
+            f"{MAX_SYMMETRIC_SPARSE_COLUMNS} columns, or with max_bin above 256."
+        )
+    return needs and not settings.has_symmetric_trees
+
+
+def _scaled(weights: Any, least: float) -> Any:
+    """Round weights down, to units in which `least` has 30 bits. Whole numbers stay exact."""
+    return np.ldexp(weights, 2 * LOW_COUNT_BITS - math.frexp(least)[1]).astype(np.int64)
+
+
+def _share_of(whole: int, share: float) -> int:
+    return max(math.floor(whole * share + 0.5), 1)

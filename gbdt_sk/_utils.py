@@ -1,0 +1,34 @@
+"""Small helpers that know nothing of boosting."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+Value = TypeVar("Value")
+
+
+class cached_property(Generic[Value]):
+    """Like functools' own, but with no lock. Of two threads that race, both get the first result.
+
+    In Python 3.11 that one holds a lock that all instances share. A child forked while another
+    thread held it would wait for ever.
+    """
+
+    def __init__(self, function: Callable[[Any], Value]) -> None:
+        self._function = function
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Value:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        return vars(instance).setdefault(self._function.__name__, self._function(instance))
+
+
+def import_optional(name: str, extra: str) -> Any:
+    """Import a library that only some features need, or name the extra that brings it."""
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise ImportError(
+            f"This needs {name.split('.')[0]}, which could not be imported ({error}). Install "
+            f'gbdt-sk\'s "{extra}" extra.'
+        ) from error
