@@ -15,24 +15,10 @@ import joblib
 import numpy as np
 
 from gbdt_sk._backends.cpu import backend as cpu_backend
-from gbdt_sk._backends.cpu.linear import quadratic
+from gbdt_sk._backends.cpu.linear import quadratic  # it runs on the host, for either device
 from gbdt_sk._backends.cpu.predict.few_rows import CpuFewRows
 from gbdt_sk._backends.cuda.runtime.probe import GpuNotFoundError, count_gpus, resolve_ordinal
 from gbdt_sk._backends.protocol import Backend, FewRowPredictor, PackedTrees
-
-# Whatever the device, a Gram matrix is descended on the host, by `quadratic`.
-__all__ = [
-    "Context",
-    "GpuNotFoundError",
-    "count_gpus",
-    "count_threads",
-    "draw_seed",
-    "keep_ready",
-    "parse_device",
-    "quadratic",
-    "resolve_context",
-    "select",
-]
 
 _logger = logging.getLogger("gbdt_sk")
 _CUDA_DEVICE = re.compile(r"cuda(?::([0-9]{1,9}))?")

@@ -3,12 +3,12 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends.growth import count_kinds
 from gbdt_sk._backends.layout import Growth
 from gbdt_sk._backends.scored import Evaluator
 from gbdt_sk._peers import Peers
+from gbdt_sk._utils import AnyArray, BoolArray
 
 # Above this share of cells in use, picking those out takes longer than sending the others.
 _MOSTLY_USED = 0.8
@@ -18,12 +18,7 @@ class HistogramSums:
     """`is_used` has the shape of one histogram, and marks the bins that its features have."""
 
     def __init__(
-        self,
-        device: Evaluator,
-        peers: Peers,
-        growth: Growth,
-        pool: Any,
-        is_used: NDArray[np.bool_],
+        self, device: Evaluator, peers: Peers, growth: Growth, pool: Any, is_used: BoolArray
     ) -> None:
         self._device, self._peers = device, peers
         self._pool = pool.reshape(-1, is_used.size)
@@ -32,7 +27,7 @@ class HistogramSums:
         if is_used.mean() < _MOSTLY_USED:
             self._used = device.arrays.ascontiguousarray(np.flatnonzero(is_used))
 
-    def sum(self, slots: NDArray[Any]) -> None:
+    def sum(self, slots: AnyArray) -> None:
         """Each process lists its own slots, of the same nodes in the same order."""
         slots = self._device.arrays.ascontiguousarray((self._first_slots + slots).ravel())
         histograms = self._pool[slots]

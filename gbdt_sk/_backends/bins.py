@@ -5,14 +5,13 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends.buffers import empty_bins
 from gbdt_sk._backends.layout import N_BINS, Cutting, SparseBinning, SparseBins
 from gbdt_sk._backends.structs import Arrays, address_of
 from gbdt_sk._data import Table
 from gbdt_sk._data.labelled import EncodedData
-from gbdt_sk._utils import cached_property
+from gbdt_sk._utils import AnyArray, FloatArray, Int32Array, Int64Array, cached_property
 
 _MAX_CELLS = 2**32 - 1
 
@@ -20,7 +19,7 @@ _MAX_CELLS = 2**32 - 1
 class BinCuts:
     """Every feature's cut points."""
 
-    def __init__(self, cuts: tuple[NDArray[np.float64], ...]) -> None:
+    def __init__(self, cuts: tuple[FloatArray, ...]) -> None:
         self.cuts = cuts
         self.counts = np.fromiter(map(len, cuts), np.int32, len(cuts)) + 2  # with the missing bin
         self.first_cells = np.append(0, self.counts.cumsum(dtype=np.int64))
@@ -30,22 +29,22 @@ class BinCuts:
         return not self.are_bytes or any(table.sparse is not None for table in tables)
 
     @cached_property
-    def edges(self) -> NDArray[np.float64]:
+    def edges(self) -> FloatArray:
         """[feature][N_BINS], padded with infinity."""
         return self.edges_of(np.arange(len(self.cuts)))
 
-    def edges_of(self, features: NDArray[Any]) -> NDArray[np.float64]:
+    def edges_of(self, features: AnyArray) -> FloatArray:
         edges = np.full((len(features), N_BINS), np.inf)
         cuts = [np.empty(0), *(self.cuts[feature] for feature in features.tolist())]
         edges[np.arange(N_BINS) < self.counts[features, None] - 2] = np.concatenate(cuts)
         return edges
 
     @cached_property
-    def _joined(self) -> NDArray[np.float64]:
+    def _joined(self) -> FloatArray:
         return np.concatenate([*self.cuts, [np.inf]])  # a search may look one past the end
 
     @cached_property
-    def _zero_bins(self) -> NDArray[np.int32]:
+    def _zero_bins(self) -> Int32Array:
         starts = self.first_cells[:-1] - 2 * np.arange(len(self.cuts))
         features = np.searchsorted(starts, np.flatnonzero(self._joined < 0), "right") - 1
         return 1 + np.bincount(features, minlength=len(starts)).astype(np.int32)
@@ -100,8 +99,8 @@ def point_at(binning: SparseBinning, values: Any, first_row: int) -> None:
 
 
 def sparse_columns(
-    sample: Table, weights: NDArray[np.int64] | None
-) -> tuple[NDArray[np.int64], NDArray[np.float64], NDArray[np.int64]]:
+    sample: Table, weights: Int64Array | None
+) -> tuple[Int64Array, FloatArray, Int64Array]:
     """Return the columns' starts, values and weights. One zero stands for all those not stored."""
     columns = sample.sparse.tocsc()
     weights = np.ones(sample.n_rows, np.int64) if weights is None else weights
@@ -116,7 +115,7 @@ def sparse_columns(
 
 
 def describe_cutting(
-    xp: Arrays, starts: NDArray[np.int64], values: Any, weights: Any, max_value_bins: int
+    xp: Arrays, starts: Int64Array, values: Any, weights: Any, max_value_bins: int
 ) -> Cutting:
     """The values are sorted within columns. They and their weights, if any, are on the device."""
     edge_starts = np.append(0, np.minimum(np.diff(starts), max_value_bins).cumsum())
@@ -135,7 +134,7 @@ def describe_cutting(
     return cutting
 
 
-def split_edges(edges: NDArray[np.float64], starts: NDArray[np.int64]) -> list[NDArray[np.float64]]:
+def split_edges(edges: FloatArray, starts: Int64Array) -> list[FloatArray]:
     """Return each column's cut points, from a finished `Cutting`."""
     is_cut = np.isfinite(edges)
     bounds = np.append(0, np.add.reduceat(is_cut, starts[:-1], dtype=np.int64).cumsum()).tolist()

@@ -14,6 +14,7 @@ from gbdt_sk._backends.scored import Evaluator, LossKernel, ScoredData
 from gbdt_sk._backends.structs import Arrays
 from gbdt_sk._data import Source, Table, is_on_gpu, read_source
 from gbdt_sk._data.labelled import EncodedData
+from gbdt_sk._utils import AnyArray, BoolArray, FloatArray, Int32Array, Int64Array
 
 PARTS = ("train", "validation")
 
@@ -22,8 +23,8 @@ PARTS = ("train", "validation")
 class Constraints:
     """For each feature: the direction that it must have, and the groups that it is in, as bits."""
 
-    directions: NDArray[np.int32]
-    groups: NDArray[np.int64]  # [feature][word]; no words if there are no groups
+    directions: Int32Array
+    groups: Int64Array  # [feature][word]; no words if there are no groups
     max_path_features: int = 0  # 1 or 2; zero is no limit
 
 
@@ -33,11 +34,11 @@ class TreeProblem:
 
     parts: list[ScoredData]  # the training rows, and the validation rows if there are any
     binned: BinnedData  # the training rows
-    is_categorical: NDArray[np.bool_]
+    is_categorical: BoolArray
     rules: tuple[TreeRules, ...]  # they differ only in the trees' shape
     turns: Iterator[int]  # which of the rules each round takes
     constraints: Constraints
-    counts: NDArray[np.int64] | None = None  # what each row adds toward `rules.min_count`
+    counts: Int64Array | None = None  # what each row adds toward `rules.min_count`
 
     @property
     def train(self) -> ScoredData:
@@ -68,7 +69,7 @@ class RoundReport:
 class GrownTree(NamedTuple):
     """A new tree, as the kernels left it."""
 
-    nodes: NDArray[Any]  # of `Node`
+    nodes: AnyArray  # of `Node`
     category_sets: NDArray[np.uint32] | None = None  # [node][word], if it was grown on `SparseBins`
 
 
@@ -76,17 +77,17 @@ class PackedTrees(Protocol):
     """A forest as the prediction kernels read it. `PackedForest` describes each member."""
 
     bins: BinCuts
-    base_scores: NDArray[np.float64]
-    roots: NDArray[np.int32]
+    base_scores: FloatArray
+    roots: Int32Array
 
     @property
-    def used_features(self) -> NDArray[np.int32]: ...
+    def used_features(self) -> Int32Array: ...
 
     @property
-    def used_edges(self) -> NDArray[np.float64]: ...
+    def used_edges(self) -> FloatArray: ...
 
     @property
-    def short_nodes(self) -> NDArray[Any]: ...
+    def short_nodes(self) -> AnyArray: ...
 
     @property
     def ranges(self) -> Any: ...
@@ -111,14 +112,14 @@ class Trainer(Protocol):
 class FewRowPredictor(Protocol):
     """A byte-wide forest kept on a device between calls, which any threads may share."""
 
-    def predict(self, X: NDArray[Any], response: int) -> NDArray[np.float64]:
+    def predict(self, X: AnyArray, response: int) -> FloatArray:
         """Like `Backend.predict`, for at most FEW_ROWS rows of floats on the host."""
 
 
 class Sweeps(Protocol):
     """Coordinate descent by columns."""
 
-    def sweep(self, sweep: Sweep, order: NDArray[np.int32]) -> None:
+    def sweep(self, sweep: Sweep, order: Int32Array) -> None:
         """Step on these columns in turn."""
 
     def rank_columns(self, sweep: Sweep) -> None:
@@ -136,10 +137,10 @@ class LinearKernels(Sweeps, Protocol):
 
     def multiply(self, product: Product) -> None: ...
 
-    def sum_moments(self, moments: Moments) -> NDArray[np.float64]:
+    def sum_moments(self, moments: Moments) -> FloatArray:
         """Return [weighting][row][column], of which only the upper triangle is set."""
 
-    def sum_columns(self, sweep: Sweep, order: NDArray[np.int32]) -> None:
+    def sum_columns(self, sweep: Sweep, order: Int32Array) -> None:
         """Write these columns' sums."""
 
 
@@ -154,15 +155,15 @@ class Backend(Evaluator, Protocol):
     def adopt(self, array: Any, name: str) -> Any:
         """Make an array that is on a GPU readable in place."""
 
-    def to_host(self, array: Any, name: str) -> NDArray[Any]:
+    def to_host(self, array: Any, name: str) -> AnyArray:
         """Copy an array that is on a GPU."""
 
-    def labels_to_host(self, array: Any, name: str) -> tuple[NDArray[Any], np.dtype]:
+    def labels_to_host(self, array: Any, name: str) -> tuple[AnyArray, np.dtype]:
         """The same, but as bytes where those hold the values. Return the array's own type too."""
 
     def find_cuts(
-        self, sample: Table, weights: NDArray[np.int64] | None, max_value_bins: int
-    ) -> list[NDArray[np.float64]]: ...
+        self, sample: Table, weights: Int64Array | None, max_value_bins: int
+    ) -> list[FloatArray]: ...
 
     def bin(self, data: EncodedData, cuts: BinCuts, *, sparse: bool, trains: bool) -> BinnedData:
         """Bin the rows, as `SparseBins` or as bytes."""
@@ -172,16 +173,16 @@ class Backend(Evaluator, Protocol):
     def linear(self, work: int) -> LinearKernels:
         """`work` is about how many values a pass over the data reads."""
 
-    def predict(self, forest: PackedTrees, table: Table, response: int) -> NDArray[np.float64]:
+    def predict(self, forest: PackedTrees, table: Table, response: int) -> FloatArray:
         """Return (rows, outputs) raw scores, or another response as `link` does."""
 
-    def apply(self, forest: PackedTrees, table: Table, trees: range) -> NDArray[np.int32]:
+    def apply(self, forest: PackedTrees, table: Table, trees: range) -> Int32Array:
         """Return (rows, trees): the leaf that each row reaches, counted from its tree's root."""
 
     def explain(self, explanation: Explanation, bins: BinCuts, table: Table) -> None:
         """Bin a table, and give the explanation new sums for its rows."""
 
-    def link(self, scores: NDArray[np.float64], response: int) -> NDArray[np.float64]:
+    def link(self, scores: FloatArray, response: int) -> FloatArray:
         """Turn (rows, outputs) raw scores into a response; probabilities are (rows, classes)."""
 
     def link_on_device(self, scores: Any, response: int) -> Any:
@@ -196,7 +197,7 @@ class Backend(Evaluator, Protocol):
 
 def read_on_host(
     backend: Backend, table: Table, rows: slice, columns: slice = slice(None)
-) -> NDArray[Any]:
+) -> AnyArray:
     block = table.read(rows, columns)
     return backend.fetch(block) if table.on_gpu else block
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gbdt_sk._backends.maths.hashing import splitmix
 from gbdt_sk._peers import RowPartition
+from gbdt_sk._utils import Int64Array
 
 # Independent streams under the seed. Each copy of the rows takes one, from FOLD_STREAM on.
 _ROUND_STREAM, _SAMPLE_STREAM, HOLDOUT_STREAM, FOLD_STREAM = range(4)
@@ -36,7 +37,7 @@ def round_keys(seed: int, first_round: int, n_outputs: int) -> Iterator[list[int
         yield from hash_counters(keys[:, None], np.arange(n_outputs)).tolist()
 
 
-def sample_rows(seed: int, all_rows: RowPartition, size: int) -> NDArray[np.int64]:
+def sample_rows(seed: int, all_rows: RowPartition, size: int) -> Int64Array:
     """Draw one row from each of `size` equal spans, so that sorted data is covered evenly.
 
     Return those that are here.

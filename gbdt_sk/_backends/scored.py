@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends.bins import BinnedData
 from gbdt_sk._backends.layout import GUESSED_QUANTITIES, MIN_EXPONENT, NARROW_ROWS, DeviceData
 from gbdt_sk._backends.structs import Arrays
 from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._data.weights import REPEATED
+from gbdt_sk._utils import AnyArray, FloatArray, Int64Array
 
 # Writes each row's loss, gradient and hessian, unweighted, where no scalar function can.
 Fill: TypeAlias = Callable[[DeviceData], None]
@@ -34,7 +34,7 @@ class Evaluator(Protocol):
 
     arrays: Arrays
 
-    def fetch(self, array: Any) -> NDArray[Any]:
+    def fetch(self, array: Any) -> AnyArray:
         """Return a copy on the host."""
 
     def evaluate_loss(self, rows: DeviceData, loss: LossKernel) -> None:
@@ -60,7 +60,7 @@ class ScoredData:
         device: Evaluator,
         data: EncodedData,
         losses: list[LossKernel],
-        base_scores: NDArray[np.float64],
+        base_scores: FloatArray,
         *,
         trains: bool,
         fill: Fill | None = None,
@@ -130,7 +130,7 @@ class ScoredData:
         if peers.count > 1:
             combine_in_place(device, self.sums[:, 1], peers.sum)
 
-    def mean_losses(self, sums: NDArray[np.int64] | None = None) -> list[float]:
+    def mean_losses(self, sums: Int64Array | None = None) -> list[float]:
         """Return each head's, as of the last `evaluate` or of a copy of `sums`."""
         sums = self.device.fetch(self.sums) if sums is None else sums
         return [self._mean_loss(peak, total) for peak, total in sums[:, :, 0].tolist()]

@@ -20,7 +20,7 @@ from typing import (
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt_sk._utils import cached_property
+from gbdt_sk._utils import AnyArray, cached_property
 
 Item = TypeVar("Item")
 
@@ -70,7 +70,7 @@ class Arrays(Protocol):
 
     def zeros(self, shape: Any, dtype: Any = ..., /) -> Any: ...
 
-    def ascontiguousarray(self, array: NDArray[Any], /) -> Any: ...
+    def ascontiguousarray(self, array: AnyArray, /) -> Any: ...
 
 
 class Struct:
@@ -82,7 +82,7 @@ class Struct:
     _extents: ClassVar[dict[str, slice]]
     _zeros: ClassVar[dict[str, int]]
     _bytes: NDArray[np.uint8]
-    memory: NDArray[Any]
+    memory: AnyArray
 
     def __init_subclass__(cls) -> None:
         hints = get_type_hints(cls, include_extras=True)

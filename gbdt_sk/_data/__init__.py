@@ -17,22 +17,3 @@ from gbdt_sk._data.reading import is_on_gpu, read_source
 from gbdt_sk._data.schema import Category, Feature, Kind, Schema
 from gbdt_sk._data.source import Source
 from gbdt_sk._data.table import Table
-
-__all__ = [
-    "FEW_CATEGORIES",
-    "Category",
-    "Feature",
-    "Kind",
-    "Lookup",
-    "LookupTable",
-    "Schema",
-    "Source",
-    "Table",
-    "combine_categories",
-    "count_keys",
-    "encode",
-    "infer_schema",
-    "is_on_gpu",
-    "number_categories",
-    "read_source",
-]

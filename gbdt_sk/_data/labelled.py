@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._data import Schema, Source, encode
 from gbdt_sk._data.table import Table
 from gbdt_sk._data.weights import Weights, are_whole, class_totals, describe_weights, typical_weight
 from gbdt_sk._peers import RowPartition
+from gbdt_sk._utils import AnyArray, BoolArray, FloatArray, Int64Array
 
 # Kernels number rows with 32-bit integers.
 _MAX_ROWS = 2**31 - 2**16
@@ -31,10 +31,10 @@ class EncodedData:
     """Labelled rows whose columns are read as floats."""
 
     table: Table
-    targets: NDArray[Any]  # [row], or [row][target]: float64, or uint16 positions among the classes
+    targets: AnyArray  # [row], or [row][target]: float64, or uint16 positions among the classes
     weights: Weights
-    offsets: NDArray[np.float64] | None = None  # [row][output]
-    queries: NDArray[np.int64] | None = None  # a number for each row's query, in a ranker
+    offsets: FloatArray | None = None  # [row][output]
+    queries: Int64Array | None = None  # a number for each row's query, in a ranker
 
     @property
     def all_rows(self) -> RowPartition:
@@ -45,7 +45,7 @@ class EncodedData:
         """Of the whole table. `table.n_rows` counts those that are here."""
         return self.all_rows.n_rows
 
-    def largest(self, values: NDArray[Any]) -> float:
+    def largest(self, values: AnyArray) -> float:
         """Return the maximum over the whole table, of values for the rows that are here."""
         return float(self.all_rows.peers.max(values.max(initial=-np.inf)))
 
@@ -62,12 +62,12 @@ class CheckedData:
 
     source: Source
     all_rows: RowPartition
-    targets: NDArray[Any]
-    weights: NDArray[np.float64] | None = None  # sample weights times class weights
-    sample_weights: NDArray[np.float64] | None = None
-    offsets: NDArray[np.float64] | None = None  # [row][output]
-    queries: NDArray[np.int64] | None = None
-    rows: NDArray[np.int64] | None = None  # None: all
+    targets: AnyArray
+    weights: FloatArray | None = None  # sample weights times class weights
+    sample_weights: FloatArray | None = None
+    offsets: FloatArray | None = None  # [row][output]
+    queries: Int64Array | None = None
+    rows: Int64Array | None = None  # None: all
     label_type: np.dtype | None = None  # the user's, where `targets` may be narrower
 
     @property
@@ -78,10 +78,10 @@ class CheckedData:
     def typical_weight(self) -> float:
         return typical_weight(self.weights, self.all_rows)
 
-    def class_totals(self, n_classes: int) -> NDArray[np.int64]:
+    def class_totals(self, n_classes: int) -> Int64Array:
         return class_totals(self.targets, describe_weights(self.weights, self.all_rows), n_classes)
 
-    def where(self, keep: NDArray[np.bool_]) -> "CheckedData":
+    def where(self, keep: BoolArray) -> "CheckedData":
         """Return the rows that a mask keeps."""
         all_rows = self.all_rows.where(keep)
         if keep.all():
@@ -97,7 +97,7 @@ class CheckedData:
             rows=np.flatnonzero(keep) if self.rows is None else self.rows[keep],
         )
 
-    def repeats(self) -> NDArray[np.float64] | None:
+    def repeats(self) -> FloatArray | None:
         """How often each row's categories count. Class weights would let the label choose categories."""
         weights = self.sample_weights
         return weights if weights is not None and are_whole(weights, self.all_rows.peers) else None
@@ -140,8 +140,8 @@ def copy_rows(data: EncodedData, n_copies: int) -> EncodedData:
 
 
 def broadcast_offsets(
-    offsets: NDArray[np.float64] | None, n_outputs: int, n_classes: int
-) -> NDArray[np.float64] | None:
+    offsets: FloatArray | None, n_outputs: int, n_classes: int
+) -> FloatArray | None:
     """One column serves every output, but for a softmax's, which it would not change."""
     if offsets is None or offsets.shape[1] == n_outputs:
         return offsets

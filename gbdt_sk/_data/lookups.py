@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from gbdt_sk._data.columns import Array, array_module
 from gbdt_sk._data.schema import Schema
 from gbdt_sk._data.table import Table
+from gbdt_sk._utils import FloatArray, Int64Array
 
 
 def count_keys(schema: Schema, columns: Sequence[int]) -> int:
@@ -31,8 +32,8 @@ def combine_categories(numbered: Sequence[Array], radix: int) -> Array:
 class Lookup:
     columns: tuple[int, ...]
     radix: int
-    keys: NDArray[np.int64]  # sorted, and ended by one that no row has
-    values: NDArray[np.float64]  # [fold][key][place]; the last key's are zero
+    keys: Int64Array  # sorted, and ended by one that no row has
+    values: FloatArray  # [fold][key][place]; the last key's are zero
     places: tuple[int, ...]  # the columns that the values become, or that lookups add them up in
 
     @classmethod
@@ -40,8 +41,8 @@ class Lookup:
         cls,
         schema: Schema,
         columns: tuple[int, ...],
-        keys: NDArray[np.int64],
-        values: NDArray[np.float64],
+        keys: Int64Array,
+        values: FloatArray,
         places: tuple[int, ...],
     ) -> "Lookup":
         keys = np.append(keys, count_keys(schema, columns))

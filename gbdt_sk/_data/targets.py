@@ -4,19 +4,19 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import issparse
 from sklearn.exceptions import DataConversionWarning
 
 from gbdt_sk._data import Source
 from gbdt_sk._data.messages import warn_user
+from gbdt_sk._utils import AnyArray, FloatArray, Int64Array
 
 # Within these, sums of squares neither overflow nor vanish.
 _MIN_RANGE, _MAX_TARGET = 1e-50, 1e100
 _MIN_HEAVIEST, _MAX_WEIGHT = 1e-50, 1e50
 
 
-def read_vector(values: Any, name: str, source: Source, *, may_be_2d: bool = False) -> NDArray[Any]:
+def read_vector(values: Any, name: str, source: Source, *, may_be_2d: bool = False) -> AnyArray:
     """Return a value (or a row) for each row of the source, none missing or infinite."""
     if issparse(values):
         raise TypeError(f"{name} is sparse. Pass a dense array.")
@@ -45,13 +45,13 @@ def read_vector(values: Any, name: str, source: Source, *, may_be_2d: bool = Fal
     return vector
 
 
-def only_column(y: NDArray[Any], name: str) -> NDArray[Any]:
+def only_column(y: AnyArray, name: str) -> AnyArray:
     message = f"A column-vector y was passed when a 1d array was expected. Use {name}.ravel()."
     warn_user(message, DataConversionWarning)
     return y[:, 0]
 
 
-def _check_present(vector: NDArray[Any], name: str) -> None:
+def _check_present(vector: AnyArray, name: str) -> None:
     width, vector = math.prod(vector.shape[1:]), vector.ravel()
     if vector.dtype.kind in "fMm":
         is_bad = ~np.isfinite(vector)
@@ -75,7 +75,7 @@ def _is_missing(value: Any) -> bool:
         return True
 
 
-def as_numbers(vector: NDArray[Any], name: str) -> NDArray[np.float64]:
+def as_numbers(vector: AnyArray, name: str) -> FloatArray:
     if vector.dtype.kind in "Mm":
         raise TypeError(f"{name} must be numbers, not {vector.dtype}. Convert it, say to seconds.")
     try:
@@ -88,7 +88,7 @@ def as_numbers(vector: NDArray[Any], name: str) -> NDArray[np.float64]:
     return np.require(numbers, requirements=["C", "A"])
 
 
-def read_weights(values: Any, name: str, source: Source) -> NDArray[np.float64] | None:
+def read_weights(values: Any, name: str, source: Source) -> FloatArray | None:
     if values is None:
         return None
     if np.isscalar(values):
@@ -100,7 +100,7 @@ def read_weights(values: Any, name: str, source: Source) -> NDArray[np.float64] 
     return weights
 
 
-def check_heaviest(weights: NDArray[np.float64], name: str, source: Source) -> None:
+def check_heaviest(weights: FloatArray, name: str, source: Source) -> None:
     heaviest = source.largest(weights)
     if not heaviest > 0:
         raise ValueError(f"{name} gives every row a weight of zero; one must be positive.")
@@ -111,7 +111,7 @@ def check_heaviest(weights: NDArray[np.float64], name: str, source: Source) -> N
         )
 
 
-def read_offsets(values: Any, name: str, source: Source) -> NDArray[np.float64] | None:
+def read_offsets(values: Any, name: str, source: Source) -> FloatArray | None:
     """Return [row][output]."""
     if values is None:
         return None
@@ -121,7 +121,7 @@ def read_offsets(values: Any, name: str, source: Source) -> NDArray[np.float64] 
     return offsets[:, None] if offsets.ndim == 1 else offsets
 
 
-def read_queries(values: Any, name: str, source: Source) -> NDArray[np.int64]:
+def read_queries(values: Any, name: str, source: Source) -> Int64Array:
     """Number the queries by their first rows, so that the ids' type and spelling do not matter."""
     if values is None:
         return np.zeros(source.n_rows, np.int64)
@@ -138,7 +138,7 @@ def read_queries(values: Any, name: str, source: Source) -> NDArray[np.int64]:
     return np.argsort(np.argsort(first_rows))[inverse]
 
 
-def read_numeric_targets(values: NDArray[Any], name: str, source: Source) -> NDArray[np.float64]:
+def read_numeric_targets(values: AnyArray, name: str, source: Source) -> FloatArray:
     """Return the targets as floats, whose squares neither overflow nor vanish."""
     targets = _moderate_numbers(values, name)
     ranges = source.largest(targets) - source.smallest(targets)
@@ -147,7 +147,7 @@ def read_numeric_targets(values: NDArray[Any], name: str, source: Source) -> NDA
     return targets
 
 
-def _moderate_numbers(vector: NDArray[Any], name: str) -> NDArray[np.float64]:
+def _moderate_numbers(vector: AnyArray, name: str) -> FloatArray:
     numbers = as_numbers(vector, name)
     if max(numbers.max(initial=0), -numbers.min(initial=0)) > _MAX_TARGET:
         raise ValueError(f"{name} has values beyond {_MAX_TARGET:g} in magnitude. Rescale it.")

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt_sk._peers import ALONE, Peers, RowPartition, as_keys, from_keys, select_keys
+from gbdt_sk._utils import FloatArray, Int64Array
 
 # How weights enter the sums: not at all, after rounding (exactly as repeated rows), or before.
 UNWEIGHTED = 0
@@ -25,7 +26,7 @@ _FEW_CLASSES = 8  # for which a pass for each is faster than `bincount`
 class Weights:
     """Row weights, all positive, and how they enter sums."""
 
-    values: NDArray[np.float64] | None
+    values: FloatArray | None
     weighting: int
     total: float  # over all rows, as is `count`
     all_rows: RowPartition
@@ -35,17 +36,17 @@ class Weights:
         """How many terms a sum has, repeats counted."""
         return int(self.total) if self.weighting == REPEATED else self.all_rows.n_rows
 
-    def or_ones(self) -> NDArray[np.float64]:
+    def or_ones(self) -> FloatArray:
         sizes = self.all_rows.sizes[self.all_rows.is_held]
         return np.ones(sizes.sum()) if self.values is None else self.values
 
 
-def are_whole(weights: NDArray[np.float64], peers: Peers) -> bool:
+def are_whole(weights: FloatArray, peers: Peers) -> bool:
     """Whether the weights are whole numbers, which can count repeats of the rows."""
     return peers.all(weights.max(initial=0) <= 2**31 and (weights == np.floor(weights)).all())
 
 
-def describe_weights(values: NDArray[np.float64] | None, all_rows: RowPartition) -> Weights:
+def describe_weights(values: FloatArray | None, all_rows: RowPartition) -> Weights:
     """Total the weights, and choose how they enter sums."""
     peers, n_rows = all_rows.peers, all_rows.n_rows
     unweighted = Weights(None, UNWEIGHTED, float(n_rows), all_rows)
@@ -60,19 +61,17 @@ def describe_weights(values: NDArray[np.float64] | None, all_rows: RowPartition)
     return Weights(values, SCALED, weighted_sum(values, unweighted), all_rows)
 
 
-def as_integers(weights: NDArray[np.float64]) -> NDArray[np.int64]:
+def as_integers(weights: FloatArray) -> Int64Array:
     """Return positive integers in proportion to a sample's weights: themselves if whole."""
     if not are_whole(weights, ALONE):
         weights = np.ceil(np.ldexp(weights, 40 - math.frexp(weights.max())[1]))
     return np.maximum(weights.astype(np.int64), 1)
 
 
-def weighted_sum(values: NDArray[np.float64], weights: Weights) -> float:
+def weighted_sum(values: FloatArray, weights: Weights) -> float:
     """Sum values that are not negative, in fixed point."""
-    repeats, peers = (
-        weights.values if weights.weighting == REPEATED else None,
-        weights.all_rows.peers,
-    )
+    repeats = weights.values if weights.weighting == REPEATED else None
+    peers = weights.all_rows.peers
     if weights.values is not None and repeats is None:
         values = values * weights.values
     exponent = 62 - weights.count.bit_length() - math.frexp(peers.max(values.max(initial=0)))[1]
@@ -82,13 +81,13 @@ def weighted_sum(values: NDArray[np.float64], weights: Weights) -> float:
     return math.ldexp(peers.sum(int(integers.sum())), -exponent)
 
 
-def weighted_mean(values: NDArray[np.float64], weights: Weights) -> float:
+def weighted_mean(values: FloatArray, weights: Weights) -> float:
     # Taken off, so that a large shift costs no precision.
     least = float(weights.all_rows.peers.min(values.min(initial=np.inf)))
     return least + weighted_sum(values - least, weights) / weights.total
 
 
-def summable(weights: Weights, n_rows: int) -> NDArray[np.int64]:
+def summable(weights: Weights, n_rows: int) -> Int64Array:
     """Return positive integers in proportion to the weights, whose total fits in 62 bits."""
     if weights.values is None:
         return np.ones(n_rows, np.int64)
@@ -98,7 +97,7 @@ def summable(weights: Weights, n_rows: int) -> NDArray[np.int64]:
     return values.astype(np.int64)
 
 
-def weighted_quantile(values: NDArray[np.float64], weights: Weights, quantile: float) -> float:
+def weighted_quantile(values: FloatArray, weights: Weights, quantile: float) -> float:
     """The least value that has this share at or below it; midway to the next if exactly so."""
     keys, integers, peers = as_keys(values), summable(weights, len(values)), weights.all_rows.peers
     total = peers.sum(int(integers.sum()))
@@ -108,14 +107,14 @@ def weighted_quantile(values: NDArray[np.float64], weights: Weights, quantile: f
     return float(0.5 * found[0] + 0.5 * found[-1] + 0.0)
 
 
-def count_labels(labels: NDArray[np.uint16], count: int) -> NDArray[np.int64]:
+def count_labels(labels: NDArray[np.uint16], count: int) -> Int64Array:
     if count > _FEW_CLASSES:
         return np.bincount(labels, minlength=count)
     others = [np.count_nonzero(labels == label) for label in range(1, count)]
     return np.array([len(labels) - sum(others), *others], np.int64)
 
 
-def class_totals(labels: NDArray[np.uint16], weights: Weights, count: int) -> NDArray[np.int64]:
+def class_totals(labels: NDArray[np.uint16], weights: Weights, count: int) -> Int64Array:
     """Return integers in proportion to each class's weight."""
     if weights.values is None:
         totals = count_labels(labels, count)
@@ -137,7 +136,7 @@ def weighted_share(is_chosen: Any, integers: Any, weights: Weights) -> float:
     return float(chosen / total)
 
 
-def typical_weight(weights: NDArray[np.float64] | None, all_rows: RowPartition) -> float:
+def typical_weight(weights: FloatArray | None, all_rows: RowPartition) -> float:
     """Return what one row weighs: 1 if the weights count rows, or else their upper quartile."""
     if weights is None or are_whole(weights, all_rows.peers):
         return 1.0

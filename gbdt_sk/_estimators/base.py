@@ -9,7 +9,6 @@ from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
@@ -39,6 +38,7 @@ from gbdt_sk._predict.predictor import Predictor
 from gbdt_sk._training.presets import AUTO
 from gbdt_sk._training.request import FitRequest
 from gbdt_sk._training.state import ProgressStore
+from gbdt_sk._utils import AnyArray, FloatArray
 
 _PICKLED_MODEL = "_gbdt_sk"
 _FITTED = (
@@ -182,12 +182,12 @@ class Booster(CommonParameters, BaseEstimator):
         return data if weights is None else data.where(weights > 0)
 
     @property
-    def feature_importances_(self) -> NDArray[np.float64]:
+    def feature_importances_(self) -> FloatArray:
         """Each column's share of the total gain, or of the coefficients' size. All may be zero."""
         importances = self._importances(self._fitted().model)
         return importances / importances.sum() if importances.any() else importances
 
-    def shap_values(self, X: Any, *, offset: Any = None) -> NDArray[np.float64]:
+    def shap_values(self, X: Any, *, offset: Any = None) -> FloatArray:
         """Return what each column adds to each row's raw score, as Shapley values.
 
         Parameters
@@ -206,7 +206,7 @@ class Booster(CommonParameters, BaseEstimator):
     def _fit_model(self, backend: Backend, request: FitRequest, params: dict[str, Any]) -> Model:
         raise NotImplementedError
 
-    def _importances(self, model: Model) -> NDArray[np.float64]:
+    def _importances(self, model: Model) -> FloatArray:
         raise NotImplementedError
 
     def _warm_model(self) -> Model | None:
@@ -219,7 +219,7 @@ class Booster(CommonParameters, BaseEstimator):
 
     def _encode_targets(
         self, params: dict[str, Any], train: CheckedData, validation: CheckedData | None
-    ) -> tuple[CheckedData, CheckedData | None, NDArray[Any] | None]:
+    ) -> tuple[CheckedData, CheckedData | None, AnyArray | None]:
         """Return the rows with a `EncodedData`'s targets, and the classes if there are any."""
         raise NotImplementedError
 
@@ -260,7 +260,7 @@ class Booster(CommonParameters, BaseEstimator):
     def _context(self) -> Context:
         return self._fitted().context(self.device, self.n_jobs)
 
-    def _predict(self, X: Any, offset: Any, response: int) -> NDArray[np.float64]:
+    def _predict(self, X: Any, offset: Any, response: int) -> FloatArray:
         return self._fitted().predict(self.device, self.n_jobs, X, response, offset)
 
     def _score(self, metric: str, predicted: Any, y: Any, weights: Any, **options: Any) -> float:
@@ -358,8 +358,8 @@ def fitted_trees(estimator: Any, purpose: str) -> Model:
 class Explained(NamedTuple):
     """Shapley values, and the values of the columns that they are for."""
 
-    shap_values: NDArray[np.float64]
-    values: NDArray[np.float64]  # categories as positions, and times as microseconds
+    shap_values: FloatArray
+    values: FloatArray  # categories as positions, and times as microseconds
 
 
 def explain(estimator: Any, X: Any, offset: Any) -> Explained:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._data.labelled import CheckedData
 from gbdt_sk._data.messages import warn_user
@@ -14,11 +13,12 @@ from gbdt_sk._data.weights import count_labels
 from gbdt_sk._estimators.parameters import CLASS_WEIGHT
 from gbdt_sk._model.document import MAX_LABEL_CHARACTERS, TIME_TYPES
 from gbdt_sk._model.fitted import MAX_CLASSES
+from gbdt_sk._utils import AnyArray, FloatArray, Int64Array
 
 _MANY_CLASSES = 50
 
 
-def find_classes(data: CheckedData) -> tuple[NDArray[Any], CheckedData]:
+def find_classes(data: CheckedData) -> tuple[AnyArray, CheckedData]:
     """Return the sorted labels, and the rows with each label's position as the target."""
     classes, positions = _factorise(data, "y")
     if len(classes) < 2:
@@ -40,7 +40,7 @@ def find_classes(data: CheckedData) -> tuple[NDArray[Any], CheckedData]:
     return classes, replace(data, targets=positions.astype(np.uint16, copy=False))
 
 
-def read_indicators(data: CheckedData, name: str) -> tuple[NDArray[Any], CheckedData]:
+def read_indicators(data: CheckedData, name: str) -> tuple[AnyArray, CheckedData]:
     """Return 0 and 1 in the type of a 2-D y, and the rows with those as targets."""
     y = data.targets
     y = _as_typed_labels(y.ravel(), name).reshape(y.shape) if y.dtype.kind == "O" else y
@@ -54,7 +54,7 @@ def read_indicators(data: CheckedData, name: str) -> tuple[NDArray[Any], Checked
     return np.array([0, 1], dtype), replace(data, targets=y.astype(np.uint16))
 
 
-def match_classes(data: CheckedData, classes: NDArray[Any]) -> CheckedData:
+def match_classes(data: CheckedData, classes: AnyArray) -> CheckedData:
     """Give validation rows their labels' positions, leaving out labels that training lacks."""
     targets, unknown = _positions_in(classes, data, "y_val")
     if not data.source.largest(targets + 1.0) > 0:
@@ -67,16 +67,14 @@ def match_classes(data: CheckedData, classes: NDArray[Any]) -> CheckedData:
     return replace(data, targets=targets.astype(np.uint16)).where(targets >= 0)
 
 
-def keep_classes(data: CheckedData, classes: NDArray[Any]) -> CheckedData:
+def keep_classes(data: CheckedData, classes: AnyArray) -> CheckedData:
     targets, unknown = _positions_in(classes, data, "y")
     if unknown:
         raise ValueError(f"warm_start cannot add classes, but y has the new labels {unknown}.")
     return replace(data, targets=targets.astype(np.uint16))
 
 
-def _positions_in(
-    classes: NDArray[Any], data: CheckedData, name: str
-) -> tuple[NDArray[np.int64], list[Any]]:
+def _positions_in(classes: AnyArray, data: CheckedData, name: str) -> tuple[Int64Array, list[Any]]:
     """Return each label's position, or -1, and some of the labels that have none."""
     labels, positions = _factorise(data, name)
     known = {label: position for position, label in enumerate(classes)}
@@ -84,7 +82,7 @@ def _positions_in(
     return lookup[positions], labels[lookup < 0][:10].tolist()
 
 
-def _factorise(data: CheckedData, name: str) -> tuple[NDArray[Any], NDArray[Any]]:
+def _factorise(data: CheckedData, name: str) -> tuple[AnyArray, AnyArray]:
     """Return the sorted labels of every process's rows, and each row's position among them."""
     y, peers = data.targets, data.all_rows.peers
     own, positions = _factorise_here(y, name) if len(y) else (y, np.empty(0, np.intp))
@@ -97,7 +95,7 @@ def _factorise(data: CheckedData, name: str) -> tuple[NDArray[Any], NDArray[Any]
     return labels, places[sum(map(len, lists[: peers.rank])) :][positions]
 
 
-def _factorise_here(y: NDArray[Any], name: str) -> tuple[NDArray[Any], NDArray[Any]]:
+def _factorise_here(y: AnyArray, name: str) -> tuple[AnyArray, AnyArray]:
     if y.dtype.kind in "OT":
         y = y.astype(object, copy=False)
         if all(issubclass(kind, str) for kind in set(map(type, y))):
@@ -124,7 +122,7 @@ def _portable(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float64) if dtype.char == "g" else dtype.newbyteorder("=")
 
 
-def _as_typed_labels(y: NDArray[Any], name: str) -> NDArray[Any]:
+def _as_typed_labels(y: AnyArray, name: str) -> AnyArray:
     kinds = set(map(type, y))
     if all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds):
         return np.array(y.tolist())
@@ -147,9 +145,7 @@ def check_class_weight(class_weight: Any) -> Any:
     raise ValueError(f'class_weight must be None, "balanced" or a dict; got {class_weight!r}.')
 
 
-def weights_of_classes(
-    class_weight: Any, classes: NDArray[Any], train: CheckedData
-) -> NDArray[np.float64]:
+def weights_of_classes(class_weight: Any, classes: AnyArray, train: CheckedData) -> FloatArray:
     if class_weight == "balanced":
         totals = train.class_totals(len(classes))
         return np.asarray(totals.sum() / np.maximum(totals, 1) / len(classes))
@@ -163,7 +159,7 @@ def weights_of_classes(
     return np.array([class_weight.get(label, 1.0) for label in classes])
 
 
-def apply_class_weights(data: CheckedData, of_class: NDArray[np.float64]) -> CheckedData:
+def apply_class_weights(data: CheckedData, of_class: FloatArray) -> CheckedData:
     weights = of_class[data.targets.astype(np.intp)]
     if data.weights is not None:
         with np.errstate(over="ignore"):

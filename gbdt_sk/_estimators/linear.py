@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._estimators import docstrings
@@ -21,6 +20,7 @@ from gbdt_sk._linear.predictor import LinearPredictor
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.linear import Linear, first_terms, term_names
 from gbdt_sk._training.request import FitRequest
+from gbdt_sk._utils import AnyArray, FloatArray
 
 
 class _LinearBooster(LinearParameters, Booster):
@@ -38,11 +38,11 @@ class _LinearBooster(LinearParameters, Booster):
         return {"coef_": coefficients[:, 1:], "intercept_": coefficients[:, 0]}
 
     @property
-    def coef_names_(self) -> NDArray[Any]:
+    def coef_names_(self) -> AnyArray:
         """The name of each coefficient: a column's, or "column=category"."""
         return np.array(term_names(self._fitted().model.schema), dtype=object)
 
-    def _importances(self, model: Model) -> NDArray[np.float64]:
+    def _importances(self, model: Model) -> FloatArray:
         widths = np.diff(first_terms(model.schema))
         sizes = np.abs(model.linear.coefficients[:, 1:]).sum(axis=0)
         columns = np.repeat(np.arange(len(widths)), widths)

@@ -3,9 +3,6 @@
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Self
 
-import numpy as np
-from numpy.typing import NDArray
-
 from gbdt_sk._backends import select
 from gbdt_sk._backends.layout import RAW_SCORES
 from gbdt_sk._data import Feature, Schema
@@ -17,6 +14,7 @@ from gbdt_sk._estimators.parameters import RANKING_LOSS, TREE_PARAMETERS
 from gbdt_sk._estimators.tasks import with_numeric_targets
 from gbdt_sk._estimators.trees import TreeBooster
 from gbdt_sk._losses.ranking import ndcg
+from gbdt_sk._utils import FloatArray
 
 
 @docstrings.fill_docstring
@@ -81,11 +79,11 @@ class GBDTRanker(TreeBooster):
         given = RawData(X, y, sample_weight, offset, qid)
         return self._fit(given, RawData(X_val, y_val, sample_weight_val, offset_val, qid_val))
 
-    def predict(self, X: Any, *, offset: Any = None) -> NDArray[np.float64]:
+    def predict(self, X: Any, *, offset: Any = None) -> FloatArray:
         """Return a score for each row. Within a query, higher comes first."""
         return self._predict(X, offset, RAW_SCORES)
 
-    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[NDArray[np.float64]]:
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[FloatArray]:
         """Yield what `predict` would return after each round."""
         return self._stages(X, offset, RAW_SCORES)
 

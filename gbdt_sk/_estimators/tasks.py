@@ -5,7 +5,6 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from gbdt_sk._backends.layout import EXPONENTIALS, LOG_PROBABILITIES, PROBABILITIES, RAW_SCORES
@@ -15,12 +14,13 @@ from gbdt_sk._estimators import labels
 from gbdt_sk._estimators.base import Booster
 from gbdt_sk._estimators.parameters import check_eval_metric
 from gbdt_sk._losses import loss_types
+from gbdt_sk._utils import AnyArray, FloatArray
 
 
 class Regressor(RegressorMixin, Booster):
     """Reads `y` as numbers, and predicts them."""
 
-    def predict(self, X: Any, *, offset: Any = None) -> NDArray[np.float64]:
+    def predict(self, X: Any, *, offset: Any = None) -> FloatArray:
         """Return the predicted targets, shaped as `y` was. `offset` is added to the raw scores."""
         return self._predict(X, offset, self._response())
 
@@ -69,22 +69,22 @@ class Regressor(RegressorMixin, Booster):
 class Classifier(ClassifierMixin, Booster):
     """Reads `y` as labels, and predicts them and their probabilities."""
 
-    classes_: NDArray[Any]
+    classes_: AnyArray
     class_weight: Any
 
-    def predict(self, X: Any, *, offset: Any = None) -> NDArray[Any]:
+    def predict(self, X: Any, *, offset: Any = None) -> AnyArray:
         """Return the likeliest label of each row. `offset` is added to the raw scores."""
         return self._likeliest(self._predict(X, offset, RAW_SCORES))
 
-    def predict_proba(self, X: Any, *, offset: Any = None) -> NDArray[np.float64]:
+    def predict_proba(self, X: Any, *, offset: Any = None) -> FloatArray:
         """Return the probabilities of `classes_`, or of each of several labels, a column each."""
         return self._predict(X, offset, PROBABILITIES)
 
-    def predict_log_proba(self, X: Any, *, offset: Any = None) -> NDArray[np.float64]:
+    def predict_log_proba(self, X: Any, *, offset: Any = None) -> FloatArray:
         """Return the logarithms of the probabilities, which are always finite."""
         return self._predict(X, offset, LOG_PROBABILITIES)
 
-    def decision_function(self, X: Any, *, offset: Any = None) -> NDArray[np.float64]:
+    def decision_function(self, X: Any, *, offset: Any = None) -> FloatArray:
         """Return raw scores, of shape (n_samples, n_classes); with two classes, the log-odds."""
         return self._predict(X, offset, RAW_SCORES)
 
@@ -92,12 +92,12 @@ class Classifier(ClassifierMixin, Booster):
         """Return the share of the rows of `X` whose label is predicted."""
         return self._score("accuracy_score", self.predict(X, offset=offset), y, sample_weight)
 
-    def _likeliest(self, scores: NDArray[np.float64]) -> NDArray[Any]:
+    def _likeliest(self, scores: FloatArray) -> AnyArray:
         return self._predictor.responses.likeliest(scores)
 
     def _encode_targets(
         self, params: dict[str, Any], train: CheckedData, validation: CheckedData | None
-    ) -> tuple[CheckedData, CheckedData | None, NDArray[Any]]:
+    ) -> tuple[CheckedData, CheckedData | None, AnyArray]:
         class_weight = labels.check_class_weight(self.class_weight)
         train, validation = _flatten(train, "y"), validation and _flatten(validation, "y_val")
         _check_same_columns(train, validation)

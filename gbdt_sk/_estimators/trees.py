@@ -3,9 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
-import numpy as np
-from numpy.typing import NDArray
-
 from gbdt_sk._backends.layout import LOG_PROBABILITIES, PROBABILITIES, RAW_SCORES
 from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._estimators import docstrings
@@ -19,6 +16,7 @@ from gbdt_sk._model.inspection import IMPORTANCES, total_by_column, tree_table
 from gbdt_sk._predict.forest import ForestPredictor
 from gbdt_sk._training.fit import fit_forest
 from gbdt_sk._training.request import FitRequest
+from gbdt_sk._utils import AnyArray, FloatArray, Int32Array
 
 
 class TreeBooster(TreeParameters, Booster):
@@ -27,7 +25,7 @@ class TreeBooster(TreeParameters, Booster):
     _core_type, _predictor_type = Forest, ForestPredictor
     _predictor: ForestPredictor
 
-    def apply(self, X: Any) -> NDArray[np.int32]:
+    def apply(self, X: Any) -> Int32Array:
         """Return the leaf that each row reaches in each tree, as its node number.
 
         Parameters
@@ -44,7 +42,7 @@ class TreeBooster(TreeParameters, Booster):
         n_outputs = self._predictor.model.n_outputs
         return leaves if n_outputs == 1 else leaves.reshape(len(leaves), -1, n_outputs)
 
-    def shap_interaction_values(self, X: Any, *, offset: Any = None) -> NDArray[np.float64]:
+    def shap_interaction_values(self, X: Any, *, offset: Any = None) -> FloatArray:
         """Return `shap_values` split into each column's own part and its interactions.
 
         Parameters
@@ -61,7 +59,7 @@ class TreeBooster(TreeParameters, Booster):
         """
         return self._fitted().explain(self._context(), X, offset, True)
 
-    def get_importances(self, kind: str = "gain") -> NDArray[np.float64]:
+    def get_importances(self, kind: str = "gain") -> FloatArray:
         """Return a total over the splits on each column.
 
         Parameters
@@ -91,10 +89,10 @@ class TreeBooster(TreeParameters, Booster):
     def _fit_model(self, backend: Backend, request: FitRequest, params: dict[str, Any]) -> Model:
         return fit_forest(backend, request, params)
 
-    def _importances(self, model: Model) -> NDArray[np.float64]:
+    def _importances(self, model: Model) -> FloatArray:
         return total_by_column(model, "gain")
 
-    def _stages(self, X: Any, offset: Any, response: int) -> Iterator[NDArray[np.float64]]:
+    def _stages(self, X: Any, offset: Any, response: int) -> Iterator[FloatArray]:
         context = self._context()
         return self._predictor.stages(context, X, response, offset)
 
@@ -129,7 +127,7 @@ class GBDTRegressor(Regressor, TreeBooster):
     __module__ = "gbdt_sk"  # pickles name only what is public
     _allowed: ClassVar = {**REGRESSION_LOSS, **TREE_PARAMETERS}
 
-    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[NDArray[np.float64]]:
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[FloatArray]:
         """Yield what `predict` would return after each round."""
         return self._stages(X, offset, self._response())
 
@@ -160,22 +158,18 @@ class GBDTClassifier(Classifier, TreeBooster):
     __module__ = "gbdt_sk"
     _allowed: ClassVar = {**CLASS_LOSS, **TREE_PARAMETERS}
 
-    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[NDArray[Any]]:
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[AnyArray]:
         """Yield what `predict` would return after each round."""
         return map(self._likeliest, self._stages(X, offset, RAW_SCORES))
 
-    def staged_predict_proba(self, X: Any, *, offset: Any = None) -> Iterator[NDArray[np.float64]]:
+    def staged_predict_proba(self, X: Any, *, offset: Any = None) -> Iterator[FloatArray]:
         """Yield what `predict_proba` would return after each round."""
         return self._stages(X, offset, PROBABILITIES)
 
-    def staged_predict_log_proba(
-        self, X: Any, *, offset: Any = None
-    ) -> Iterator[NDArray[np.float64]]:
+    def staged_predict_log_proba(self, X: Any, *, offset: Any = None) -> Iterator[FloatArray]:
         """Yield what `predict_log_proba` would return after each round."""
         return self._stages(X, offset, LOG_PROBABILITIES)
 
-    def staged_decision_function(
-        self, X: Any, *, offset: Any = None
-    ) -> Iterator[NDArray[np.float64]]:
+    def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[FloatArray]:
         """Yield what `decision_function` would return after each round."""
         return self._stages(X, offset, RAW_SCORES)

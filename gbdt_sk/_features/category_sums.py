@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends.layout import EXPONENTIALS
 from gbdt_sk._backends.protocol import Backend
@@ -15,6 +14,7 @@ from gbdt_sk._data.weights import REPEATED
 from gbdt_sk._losses import score_rows
 from gbdt_sk._losses.base import Loss, residuals_of
 from gbdt_sk._peers import RowPartition
+from gbdt_sk._utils import AnyArray, FloatArray, Int64Array
 
 # An effect is shrunk as if its category had this many more average rows, with no effect.
 _PRIOR_ROWS = 8.0
@@ -25,7 +25,7 @@ _EFFECT_BITS = 6
 class Grouping(NamedTuple):
     """The rows dealt into groups: folds, categories or bins."""
 
-    of_row: NDArray[Any]
+    of_row: AnyArray
     size: int
 
 
@@ -42,7 +42,7 @@ def sums_by_output(
     backend: Backend,
     data: EncodedData,
     losses: list[Loss],
-    base_scores: NDArray[np.float64],
+    base_scores: FloatArray,
     folds: Grouping,
     seed: int,
 ) -> Iterator["CategorySums"]:
@@ -62,8 +62,8 @@ def choose_folds(data: EncodedData, seed: int, n_folds: int, copy: int) -> Group
 
 
 def group_by_key(
-    keys: NDArray[np.int64], n_keys: int, data: EncodedData
-) -> tuple[NDArray[np.int64], NDArray[np.int64], Grouping]:
+    keys: Int64Array, n_keys: int, data: EncodedData
+) -> tuple[Int64Array, Int64Array, Grouping]:
     """Like `np.unique` over the whole table: return the keys, their counts and the rows' places."""
     if n_keys > 4 * len(keys):
         here, inverse = np.unique(keys, return_inverse=True)
@@ -81,8 +81,8 @@ def _newton_sums(
     backend: Backend,
     data: EncodedData,
     losses: list[Loss],
-    base_scores: NDArray[np.float64],
-    weights: NDArray[np.float64],
+    base_scores: FloatArray,
+    weights: FloatArray,
     folds: Grouping,
 ) -> Iterator["CategorySums"]:
     scored = score_rows(backend, data, losses, base_scores, trains=True)
@@ -96,9 +96,7 @@ def _newton_sums(
         yield CategorySums(-gradients * repeats, hessians * repeats, folds, data.all_rows)
 
 
-def _as_integers(
-    values: NDArray[np.float64], all_rows: RowPartition
-) -> tuple[NDArray[np.float64], int]:
+def _as_integers(values: FloatArray, all_rows: RowPartition) -> tuple[FloatArray, int]:
     """Scale by a power of two to whole numbers, whose sums are exact in any order."""
     peak = all_rows.peers.max(np.abs(values).max(initial=0))
     shift = 52 - all_rows.n_rows.bit_length() - math.frexp(peak)[1]
@@ -112,11 +110,7 @@ class CategorySums:
     """
 
     def __init__(
-        self,
-        slopes: NDArray[np.float64],
-        weights: NDArray[np.float64],
-        folds: Grouping,
-        all_rows: RowPartition,
+        self, slopes: FloatArray, weights: FloatArray, folds: Grouping, all_rows: RowPartition
     ) -> None:
         self._slopes, slope_shift = _as_integers(slopes, all_rows)
         self._weights, shift = _as_integers(weights, all_rows)
@@ -125,43 +119,43 @@ class CategorySums:
         sizes = all_rows.peers.sum(np.bincount(folds.of_row, minlength=folds.size))
         self._view_rows = np.maximum(_from_others(sizes), 1)[:, None]
 
-    def effects(self, categories: Grouping) -> NDArray[np.float64]:
+    def effects(self, categories: Grouping) -> FloatArray:
         """Return [view][category]: the shrunken Newton step of each category's rows."""
         slopes, weights = self._sum_slopes(categories), self.sum_weights(categories)
         # Centred within the view, since the best constant has seen every label.
         expected = weights * (slopes.sum(axis=1, keepdims=True) / _total(weights))
         return self.coarsen((slopes - expected) / (weights + self.prior(weights)))
 
-    def sum_weights(self, categories: Grouping) -> NDArray[Any]:
+    def sum_weights(self, categories: Grouping) -> AnyArray:
         return self._sum(self._weights, categories)
 
-    def sum_views(self, views: Iterable[NDArray[Any]], categories: Grouping) -> NDArray[Any]:
+    def sum_views(self, views: Iterable[AnyArray], categories: Grouping) -> AnyArray:
         """Return [view][category] sums of whole numbers, given each view's for every row."""
         sums = [np.bincount(categories.of_row, values, categories.size) for values in views]
         return np.asarray(self._peers.sum(np.array(sums, np.float64)))
 
-    def prior(self, weights_of_categories: NDArray[Any]) -> NDArray[Any]:
+    def prior(self, weights_of_categories: AnyArray) -> AnyArray:
         """Return the weight that shrinks each effect toward zero."""
         return np.asarray(_PRIOR_ROWS * _total(weights_of_categories) / self._view_rows)
 
-    def coarsen(self, effects: NDArray[Any]) -> NDArray[np.float64]:
+    def coarsen(self, effects: AnyArray) -> FloatArray:
         """Round ratios of slopes to weights, and give them the output's own unit."""
         exponents = np.frexp(np.abs(effects).max(axis=1, keepdims=True))[1] - _EFFECT_BITS
         return np.ldexp(np.rint(np.ldexp(effects, -exponents)), exponents + self._unit) + 0.0
 
-    def weights_by_view(self) -> Iterator[NDArray[Any]]:
+    def weights_by_view(self) -> Iterator[AnyArray]:
         return self._by_view(self._weights)
 
-    def slopes_by_view(self) -> Iterator[NDArray[Any]]:
+    def slopes_by_view(self) -> Iterator[AnyArray]:
         return self._by_view(self._slopes)
 
-    def _by_view(self, values: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    def _by_view(self, values: AnyArray) -> Iterator[AnyArray]:
         return (values * (self._folds.of_row != fold) for fold in range(self._folds.size + 1))
 
-    def _sum_slopes(self, categories: Grouping) -> NDArray[Any]:
+    def _sum_slopes(self, categories: Grouping) -> AnyArray:
         return self._sum(self._slopes, categories)
 
-    def _sum(self, values: NDArray[Any], categories: Grouping) -> NDArray[Any]:
+    def _sum(self, values: AnyArray, categories: Grouping) -> AnyArray:
         cells = self._folds.of_row.astype(np.int64) * categories.size + categories.of_row
         sums = np.bincount(cells, values, self._folds.size * categories.size).astype(np.float64)
         return _from_others(self._peers.sum(sums).reshape(-1, categories.size))
@@ -176,8 +170,8 @@ class _RankSums(CategorySums):
 
     def __init__(
         self,
-        targets: NDArray[Any],
-        weights: NDArray[np.float64],
+        targets: AnyArray,
+        weights: FloatArray,
         folds: Grouping,
         all_rows: RowPartition,
         seed: int,
@@ -190,19 +184,19 @@ class _RankSums(CategorySums):
         tied = self.sum_weights(Grouping(self._place_of_row, len(points) + 1))
         self._ranks = (tied.cumsum(axis=1) - tied / 2) / _total(tied)
 
-    def slopes_by_view(self) -> Iterator[NDArray[Any]]:
+    def slopes_by_view(self) -> Iterator[AnyArray]:
         for weights, ranks in zip(self.weights_by_view(), self._ranks, strict=True):
             yield np.rint(weights * ranks[self._place_of_row])
 
-    def _sum_slopes(self, categories: Grouping) -> NDArray[Any]:
+    def _sum_slopes(self, categories: Grouping) -> AnyArray:
         return self.sum_views(self.slopes_by_view(), categories)
 
 
-def _total(weights: NDArray[Any]) -> NDArray[Any]:
+def _total(weights: AnyArray) -> AnyArray:
     return np.asarray(np.maximum(weights.sum(axis=1, keepdims=True), 1.0))
 
 
-def _from_others(by_fold: NDArray[Any]) -> NDArray[Any]:
+def _from_others(by_fold: AnyArray) -> AnyArray:
     """Return for each fold the sum over the others, and last the sum over all."""
     total = by_fold.sum(axis=0, keepdims=True)
     return np.concatenate([total - by_fold, total])

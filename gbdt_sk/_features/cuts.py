@@ -1,7 +1,6 @@
 """Cut points, from a sample of the rows."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.protocol import Backend, read_on_host
@@ -9,6 +8,7 @@ from gbdt_sk._backends.sampling import SAMPLE_ROWS, sample_rows
 from gbdt_sk._data import Schema, Table
 from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._data.weights import as_integers
+from gbdt_sk._utils import FloatArray
 
 # Processes pool their samples this many columns at a time.
 _POOLED_COLUMNS = 16
@@ -16,7 +16,7 @@ _POOLED_COLUMNS = 16
 
 def find_cuts(
     backend: Backend, data: EncodedData, schema: Schema, max_bin: int, seed: int
-) -> tuple[NDArray[np.float64], ...]:
+) -> tuple[FloatArray, ...]:
     """Return each input's cut points. A categorical one gets a bin for each category."""
     table, weights, all_rows = data.table, data.weights.values, data.all_rows
     if all_rows.n_rows > SAMPLE_ROWS:
@@ -36,6 +36,6 @@ def find_cuts(
     )
 
 
-def category_cuts(n_categories: int) -> NDArray[np.float64]:
+def category_cuts(n_categories: int) -> FloatArray:
     """Return the cut points that give each category's position a bin of its own."""
     return np.arange(n_categories - 1, dtype=np.float64) + 0.5

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends.protocol import Backend, read_on_host
 from gbdt_sk._data import Schema
 from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._features.category_sums import CategorySums, Grouping
 from gbdt_sk._features.cuts import find_cuts
+from gbdt_sk._utils import FloatArray
 
 _N_PASSES, _MAX_BINS = 3, 17  # one is for missing values
 # Residuals may grow this many times past the largest slope, and still have exact sums.
@@ -27,7 +27,7 @@ def bin_other_columns(
             yield Grouping(bins.astype(np.uint16), len(cuts) + 2)
 
 
-def joint_effects(sums: CategorySums, terms: list[Grouping]) -> list[NDArray[np.float64]]:
+def joint_effects(sums: CategorySums, terms: list[Grouping]) -> list[FloatArray]:
     """Return [view][category] for each term. Those of the fewest categories are fitted first."""
     row_weights = list(sums.weights_by_view())
     residuals = [np.rint(each / _HEADROOM) for each in sums.slopes_by_view()]

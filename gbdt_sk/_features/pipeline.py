@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends import Backend
 from gbdt_sk._data import Feature, Schema, Table
 from gbdt_sk._data.labelled import EncodedData
-from gbdt_sk._utils import cached_property
+from gbdt_sk._utils import FloatArray, Int64Array, cached_property
 
 
 class FeatureStep(Protocol):
@@ -55,7 +54,7 @@ class FeaturePipeline:
             features |= dict.fromkeys(step.sources(), Feature("number"))
         return Schema(tuple(features.values()))
 
-    def sources(self) -> NDArray[np.int64]:
+    def sources(self) -> Int64Array:
         """Return [input][2]: the columns that it is made of, a lone one twice.
 
         One past the last column stands for all the columns that have target statistics.
@@ -91,5 +90,5 @@ class StepFitter(Protocol):
         """How many inputs the step will add."""
 
     def fit_transform(
-        self, backend: Backend, data: EncodedData, base_scores: NDArray[np.float64]
+        self, backend: Backend, data: EncodedData, base_scores: FloatArray
     ) -> FittedStep: ...

@@ -10,7 +10,6 @@ from functools import partial
 from itertools import chain, combinations
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends import Backend
 from gbdt_sk._backends.protocol import Constraints, read_on_host
@@ -21,6 +20,7 @@ from gbdt_sk._features.joint_effects import bin_other_columns, joint_effects
 from gbdt_sk._features.pipeline import FittedStep
 from gbdt_sk._features.target_statistics import Statistic, TargetStatistics
 from gbdt_sk._losses.base import Loss
+from gbdt_sk._utils import FloatArray, Int64Array
 
 # Larger folds leak less of a row's label through its neighbours, and copies even out their noise.
 _N_FOLDS, _N_FOLDS_OF_A_COPY = 10, 5
@@ -63,7 +63,7 @@ class TargetEncoder:
         return TargetStatistics(self.schema, blanks).sum_positions.stop - len(self.schema.features)
 
     def fit_transform(
-        self, backend: Backend, data: EncodedData, base_scores: NDArray[np.float64]
+        self, backend: Backend, data: EncodedData, base_scores: FloatArray
     ) -> FittedStep:
         n_folds = _N_FOLDS if self.n_copies == 1 else _N_FOLDS_OF_A_COPY
         folds = [choose_folds(data, self.seed, n_folds, copy) for copy in range(self.n_copies)]
@@ -81,12 +81,8 @@ class TargetEncoder:
         return FittedStep(step, replace(copies, table=table))
 
     def _fit_values(
-        self,
-        backend: Backend,
-        data: EncodedData,
-        base_scores: NDArray[np.float64],
-        folds: list[Grouping],
-    ) -> tuple[list[NDArray[np.int64]], list[NDArray[np.float64]]]:
+        self, backend: Backend, data: EncodedData, base_scores: FloatArray, folds: list[Grouping]
+    ) -> tuple[list[Int64Array], list[FloatArray]]:
         """Return each statistic's keys, and its [copy][view][key][value] array."""
         n_copies, n_joint, seed, losses = self.n_copies, self.n_joint, self.seed, self.losses
         sums = [[*sums_by_output(backend, data, losses, base_scores, each, seed)] for each in folds]
@@ -111,7 +107,7 @@ class TargetEncoder:
 
     def _find_categories(
         self, backend: Backend, data: EncodedData, columns: tuple[int, ...]
-    ) -> tuple[NDArray[np.int64], NDArray[np.int64], Grouping]:
+    ) -> tuple[Int64Array, Int64Array, Grouping]:
         read = partial(read_on_host, backend, data.table, slice(None))
         numbered = [number_categories(read(slice(at, at + 1))[:, 0]) for at in columns]
         keys = combine_categories(numbered, count_keys(self.schema, columns[-1:]))

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._data import Lookup, LookupTable, Schema, Table
 from gbdt_sk._features.pipeline import FeaturePipeline
-from gbdt_sk._utils import cached_property
+from gbdt_sk._utils import FloatArray, Int64Array, cached_property
 
 
 @dataclass(frozen=True)
@@ -17,8 +16,8 @@ class Statistic:
     """A table of values for each category of a column, or each pair of two columns' categories."""
 
     columns: tuple[int, ...]  # one or two, categorical
-    keys: NDArray[np.int64]  # sorted; see `combine_categories`
-    values: NDArray[np.float64]  # [key][the count of rows, then one to three sets of effects]
+    keys: Int64Array  # sorted; see `combine_categories`
+    values: FloatArray  # [key][the count of rows, then one to three sets of effects]
     n_joint: int = 0  # the last values are joint effects: one for each output, or none
 
 
@@ -76,7 +75,7 @@ class TargetStatistics:
     def lookups(self) -> tuple[Lookup, ...]:
         return self.make_lookups([each.values[None] for each in self.statistics])
 
-    def make_lookups(self, by_fold: Sequence[NDArray[np.float64]]) -> tuple[Lookup, ...]:
+    def make_lookups(self, by_fold: Sequence[FloatArray]) -> tuple[Lookup, ...]:
         """`by_fold` has a [fold][key][value] array to use in place of each statistic's values."""
         lookups, sums = [], self.sum_positions
         for each, values, own in zip(self.statistics, by_fold, self.positions, strict=True):
@@ -84,7 +83,7 @@ class TargetStatistics:
             lookups.append(Lookup.of(self.schema, each.columns, each.keys, used, (*own, *sums)))
         return tuple(lookups)
 
-    def shares_of_sums(self, n_columns: int) -> NDArray[np.float64]:
+    def shares_of_sums(self, n_columns: int) -> FloatArray:
         """Share the sums among the columns, by the size of their joint effects in training."""
         sizes, is_encoded = np.zeros(n_columns), np.zeros(n_columns)
         for each in self.statistics:

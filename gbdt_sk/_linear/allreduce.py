@@ -1,12 +1,12 @@
 """Coordinate descent by columns, over rows that several processes have."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends import Backend
 from gbdt_sk._backends.linear_layout import Sweep
 from gbdt_sk._backends.protocol import LinearKernels
 from gbdt_sk._peers import Peers
+from gbdt_sk._utils import Int32Array
 
 
 class AllReduceSweeps:
@@ -16,12 +16,12 @@ class AllReduceSweeps:
     """
 
     def __init__(
-        self, backend: Backend, kernels: LinearKernels, first_terms: NDArray[np.int32], peers: Peers
+        self, backend: Backend, kernels: LinearKernels, first_terms: Int32Array, peers: Peers
     ) -> None:
         self._backend, self._kernels, self._peers = backend, kernels, peers
         self._first_terms = first_terms
 
-    def sweep(self, sweep: Sweep, order: NDArray[np.int32]) -> None:
+    def sweep(self, sweep: Sweep, order: Int32Array) -> None:
         if order[0] == 0:
             residuals = sweep.array("residuals")
             residuals[:, 0], residuals[:, 1] = sweep.array("gradients"), sweep.array("hessians")
@@ -40,7 +40,7 @@ class AllReduceSweeps:
             best = 1 + self._backend.fetch(sweep.array("gains"))[1:].argmax()
             self._kernels.sweep(sweep, np.array([best], np.int32))
 
-    def _sum(self, sweep: Sweep, terms: NDArray[np.int32]) -> None:
+    def _sum(self, sweep: Sweep, terms: Int32Array) -> None:
         kernels, sums = self._kernels, sweep.array("column_sums")
         upload = self._backend.arrays.ascontiguousarray
         sweep.update(has_sums=False)

@@ -5,11 +5,11 @@ This finds them. Its sums have the same order on both devices.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends.linear_layout import MIN_RELATIVE_VARIANCE
 from gbdt_sk._linear.objective import Coefficients, LinearScores
 from gbdt_sk._linear.passes import ColumnPasses, in_user_units
+from gbdt_sk._utils import FloatArray
 
 _MAX_ITERATIONS = 200
 _RESIDUAL_SHARE = 1e-6
@@ -33,15 +33,15 @@ def newton_step(
     inverse = np.divide(1, variances + l2, out=np.zeros_like(variances), where=is_free)
     scores = backend.arrays.empty(gradients.shape)
 
-    def centred(column_sums: NDArray[np.float64]) -> NDArray[np.float64]:
+    def centred(column_sums: FloatArray) -> FloatArray:
         return column_sums - means * column_sums[:, :1]
 
-    def as_step(direction: NDArray[np.float64]) -> Coefficients:
+    def as_step(direction: FloatArray) -> Coefficients:
         scaled = direction.copy()
         scaled[:, 0] -= (means * direction).sum(axis=1)
         return in_user_units(design, np.zeros_like(start), scaled)
 
-    def times_hessian(direction: NDArray[np.float64]) -> NDArray[np.float64]:
+    def times_hessian(direction: FloatArray) -> FloatArray:
         design.multiply(as_step(direction), scores)
         changes = train.gradient_changes(backend.fetch(scores), gradients, hessians)
         products = np.array([passes.column_sums(each, each)[:, 0] for each in changes])

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends import Backend
 from gbdt_sk._backends.buffers import count_values, spans
@@ -19,7 +18,7 @@ from gbdt_sk._data.messages import column_label
 from gbdt_sk._linear.allreduce import AllReduceSweeps
 from gbdt_sk._model.linear import first_terms
 from gbdt_sk._peers import RowPartition
-from gbdt_sk._utils import cached_property
+from gbdt_sk._utils import BoolArray, FloatArray, Int32Array, cached_property
 
 _CENTRE_SAMPLE_ROWS = 101
 # A larger table's means come from a sample of its rows, so that no fit waits for them.
@@ -33,8 +32,8 @@ _MAX_EXPONENT = 128
 class Terms:
     """Where each column's terms are. A term is what one coefficient multiplies."""
 
-    first: NDArray[np.int32]
-    is_categorical: NDArray[np.bool_]
+    first: Int32Array
+    is_categorical: BoolArray
     count: int
     names: tuple[str, ...] | None
 
@@ -88,7 +87,7 @@ class Design:
             )
         self.matrix.update(values=address_of(self._values))
 
-    def multiply(self, coefficients: NDArray[np.float64], scores: Any, offsets: Any = None) -> None:
+    def multiply(self, coefficients: FloatArray, scores: Any, offsets: Any = None) -> None:
         """Write [output][row] scores on the device."""
         product = Product(
             matrix=self.matrix,
@@ -100,7 +99,7 @@ class Design:
             product.update(has_offsets=True, offsets=offsets)
         self.kernels.multiply(product)
 
-    def sum_moments(self, moments: Moments) -> NDArray[np.float64]:
+    def sum_moments(self, moments: Moments) -> FloatArray:
         with np.errstate(over="ignore", invalid="ignore"):
             return np.asarray(self._peers.sum(self.kernels.sum_moments(moments)))
 
@@ -113,7 +112,7 @@ class Design:
             return AllReduceSweeps(self.backend, self.kernels, self.terms.first, self._peers)
         return self.kernels
 
-    def term_means(self, weights: NDArray[np.float64], seed: int) -> NDArray[np.float64]:
+    def term_means(self, weights: FloatArray, seed: int) -> FloatArray:
         """Return each term's weighted mean, where Shapley values start from."""
         table, all_rows, peers = self.table, self._all_rows, self._peers
         n_values = peers.sum(count_values(table))
@@ -125,11 +124,11 @@ class Design:
         return np.append(1.0, peers.sum(_sum_terms(self.backend, table, self.terms, shares))[1:])
 
     @property
-    def centres(self) -> NDArray[np.float64]:
+    def centres(self) -> FloatArray:
         return self._medians * self.scales
 
     @cached_property
-    def _medians(self) -> NDArray[np.float64]:
+    def _medians(self) -> FloatArray:
         """A sample's middle values. Being one of a column's values, each zeroes a constant."""
         medians = np.zeros(self.terms.count)
         if (sparse := self.table.sparse) is not None:
@@ -228,13 +227,11 @@ class Design:
         return lengths, index_starts, xp.concatenate(row_lists), values[:n_values]
 
 
-def read_floats(backend: Backend, table: Table, rows: slice) -> NDArray[np.float64]:
+def read_floats(backend: Backend, table: Table, rows: slice) -> FloatArray:
     return np.array(read_on_host(backend, table, rows), np.float64, order="C")
 
 
-def _sum_terms(
-    backend: Backend, table: Table, terms: Terms, shares: NDArray[np.float64]
-) -> NDArray[np.float64]:
+def _sum_terms(backend: Backend, table: Table, terms: Terms, shares: FloatArray) -> FloatArray:
     means = np.zeros(terms.count)
     if (sparse := table.sparse) is not None:
         stored = np.nan_to_num(sparse.data) * np.repeat(shares, np.diff(sparse.indptr))

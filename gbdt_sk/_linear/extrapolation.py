@@ -3,7 +3,8 @@
 from collections import deque
 
 import numpy as np
-from numpy.typing import NDArray
+
+from gbdt_sk._utils import FloatArray
 
 _MEMORY = 6
 _RIDGE = 1e-10
@@ -13,12 +14,10 @@ class Extrapolation:
     """Mixes the last few results so that their steps cancel as nearly as they can."""
 
     def __init__(self) -> None:
-        self._results: deque[NDArray[np.float64]] = deque(maxlen=_MEMORY)
-        self._steps: deque[NDArray[np.float64]] = deque(maxlen=_MEMORY)
+        self._results: deque[FloatArray] = deque(maxlen=_MEMORY)
+        self._steps: deque[FloatArray] = deque(maxlen=_MEMORY)
 
-    def propose(
-        self, start: NDArray[np.float64], result: NDArray[np.float64]
-    ) -> NDArray[np.float64] | None:
+    def propose(self, start: FloatArray, result: FloatArray) -> FloatArray | None:
         """Take in a round, and return coefficients that may be better than its result."""
         self._results.append(result)
         self._steps.append((result - start)[:, 1:].ravel())

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 
 from gbdt_sk._backends.buffers import count_values
@@ -27,6 +26,7 @@ from gbdt_sk._training.presets import resolve_linear_settings
 from gbdt_sk._training.request import FitRequest
 from gbdt_sk._training.settings import LinearSettings
 from gbdt_sk._training.state import TrainingState
+from gbdt_sk._utils import FloatArray
 from gbdt_sk.callbacks import Checkpoint
 
 # A Gram matrix may have this many rows, over all classes.
@@ -51,10 +51,8 @@ def fit_linear(backend: Backend, request: FitRequest, params: dict[str, Any]) ->
 
     means = designs[0].term_means(fold.train.weights.or_ones(), settings.random_state)
     template = request.model_template(FeaturePipeline(fold.schema), settings)
-    make_model, state = (
-        partial(_make_model, template, means),
-        TrainingState.after(request.warm_model),
-    )
+    make_model = partial(_make_model, template, means)
+    state = TrainingState.after(request.warm_model)
     stopping = replace(settings, tol=0.0)  # here tol means convergence alone
     BoostingLoop(
         request,
@@ -104,7 +102,7 @@ def _make_trainer(
 
 
 def _make_model(
-    template: Callable[..., Model], means: NDArray[np.float64], state: TrainingState, n_rounds: int
+    template: Callable[..., Model], means: FloatArray, state: TrainingState, n_rounds: int
 ) -> Model:
     core = Linear(np.array(state.outputs[n_rounds - 1]), n_rounds, means)
     return template(core=core, history=state.history, best_score=state.best_score)

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends.scored import ScoredData
 from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._data.weights import SCALED
 from gbdt_sk._linear.design import Design
 from gbdt_sk._losses.base import Loss
+from gbdt_sk._utils import FloatArray
 
-Coefficients: TypeAlias = NDArray[np.float64]  # [output][term], in the user's units
+Coefficients: TypeAlias = FloatArray  # [output][term], in the user's units
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,7 @@ class Penalty:
         with np.errstate(over="ignore"):
             return float((sizes * (self.l1 + 0.5 * self.l2 * sizes)).sum())
 
-    def by_term(
-        self, design: Design, total_weight: float
-    ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    def by_term(self, design: Design, total_weight: float) -> tuple[FloatArray, FloatArray]:
         """Return L1 and L2 for scaled terms, against the loss's sum instead of its mean."""
         scales = np.append(0.0, design.scales[1:])
         return self.l1 * total_weight * scales, self.l2 * total_weight * scales * scales
@@ -60,11 +58,8 @@ class LinearScores:
         return self._scored.mean_losses()[0]
 
     def gradient_changes(
-        self,
-        score_changes: NDArray[np.float64],
-        gradients: NDArray[np.float64],
-        hessians: NDArray[np.float64],
-    ) -> NDArray[np.float64]:
+        self, score_changes: FloatArray, gradients: FloatArray, hessians: FloatArray
+    ) -> FloatArray:
         """Return how the gradients answer a small change of the scores; all are [output][row]."""
         if len(gradients) == 1:
             return hessians * score_changes

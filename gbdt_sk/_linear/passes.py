@@ -10,13 +10,13 @@ from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends import quadratic
 from gbdt_sk._backends.linear_layout import MIN_RELATIVE_VARIANCE, Moments
 from gbdt_sk._backends.sampling import hash_counters
 from gbdt_sk._linear.design import Design
 from gbdt_sk._linear.objective import Coefficients, LinearScores, Penalty
+from gbdt_sk._utils import FloatArray, Int32Array
 
 # Beyond this, products of moments could overflow.
 _MAX_MOMENT = 1e150
@@ -38,7 +38,7 @@ class PassRules:
     def count_steps(self, n_terms: int) -> int:
         return min(self.top_k or n_terms, n_terms - 1)
 
-    def order(self, n_terms: int, key: int, gains: Any) -> NDArray[np.int32]:
+    def order(self, n_terms: int, key: int, gains: Any) -> Int32Array:
         """Return the terms to step on, for any selector but "greedy". `gains()` ranks them."""
         if self.selector == "thrifty":
             order = np.argsort(-gains()[1:], kind="stable")[: self.count_steps(n_terms)]
@@ -109,9 +109,7 @@ class ColumnPasses:
         proposal[block] = in_user_units(design, start[block], scaled[None])
         return proposal, fall
 
-    def column_sums(
-        self, gradients: NDArray[np.float64], hessians: NDArray[np.float64]
-    ) -> NDArray[np.float64]:
+    def column_sums(self, gradients: FloatArray, hessians: FloatArray) -> FloatArray:
         """Return each term's sums of x g, x h and x² h."""
         backend, sweep = self._design.backend, self._sweep
         upload = backend.arrays.ascontiguousarray
@@ -122,7 +120,7 @@ class ColumnPasses:
         sums[0] = backend.fetch(sweep.array("totals"))[[0, 1, 1]]
         return sums
 
-    def _gains(self) -> NDArray[np.float64]:
+    def _gains(self) -> FloatArray:
         self._sweeps.rank_columns(self._sweep)
         return self._design.backend.fetch(self._sweep.array("gains"))
 
@@ -132,10 +130,10 @@ class GramPasses:
 
     def __init__(self, design: Design, rules: PassRules, total_weight: float) -> None:
         self._design, self._rules, self._total_weight = design, rules, total_weight
-        self._hessian: NDArray[np.float64] | None = None
+        self._hessian: FloatArray | None = None
         self._is_free = np.empty(0, np.bool_)
         # For each intercept eliminated: its index, its pivot, and its row over the pivot.
-        self._eliminated: list[tuple[int, float, NDArray[np.float64]]] = []
+        self._eliminated: list[tuple[int, float, FloatArray]] = []
 
     def blocks(self, n_outputs: int) -> list[slice]:
         return [slice(0, n_outputs)]
@@ -167,7 +165,7 @@ class GramPasses:
         return in_user_units(self._design, start, after.reshape(start.shape)), float(fall)
 
     def _descend(
-        self, start: Coefficients, gradient: NDArray[np.float64], keys: list[int]
+        self, start: Coefficients, gradient: FloatArray, keys: list[int]
     ) -> quadratic.Quadratic:
         rules, n_outputs, size = self._rules, len(start), start.size
         l1, l2 = rules.penalty.by_term(self._design, self._total_weight)
@@ -203,7 +201,7 @@ class GramPasses:
     def _pass(self, model: quadratic.Quadratic, keys: list[int]) -> None:
         rules, n_terms = self._rules, self._design.terms.count
 
-        def gains(first: int) -> NDArray[np.float64]:
+        def gains(first: int) -> FloatArray:
             quadratic.rank_variables(model)
             return np.asarray(model.array("gains")[first : first + n_terms])
 
@@ -218,9 +216,7 @@ class GramPasses:
             else:
                 step_on(first + rules.order(n_terms, key, partial(gains, first)))
 
-    def _sum_moments(
-        self, train: LinearScores, pairs: list[tuple[int, int]]
-    ) -> NDArray[np.float64]:
+    def _sum_moments(self, train: LinearScores, pairs: list[tuple[int, int]]) -> FloatArray:
         design, upload = self._design, self._design.backend.arrays.ascontiguousarray
         # As many parts as are cheap to add up. They depend on the data alone, as the bits must.
         part_cells = (len(pairs) or train.rows.n_outputs) * (design.terms.count + 16) ** 2
@@ -236,7 +232,7 @@ class GramPasses:
         )
         return design.sum_moments(moments)
 
-    def _read_hessian(self, train: LinearScores) -> NDArray[np.float64]:
+    def _read_hessian(self, train: LinearScores) -> FloatArray:
         n_outputs, n_terms = train.rows.n_outputs, self._design.terms.count
         pairs = list(itertools.combinations_with_replacement(range(n_outputs), 2))
         blocks = np.triu(self._sum_moments(train, pairs))
@@ -249,7 +245,7 @@ class GramPasses:
         hessian[first, :, second] = hessian[second, :, first] = blocks
         return hessian.reshape(n_outputs * n_terms, -1)
 
-    def _eliminate_intercepts(self, hessian: NDArray[np.float64]) -> NDArray[np.float64]:
+    def _eliminate_intercepts(self, hessian: FloatArray) -> FloatArray:
         """Return the hessian by the other terms, with the intercepts at their best throughout."""
         least = MIN_RELATIVE_VARIANCE * hessian.diagonal()
         intercepts = range(0, len(hessian), self._design.terms.count)

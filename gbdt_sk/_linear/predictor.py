@@ -1,7 +1,6 @@
 """A linear model's raw scores and Shapley values."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends import Backend, Context
 from gbdt_sk._backends.buffers import count_values, in_blocks, spans
@@ -9,7 +8,7 @@ from gbdt_sk._backends.layout import RAW_SCORES
 from gbdt_sk._data import Table
 from gbdt_sk._linear.design import Design, Terms, read_floats
 from gbdt_sk._predict.predictor import Predictor
-from gbdt_sk._utils import cached_property
+from gbdt_sk._utils import FloatArray, cached_property
 
 # These bound the memory that a table takes on the device, or converted.
 _BLOCK_VALUES, _BLOCK_CELLS = 1 << 25, 1 << 22
@@ -24,7 +23,7 @@ class LinearPredictor(Predictor):
 
     def _respond(
         self, context: Context, backend: Backend, table: Table, response: int
-    ) -> NDArray[np.float64]:
+    ) -> FloatArray:
         coefficients, n_values = self.model.linear.coefficients, count_values(table)
         scores = np.empty((table.n_rows, len(coefficients)))
         for rows, block in in_blocks(
@@ -39,7 +38,7 @@ class LinearPredictor(Predictor):
                 raise ValueError("The prediction overflows: X has values far beyond those of fit.")
         return scores if response == RAW_SCORES else backend.link(scores, response)
 
-    def _explain(self, backend: Backend, table: Table, with_pairs: bool) -> NDArray[np.float64]:
+    def _explain(self, backend: Backend, table: Table, with_pairs: bool) -> FloatArray:
         """A term adds its distance from its mean, times its coefficient."""
         linear, terms = self.model.linear, self._terms
         coefficients, n_columns = linear.coefficients.T, table.n_columns

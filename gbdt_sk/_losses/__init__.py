@@ -14,6 +14,7 @@ from gbdt_sk._backends import Backend
 from gbdt_sk._backends.scored import LossKernel, ScoredData
 from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._losses.base import Loss
+from gbdt_sk._utils import FloatArray
 
 # What stands for the user's own function wherever only plain values can.
 CUSTOM = "custom"
@@ -63,7 +64,7 @@ class LossSettings:
         return [self.loss_type(value, n_classes) for value in values]
 
 
-def best_constants(backend: Backend, data: EncodedData, losses: list[Loss]) -> NDArray[np.float64]:
+def best_constants(backend: Backend, data: EncodedData, losses: list[Loss]) -> FloatArray:
     return np.concatenate(
         [loss.best_constant(loss.select(data, head), backend) for head, loss in enumerate(losses)]
     )
@@ -73,7 +74,7 @@ def score_rows(
     backend: Backend,
     data: EncodedData,
     losses: list[Loss],
-    base_scores: NDArray[np.float64],
+    base_scores: FloatArray,
     *,
     trains: bool,
 ) -> ScoredData:
@@ -83,7 +84,7 @@ def score_rows(
 
 
 def mean_losses(
-    backend: Backend, data: EncodedData, losses: list[Loss], base_scores: NDArray[np.float64]
+    backend: Backend, data: EncodedData, losses: list[Loss], base_scores: FloatArray
 ) -> list[float]:
     """Return each head's mean loss, where the scores are the offsets plus `base_scores`."""
     scored = score_rows(backend, data, losses, base_scores, trains=False)

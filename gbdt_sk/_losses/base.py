@@ -6,13 +6,13 @@ from decimal import Context
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends import Backend
 from gbdt_sk._backends.layout import EXPONENTIALS, RAW_SCORES
 from gbdt_sk._backends.scored import Fill, LossKernel
 from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._data.weights import weighted_mean
+from gbdt_sk._utils import FloatArray
 
 # What a class, or a count, that never occurs starts from.
 MIN_SHARE = 1e-15
@@ -84,7 +84,7 @@ class LogLinkLoss(Loss):
         return [log_mean(data.targets, 1 - power) - log_mean(np.ones_like(data.targets), 2 - power)]
 
 
-def residuals_of(data: EncodedData) -> NDArray[np.float64]:
+def residuals_of(data: EncodedData) -> FloatArray:
     """Return the targets less the offsets."""
     return data.targets if data.offsets is None else data.targets - data.offsets[:, 0]
 

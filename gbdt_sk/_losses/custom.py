@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends.layout import MIN_HESSIAN, DeviceData
 from gbdt_sk._backends.protocol import Backend
@@ -17,6 +16,7 @@ from gbdt_sk._losses import CUSTOM
 from gbdt_sk._losses.base import Loss
 from gbdt_sk._losses.log_loss import LogLoss
 from gbdt_sk._peers import Peers
+from gbdt_sk._utils import FloatArray
 
 # Beyond this, sums of squares could overflow.
 _MAX_DERIVATIVE = 1e100
@@ -92,10 +92,8 @@ class CustomLoss(Loss):
                 # Zero hessians must not divide a step; those of a tiny scale must keep it.
                 floor = MIN_HESSIAN * min(data.largest(np.array(_highest(hessians))), 1.0)
                 quantities[0] = 0
-                quantities[1::2], quantities[2::2] = (
-                    gradients.T,
-                    backend.xp.maximum(hessians, floor).T,
-                )
+                quantities[1::2] = gradients.T
+                quantities[2::2] = backend.xp.maximum(hessians, floor).T
 
         return fill
 
@@ -107,7 +105,7 @@ class CustomLoss(Loss):
         targets = upload(data.targets)
         offsets = np.zeros((len(targets), self.n_outputs)) if data.offsets is None else data.offsets
 
-        def means(constant: NDArray[np.float64]) -> list[NDArray[np.float64]]:
+        def means(constant: FloatArray) -> list[FloatArray]:
             derivatives = self._derive(
                 backend, data.all_rows.peers, targets, upload(offsets + constant)
             )

@@ -1,7 +1,6 @@
 """The log loss of two classes, or of a softmax over more."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends import Backend
 from gbdt_sk._backends.layout import MIN_HESSIAN, PROBABILITIES
@@ -12,6 +11,7 @@ from gbdt_sk._backends.scored import LossKernel
 from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._data.weights import class_totals, weighted_mean
 from gbdt_sk._losses.base import MIN_SHARE, Loss, exact_log
+from gbdt_sk._utils import FloatArray
 
 # Boosting mends whatever these leave of the best constant.
 _MAX_SCALINGS = 10
@@ -60,5 +60,5 @@ class LogLoss(Loss):
         return list(scores)
 
 
-def _as_scores(logs: list[float]) -> NDArray[np.float64]:
+def _as_scores(logs: list[float]) -> FloatArray:
     return np.array(logs if len(logs) > 2 else [logs[1] - logs[0]])

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends.layout import LOGARITHMS, DeviceData, Ranking
 from gbdt_sk._backends.protocol import Backend
@@ -12,6 +11,7 @@ from gbdt_sk._backends.scored import Fill, LossKernel
 from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._data.weights import REPEATED, sum_shares
 from gbdt_sk._losses.base import Loss
+from gbdt_sk._utils import FloatArray
 
 
 class _Queries:
@@ -60,7 +60,7 @@ class _Queries:
         self._backend.find_discounts(self.ranking)
         return self.ranking.array("discounts")
 
-    def inverse_ideals(self) -> NDArray[np.float64]:
+    def inverse_ideals(self) -> FloatArray:
         """Return 1 over each query's best DCG, or zero if it has no relevant row."""
         backend = self._backend
         discounts = backend.fetch(self.discounts(backend.arrays.ascontiguousarray(self._targets)))
@@ -70,7 +70,7 @@ class _Queries:
         return np.asarray(scales / np.where(ideals > 0, ideals, np.inf))
 
 
-def _discount_sums(backend: Backend, length: int, depth: int | None) -> NDArray[np.float64]:
+def _discount_sums(backend: Backend, length: int, depth: int | None) -> FloatArray:
     """Return [k]: the sum of the first k positions' discounts, which are zero from `depth` on."""
     logs = backend.link(np.arange(2.0, length + 2)[:, None], LOGARITHMS)[:, 0]
     discounts = logs[0] / logs

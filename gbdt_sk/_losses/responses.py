@@ -1,7 +1,6 @@
 """From raw scores to responses: predicted targets, probabilities and labels."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,20 +8,21 @@ from numpy.typing import NDArray
 from gbdt_sk._backends.layout import RAW_SCORES
 from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._losses import LossSettings
+from gbdt_sk._utils import AnyArray, FloatArray
 
 
 @dataclass(frozen=True)
 class Responses:
     """What a model's raw scores stand for."""
 
-    classes: NDArray[Any] | None
+    classes: AnyArray | None
     n_targets: int | None
     predicted: int  # the response that a regressor predicts
     quantile_ranks: NDArray[np.intp] | None  # of several quantiles, by size
 
     @classmethod
     def of(
-        cls, settings: LossSettings, classes: NDArray[Any] | None, n_targets: int | None
+        cls, settings: LossSettings, classes: AnyArray | None, n_targets: int | None
     ) -> "Responses":
         has_quantiles = settings.loss == "quantile" and isinstance(settings.quantile, list)
         ranks = np.argsort(np.argsort(settings.quantile)) if has_quantiles else None
@@ -41,9 +41,7 @@ class Responses:
         """Whether `Backend.link` alone gives each response."""
         return self.quantile_ranks is None and not self.is_multilabel
 
-    def respond(
-        self, backend: Backend, scores: NDArray[np.float64], response: int
-    ) -> NDArray[np.float64]:
+    def respond(self, backend: Backend, scores: FloatArray, response: int) -> FloatArray:
         """Turn [row][output] raw scores into a response."""
         if self.quantile_ranks is not None:  # sorting never raises the summed pinball loss
             return np.sort(scores, axis=1)[:, self.quantile_ranks]
@@ -53,22 +51,22 @@ class Responses:
             return backend.link(scores.reshape(-1, 1), response)[:, 1].reshape(scores.shape).copy()
         return backend.link(scores, response)
 
-    def squeeze(self, results: NDArray[np.float64]) -> NDArray[np.float64]:
+    def squeeze(self, results: FloatArray) -> FloatArray:
         """Drop the axis of outputs, unless there are several or `y` had one."""
         return results[:, 0] if results.shape[1] == 1 and self.n_targets is None else results
 
-    def likeliest(self, scores: NDArray[np.float64]) -> NDArray[Any]:
+    def likeliest(self, scores: FloatArray) -> AnyArray:
         """Return the labels of squeezed raw scores."""
         assert self.classes is not None
         is_binary = scores.ndim == 1 or self.is_multilabel
         return self.classes[(scores > 0).view(np.uint8) if is_binary else scores.argmax(axis=1)]
 
-    def public_classes(self) -> NDArray[Any]:
+    def public_classes(self) -> AnyArray:
         """Return `classes_`. Each of several labels gets a row, or two would seem to be classes."""
         assert self.classes is not None
         return np.tile(self.classes, 1 if self.n_targets is None else (self.n_targets, 1))
 
 
-def count_outputs(classes: NDArray[Any] | None, n_targets: int | None) -> int:
+def count_outputs(classes: AnyArray | None, n_targets: int | None) -> int:
     """Return how many raw scores a row has. Two classes have one between them."""
     return len(classes) if classes is not None and len(classes) > 2 else n_targets or 1

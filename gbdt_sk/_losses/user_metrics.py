@@ -7,7 +7,6 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from gbdt_sk._backends.layout import PROBABILITIES, RAW_SCORES
@@ -16,20 +15,21 @@ from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._losses.metrics import Measure, Metric
 from gbdt_sk._losses.responses import Responses
+from gbdt_sk._utils import AnyArray, FloatArray
 
 
 class _Answers(BaseEstimator):
     """Stands in for the unfinished model before a scorer. It knows its answers already."""
 
-    def __init__(self, responses: Responses, backend: Backend, scores: NDArray[np.float64]) -> None:
+    def __init__(self, responses: Responses, backend: Backend, scores: FloatArray) -> None:
         self.responses, self.backend, self.scores = responses, backend, scores
 
-    def respond(self, response: int) -> NDArray[np.float64]:
+    def respond(self, response: int) -> FloatArray:
         return self.responses.squeeze(self.responses.respond(self.backend, self.scores, response))
 
 
 class _RegressorAnswers(RegressorMixin, _Answers):
-    def predict(self, X: Any = None) -> NDArray[np.float64]:
+    def predict(self, X: Any = None) -> FloatArray:
         return self.respond(self.responses.predicted)
 
     for_function = predict
@@ -40,16 +40,16 @@ class _ClassifierAnswers(ClassifierMixin, _Answers):
     def classes_(self) -> Any:
         return self.responses.public_classes()
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Any) -> AnyArray:
         return self.responses.likeliest(self.respond(RAW_SCORES))
 
-    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+    def predict_proba(self, X: Any) -> FloatArray:
         return self.respond(PROBABILITIES)
 
-    def decision_function(self, X: Any) -> NDArray[np.float64]:
+    def decision_function(self, X: Any) -> FloatArray:
         return self.respond(RAW_SCORES)
 
-    def for_function(self) -> NDArray[np.float64]:
+    def for_function(self) -> FloatArray:
         probabilities = self.respond(PROBABILITIES)
         is_binary = self.scores.shape[1] == 1
         return probabilities[:, 1] if is_binary else probabilities

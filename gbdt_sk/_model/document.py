@@ -7,7 +7,6 @@ import copy
 from typing import Any, get_args
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._data import Feature, Kind, Schema
 from gbdt_sk._losses.responses import count_outputs
@@ -16,6 +15,7 @@ from gbdt_sk._model.fields import SCALARS, array, is_scalar, items, record, requ
 from gbdt_sk._model.fitted import MAX_CLASSES, History, Model
 from gbdt_sk._model.forest_format import read_forest, write_forest
 from gbdt_sk._model.linear import Linear, read_linear, write_linear
+from gbdt_sk._utils import AnyArray
 from gbdt_sk._version import __version__
 from gbdt_sk.exceptions import ModelFormatError
 
@@ -147,7 +147,7 @@ def _read_schema(names: Any, features: Any) -> Schema:
     return Schema(tuple(read), names)
 
 
-def _write_classes(classes: NDArray[Any]) -> dict[str, Any]:
+def _write_classes(classes: AnyArray) -> dict[str, Any]:
     kind = classes.dtype.kind
     values = (classes.astype(np.int64) if kind in "Mm" else classes).tolist()
     if kind == "S":
@@ -155,7 +155,7 @@ def _write_classes(classes: NDArray[Any]) -> dict[str, Any]:
     return {"type": _TEXT_TYPES.get(kind, classes.dtype.name), "values": values}
 
 
-def _read_classes(document: Any) -> NDArray[Any]:
+def _read_classes(document: Any) -> AnyArray:
     kind, values = record(document, "classes", "type", "values")
     require(type(kind) is str and type(values) is list, "classes is malformed")
     require(2 <= len(values) <= MAX_CLASSES, f"there must be 2 to {MAX_CLASSES:,} classes")

@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gbdt_sk._utils import AnyArray
 from gbdt_sk.exceptions import ModelFormatError
 
 SCALARS = (str, int, float, bool)
@@ -34,7 +34,7 @@ def items(value: Any, name: str, *types: type) -> list[Any]:
     return list(value)
 
 
-def array(value: Any, name: str, dtype: Any, length: int | None = None) -> NDArray[Any]:
+def array(value: Any, name: str, dtype: Any, length: int | None = None) -> AnyArray:
     """Return a new, finite 1-D array from a list (a file's) or an array (a pickle's)."""
     dtype = np.dtype(dtype)
     if isinstance(value, np.ndarray):

@@ -3,14 +3,13 @@
 from dataclasses import dataclass, fields
 from typing import Any, TypeAlias
 
-from numpy.typing import NDArray
-
 from gbdt_sk._data import Schema
 from gbdt_sk._features.pipeline import FeaturePipeline
 from gbdt_sk._losses import LossSettings
 from gbdt_sk._losses.responses import Responses, count_outputs
 from gbdt_sk._model.forest import Forest
 from gbdt_sk._model.linear import Linear
+from gbdt_sk._utils import AnyArray
 
 MAX_CLASSES = 65_536
 MAX_DEPTH = 4096
@@ -24,7 +23,7 @@ class Model:
     """A fitted model: its inputs, its trees or coefficients, and how it was fitted."""
 
     pipeline: FeaturePipeline
-    classes: NDArray[Any] | None  # None in a regressor
+    classes: AnyArray | None  # None in a regressor
     n_targets: int | None  # None unless y was 2-D
     has_offset: bool
     has_queries: bool

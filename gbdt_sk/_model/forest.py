@@ -5,7 +5,8 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+
+from gbdt_sk._utils import BoolArray, FloatArray, Int32Array, Int64Array
 
 LEAF = -1
 
@@ -18,22 +19,22 @@ class Forest:
     the output's base score plus the values of the leaves reached, added in tree order.
     """
 
-    base_scores: NDArray[np.float64]
+    base_scores: FloatArray
     # Each feature's sorted cut points; `category_cuts` for a categorical one.
-    cuts: tuple[NDArray[np.float64], ...]
-    tree_sizes: NDArray[np.int32]
-    feature: NDArray[np.int32]  # or LEAF
-    left: NDArray[np.int32]  # counted from the tree's root; the right child is next; 0 in a leaf
+    cuts: tuple[FloatArray, ...]
+    tree_sizes: Int32Array
+    feature: Int32Array  # or LEAF
+    left: Int32Array  # counted from the tree's root; the right child is next; 0 in a leaf
     # A value goes left if it is at most `cuts[feature][cut]`; one past the last cut sends every
     # value left. -1 in a leaf and in a categorical split.
-    cut: NDArray[np.int32]
-    missing_left: NDArray[np.bool_]
-    category_counts: NDArray[np.int32]
+    cut: Int32Array
+    missing_left: BoolArray
+    category_counts: Int32Array
     # The categories that each categorical split sends the other way from missing values, joined.
-    listed_categories: NDArray[np.int32]
-    value: NDArray[np.float64]  # of a leaf, the learning rate applied
-    gain: NDArray[np.float64]
-    cover: NDArray[np.float64]  # the sum of hessians of the training rows
+    listed_categories: Int32Array
+    value: FloatArray  # of a leaf, the learning rate applied
+    gain: FloatArray
+    cover: FloatArray  # the sum of hessians of the training rows
 
     @property
     def n_outputs(self) -> int:
@@ -60,15 +61,15 @@ class Forest:
         kept.update(tree_sizes=sizes, listed_categories=categories)
         return replace(self, **kept)
 
-    def roots(self) -> NDArray[np.int64]:
+    def roots(self) -> Int64Array:
         return np.cumsum(self.tree_sizes, dtype=np.int64) - self.tree_sizes
 
-    def left_children(self) -> NDArray[np.int64]:
+    def left_children(self) -> Int64Array:
         """Return each node's left child, counted across the forest. A leaf's is itself."""
         children = self.left + np.repeat(self.roots(), self.tree_sizes)
         return np.where(self.feature == LEAF, np.arange(len(children)), children)
 
-    def nodes_by_depth(self) -> Iterator[NDArray[np.int64]]:
+    def nodes_by_depth(self) -> Iterator[Int64Array]:
         """Yield the nodes of all trees at depth 0, then at depth 1, and so on."""
         nodes, left_children = self.roots(), self.left_children()
         while len(nodes):
@@ -76,22 +77,22 @@ class Forest:
             children = left_children[nodes[self.feature[nodes] != LEAF]]
             nodes = np.concatenate([children, children + 1])
 
-    def depths(self) -> NDArray[np.int32]:
+    def depths(self) -> Int32Array:
         depths = np.zeros(len(self.feature), np.int32)
         for depth, nodes in enumerate(self.nodes_by_depth()):
             depths[nodes] = depth
         return depths
 
-    def splits_on_categories(self) -> NDArray[np.bool_]:
+    def splits_on_categories(self) -> BoolArray:
         return (self.feature != LEAF) & (self.cut < 0)
 
-    def thresholds(self) -> NDArray[np.float64]:
+    def thresholds(self) -> FloatArray:
         """Return the greatest value that goes left; NaN in a leaf and in a categorical split."""
         joined = np.concatenate([np.append(points, np.inf) for points in self.cuts])
         starts = np.cumsum([0, *(len(points) + 1 for points in self.cuts)])
         return np.where(self.cut < 0, np.nan, joined[starts[self.feature] + self.cut])
 
-    def listed_by_node(self) -> dict[int, NDArray[np.int32]]:
+    def listed_by_node(self) -> dict[int, Int32Array]:
         nodes = np.flatnonzero(self.splits_on_categories())
         pieces = np.split(self.listed_categories, self.category_counts[nodes].cumsum())
         return dict(zip(nodes.tolist(), pieces, strict=False))

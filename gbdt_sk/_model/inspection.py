@@ -5,16 +5,16 @@ from datetime import timedelta
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._features.target_statistics import target_statistics_of
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import LEAF
+from gbdt_sk._utils import FloatArray, Int64Array
 
 IMPORTANCES = ("gain", "split", "cover")
 
 
-def total_by_column(model: Model, kind: str) -> NDArray[np.float64]:
+def total_by_column(model: Model, kind: str) -> FloatArray:
     """Total one of `IMPORTANCES` by column. The columns of a derived input share its splits."""
     forest, n_columns = model.forest, len(model.schema.features)
     is_split = forest.feature != LEAF
@@ -72,7 +72,7 @@ def tree_table(model: Model, trees: range) -> dict[str, Any]:
     }
 
 
-def _left_categories(model: Model, nodes: NDArray[np.int64]) -> list[list[str] | None]:
+def _left_categories(model: Model, nodes: Int64Array) -> list[list[str] | None]:
     """As text, so that one column of a frame can hold those of every feature."""
     forest, found = model.forest, list[list[str] | None]([None] * len(nodes))
     listed = forest.listed_by_node()

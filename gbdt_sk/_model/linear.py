@@ -4,20 +4,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._data import Schema
 from gbdt_sk._model.fields import array, record, require
+from gbdt_sk._utils import FloatArray, Int32Array
 
 
 @dataclass(frozen=True)
 class Linear:
-    coefficients: NDArray[np.float64]  # [output][term]; term 0's is the intercept
+    coefficients: FloatArray  # [output][term]; term 0's is the intercept
     n_rounds: int
-    means: NDArray[np.float64]  # of the terms in training: what Shapley values start from
+    means: FloatArray  # of the terms in training: what Shapley values start from
 
 
-def first_terms(schema: Schema) -> NDArray[np.int32]:
+def first_terms(schema: Schema) -> Int32Array:
     """Return each feature's first term, and last the number of terms."""
     widths = [len(each.categories) if each.kind == "category" else 1 for each in schema.features]
     return np.cumsum([1, *widths], dtype=np.int32)

@@ -7,5 +7,3 @@ branch, an error aside, must come from all the rows. A plain fit is the case of 
 from gbdt_sk._peers.collectives import ALONE, Peers
 from gbdt_sk._peers.row_partition import RowPartition
 from gbdt_sk._peers.selection import as_keys, from_keys, select_keys
-
-__all__ = ["ALONE", "Peers", "RowPartition", "as_keys", "from_keys", "select_keys"]

@@ -10,7 +10,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+
+from gbdt_sk._utils import AnyArray
 
 Value = TypeVar("Value")
 
@@ -91,7 +92,7 @@ class Peers:
             distance *= 2
         return value
 
-    def _by_halves(self, join: Any, distance: int, values: NDArray[Any]) -> NDArray[Any]:
+    def _by_halves(self, join: Any, distance: int, values: AnyArray) -> AnyArray:
         if values.nbytes <= _HALVED_BYTES or 2 * distance >= self._n_paired:
             return self._swap_whole(values, join, distance)
         order = -1 if self.rank & distance else 1

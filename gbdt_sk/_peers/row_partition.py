@@ -1,12 +1,11 @@
 """Which of a table's rows this process has."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._peers.collectives import ALONE, Peers
+from gbdt_sk._utils import AnyArray, BoolArray, Int64Array
 
 
 @dataclass(frozen=True)
@@ -14,8 +13,8 @@ class RowPartition:
     """The table is a list of partitions. A process holds its own, in order, as one table."""
 
     peers: Peers
-    sizes: NDArray[np.int64]  # [partition]
-    is_held: NDArray[np.bool_]
+    sizes: Int64Array  # [partition]
+    is_held: BoolArray
 
     @classmethod
     def alone(cls, n_rows: int) -> "RowPartition":
@@ -30,26 +29,26 @@ class RowPartition:
     def is_distributed(self) -> bool:
         return self.peers.count > 1
 
-    def numbers(self) -> NDArray[np.int64]:
+    def numbers(self) -> Int64Array:
         """Return the number in the whole table of each row here."""
         sizes = self.sizes[self.is_held]
         return np.arange(sizes.sum()) + np.repeat(self._n_elsewhere()[self.is_held], sizes)
 
-    def where(self, keep: NDArray[np.bool_]) -> "RowPartition":
+    def where(self, keep: BoolArray) -> "RowPartition":
         sizes = np.zeros_like(self.sizes)
         pieces = np.split(keep, self.sizes[self.is_held].cumsum())[:-1]
         sizes[self.is_held] = [np.count_nonzero(each) for each in pieces]
         return replace(self, sizes=self.peers.sum(sizes))
 
-    def locate(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
+    def locate(self, numbers: Int64Array) -> Int64Array:
         """Return where those of these rows of the whole table are, that are here."""
         partitions = np.searchsorted(self.sizes.cumsum(), numbers, "right")
         return (numbers - self._n_elsewhere()[partitions])[self.is_held[partitions]]
 
-    def pool(self, values: NDArray[Any]) -> NDArray[Any]:
+    def pool(self, values: AnyArray) -> AnyArray:
         """Join a sample's rows from every process, in no useful order."""
         return np.concatenate(self.peers.gather(values)) if self.is_distributed else values
 
-    def _n_elsewhere(self) -> NDArray[np.int64]:
+    def _n_elsewhere(self) -> Int64Array:
         """Count the rows up to each partition that other processes have."""
         return (self.sizes * ~self.is_held).cumsum()

@@ -6,18 +6,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt_sk._peers.collectives import Peers
+from gbdt_sk._utils import AnyArray, FloatArray, Int64Array
 
 _SIGN = np.uint64(1 << 63)
 _MAX_CELLS = 1 << 20
 
 
-def as_keys(values: NDArray[np.float64]) -> NDArray[np.uint64]:
+def as_keys(values: FloatArray) -> NDArray[np.uint64]:
     """Return integers that order as the values do."""
     bits = (values + 0.0).view(np.uint64)
     return np.where(bits & _SIGN, ~bits, bits | _SIGN)
 
 
-def from_keys(keys: NDArray[np.uint64]) -> NDArray[np.float64]:
+def from_keys(keys: NDArray[np.uint64]) -> FloatArray:
     return np.where(keys & _SIGN, keys ^ _SIGN, ~keys).view(np.float64)
 
 
@@ -25,8 +26,8 @@ def select_keys(
     peers: Peers,
     keys: NDArray[np.uint64],
     wanted: Any,
-    weights: NDArray[np.int64] | None = None,
-    groups: NDArray[Any] | None = None,
+    weights: Int64Array | None = None,
+    groups: AnyArray | None = None,
 ) -> NDArray[np.uint64]:
     """Return each group's least key at which the weight, summed in order, reaches `wanted`.
 

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends import Backend, Context, FewRowPredictor, keep_ready, select
 from gbdt_sk._backends.buffers import spans
@@ -17,7 +16,7 @@ from gbdt_sk._model.fitted import Model
 from gbdt_sk._predict.packing import PackedForest
 from gbdt_sk._predict.predictor import Predictor
 from gbdt_sk._predict.shap import ForestExplainer
-from gbdt_sk._utils import cached_property
+from gbdt_sk._utils import FloatArray, Int32Array, cached_property
 
 # Staged prediction finds this many leaves at a time.
 _STAGED_LEAVES = 1 << 24
@@ -27,7 +26,7 @@ _MAX_READY_BYTES = 64 << 20
 
 def round_values(
     forest: PackedForest, table: Table, hold: Callable[[], AbstractContextManager[Backend]]
-) -> Iterator[NDArray[np.float64]]:
+) -> Iterator[FloatArray]:
     """Yield what each round adds to the [row][output] scores. The backend is not held meanwhile."""
     n_outputs, n_trees = len(forest.base_scores), len(forest.roots)
     for trees in spans(n_trees, n_outputs * max(_STAGED_LEAVES // (table.n_rows * n_outputs), 1)):
@@ -45,9 +44,7 @@ class ForestPredictor(Predictor):
         super().__init__(model, estimator_name)
         self._ready: dict[int | None, FewRowPredictor] = {}
 
-    def predict(
-        self, device: Any, n_jobs: Any, X: Any, response: int, offset: Any
-    ) -> NDArray[np.float64]:
+    def predict(self, device: Any, n_jobs: Any, X: Any, response: int, offset: Any) -> FloatArray:
         is_plain = type(X) is np.ndarray and X.shape[1:] == self._plain_shape and offset is None
         if not (is_plain and 0 < len(X) <= FEW_ROWS and X.dtype.char in "fd"):
             return super().predict(device, n_jobs, X, response, offset)
@@ -56,14 +53,12 @@ class ForestPredictor(Predictor):
         context = self.context(device, 1 if is_valid else n_jobs)
         return self.responses.squeeze(self._ready_on(context).predict(X, response))
 
-    def apply(self, context: Context, X: Any) -> NDArray[np.int32]:
+    def apply(self, context: Context, X: Any) -> Int32Array:
         with select(context) as backend:
             table = self.model.pipeline.transform(self._encode(open_source(backend, X, "X")))
             return backend.apply(self._packed, table, range(len(self._packed.roots)))
 
-    def stages(
-        self, context: Context, X: Any, response: int, offset: Any
-    ) -> Iterator[NDArray[np.float64]]:
+    def stages(self, context: Context, X: Any, response: int, offset: Any) -> Iterator[FloatArray]:
         """Yield the prediction after each round. No device or thread is held between stages."""
         with select(context) as backend:
             table, offsets = self._read(backend, X, offset)
@@ -78,13 +73,13 @@ class ForestPredictor(Predictor):
 
     def _respond(
         self, context: Context, backend: Backend, table: Table, response: int
-    ) -> NDArray[np.float64]:
+    ) -> FloatArray:
         is_few = table.n_rows <= FEW_ROWS and table.sparse is None and not table.on_gpu
         if is_few and self._suits_few_rows:
             return self._ready_on(context).predict(table.read(slice(None)), response)
         return backend.predict(self._packed, table, response)
 
-    def _explain(self, backend: Backend, table: Table, with_pairs: bool) -> NDArray[np.float64]:
+    def _explain(self, backend: Backend, table: Table, with_pairs: bool) -> FloatArray:
         return self._explainer.explain(backend, table, with_pairs)
 
     def _ready_on(self, context: Context) -> FewRowPredictor:

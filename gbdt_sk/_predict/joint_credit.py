@@ -8,7 +8,6 @@ import math
 from collections import defaultdict
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.layout import RAW_SCORES
@@ -17,6 +16,7 @@ from gbdt_sk._data import Lookup, LookupTable, Table, number_categories
 from gbdt_sk._features.target_statistics import target_statistics_of
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._predict.packing import PackedForest
+from gbdt_sk._utils import FloatArray
 
 _BLOCK_CELLS = 1 << 22
 
@@ -31,7 +31,7 @@ class JointCredit:
         self.shares = step.shares_of_sums(len(model.schema.features))
         self._means = [_weighted_means(each.values, len(self._sums)) for each in step.statistics]
 
-    def corrections(self, backend: Backend, table: LookupTable) -> NDArray[np.float64]:
+    def corrections(self, backend: Backend, table: LookupTable) -> FloatArray:
         """Return [row][column][output]: what to add to the fixed shares. A row's add up to zero."""
         results = np.zeros((table.n_rows, len(self.shares), len(self._packed.base_scores)))
         for rows in spans(table.n_rows, _BLOCK_CELLS // table.n_columns):
@@ -47,15 +47,13 @@ class JointCredit:
             block -= self.shares[:, None] * total[:, None]
         return results
 
-    def _distances(
-        self, columns: NDArray[np.float64], lookups: tuple[Lookup, ...]
-    ) -> dict[int, NDArray[np.float64]]:
+    def _distances(self, columns: FloatArray, lookups: tuple[Lookup, ...]) -> dict[int, FloatArray]:
         """Return [row][sum] for each encoded column: its joint effect, less the mean.
 
         A pair's effect is split equally between its two columns.
         """
         shape = len(columns), len(self._sums)
-        distances = defaultdict[int, NDArray[np.float64]](lambda: np.zeros(shape))
+        distances = defaultdict[int, FloatArray](lambda: np.zeros(shape))
         for lookup, means in zip(lookups, self._means, strict=True):
             values = lookup.find([number_categories(columns[:, at]) for at in lookup.columns], 0)
             for column in lookup.columns:
@@ -63,12 +61,8 @@ class JointCredit:
         return distances
 
     def _slopes(
-        self,
-        backend: Backend,
-        features: NDArray[np.float64],
-        which: int,
-        distances: list[NDArray[np.float64]],
-    ) -> NDArray[np.float64]:
+        self, backend: Backend, features: FloatArray, which: int, distances: list[FloatArray]
+    ) -> FloatArray:
         """Return [row][output], between the sum with only its falling and only its rising parts."""
         place, mean = self._sums[which], math.fsum(each[which] for each in self._means)
         low, high = (
@@ -81,7 +75,7 @@ class JointCredit:
         return np.asarray((scores[1] - scores[0]) / np.where(high > low, high - low, 1.0))
 
 
-def _weighted_means(values: NDArray[np.float64], n_last: int) -> NDArray[np.float64]:
+def _weighted_means(values: FloatArray, n_last: int) -> FloatArray:
     counts = values[:, 0]
     totals = [math.fsum((counts * each).tolist()) for each in values.T[-n_last:]]
     return np.array(totals) / (math.fsum(counts.tolist()) or 1.0)

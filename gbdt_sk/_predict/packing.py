@@ -20,7 +20,7 @@ from gbdt_sk._backends.layout import (
 from gbdt_sk._backends.structs import Arrays
 from gbdt_sk._model.forest import LEAF, Forest
 from gbdt_sk._predict.range_tests import RangeTests, find_range_tests
-from gbdt_sk._utils import cached_property
+from gbdt_sk._utils import AnyArray, FloatArray, Int32Array, Int64Array, cached_property
 
 
 class PackedForest:
@@ -60,24 +60,22 @@ class PackedForest:
         )
 
     @cached_property
-    def used_features(self) -> NDArray[np.int32]:
+    def used_features(self) -> Int32Array:
         """The inputs that the trees split on."""
         return np.unique(self.forest.feature[self.forest.feature != LEAF]).astype(np.int32)
 
     @cached_property
-    def used_edges(self) -> NDArray[np.float64]:
+    def used_edges(self) -> FloatArray:
         """Their cut points, padded as the binning kernels need."""
         return self.bins.edges_of(self.used_features)
 
     @cached_property
-    def short_nodes(self) -> NDArray[Any]:
+    def short_nodes(self) -> AnyArray:
         """Every node as a `ShortNode`."""
         forest, packed_nodes = self.forest, np.zeros(len(self.values), ShortNode.dtype)
         width = np.where(forest.cut < 0, 0, N_BINS - 1 - forest.cut - forest.missing_left)
-        packed_nodes["left"], packed_nodes["feature"] = (
-            forest.left_children(),
-            np.maximum(forest.feature, 0),
-        )
+        packed_nodes["left"] = forest.left_children()
+        packed_nodes["feature"] = np.maximum(forest.feature, 0)
         packed_nodes["low"] = np.where(width, (forest.cut + 2) % N_BINS, forest.feature != LEAF)
         packed_nodes["width"] = width
         return packed_nodes
@@ -88,7 +86,7 @@ class PackedForest:
         return find_range_tests(self.forest, self._dense_nodes, self.used_features, self.depths)
 
     @cached_property
-    def _dense_nodes(self) -> NDArray[Any]:
+    def _dense_nodes(self) -> AnyArray:
         forest, packed_nodes = self.forest, self._bare_nodes()
         # Row c has the value bins above cut c; the last row, which cut -1 selects, is empty.
         above_cut = np.arange(N_BINS) > np.arange(1, N_BINS + 1)[:, None]
@@ -99,7 +97,7 @@ class PackedForest:
         return packed_nodes
 
     @cached_property
-    def _sparse_nodes(self) -> dict[str, NDArray[Any]]:
+    def _sparse_nodes(self) -> dict[str, AnyArray]:
         forest, packed_nodes = self.forest, self._bare_nodes()
         on_categories = forest.splits_on_categories()
         n_words = np.where(on_categories, count_words(self.bins.counts[forest.feature]), 0)
@@ -110,7 +108,7 @@ class PackedForest:
         packed_nodes["right_bins"][:, CATEGORY_SET_WORD] = np.where(on_categories, 1 + starts, 0)
         return {"packed_nodes": packed_nodes, "category_sets": category_sets}
 
-    def _bare_nodes(self) -> NDArray[Any]:
+    def _bare_nodes(self) -> AnyArray:
         """Of the bins, these know only the missing one."""
         forest = self.forest
         packed_nodes = np.zeros(len(forest.feature), PackedNode.dtype)
@@ -121,7 +119,7 @@ class PackedForest:
         )
         return packed_nodes
 
-    def _list_categories(self, words: NDArray[np.uint32], starts: NDArray[np.int64]) -> None:
+    def _list_categories(self, words: NDArray[np.uint32], starts: Int64Array) -> None:
         """Set the bits of each split's listed categories, in the words from its start on."""
         bins = (self.forest.listed_categories + 1).astype(np.uint32)
         places = np.repeat(starts, self.forest.category_counts) + (bins >> 5)

@@ -2,9 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from gbdt_sk._backends import Context, GpuNotFoundError, resolve_context, select
 from gbdt_sk._backends.layout import RAW_SCORES
 from gbdt_sk._backends.protocol import Backend, on_host, open_source, read_on_host
@@ -13,6 +10,7 @@ from gbdt_sk._data.labelled import broadcast_offsets
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._data.targets import read_offsets
 from gbdt_sk._model.fitted import Model
+from gbdt_sk._utils import FloatArray
 from gbdt_sk.exceptions import DeviceFallbackWarning
 
 
@@ -26,11 +24,11 @@ class Predictor:
 
     def _respond(
         self, context: Context, backend: Backend, table: Table, response: int
-    ) -> NDArray[np.float64]:
+    ) -> FloatArray:
         """Return [row][output] raw scores, or a response that `Backend.link` makes of them."""
         raise NotImplementedError
 
-    def _explain(self, backend: Backend, table: Table, with_pairs: bool) -> NDArray[np.float64]:
+    def _explain(self, backend: Backend, table: Table, with_pairs: bool) -> FloatArray:
         """Return Shapley values as [row][column], or [row][column][column], and then [output]."""
         raise NotImplementedError
 
@@ -48,9 +46,7 @@ class Predictor:
                 )
             return resolve_context("cpu", n_jobs)
 
-    def predict(
-        self, device: Any, n_jobs: Any, X: Any, response: int, offset: Any
-    ) -> NDArray[np.float64]:
+    def predict(self, device: Any, n_jobs: Any, X: Any, response: int, offset: Any) -> FloatArray:
         context, responses = self.context(device, n_jobs), self.responses
         with select(context) as backend:
             table, offsets = self._read(backend, X, offset)
@@ -60,9 +56,7 @@ class Predictor:
             scores = scores if offsets is None else scores + offsets
             return responses.squeeze(responses.respond(backend, scores, response))
 
-    def explain(
-        self, context: Context, X: Any, offset: Any, with_pairs: bool
-    ) -> NDArray[np.float64]:
+    def explain(self, context: Context, X: Any, offset: Any, with_pairs: bool) -> FloatArray:
         """Return `shap_values`, or with pairs `shap_interaction_values`."""
         with select(context) as backend:
             table, offsets = self._read(backend, X, offset)
@@ -72,7 +66,7 @@ class Predictor:
         has_one_output = results.shape[-1] == 1 and self.model.n_targets is None
         return results[..., 0] if has_one_output else results
 
-    def read_values(self, context: Context, X: Any) -> NDArray[np.float64]:
+    def read_values(self, context: Context, X: Any) -> FloatArray:
         """Return the user's columns as numbers: categories as positions, times as microseconds."""
         with select(context) as backend:
             return read_on_host(backend, self._encode(open_source(backend, X, "X")), slice(None))
@@ -80,9 +74,7 @@ class Predictor:
     def _encode(self, source: Source) -> Table:
         return encode(source, self.model.schema, estimator_name=self._estimator_name)
 
-    def _read(
-        self, backend: Backend, X: Any, offset: Any
-    ) -> tuple[Table, NDArray[np.float64] | None]:
+    def _read(self, backend: Backend, X: Any, offset: Any) -> tuple[Table, FloatArray | None]:
         """Return the model's inputs, and the [row][output] offsets."""
         source = open_source(backend, X, "X")
         table = self.model.pipeline.transform(self._encode(source))

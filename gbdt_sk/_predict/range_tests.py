@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.layout import N_BINS, RangeTest
 from gbdt_sk._model.forest import LEAF, Forest
+from gbdt_sk._utils import AnyArray, FloatArray, Int32Array, Int64Array
 
 _MAX_BITS = 8
 _MAX_LEAVES = 256
@@ -28,14 +29,14 @@ _UNPACKED_NODES = 1 << 16
 @dataclass(frozen=True)
 class RangeTests:
     sets_bits: bool
-    tests: NDArray[Any]
-    first_tests: NDArray[np.int64]  # [tree + 1]
-    first_leaves: NDArray[np.int64]  # [tree]
-    leaf_values: NDArray[np.float64]
+    tests: AnyArray
+    first_tests: Int64Array  # [tree + 1]
+    first_leaves: Int64Array  # [tree]
+    leaf_values: FloatArray
 
 
 def find_range_tests(
-    forest: Forest, packed_nodes: NDArray[Any], used: NDArray[np.int32], depths: NDArray[np.int32]
+    forest: Forest, packed_nodes: AnyArray, used: Int32Array, depths: Int32Array
 ) -> RangeTests | None:
     """Return None if the trees are better walked."""
     distinct, bits = _distinct_splits(forest, packed_nodes)
@@ -61,9 +62,7 @@ def find_range_tests(
     return RangeTests(False, tests, first_tests, first_leaves, leaf_values)
 
 
-def _distinct_splits(
-    forest: Forest, packed_nodes: NDArray[Any]
-) -> tuple[NDArray[Any], NDArray[Any]]:
+def _distinct_splits(forest: Forest, packed_nodes: AnyArray) -> tuple[AnyArray, AnyArray]:
     """Return a node for each of a tree's distinct splits, and each node's place among those."""
     splits, bits = np.flatnonzero(forest.feature != LEAF), np.zeros(len(packed_nodes), np.int64)
     trees = np.searchsorted(forest.roots(), splits, "right")
@@ -81,7 +80,7 @@ def _distinct_splits(
     return splits[distinct], bits
 
 
-def _tabulate(forest: Forest, bits: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+def _tabulate(forest: Forest, bits: AnyArray) -> tuple[Int64Array, FloatArray]:
     """Return where each tree's table starts, and the tables."""
     sizes = 2 << np.maximum.reduceat(bits, forest.roots())
     starts, left = sizes.cumsum() - sizes, forest.left_children()
@@ -92,9 +91,7 @@ def _tabulate(forest: Forest, bits: NDArray[Any]) -> tuple[NDArray[np.int64], ND
     return starts, forest.value[nodes]
 
 
-def _runs(
-    forest: Forest, splits: NDArray[Any], right_bins: NDArray[np.uint32]
-) -> tuple[NDArray[Any], ...]:
+def _runs(forest: Forest, splits: AnyArray, right_bins: NDArray[np.uint32]) -> tuple[AnyArray, ...]:
     """Return each run's node, first bin and last bin. Bin 256 stands for the missing one."""
     numeric = splits[forest.cut[splits] >= 0]
     lows, highs = forest.cut[numeric] + 2, N_BINS - forest.missing_left[numeric].astype(np.int32)
@@ -114,7 +111,7 @@ def _runs(
     return nodes[order], lows[order], highs[order]
 
 
-def _number_nodes(forest: Forest) -> NDArray[np.int64]:
+def _number_nodes(forest: Forest) -> Int64Array:
     left = forest.left_children()
     splits = [nodes[forest.feature[nodes] != LEAF] for nodes in forest.nodes_by_depth()]
     n_leaves, numbers = np.ones(len(left), np.int64), np.zeros(len(left), np.int64)

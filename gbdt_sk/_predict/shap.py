@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from gbdt_sk._backends.buffers import spans
@@ -13,6 +12,7 @@ from gbdt_sk._model.fitted import Model
 from gbdt_sk._predict.joint_credit import JointCredit
 from gbdt_sk._predict.packing import PackedForest
 from gbdt_sk._predict.shap_paths import Paths
+from gbdt_sk._utils import AnyArray, FloatArray
 
 _BLOCK_SUMS = 1 << 24
 
@@ -39,7 +39,7 @@ class ForestExplainer:
             self._shares = self._shares[:-1] + of_sums @ self._shares[-1:]
             self._shares.resize(shape)  # no player has a share in the expected value
 
-    def explain(self, backend: Backend, table: Table, with_pairs: bool) -> NDArray[np.float64]:
+    def explain(self, backend: Backend, table: Table, with_pairs: bool) -> FloatArray:
         """Return [row][column], or [row][column][column], and then [output]."""
         packed, expected, width = self._packed, self._paths.expected_values, self._n_columns + 1
         results = np.zeros((table.n_rows, *[width] * (1 + with_pairs), len(expected)))
@@ -61,11 +61,11 @@ class ForestExplainer:
         results.reshape(table.n_rows, -1, len(expected))[:, -1] = expected
         return results
 
-    def _to_columns(self, by_player: NDArray[np.float64]) -> NDArray[Any]:
+    def _to_columns(self, by_player: FloatArray) -> AnyArray:
         shared = self._shares @ by_player.reshape(len(by_player), -1)
         return np.asarray(shared).reshape(-1, *by_player.shape[1:])
 
-    def _pairs(self, sums: NDArray[np.float64]) -> NDArray[Any]:
+    def _pairs(self, sums: FloatArray) -> AnyArray:
         """Half an interaction stands on each side. The diagonal has the rest of a value."""
         n_players = self._shares.shape[1]
         rest, pairs = sums[:n_players], sums[n_players:].reshape(n_players, n_players, -1)

@@ -14,11 +14,11 @@ import functools
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends.layout import Edge, Explanation, Prediction
 from gbdt_sk._backends.structs import Arrays
 from gbdt_sk._model.forest import LEAF, Forest
+from gbdt_sk._utils import FloatArray, Int64Array
 
 # Groups of trees are summed apart, so that few rows still fill a GPU. The bits depend on this.
 _GROUPS = 16
@@ -26,7 +26,7 @@ _NEWTON_STEPS = 8
 
 
 class Paths:
-    def __init__(self, forest: Forest, player_of_feature: NDArray[np.int64]) -> None:
+    def __init__(self, forest: Forest, player_of_feature: Int64Array) -> None:
         self._forest, n_nodes = forest, len(forest.feature)
         splits = np.flatnonzero(forest.feature != LEAF)
         # Only the players that have a split get sums.
@@ -77,9 +77,7 @@ class Paths:
         )
 
 
-def _last_of_same_player(
-    parents: NDArray[np.int64], players: NDArray[np.int64]
-) -> NDArray[np.int64]:
+def _last_of_same_player(parents: Int64Array, players: Int64Array) -> Int64Array:
     found, nodes = np.full(len(parents), -1), np.flatnonzero(parents >= 0)
     above = parents[nodes]
     while len(nodes):
@@ -91,7 +89,7 @@ def _last_of_same_player(
 
 
 @functools.cache
-def _gauss_rule(n_points: int) -> NDArray[np.float64]:
+def _gauss_rule(n_points: int) -> FloatArray:
     """Return [points, weights] on [0, 1]. NumPy's own come from LAPACK, whose last bits vary."""
     guesses = np.cos(np.pi * (np.arange(n_points) + 0.75) / (n_points + 0.5))
     x: Any = np.round(guesses, 9)

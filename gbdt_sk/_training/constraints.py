@@ -6,7 +6,6 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends.protocol import Constraints
 from gbdt_sk._data import Schema
@@ -14,6 +13,7 @@ from gbdt_sk._data.messages import column_label
 from gbdt_sk._features.pipeline import FeaturePipeline
 from gbdt_sk._features.target_statistics import target_statistics_of
 from gbdt_sk._training.request import FitRequest
+from gbdt_sk._utils import Int32Array, Int64Array
 
 _PATH_FEATURES = {"no_interactions": 1, "pairwise": 2}
 
@@ -44,7 +44,7 @@ def _position(column: Any, schema: Schema, parameter: str) -> int:
     raise ValueError(f"{parameter} has {column!r}, which is no column's name or position in X.")
 
 
-def _directions(given: Any, schema: Schema) -> NDArray[np.int32]:
+def _directions(given: Any, schema: Schema) -> Int32Array:
     directions = np.zeros(len(schema.features), np.int32)
     if given is None:
         return directions
@@ -68,7 +68,7 @@ def _directions(given: Any, schema: Schema) -> NDArray[np.int32]:
     return directions
 
 
-def _groups(given: Any, schema: Schema) -> NDArray[np.int64]:
+def _groups(given: Any, schema: Schema) -> Int64Array:
     if not _is_collection(given) or not all(map(_is_collection, given)):
         raise ValueError(
             'interaction_cst must be "pairwise", "no_interactions" or a list of lists of columns; '

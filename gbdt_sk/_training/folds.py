@@ -1,10 +1,9 @@
 """Dividing the rows into training and validation rows, and encoding both."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends import Backend
 from gbdt_sk._backends.protocol import read_on_host
@@ -14,6 +13,7 @@ from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._data.messages import column_label, warn_user
 from gbdt_sk._peers import RowPartition, select_keys
 from gbdt_sk._training.request import FitRequest
+from gbdt_sk._utils import AnyArray, BoolArray, FloatArray
 
 _MIN_ROWS, _SAMPLE_ROWS, _MAX_COLUMNS = 30, 256, 64
 # A column or two may be apart because the rows are ordered in time.
@@ -42,10 +42,7 @@ class Fold:
 
 
 def make_fold(
-    backend: Backend,
-    request: FitRequest,
-    limits: CategoryLimits,
-    held_out: NDArray[np.bool_] | None = None,
+    backend: Backend, request: FitRequest, limits: CategoryLimits, held_out: BoolArray | None = None
 ) -> Fold:
     """Validate on the `held_out` training rows, or else on the user's validation rows, if any."""
     train, validation = request.train, request.validation
@@ -68,7 +65,7 @@ def make_fold(
     return Fold(schema, parts, limits)
 
 
-def hold_out(request: FitRequest, seed: int, fraction: float) -> NDArray[np.bool_]:
+def hold_out(request: FitRequest, seed: int, fraction: float) -> BoolArray:
     """Choose training rows to stop on: a share of each class, or whole queries."""
     train = request.train
     if train.queries is None:
@@ -86,12 +83,8 @@ def hold_out(request: FitRequest, seed: int, fraction: float) -> NDArray[np.bool
 
 
 def choose_validation_rows(
-    seed: int,
-    all_rows: RowPartition,
-    fraction: float,
-    strata: NDArray[Any] | None,
-    n_strata: int = 1,
-) -> NDArray[np.bool_]:
+    seed: int, all_rows: RowPartition, fraction: float, strata: AnyArray | None, n_strata: int = 1
+) -> BoolArray:
     """Hold out a share of each stratum, at least one row in all, and never a stratum's last."""
     hashes = hash_rows(seed, HOLDOUT_STREAM, all_rows)
     sizes = np.array([all_rows.n_rows])
@@ -125,7 +118,7 @@ def _warn_if_far_apart(backend: Backend, schema: Schema, train: Table, validatio
         )
 
 
-def _ranges(backend: Backend, table: Table) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def _ranges(backend: Backend, table: Table) -> tuple[FloatArray, FloatArray]:
     rows = np.arange(0, table.n_rows, -(-table.n_rows // _SAMPLE_ROWS))
     sample = read_on_host(backend, table.take(rows), slice(None), slice(0, _MAX_COLUMNS))
     return np.fmin.reduce(sample), np.fmax.reduce(sample)

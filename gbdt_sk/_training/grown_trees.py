@@ -2,10 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends.bins import BinCuts
 from gbdt_sk._backends.buffers import spans
@@ -14,6 +12,7 @@ from gbdt_sk._backends.protocol import GrownTree
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import LEAF, Forest
 from gbdt_sk._training.state import TrainingState
+from gbdt_sk._utils import AnyArray, BoolArray, FloatArray, Int32Array
 
 # Sets of bins are unpacked, to a byte a bin, this many bins at a time.
 _UNPACKED_BINS = 1 << 24
@@ -25,9 +24,9 @@ class ForestMaker:
 
     template: Callable[..., Model]
     past: Forest | None
-    base_scores: NDArray[np.float64]
+    base_scores: FloatArray
     bins: BinCuts
-    is_categorical: NDArray[np.bool_]
+    is_categorical: BoolArray
 
     def __call__(self, state: TrainingState, n_rounds: int) -> Model:
         trees = [
@@ -42,10 +41,7 @@ class ForestMaker:
 
 
 def _unpack_trees(
-    trees: list[GrownTree],
-    base_scores: NDArray[np.float64],
-    bins: BinCuts,
-    is_categorical: NDArray[np.bool_],
+    trees: list[GrownTree], base_scores: FloatArray, bins: BinCuts, is_categorical: BoolArray
 ) -> Forest:
     nodes = np.concatenate([tree.nodes.view(np.uint8) for tree in trees]).view(trees[0].nodes.dtype)
     sizes = np.array([len(tree.nodes) for tree in trees], np.int32)
@@ -83,9 +79,7 @@ def _unpack_trees(
     )
 
 
-def _without_idle_splits(
-    nodes: NDArray[Any], sizes: NDArray[np.int32]
-) -> tuple[NDArray[Any], NDArray[np.int32]]:
+def _without_idle_splits(nodes: AnyArray, sizes: Int32Array) -> tuple[AnyArray, Int32Array]:
     """Drop the nodes of symmetric trees that could not take their depth's split.
 
     Such a node sends every row left.

@@ -22,10 +22,8 @@ _METRIC_OF_CUSTOM_LOSS = {"regressor": "squared_error", "classifier": "log_loss"
 
 def choose_metrics(request: FitRequest, settings: Settings) -> list[Metric]:
     """Return the metrics to measure: none, if the losses that a round reports are enough."""
-    responses, wanted = (
-        Responses.of(settings, request.classes, request.n_targets),
-        request.eval_metrics,
-    )
+    responses = Responses.of(settings, request.classes, request.n_targets)
+    wanted = request.eval_metrics
     if not wanted and settings.loss == CUSTOM:
         wanted = [_METRIC_OF_CUSTOM_LOSS[request.estimator_kind]]
     elif not wanted and (settings.loss == "ndcg" or responses.quantile_ranks is not None):

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from numpy.typing import NDArray
-
 from gbdt_sk._data.labelled import CheckedData
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._features.pipeline import FeaturePipeline
@@ -17,6 +15,7 @@ from gbdt_sk._losses.responses import count_outputs
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._training.settings import Settings
 from gbdt_sk._training.state import ProgressStore
+from gbdt_sk._utils import AnyArray
 from gbdt_sk.callbacks import Callback
 
 
@@ -32,7 +31,7 @@ class FitRequest:
 
     train: CheckedData
     validation: CheckedData | None  # the user's own
-    classes: NDArray[Any] | None
+    classes: AnyArray | None
     categorical_features: Any
     monotonic_cst: Any
     interaction_cst: Any

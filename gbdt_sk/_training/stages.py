@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends import Backend
 from gbdt_sk._backends.bins import BinCuts, BinnedData
@@ -32,6 +31,7 @@ from gbdt_sk._training.request import FitRequest
 from gbdt_sk._training.settings import TreeSettings
 from gbdt_sk._training.state import ProgressStore, TrainingState
 from gbdt_sk._training.tree_rules import count_rows, needs_sparse_bins, plan_trees
+from gbdt_sk._utils import FloatArray
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class PreparedData:
 
     pipeline: FeaturePipeline
     parts: list[EncodedData]  # with `past`, the offsets are its scores
-    base_scores: NDArray[np.float64]
+    base_scores: FloatArray
     constraints: Constraints  # of the pipeline's inputs
     past: Forest | None  # the trees that the run goes on from
     n_copies: int  # of each training row
@@ -150,9 +150,7 @@ def boost(
     return make_model(state, state.n_kept)
 
 
-def _scores_so_far(
-    backend: Backend, forest: PackedForest, data: EncodedData
-) -> NDArray[np.float64]:
+def _scores_so_far(backend: Backend, forest: PackedForest, data: EncodedData) -> FloatArray:
     """Return the very scores that one long fit would have by now."""
     if not data.table.n_rows:
         return np.empty((0, len(forest.base_scores)))

@@ -7,7 +7,6 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends.bins import BinCuts
 from gbdt_sk._backends.growth import MAX_SYMMETRIC_DEPTH
@@ -16,6 +15,7 @@ from gbdt_sk._data import Table
 from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._model.fitted import MAX_DEPTH
 from gbdt_sk._training.settings import TreeSettings
+from gbdt_sk._utils import Int64Array
 
 _MAX_LEAVES = 2**24
 _MIXED_SYMMETRIC_DEPTH = 6
@@ -76,7 +76,7 @@ def _make_rules(settings: TreeSettings, n_rows: int, n_features: int) -> TreeRul
     )
 
 
-def count_rows(least: float | None, data: EncodedData) -> NDArray[np.int64] | None:
+def count_rows(least: float | None, data: EncodedData) -> Int64Array | None:
     """Return each row's weight toward `min_samples_leaf`, clipped at that limit."""
     if least is None:
         return None

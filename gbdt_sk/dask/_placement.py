@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._data.labelled import RawData
 from gbdt_sk._peers import Peers, RowPartition
+from gbdt_sk._utils import BoolArray, Int64Array
 from gbdt_sk.dask import _partitions
 from gbdt_sk.dask._cluster import Cluster
 from gbdt_sk.dask._mail import WorkerLostError
@@ -22,8 +22,8 @@ _NAMES = ("X", "y", "sample_weight", "offset")
 class Share:
     """One worker's part of the training, or of the validation, arguments."""
 
-    sizes: NDArray[np.int64]
-    is_held: NDArray[np.bool_]
+    sizes: Int64Array
+    is_held: BoolArray
     # For each argument: a plain value, or pieces, each a partition's key and some of its rows.
     arguments: list[Any]
 
@@ -65,7 +65,7 @@ class Placement:
         flat = [each for partitions in delayed.values() for each in partitions]
         futures = iter(client.compute(flat, optimize_graph=False))  # as one graph, to share tasks
         self._partitions = {name: [next(futures) for _ in each] for name, each in delayed.items()}
-        self._sizes: dict[str, NDArray[np.int64]] = {}
+        self._sizes: dict[str, Int64Array] = {}
         self._empties: dict[str, Any] = {}
 
     def futures(self, keys: list[Any]) -> list[Any]:
@@ -134,7 +134,7 @@ class Placement:
             loads[holders[-1]] += size
         return holders
 
-    def _share(self, suffix: str, is_held: NDArray[np.bool_]) -> Share:
+    def _share(self, suffix: str, is_held: BoolArray) -> Share:
         sizes = self._sizes.get("X" + suffix, np.empty(0, np.int64))
         stops = sizes.cumsum()[is_held]
         spans = list(zip((stops - sizes[is_held]).tolist(), stops.tolist(), strict=True))
@@ -170,7 +170,7 @@ def _check_columns(name: str, measures: list[tuple[int, Any]]) -> None:
             )
 
 
-def _check_sizes(sizes: dict[str, NDArray[np.int64]]) -> None:
+def _check_sizes(sizes: dict[str, Int64Array]) -> None:
     for name, each in sizes.items():
         table = "X_val" if name.endswith("_val") else "X"
         if not sizes[table].any():

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+
+from gbdt_sk._utils import AnyArray
 
 # ONNX's numbers for its types.
 FLOAT, INT64, STRING, DOUBLE = 1, 7, 8, 11
@@ -35,7 +36,7 @@ class Input(NamedTuple):
 class Graph:
     prefix: str  # of the names that it makes up
     operations: list[Operation] = field(default_factory=list)
-    constants: dict[str, NDArray[Any]] = field(default_factory=dict)
+    constants: dict[str, AnyArray] = field(default_factory=dict)
 
     def add(self, kind: str, *inputs: Any, output: str | None = None, **attributes: Any) -> str:
         """Return the first output. An input that is not a name becomes a constant."""

@@ -3,12 +3,11 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends.layout import EXPONENTIALS
 from gbdt_sk._estimators.base import fitted_model
 from gbdt_sk._model.fitted import Model
-from gbdt_sk._utils import import_optional
+from gbdt_sk._utils import AnyArray, import_optional
 from gbdt_sk._version import __version__
 from gbdt_sk.export._graph import DOUBLE, FLOAT, OPSETS, STRING, Graph, Input, Operation
 from gbdt_sk.export._onnx_scores import add_scores, has_text
@@ -94,7 +93,7 @@ def attributes_of(onnx: Any, operation: Operation) -> dict[str, Any]:
     }
 
 
-def onnx_labels(classes: NDArray[Any]) -> NDArray[Any]:
+def onnx_labels(classes: AnyArray) -> AnyArray:
     if classes.dtype.kind in "UO":
         return classes.astype(object)
     if classes.dtype.kind not in "biuf":

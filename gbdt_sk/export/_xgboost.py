@@ -13,6 +13,7 @@ from gbdt_sk._estimators.base import fitted_trees
 from gbdt_sk._model.files import replace_file
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import LEAF, Forest
+from gbdt_sk._utils import FloatArray
 
 _NO_PARENT = 2**31 - 1
 _MAX_CATEGORY = 2**24 - 1  # it must be exact in float32
@@ -137,7 +138,7 @@ def _name_categories(feature: Feature) -> tuple[dict[str, Any], list[int]]:
     return column, sorted(range(len(keys)), key=keys.__getitem__)
 
 
-def _narrow(values: NDArray[np.float64], name: str) -> NDArray[np.float32]:
+def _narrow(values: FloatArray, name: str) -> NDArray[np.float32]:
     peak, limits = np.abs(values).max(), np.finfo(np.float32)
     if peak > limits.max or 0 < peak < limits.tiny / limits.eps:
         raise ValueError(
@@ -147,7 +148,7 @@ def _narrow(values: NDArray[np.float64], name: str) -> NDArray[np.float32]:
     return values.astype(np.float32)
 
 
-def _least_above(thresholds: NDArray[np.float64]) -> NDArray[np.float32]:
+def _least_above(thresholds: FloatArray) -> NDArray[np.float32]:
     """For a float32 x, `x <= threshold` is `x <` the least float32 above the threshold."""
     with np.errstate(over="ignore"):
         nearest = thresholds.astype(np.float32)
@@ -155,11 +156,9 @@ def _least_above(thresholds: NDArray[np.float64]) -> NDArray[np.float32]:
 
 
 def _trees(forest: Forest, schema: Schema) -> list[dict[str, Any]]:
-    is_leaf, on_categories, roots = (
-        forest.feature == LEAF,
-        forest.splits_on_categories(),
-        forest.roots(),
-    )
+    is_leaf = forest.feature == LEAF
+    on_categories = forest.splits_on_categories()
+    roots = forest.roots()
     thresholds, left = forest.thresholds(), forest.left_children()
     # XGBoost's listed categories go right, and no strict test sends infinity left.
     is_swapped = (on_categories & ~forest.missing_left) | (thresholds == np.inf)

@@ -12,6 +12,7 @@ from gbdt_sk._estimators.parameters import Allowed
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.inspection import output_labels
 from gbdt_sk._model.linear import Linear
+from gbdt_sk._utils import FloatArray
 from gbdt_sk.plot._drawing import as_text, axes_for, shorten
 
 _MAX_FEATURES = Allowed((None,), int, 1)
@@ -141,7 +142,7 @@ def plot_shap_summary(
 
 
 def _rows_for_columns(
-    model: Model, sizes: NDArray[np.float64], max_features: int | None, ax: Any
+    model: Model, sizes: FloatArray, max_features: int | None, ax: Any
 ) -> tuple[Any, NDArray[np.intp]]:
     """Label a row of the axes for each of the largest, from the top."""
     columns = np.argsort(-sizes, kind="stable")[: _MAX_FEATURES.check("max_features", max_features)]
@@ -152,7 +153,7 @@ def _rows_for_columns(
     return ax, columns
 
 
-def _swarm(x: NDArray[np.float64]) -> NDArray[np.float64]:
+def _swarm(x: FloatArray) -> FloatArray:
     """Return offsets that spread the points most where they are densest."""
     bins = ((x - x.min()) / (np.ptp(x) or 1.0) * _SWARM_BINS).astype(np.intp)
     counts = np.bincount(bins)

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends import cpu
 from gbdt_sk._backends.bins import BinCuts, BinnedData
@@ -37,6 +36,7 @@ from gbdt_sk._backends.scored import LossKernel
 from gbdt_sk._backends.structs import Arrays
 from gbdt_sk._data import Table
 from gbdt_sk._data.labelled import EncodedData
+from gbdt_sk._utils import AnyArray, FloatArray, Int32Array, Int64Array
 
 # Less work than this, in cells or in rows times trees, does not repay another thread.
 _FIT_WORK_PER_THREAD = 20_000
@@ -74,7 +74,7 @@ class CpuBackend:
                 if isinstance(each, Kernel):
                     each.address  # noqa: B018
 
-    def fetch(self, array: Any) -> NDArray[Any]:
+    def fetch(self, array: Any) -> AnyArray:
         return np.array(array)
 
     def evaluate_loss(self, rows: DeviceData, loss: LossKernel) -> None:
@@ -98,8 +98,8 @@ class CpuBackend:
     to_host = labels_to_host = adopt
 
     def find_cuts(
-        self, sample: Table, weights: NDArray[np.int64] | None, max_value_bins: int
-    ) -> list[NDArray[np.float64]]:
+        self, sample: Table, weights: Int64Array | None, max_value_bins: int
+    ) -> list[FloatArray]:
         if sample.sparse is not None:
             pool = self._pool_for(count_values(sample), _FIT_WORK_PER_THREAD)
             return tables.find_sparse_cuts(sample, weights, max_value_bins, pool)
@@ -122,7 +122,7 @@ class CpuBackend:
     def linear(self, work: int) -> CpuLinearKernels:
         return CpuLinearKernels(self._pool_for(work, _PREDICT_WORK_PER_THREAD))
 
-    def predict(self, forest: PackedTrees, table: Table, response: int) -> NDArray[np.float64]:
+    def predict(self, forest: PackedTrees, table: Table, response: int) -> FloatArray:
         scores = np.empty((table.n_rows, len(forest.base_scores)))
         if forest.bins.needs_sparse_bins(table) or forest.ranges is None:
             self._walk(forest, table, range(len(forest.roots)), "scores", scores)
@@ -130,7 +130,7 @@ class CpuBackend:
             self._predict_tiles(forest, forest.ranges, table, scores)
         return scores if response == RAW_SCORES else self.link(scores, response)
 
-    def apply(self, forest: PackedTrees, table: Table, trees: range) -> NDArray[np.int32]:
+    def apply(self, forest: PackedTrees, table: Table, trees: range) -> Int32Array:
         leaves = np.empty((table.n_rows, len(trees)), np.int32)
         self._walk(forest, table, trees, "leaves", leaves)
         return leaves
@@ -148,7 +148,7 @@ class CpuBackend:
         allocate_shap_sums(np, explanation, n_tasks * SHAP_ROWS)
         pool.run(explain_rows, explanation, n_tasks)
 
-    def link(self, scores: NDArray[np.float64], response: int) -> NDArray[np.float64]:
+    def link(self, scores: FloatArray, response: int) -> FloatArray:
         linking = describe_link(np, scores, response)
         pool = self._pool_for(scores.size, _PREDICT_WORK_PER_THREAD)
         pool.run(link_scores, linking, -(-len(scores) // LINK_TASK_ROWS))
@@ -161,7 +161,7 @@ class CpuBackend:
         self._pool_for(ranking.n_rows, _FIT_WORK_PER_THREAD).run(kernel, ranking, n_tasks)
 
     def _predict_tiles(
-        self, forest: PackedTrees, ranges: Any, table: Table, scores: NDArray[np.float64]
+        self, forest: PackedTrees, ranges: Any, table: Table, scores: FloatArray
     ) -> None:
         used, n_trees = forest.used_features, len(forest.roots)
         pool = self._pool_for(table.n_rows * (n_trees + 4 * len(used)), _TILE_WORK_PER_THREAD)
@@ -185,7 +185,7 @@ class CpuBackend:
             pool.run(predict_tiles, tiling, n_tasks)
 
     def _walk(
-        self, forest: PackedTrees, table: Table, trees: range, field: str, out: NDArray[Any]
+        self, forest: PackedTrees, table: Table, trees: range, field: str, out: AnyArray
     ) -> None:
         pool = self._pool_for(
             table.n_rows * len(trees) + count_values(table), _PREDICT_WORK_PER_THREAD

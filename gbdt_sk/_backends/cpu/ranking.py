@@ -65,12 +65,10 @@ def _sum_partners(
     ranking: Ranking, place: int, start: int, count: int, n_partners: int, shift: int
 ) -> tuple[float, int, int]:
     """Partner i is the one `shift / count` of the way through span i of `n_partners` even spans."""
-    gains, all_odds, discounts, sizes = (
-        ranking.gains,
-        ranking.odds,
-        ranking.discounts,
-        ranking.sizes,
-    )
+    gains = ranking.gains
+    all_odds = ranking.odds
+    discounts = ranking.discounts
+    sizes = ranking.sizes
     gain, odds, discount = gains[place], all_odds[place], discounts[place]
     tie_gap, weighs_by_ndcg = ranking.tie_gaps[place], ranking.weighs_by_ndcg
     loss, gradient, hessian = 0.0, 0, 0

@@ -17,6 +17,7 @@ from gbdt_sk._backends.cpu.runtime.thread_pool import ThreadPool
 from gbdt_sk._backends.layout import SparseBins
 from gbdt_sk._backends.threads import for_each
 from gbdt_sk._data import Table
+from gbdt_sk._utils import FloatArray, Int64Array
 
 # Bounds what a table that needs converting adds to the peak memory.
 _BLOCK_CELLS = 1 << 21
@@ -30,7 +31,7 @@ def block_rows(table: Table, n_threads: int) -> int:
 def bin_table(
     pool: ThreadPool,
     table: Table,
-    edges: NDArray[np.float64],
+    edges: FloatArray,
     bins: NDArray[np.uint8],
     columns: NDArray[np.uint8] | None = None,
     rows: slice | None = None,
@@ -59,8 +60,8 @@ def make_sparse_bins(pool: ThreadPool, table: Table, bins: BinCuts) -> SparseBin
 
 
 def find_dense_cuts(
-    sample: Table, weights: NDArray[np.int64] | None, max_value_bins: int, n_threads: int
-) -> list[NDArray[np.float64]]:
+    sample: Table, weights: Int64Array | None, max_value_bins: int, n_threads: int
+) -> list[FloatArray]:
     cuts = [np.empty(0)] * sample.n_columns
     groups = list(spans(sample.n_columns, min(_SORTED_COLUMNS, _SORTED_CELLS // sample.n_rows)))
     # Allocated here, since what a helper thread frees may stay in its own heap.
@@ -93,8 +94,8 @@ def find_dense_cuts(
 
 
 def find_sparse_cuts(
-    sample: Table, row_weights: NDArray[np.int64] | None, max_value_bins: int, pool: ThreadPool
-) -> list[NDArray[np.float64]]:
+    sample: Table, row_weights: Int64Array | None, max_value_bins: int, pool: ThreadPool
+) -> list[FloatArray]:
     starts, values, weights = sparse_columns(sample, row_weights)
     sorting = Sorting(
         starts=starts,

@@ -6,7 +6,6 @@ from typing import Any
 
 import cupy
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends.bins import BinCuts, BinnedData
 from gbdt_sk._backends.buffers import (
@@ -31,6 +30,7 @@ from gbdt_sk._backends.scored import LossKernel
 from gbdt_sk._backends.structs import Arrays, address_of
 from gbdt_sk._data import Table
 from gbdt_sk._data.labelled import EncodedData
+from gbdt_sk._utils import AnyArray, FloatArray, Int32Array, Int64Array
 
 # Prediction holds this much of bins and results at a time.
 _PREDICTION_BYTES = 256 << 20
@@ -57,7 +57,7 @@ class CudaBackend:
         for name in (*MODULES, *loss_kernels):
             load_module(cupy.cuda.Device().id, name)
 
-    def fetch(self, array: Any) -> NDArray[Any]:
+    def fetch(self, array: Any) -> AnyArray:
         return self._gpu.fetch(array)
 
     def evaluate_loss(self, rows: DeviceData, loss: LossKernel) -> None:
@@ -82,10 +82,10 @@ class CudaBackend:
             )
         return array
 
-    def to_host(self, array: Any, name: str) -> NDArray[Any]:
+    def to_host(self, array: Any, name: str) -> AnyArray:
         return np.asarray(_as_cupy(array).get())
 
-    def labels_to_host(self, array: Any, name: str) -> tuple[NDArray[Any], np.dtype]:
+    def labels_to_host(self, array: Any, name: str) -> tuple[AnyArray, np.dtype]:
         gpu, array = self._gpu, _as_cupy(array)
         is_wide = array.dtype.kind in "iuf" and array.itemsize in (4, 8)
         is_here = array.device.id == cupy.cuda.Device().id
@@ -99,8 +99,8 @@ class CudaBackend:
         return self.to_host(array, name), array.dtype
 
     def find_cuts(
-        self, sample: Table, weights: NDArray[np.int64] | None, max_value_bins: int
-    ) -> list[NDArray[np.float64]]:
+        self, sample: Table, weights: Int64Array | None, max_value_bins: int
+    ) -> list[FloatArray]:
         return self._reader.find_cuts(sample, weights, max_value_bins)
 
     def bin(self, data: EncodedData, cuts: BinCuts, *, sparse: bool, trains: bool) -> BinnedData:
@@ -117,7 +117,7 @@ class CudaBackend:
     def linear(self, work: int) -> CudaLinearKernels:
         return CudaLinearKernels(self._gpu, self._reader)
 
-    def predict(self, forest: PackedTrees, table: Table, response: int) -> NDArray[np.float64]:
+    def predict(self, forest: PackedTrees, table: Table, response: int) -> FloatArray:
         n_outputs = len(forest.base_scores)
         results = np.empty((table.n_rows, count_results(n_outputs, response)))
         trees = range(len(forest.roots))
@@ -125,7 +125,7 @@ class CudaBackend:
             self._gpu.download(results[rows], self.link_on_device(scores, response))
         return results
 
-    def apply(self, forest: PackedTrees, table: Table, trees: range) -> NDArray[np.int32]:
+    def apply(self, forest: PackedTrees, table: Table, trees: range) -> Int32Array:
         results = np.empty((table.n_rows, len(trees)), np.int32)
         for rows, leaves in self._walk(forest, table, trees, "leaves", len(trees), np.int32):
             self._gpu.download(results[rows], leaves)
@@ -147,7 +147,7 @@ class CudaBackend:
         allocate_shap_sums(gpu, explanation, n_blocks * ROW_THREADS)
         gpu.launch("explain_rows", n_blocks, explanation)
 
-    def link(self, scores: NDArray[np.float64], response: int) -> NDArray[np.float64]:
+    def link(self, scores: FloatArray, response: int) -> FloatArray:
         results = np.empty((len(scores), count_results(scores.shape[1], response)))
         for rows in spans(len(scores), _PREDICTION_BYTES // (16 * results.shape[1])):
             on_device = self._gpu.ascontiguousarray(scores[rows])
@@ -193,10 +193,8 @@ class CudaBackend:
                 yield walk(rows)
             return
         step = min(max(_PREDICTION_BYTES // (table.n_columns + 32 + 16 * width), 1), table.n_rows)
-        edges, bins = (
-            gpu.ascontiguousarray(forest.bins.edges),
-            empty_bins(gpu, step, table.n_columns),
-        )
+        edges = gpu.ascontiguousarray(forest.bins.edges)
+        bins = empty_bins(gpu, step, table.n_columns)
         prediction.update(bins=bins)
         for rows in spans(table.n_rows, step):
             self._reader.bin_table(table, edges, bins, rows=rows)

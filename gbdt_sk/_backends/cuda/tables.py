@@ -14,6 +14,7 @@ from gbdt_sk._backends.layout import SparseBinning, SparseBins
 from gbdt_sk._backends.structs import address_of
 from gbdt_sk._backends.threads import for_each
 from gbdt_sk._data import Table
+from gbdt_sk._utils import AnyArray, FloatArray, Int64Array
 
 _STAGED_BYTES = 4 << 20
 _MAX_STAGING_THREADS = 8
@@ -23,7 +24,7 @@ _DEVICE_BLOCK_CELLS = 1 << 26
 _SORTED_CELLS = 1 << 24
 
 # Some columns' starts, and on the device their sorted values and weights.
-_Sorted: TypeAlias = tuple[NDArray[np.int64], Any, Any]
+_Sorted: TypeAlias = tuple[Int64Array, Any, Any]
 
 
 class TableReader:
@@ -69,8 +70,8 @@ class TableReader:
         return whole.entries
 
     def find_cuts(
-        self, sample: Table, weights: NDArray[np.int64] | None, max_value_bins: int
-    ) -> list[NDArray[np.float64]]:
+        self, sample: Table, weights: Int64Array | None, max_value_bins: int
+    ) -> list[FloatArray]:
         gpu, cuts = self._gpu, []
         sort = self._sort_dense if sample.sparse is None else self._sort_sparse
         for columns in sort(sample, weights):
@@ -79,7 +80,7 @@ class TableReader:
             cuts += split_edges(*(gpu.fetch(cutting.array(n)) for n in ("edges", "edge_starts")))
         return cuts
 
-    def _sort_dense(self, sample: Table, weights: NDArray[np.int64] | None) -> Iterator[_Sorted]:
+    def _sort_dense(self, sample: Table, weights: Int64Array | None) -> Iterator[_Sorted]:
         on_device = None if weights is None else self._gpu.ascontiguousarray(weights)
         for columns in spans(sample.n_columns, _SORTED_CELLS // sample.n_rows):
             values = self._gather_columns(sample, columns)
@@ -92,9 +93,7 @@ class TableReader:
                 values = cupy.take_along_axis(values, order, axis=1)
                 yield starts, cupy.ascontiguousarray(values), on_device[order]
 
-    def _sort_sparse(
-        self, sample: Table, row_weights: NDArray[np.int64] | None
-    ) -> Iterator[_Sorted]:
+    def _sort_sparse(self, sample: Table, row_weights: Int64Array | None) -> Iterator[_Sorted]:
         starts, values, weights = sparse_columns(sample, row_weights)
         on_device, values, weights = map(self._gpu.ascontiguousarray, (starts, values, weights))
         order = values.argsort()
@@ -151,14 +150,14 @@ class TableReader:
             values = read(block)
             consume(values if table.on_gpu else self._upload(values), block.start)
 
-    def _upload(self, values: NDArray[Any]) -> Any:
+    def _upload(self, values: AnyArray) -> Any:
         if _is_by_columns(values):
             return self._gpu.ascontiguousarray(values.T).T
         return self._gpu.ascontiguousarray(values)
 
     def _stage_blocks(
         self,
-        read: Callable[[slice], NDArray[Any]],
+        read: Callable[[slice], AnyArray],
         blocks: list[slice],
         block_bytes: int,
         consume: Callable[[Any, int], None],
@@ -184,5 +183,5 @@ class TableReader:
         gpu.stream.synchronize()
 
 
-def _is_by_columns(values: NDArray[Any]) -> bool:
+def _is_by_columns(values: AnyArray) -> bool:
     return abs(values.strides[0]) < abs(values.strides[1])

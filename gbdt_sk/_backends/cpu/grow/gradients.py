@@ -6,11 +6,7 @@ from gbdt_sk._backends.cpu.grow.partition import SPAN_ROWS, place_rows
 from gbdt_sk._backends.cpu.grow.state import Grower
 from gbdt_sk._backends.cpu.losses import total_scale
 from gbdt_sk._backends.cpu.runtime.inlining import inline
-from gbdt_sk._backends.cpu.runtime.intrinsics import (
-    advance,
-    atomic_add,
-    stack_array,
-)
+from gbdt_sk._backends.cpu.runtime.intrinsics import advance, atomic_add, stack_array
 from gbdt_sk._backends.cpu.runtime.jit import Kernel
 from gbdt_sk._backends.layout import (
     DITHER_STREAM,

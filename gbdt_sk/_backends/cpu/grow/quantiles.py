@@ -46,10 +46,8 @@ def find_quantiles(grower: Grower, index: int) -> None:
     """Set the value of a leaf that holds its rows, or of both leaves of a split that does."""
     growth, train, node = grower.growth, grower.growth.train, grower.growth.nodes[index]
     rows, hessians = row_list(growth, node), advance(train.quantities, 2 * train.n_rows)
-    values, weights = (
-        advance(grower.residuals, node.start),
-        advance(grower.residual_weights, node.start),
-    )
+    values = advance(grower.residuals, node.start)
+    weights = advance(grower.residual_weights, node.start)
     first_leaf = growth.packed_nodes[index].left
     for leaf in range(first_leaf, first_leaf + (2 if node.left else 1)):
         count = total = 0

@@ -45,10 +45,8 @@ def _bits_of(grower: Grower, slot: int, group: int) -> Pointer[Int64]:
 
 @inline
 def _words_of(grower: Grower, group: int) -> tuple[int, int]:
-    first_cells, features = (
-        grower.growth.train.entries.first_cells,
-        grower.sparse_histograms.first_features,
-    )
+    first_cells = grower.growth.train.entries.first_cells
+    features = grower.sparse_histograms.first_features
     return first_cells[features[group]] >> 6, ((first_cells[features[group + 1]] - 1) >> 6) + 1
 
 
@@ -61,11 +59,9 @@ def _count_cell(grower: Grower, group: int) -> int:
 
 @inline
 def _build(grower: Grower, node: Node, group: int) -> None:
-    growth, entries, width = (
-        grower.growth,
-        grower.growth.train.entries,
-        grower.sparse_histograms.width,
-    )
+    growth = grower.growth
+    entries = grower.growth.train.entries
+    width = grower.sparse_histograms.width
     sums, bits = _sums_of(grower, node.slot), _bits_of(grower, node.slot, group)
     first_word, stop_word = _words_of(grower, group)
     for word in range(first_word, stop_word):  # clear what the slot's last node left
@@ -169,18 +165,14 @@ def _keep_drawn(
 
 @inline
 def _search_feature(grower: Grower, node: Node, feature: int, group: int, split: Split) -> None:
-    growth, entries, histograms = (
-        grower.growth,
-        grower.growth.train.entries,
-        grower.sparse_histograms,
-    )
+    growth = grower.growth
+    entries = grower.growth.train.entries
+    histograms = grower.sparse_histograms
     stride, width, reg_lambda = histograms.stride, histograms.width, grower.scales.reg_lambda
     room = group * SEARCH_ARRAYS * stride
-    bins, first, zero_bin = (
-        advance(histograms.indices, room),
-        entries.first_cells[feature],
-        entries.zero_bins[feature],
-    )
+    bins = advance(histograms.indices, room)
+    first = entries.first_cells[feature]
+    zero_bin = entries.zero_bins[feature]
     bits = _bits_of(grower, node.slot, group)
     count = _list_bins(bits, first, entries.first_cells[feature + 1], first + zero_bin, bins)
     if count == 0 or not may_use(grower, node, feature):
@@ -253,10 +245,8 @@ def write_category_set(grower: Grower, index: int) -> None:
     split.right_bins[CATEGORY_SET_WORD] = 1 + index * growth.n_category_words
     for word in range(growth.n_category_words):
         words[word] = 0
-    last_key, missing_right = (
-        _category_key(cells, width, last, reg_lambda),
-        split.right_bins[0] != 0,
-    )
+    last_key = _category_key(cells, width, last, reg_lambda)
+    missing_right = split.right_bins[0] != 0
     for bin in range(growth.n_bins[split.feature]):
         key = _category_key(cells, width, bin, reg_lambda)
         if key != np.inf and (key > last_key or (key == last_key and bin > last)) != missing_right:

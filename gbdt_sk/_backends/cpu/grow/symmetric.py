@@ -49,10 +49,8 @@ def search_depth(grower: Grower, feature: int) -> None:
     split.score = 0.0
     if not may_use(grower, growth.nodes[grower.depth_stop], feature):
         return
-    whole, gains = (
-        stack_array(HISTOGRAM_CELLS, np.float64),
-        stack_array(HISTOGRAM_CELLS, np.float64),
-    )
+    whole = stack_array(HISTOGRAM_CELLS, np.float64)
+    gains = stack_array(HISTOGRAM_CELLS, np.float64)
     order, ordered = stack_array(N_BINS, np.int64), stack_array(HISTOGRAM_CELLS, np.float64)
     counts, scores = stack_array(N_BINS, np.int64), stack_array(N_BINS, np.int64)
     count, is_number = growth.n_bins[feature], not growth.is_categorical[feature]

@@ -129,10 +129,8 @@ def _make_sparse_histograms(
     shares = np.linspace(0, cost_before[-1], min(n_threads, growth.n_groups) + 1)
     first_features = np.unique(np.searchsorted(cost_before, shares))
     n_groups, width = len(first_features) - 1, 1 + count_kinds(growth.rules)
-    n_words, stride = (
-        growth.slot_cells // 64 + n_groups,
-        int(problem.binned.cuts.counts.max()) + VECTOR,
-    )
+    n_words = growth.slot_cells // 64 + n_groups
+    stride = int(problem.binned.cuts.counts.max()) + VECTOR
     room = (n_groups, sparse_search.SEARCH_ARRAYS, stride)
     return SparseHistograms(
         first_features=first_features,

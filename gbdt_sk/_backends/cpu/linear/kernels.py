@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends.buffers import aligned
 from gbdt_sk._backends.cpu.linear import sweep as columns
@@ -17,6 +16,7 @@ from gbdt_sk._backends.cpu.runtime.intrinsics import PRODUCT_COLUMNS, PRODUCT_RO
 from gbdt_sk._backends.cpu.runtime.thread_pool import ThreadPool
 from gbdt_sk._backends.linear_layout import Moments, Product, Sweep
 from gbdt_sk._data import Table
+from gbdt_sk._utils import FloatArray, Int32Array
 
 
 class CpuLinearKernels:
@@ -29,7 +29,7 @@ class CpuLinearKernels:
     def multiply(self, product: Product) -> None:
         self._pool.run(multiply_rows, product, -(-product.matrix.n_rows // PRODUCT_TASK_ROWS))
 
-    def sum_moments(self, moments: Moments) -> NDArray[np.float64]:
+    def sum_moments(self, moments: Moments) -> FloatArray:
         n_parts, n_terms = moments.n_parts, moments.matrix.n_terms
         # The last block of products may reach past the last term, into zeros.
         width = -(-(n_terms + PRODUCT_ROWS - 1) // PRODUCT_COLUMNS) * PRODUCT_COLUMNS
@@ -41,7 +41,7 @@ class CpuLinearKernels:
         self._pool.run(sum_moments, moments, n_parts)
         return np.asarray(sums.sum(axis=0)[:, :n_terms, :n_terms])
 
-    def sweep(self, sweep: Sweep, order: NDArray[np.int32]) -> None:
+    def sweep(self, sweep: Sweep, order: Int32Array) -> None:
         sweep.update(order=order)
         sweeper = columns.Sweeper(
             sweep=sweep,
@@ -52,7 +52,7 @@ class CpuLinearKernels:
         self._pool.start()
         columns.sweep_columns(sweeper, len(order))
 
-    def sum_columns(self, sweep: Sweep, order: NDArray[np.int32]) -> None:
+    def sum_columns(self, sweep: Sweep, order: Int32Array) -> None:
         sweep.update(order=order)
         self._pool.run(columns.sum_columns, sweep, len(order))
 

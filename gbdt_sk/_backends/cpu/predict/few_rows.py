@@ -1,9 +1,6 @@
 """Predicting a few rows with the least delay. Twin of `predict_few` in cuda/predict/walk.cu."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends.buffers import count_results
 from gbdt_sk._backends.cpu.predict.links import link_rows
@@ -12,6 +9,7 @@ from gbdt_sk._backends.cpu.runtime.jit import Kernel
 from gbdt_sk._backends.layout import MISSING_BIN, N_BINS, FewRows
 from gbdt_sk._backends.maths.primitives import lesser
 from gbdt_sk._backends.protocol import PackedTrees
+from gbdt_sk._utils import AnyArray, FloatArray
 
 _TREES_AT_ONCE = 32
 _RESPONSE_BITS = 3
@@ -59,7 +57,7 @@ class CpuFewRows:
         self._predict_row = _predict_row.bind(few)
         self._n_outputs = few.prediction.n_outputs
 
-    def predict(self, X: NDArray[Any], response: int) -> NDArray[np.float64]:
+    def predict(self, X: AnyArray, response: int) -> FloatArray:
         (n_rows, n_columns), size, n_outputs = X.shape, self._few.row_size, self._n_outputs
         buffer = np.empty((n_rows, size))
         buffer[:, :n_columns] = X

@@ -5,11 +5,7 @@ import numpy as np
 from gbdt_sk._backends.cpu.runtime.inlining import inline
 from gbdt_sk._backends.cpu.runtime.intrinsics import advance
 from gbdt_sk._backends.cpu.runtime.jit import Kernel
-from gbdt_sk._backends.layout import (
-    LOG_PROBABILITIES,
-    PROBABILITIES,
-    Linking,
-)
+from gbdt_sk._backends.layout import LOG_PROBABILITIES, PROBABILITIES, Linking
 from gbdt_sk._backends.maths.elementary import exponential
 from gbdt_sk._backends.maths.links import link_class, link_score, link_two_classes
 from gbdt_sk._backends.maths.primitives import greater, lesser

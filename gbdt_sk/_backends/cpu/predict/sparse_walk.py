@@ -50,10 +50,8 @@ def sparse_side(
         and entries.cells[entry] < entries.first_cells[feature + 1]
     ):
         bin = entries.cells[entry] - entries.first_cells[feature]
-    missing_side, category_set = (
-        packed_node.right_bins[0] & 1,
-        packed_node.right_bins[CATEGORY_SET_WORD],
-    )
+    missing_side = packed_node.right_bins[0] & 1
+    category_set = packed_node.right_bins[CATEGORY_SET_WORD]
     if category_set:
         return missing_side ^ ((category_sets[category_set - 1 + (bin >> 5)] >> (bin & 31)) & 1)
     return missing_side if bin == MISSING_BIN else int(bin > packed_node.right_bins[LAST_LEFT_WORD])

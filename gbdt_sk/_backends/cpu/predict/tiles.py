@@ -135,10 +135,8 @@ def predict_tiles(tiling: Tiling, task: int) -> None:
     for start in range(task * TILE_ROWS, n_rows, tiling.n_tasks * TILE_ROWS):
         count = lesser(TILE_ROWS, n_rows - start)
         for index in range(tiling.n_used):
-            edges, column = (
-                advance(binning.edges, index * N_BINS),
-                advance(columns, index * TILE_ROWS),
-            )
+            edges = advance(binning.edges, index * N_BINS)
+            column = advance(columns, index * TILE_ROWS)
             bin_column(binning, tiling.used[index], edges, start, count, bins)
             for row in range(count):
                 column[row] = bins[row]

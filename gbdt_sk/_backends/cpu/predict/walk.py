@@ -31,10 +31,8 @@ def walk_rows(
         moved = 0
         for position in range(count):
             packed_node = packed_nodes[leaves[position]]
-            block, lane = (
-                packed_node.feature // BLOCK_FEATURES,
-                packed_node.feature % BLOCK_FEATURES,
-            )
+            block = packed_node.feature // BLOCK_FEATURES
+            lane = packed_node.feature % BLOCK_FEATURES
             bin = bins[(block * n_rows + rows[position]) * BLOCK_FEATURES + lane]
             child = packed_node.left + (
                 (packed_node.right_bins[np.uint64(bin >> 5)] >> (bin & 31)) & 1

@@ -12,6 +12,7 @@ from gbdt_sk._backends.growth import count_most_kept
 from gbdt_sk._backends.layout import BLOCK_FEATURES, N_BINS, Growth
 from gbdt_sk._backends.protocol import TreeProblem
 from gbdt_sk._backends.scored import combine_in_place
+from gbdt_sk._utils import Int64Array
 
 
 def read_progress(gpu: Gpu, grower: Grower) -> Any:
@@ -43,7 +44,7 @@ class AllReduce:
         combine_in_place(self._device, sums, self._peers.sum)
 
     def sum_digits(self) -> None:
-        def into_first_copy(sums: NDArray[np.int64]) -> NDArray[np.int64]:
+        def into_first_copy(sums: Int64Array) -> Int64Array:
             sums[:, 0], sums[:, 1:] = self._peers.sum(sums.sum(axis=1)), 0
             return sums
 

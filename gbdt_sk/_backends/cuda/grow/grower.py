@@ -69,10 +69,8 @@ class TreeGrower:
         return graph
 
     def download_tree(self) -> GrownTree:
-        growth, nodes = (
-            self.growth,
-            np.empty(read_progress(self._gpu, self.state)["n_nodes"], Node.dtype),
-        )
+        growth = self.growth
+        nodes = np.empty(read_progress(self._gpu, self.state)["n_nodes"], Node.dtype)
         self._gpu.download(nodes, growth.array("nodes"))
         if not growth.n_category_words:
             return GrownTree(nodes)

@@ -1,11 +1,9 @@
 """A fit's state on the GPU. Rounds are queued; the host reads one while the next runs."""
 
 from collections.abc import Callable
-from typing import Any
 
 import cupy
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends.cuda.grow.grower import TreeGrower
 from gbdt_sk._backends.cuda.runtime.gpu import Gpu
@@ -13,6 +11,7 @@ from gbdt_sk._backends.growth import allocate_growths
 from gbdt_sk._backends.layout import Node
 from gbdt_sk._backends.protocol import PARTS, GrownTree, RoundReport, TreeProblem
 from gbdt_sk._backends.structs import address_of
+from gbdt_sk._utils import AnyArray
 
 HISTOGRAM_POOL_BYTES = 1 << 30
 _POSTING_BLOCKS = 8
@@ -59,7 +58,7 @@ class CudaTrainer:
 
         return report
 
-    def _make_mailboxes(self) -> NDArray[Any]:
+    def _make_mailboxes(self) -> AnyArray:
         """Pinned memory for the results of each round in flight."""
         n_outputs, parts = len(self._problem.train.scores), self._problem.parts
         n_nodes = max(each.growth.node_capacity if each.is_queued else 1 for each in self._growers)
@@ -72,5 +71,5 @@ class CudaTrainer:
         return self._gpu.pinned((self.lookahead + 1) * mailbox.itemsize).view(mailbox)
 
 
-def _pointer(pinned: NDArray[Any]) -> np.uint64:
+def _pointer(pinned: AnyArray) -> np.uint64:
     return np.uint64(address_of(pinned))

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.cuda.runtime.gpu import Gpu
@@ -18,6 +17,7 @@ from gbdt_sk._backends.linear_layout import (
     Sweep,
 )
 from gbdt_sk._data import Table
+from gbdt_sk._utils import FloatArray, Int32Array, Int64Array
 
 # Rows are expanded this much at a time, which L2 mostly holds.
 _TILE_BYTES = 32 << 20
@@ -29,7 +29,7 @@ class CudaLinearKernels:
     def __init__(self, gpu: Gpu, reader: TableReader) -> None:
         self._gpu = gpu
         self._reader = reader
-        self._lengths: NDArray[np.int64] | None = None
+        self._lengths: Int64Array | None = None
 
     def place(self, table: Table) -> Any:
         return self._reader.place(table)
@@ -37,7 +37,7 @@ class CudaLinearKernels:
     def multiply(self, product: Product) -> None:
         self._gpu.launch("multiply_rows", self._gpu.blocks_for(product.matrix.n_rows), product)
 
-    def sum_moments(self, moments: Moments) -> NDArray[np.float64]:
+    def sum_moments(self, moments: Moments) -> FloatArray:
         gpu, n_rows, n_terms = self._gpu, moments.matrix.n_rows, moments.matrix.n_terms
         width = -(-n_terms // MOMENT_TILE) * MOMENT_TILE
         height = width if moments.n_pairs else MOMENT_TILE
@@ -57,7 +57,7 @@ class CudaLinearKernels:
         gpu.launch("join_parts", gpu.blocks_for(sums[0].size), moments)
         return gpu.fetch(sums[0])[:, : n_terms if moments.n_pairs else 1, :n_terms]
 
-    def sweep(self, sweep: Sweep, order: NDArray[np.int32]) -> None:
+    def sweep(self, sweep: Sweep, order: Int32Array) -> None:
         gpu = self._gpu
         if self._lengths is None:  # a fit has one set of columns
             self._lengths = np.diff(gpu.fetch(sweep.array("value_starts")))
@@ -76,7 +76,7 @@ class CudaLinearKernels:
                 gpu.launch("update_shared_column", n_chunks, sweep, n_threads=LANES)
             start = stop + 1
 
-    def sum_columns(self, sweep: Sweep, order: NDArray[np.int32]) -> None:
+    def sum_columns(self, sweep: Sweep, order: Int32Array) -> None:
         sweep.update(order=self._gpu.ascontiguousarray(order))
         self._gpu.launch("sum_columns", len(order), sweep, n_threads=LANES)
 

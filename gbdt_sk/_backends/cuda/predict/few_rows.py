@@ -7,7 +7,6 @@ from typing import Any
 
 import cupy
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends.buffers import count_results
 from gbdt_sk._backends.cuda.runtime.gpu import Gpu, by_value, load_module
@@ -16,6 +15,7 @@ from gbdt_sk._backends.cuda.state import FEW_ROW_THREADS
 from gbdt_sk._backends.layout import FEW_ROWS
 from gbdt_sk._backends.protocol import PackedTrees
 from gbdt_sk._backends.structs import address_of
+from gbdt_sk._utils import AnyArray, FloatArray
 
 # A forked child may not call CUDA, not even to free what it inherited.
 _inherited: list[Any] = []
@@ -44,7 +44,7 @@ class CudaFewRows:
         self._arguments = by_value(few), np.uint64(address_of(buffer)), room
         weakref.finalize(self, _release, os.getpid(), (few, buffer, room, gpu)).atexit = False
 
-    def predict(self, X: NDArray[Any], response: int) -> NDArray[np.float64]:
+    def predict(self, X: AnyArray, response: int) -> FloatArray:
         n_rows, n_columns = X.shape
         start = n_columns + self._n_outputs
         with self._lock, cupy.cuda.Device(self._ordinal), self._stream:

@@ -19,6 +19,7 @@ from gbdt_sk._backends.layout import DeviceData
 from gbdt_sk._backends.scored import LossKernel
 from gbdt_sk._backends.structs import Struct, address_of
 from gbdt_sk._backends.threads import join_helpers, say_compiling
+from gbdt_sk._utils import AnyArray
 from gbdt_sk.exceptions import DeviceError
 
 _MIN_COMPUTE_CAPABILITY = 70
@@ -134,11 +135,11 @@ class Gpu:
             addresses = address_of(target), address_of(source)
             runtime.memcpyAsync(*addresses, n_bytes, runtime.memcpyDefault, self.stream.ptr)
 
-    def download(self, target: NDArray[Any], source: Any) -> None:
+    def download(self, target: AnyArray, source: Any) -> None:
         self.copy(target, source, target.nbytes)
         self.stream.synchronize()
 
-    def fetch(self, array: Any) -> NDArray[Any]:
+    def fetch(self, array: Any) -> AnyArray:
         result = np.empty(array.shape, array.dtype)
         self.download(result, self.ascontiguousarray(array))
         return result

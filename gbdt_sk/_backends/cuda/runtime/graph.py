@@ -56,11 +56,9 @@ class Graph:
     """The launches' arguments are copied as they are now."""
 
     def __init__(self, launches: list[Launch], stream: int) -> None:
-        graph, self._ready, self._stream = (
-            ctypes.c_void_p(),
-            ctypes.c_void_p(),
-            ctypes.c_void_p(stream),
-        )
+        graph = ctypes.c_void_p()
+        self._ready = ctypes.c_void_p()
+        self._stream = ctypes.c_void_p(stream)
         _call("cuGraphCreate", ctypes.byref(graph), 0)
         try:
             last = None
@@ -86,10 +84,8 @@ def _add_node(
     values = [np.asarray(each) for each in launch.arguments]
     addresses = (ctypes.c_void_p * len(values))(*(each.ctypes.data for each in values))
     shape = (launch.n_blocks, 1, 1), (launch.n_threads, 1, 1), launch.shared_bytes
-    node, description = (
-        ctypes.c_void_p(),
-        _KernelNode(launch.kernel.kernel.ptr, *shape, addresses, None),
-    )
+    node = ctypes.c_void_p()
+    description = _KernelNode(launch.kernel.kernel.ptr, *shape, addresses, None)
     before = (
         (None, ctypes.c_size_t(0)) if last is None else (ctypes.byref(last), ctypes.c_size_t(1))
     )
