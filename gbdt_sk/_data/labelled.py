@@ -98,7 +98,7 @@ class CheckedData:
         )
 
     def repeats(self) -> FloatArray | None:
-        """How often each row's categories count. Class weights would let the label choose categories."""
+        """How often each row's categories count. Class weights would give the labels a say."""
         weights = self.sample_weights
         return weights if weights is not None and are_whole(weights, self.all_rows.peers) else None
 

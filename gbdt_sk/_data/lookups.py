@@ -15,21 +15,24 @@ from gbdt_sk._utils import FloatArray, Int64Array
 
 
 def count_keys(schema: Schema, columns: Sequence[int]) -> int:
+    """Return how many combinations of categories these columns have, missing included."""
     return math.prod(len(schema.features[column].categories) + 1 for column in columns)
 
 
 def number_categories(positions: Array) -> Array:
-    """Number a table's categories from 1. Missing is a category like the others, and is 0."""
+    """Number a column's categories from 1. Missing is a category like the others, and is 0."""
     return array_module(positions).where(positions == positions, positions + 1, 0).astype(np.int64)
 
 
 def combine_categories(numbered: Sequence[Array], radix: int) -> Array:
-    """Return the keys of one or two columns' categories. `radix` is the last column's `count_keys`."""
+    """Return the keys of one or two columns. `radix` is the last column's `count_keys`."""
     return numbered[0] if len(numbered) == 1 else numbered[0] * radix + numbered[1]
 
 
 @dataclass(frozen=True)
 class Lookup:
+    """A table of values, by the categories of one or two columns."""
+
     columns: tuple[int, ...]
     radix: int
     keys: Int64Array  # sorted, and ended by one that no row has
@@ -60,6 +63,8 @@ class Lookup:
 
 @dataclass(slots=True, eq=False, repr=False, kw_only=True)
 class LookupTable(Table):
+    """A table with the columns that its lookups give, which are computed when read."""
+
     base: Table
     lookups: tuple[Lookup, ...]
     folds: NDArray[np.uint8] | None  # of each row; None where the lookups have only one

@@ -46,6 +46,7 @@ def read_vector(values: Any, name: str, source: Source, *, may_be_2d: bool = Fal
 
 
 def only_column(y: AnyArray, name: str) -> AnyArray:
+    """Return a column vector as a 1-D array, with scikit-learn's warning."""
     message = f"A column-vector y was passed when a 1d array was expected. Use {name}.ravel()."
     warn_user(message, DataConversionWarning)
     return y[:, 0]
@@ -101,6 +102,7 @@ def read_weights(values: Any, name: str, source: Source) -> FloatArray | None:
 
 
 def check_heaviest(weights: FloatArray, name: str, source: Source) -> None:
+    """Refuse weights that are all zero, or too large or small to be summed."""
     heaviest = source.largest(weights)
     if not heaviest > 0:
         raise ValueError(f"{name} gives every row a weight of zero; one must be positive.")
@@ -148,6 +150,7 @@ def read_numeric_targets(values: AnyArray, name: str, source: Source) -> FloatAr
 
 
 def _moderate_numbers(vector: AnyArray, name: str) -> FloatArray:
+    """Return the values as floats, if none is so large that its square would overflow."""
     numbers = as_numbers(vector, name)
     if max(numbers.max(initial=0), -numbers.min(initial=0)) > _MAX_TARGET:
         raise ValueError(f"{name} has values beyond {_MAX_TARGET:g} in magnitude. Rescale it.")

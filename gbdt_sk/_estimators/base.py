@@ -30,7 +30,7 @@ from gbdt_sk._estimators.parameters import (
 from gbdt_sk._estimators.saving import save_estimator
 from gbdt_sk._losses import CUSTOM
 from gbdt_sk._model.document import read_model, stamp, unstamp, write_model
-from gbdt_sk._model.fields import require
+from gbdt_sk._model.files import require
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import Forest
 from gbdt_sk._peers import ALONE, RowPartition
@@ -116,7 +116,7 @@ class Booster(CommonParameters, BaseEstimator):
 
     def _check_call(self, given: RawData, given_val: RawData) -> dict[str, Any]:
         """Check the parameters and the arguments' presence. Return those that shape the model."""
-        params = check_parameters(self, self._allowed)
+        params = check_parameters(self)
         VERBOSE.check("verbose", self.verbose)
         if params["loss"] == CUSTOM and not callable(self.loss):
             raise ValueError(

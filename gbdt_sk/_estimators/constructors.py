@@ -2,12 +2,26 @@
 
 import inspect
 from dataclasses import make_dataclass
-from typing import Any, Literal, TypeAlias, TypeVar, dataclass_transform
+from typing import Any, NamedTuple, TypeVar, dataclass_transform
 
 import numpy as np
 
+from gbdt_sk._estimators.parameters import Allowed, Auto
+from gbdt_sk._training.presets import AUTO
+
 Class = TypeVar("Class", bound=type)
-Auto: TypeAlias = Literal["auto"]
+
+
+class _Parameter(NamedTuple):
+    """A default, and the arguments of `Allowed.of`."""
+
+    default: Any
+    limits: dict[str, Any]
+
+
+def parameter(default: Any, **limits: Any) -> Any:
+    """Declare a parameter that becomes one of the `Settings`. Its annotation is checked."""
+    return _Parameter(default, limits)
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
@@ -16,12 +30,20 @@ def with_parameters(cls: Class) -> Class:
 
     The class does not become a dataclass, which Dask would take apart and rebuild unfitted.
     """
-    own = {name: kind for name, kind in inspect.get_annotations(cls).items() if name[0] != "_"}
-    cls._declared = [(name, kind, vars(cls)[name]) for name, kind in own.items()]  # type: ignore[attr-defined]
-    for name in own:
+    target: Any = cls
+    target._declared = []
+    for name, kind in inspect.get_annotations(cls).items():
+        value = getattr(cls, name)
+        target._declared.append(
+            (name, kind, *(value if type(value) is _Parameter else (value, None)))
+        )
         delattr(cls, name)
     declared = [each for base in cls.__mro__ for each in vars(base).get("_declared", [])]
-    cls.__init__ = vars(make_dataclass(cls.__name__, declared, kw_only=True))["__init__"]  # type: ignore[misc]
+    holder = make_dataclass(cls.__name__, [each[:3] for each in declared], kw_only=True)
+    target.__init__ = vars(holder)["__init__"]
+    target._allowed = {
+        name: Allowed.of(kind, **limits) for name, kind, _, limits in declared if limits is not None
+    }
     return cls
 
 
@@ -29,56 +51,58 @@ def with_parameters(cls: Class) -> Class:
 class TreeParameters:
     """Those of the estimators of trees."""
 
-    preset: str = "accurate"
-    n_estimators: int | Auto = "auto"
-    learning_rate: float | Auto = "auto"
-    max_depth: int | Auto | None = "auto"
-    max_leaves: int | Auto | None = "auto"
-    grow_policy: str = "auto"
-    small_tree_rounds: int | Auto = "auto"
-    max_bin: int = 256
-    min_child_weight: float | Auto = "auto"
-    min_samples_leaf: float | None = None
-    min_split_gain: float = 0.0
-    reg_lambda: float | Auto = "auto"
-    reg_alpha: float = 0.0
-    max_delta_step: float | Auto | None = "auto"
-    subsample: float | Auto = "auto"
-    colsample_bytree: float | Auto = "auto"
-    colsample_bynode: float | Auto = "auto"
-    random_cuts: float | Auto = "auto"
+    preset: str = parameter("accurate", choices=("accurate", "plain"))
+    n_estimators: int | Auto = parameter("auto", low=1)
+    learning_rate: float | Auto = parameter("auto", ends="()")
+    max_depth: int | Auto | None = parameter("auto", low=1, hint=" None is no limit.")
+    max_leaves: int | Auto | None = parameter("auto", low=2, hint=" None is no limit.")
+    grow_policy: str = parameter(
+        "auto", choices=(AUTO, "depthwise", "lossguide", "symmetric", "mixed")
+    )
+    small_tree_rounds: int | Auto = parameter("auto")
+    max_bin: int = parameter(256, low=3, high=65_536, ends="[]")
+    min_child_weight: float | Auto = parameter("auto")
+    min_samples_leaf: float | None = parameter(None, low=1e-100, high=1e100, ends="[]")
+    min_split_gain: float = parameter(0.0)
+    reg_lambda: float | Auto = parameter("auto")
+    reg_alpha: float = parameter(0.0)
+    max_delta_step: float | Auto | None = parameter("auto")
+    subsample: float | Auto = parameter("auto", high=1, ends="(]")
+    colsample_bytree: float | Auto = parameter("auto", high=1, ends="(]")
+    colsample_bynode: float | Auto = parameter("auto", high=1, ends="(]")
+    random_cuts: float | Auto = parameter("auto", high=1, ends="[]")
     categorical_features: Any = "from_dtype"
-    min_level_count: int | Auto = "auto"
-    target_encoding_above: int | Auto | None = "auto"
-    target_encoding_pairs: int | Auto = "auto"
-    target_encoding_joint: bool | Auto = "auto"
-    target_encoding_copies: int | Auto = "auto"
+    min_level_count: int | Auto = parameter("auto", low=1)
+    target_encoding_above: int | Auto | None = parameter("auto")
+    target_encoding_pairs: int | Auto = parameter("auto")
+    target_encoding_joint: bool | Auto = parameter("auto")
+    target_encoding_copies: int | Auto = parameter("auto", low=1, high=16, ends="[]")
     monotonic_cst: Any = None
     interaction_cst: Any = None
-    early_stopping: bool | Auto = "auto"
-    validation_fraction: float | Auto = "auto"
-    n_iter_no_change: int | Auto = "auto"
-    tol: float = 1e-7
-    refit: bool | Auto = "auto"
-    refit_stride: int | Auto = "auto"
-    refit_shrink: bool | Auto = "auto"
+    early_stopping: bool | Auto = parameter("auto", hint=" The patience is n_iter_no_change.")
+    validation_fraction: float | Auto = parameter("auto", high=1, ends="()")
+    n_iter_no_change: int | Auto = parameter("auto", low=1)
+    tol: float = parameter(1e-7)
+    refit: bool | Auto = parameter("auto")
+    refit_stride: int | Auto = parameter("auto", low=1, high=100, ends="[]")
+    refit_shrink: bool | Auto = parameter("auto")
 
 
 @with_parameters
 class LinearParameters:
     """Those of the linear estimators."""
 
-    n_estimators: int | Auto = "auto"
-    learning_rate: float | Auto | None = "auto"
-    reg_alpha: float = 0.0
-    reg_lambda: float | Auto = "auto"
-    feature_selector: str = "cyclic"
-    top_k: int | None = None
+    n_estimators: int | Auto = parameter("auto", low=1)
+    learning_rate: float | Auto | None = parameter("auto", high=1, ends="(]")
+    reg_alpha: float = parameter(0.0, high=1e100)
+    reg_lambda: float | Auto = parameter("auto", high=1e100)
+    feature_selector: str = parameter("cyclic", choices=("cyclic", "shuffle", "greedy", "thrifty"))
+    top_k: int | None = parameter(None)
     categorical_features: Any = "from_dtype"
-    early_stopping: bool | Auto = "auto"
-    validation_fraction: float | Auto = "auto"
-    n_iter_no_change: int | Auto = "auto"
-    tol: float = 1e-7
+    early_stopping: bool | Auto = parameter("auto", hint=" The patience is n_iter_no_change.")
+    validation_fraction: float | Auto = parameter("auto", high=1, ends="()")
+    n_iter_no_change: int | Auto = parameter("auto", low=1)
+    tol: float = parameter(1e-7)
 
 
 @with_parameters
@@ -87,7 +111,7 @@ class CommonParameters:
 
     eval_metric: Any = None
     callbacks: Any = None
-    warm_start: bool = False
+    warm_start: bool = parameter(False)
     device: str = "cpu"
     n_jobs: int | None = None
     random_state: int | np.random.RandomState | None = 0

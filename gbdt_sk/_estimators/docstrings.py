@@ -57,10 +57,10 @@ _PARTS = {
         The chance that a node tries only four cuts of each numeric column, placed at random.
     $categorical_features
     min_level_count : int or "auto" [2], default="auto"
-        In a column of more than 32 categories, a category with fewer rows than this counts as missing.
+        In a column of more than 32 categories, one with fewer rows than this counts as missing.
     target_encoding_above : int, None or "auto" [None], default="auto"
-        A categorical column of more categories than this is read as its categories' counts and their
-        cross-fitted effects on the target. None encodes no column.
+        A column of more categories than this is read as their counts and their cross-fitted effects
+        on the target. None encodes no column.
     target_encoding_pairs : int or "auto" [0], default="auto"
         The most pairs of those columns whose combined categories are encoded too.
     target_encoding_joint : bool or "auto" [False], default="auto"

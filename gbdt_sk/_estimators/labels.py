@@ -68,6 +68,7 @@ def match_classes(data: CheckedData, classes: AnyArray) -> CheckedData:
 
 
 def keep_classes(data: CheckedData, classes: AnyArray) -> CheckedData:
+    """Give the rows of a warm start their labels' positions among the first fit's classes."""
     targets, unknown = _positions_in(classes, data, "y")
     if unknown:
         raise ValueError(f"warm_start cannot add classes, but y has the new labels {unknown}.")
@@ -119,10 +120,12 @@ def _factorise_here(y: AnyArray, name: str) -> tuple[AnyArray, AnyArray]:
 
 
 def _portable(dtype: np.dtype) -> np.dtype:
+    """Return the nearest type that a model file can hold."""
     return np.dtype(np.float64) if dtype.char == "g" else dtype.newbyteorder("=")
 
 
 def _as_typed_labels(y: AnyArray, name: str) -> AnyArray:
+    """Turn Python objects into numbers or bytes."""
     kinds = set(map(type, y))
     if all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds):
         return np.array(y.tolist())
@@ -146,6 +149,7 @@ def check_class_weight(class_weight: Any) -> Any:
 
 
 def weights_of_classes(class_weight: Any, classes: AnyArray, train: CheckedData) -> FloatArray:
+    """Return the weight that `class_weight` gives each class."""
     if class_weight == "balanced":
         totals = train.class_totals(len(classes))
         return np.asarray(totals.sum() / np.maximum(totals, 1) / len(classes))

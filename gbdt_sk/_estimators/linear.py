@@ -1,26 +1,27 @@
 """The linear estimators."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._estimators import docstrings
 from gbdt_sk._estimators.base import Booster
-from gbdt_sk._estimators.constructors import Auto, LinearParameters, with_parameters
-from gbdt_sk._estimators.parameters import (
-    LINEAR_CLASS_LOSS,
-    LINEAR_PARAMETERS,
-    LINEAR_REGRESSION_LOSS,
-)
+from gbdt_sk._estimators.constructors import LinearParameters, parameter, with_parameters
+from gbdt_sk._estimators.parameters import Auto
 from gbdt_sk._estimators.tasks import Classifier, Regressor
 from gbdt_sk._linear.fit import fit_linear
 from gbdt_sk._linear.predictor import LinearPredictor
-from gbdt_sk._model.fitted import Model
-from gbdt_sk._model.linear import Linear, first_terms, term_names
+from gbdt_sk._losses import loss_names, loss_types
+from gbdt_sk._model.fitted import Linear, Model, first_terms, term_names
 from gbdt_sk._training.request import FitRequest
 from gbdt_sk._utils import AnyArray, FloatArray
+
+# Descent needs the loss's curvature.
+_SMOOTH_LOSSES = tuple(
+    each for each in loss_names("regressor") if not loss_types()[each].has_quantile_leaves
+)
 
 
 class _LinearBooster(LinearParameters, Booster):
@@ -74,12 +75,11 @@ class LinearBooster(Regressor, _LinearBooster):
     $attributes
     """
 
-    loss: str = "squared_error"
-    huber_delta: float | Sequence[float] | Auto = "auto"
-    tweedie_power: float = 1.5
+    loss: str = parameter("squared_error", choices=_SMOOTH_LOSSES)
+    huber_delta: float | Sequence[float] | Auto = parameter("auto", high=1e100, ends="(]")
+    tweedie_power: float = parameter(1.5, low=1, high=2, ends="()")
 
     __module__ = "gbdt_sk"
-    _allowed: ClassVar = {**LINEAR_REGRESSION_LOSS, **LINEAR_PARAMETERS}
 
 
 @docstrings.fill_docstring
@@ -108,8 +108,7 @@ class LinearBoosterClassifier(Classifier, _LinearBooster):
     $attributes
     """
 
-    loss: str = "log_loss"
+    loss: str = parameter("log_loss", choices=loss_names("classifier"))
     class_weight: dict[Any, float] | str | None = None
 
     __module__ = "gbdt_sk"
-    _allowed: ClassVar = {**LINEAR_CLASS_LOSS, **LINEAR_PARAMETERS}

@@ -1,15 +1,19 @@
 """What each parameter may be. Checking also turns NumPy scalars into plain values."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any
+from types import NoneType
+from typing import Any, Literal, TypeAlias, get_args, get_origin
 
 import numpy as np
 
-from gbdt_sk._losses import CUSTOM, loss_names, loss_types
+from gbdt_sk._losses import CUSTOM
 from gbdt_sk._training.presets import AUTO
 from gbdt_sk.callbacks import Callback
+
+Auto: TypeAlias = Literal["auto"]
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,24 @@ class Allowed:
     lists: bool = False  # of the numbers
     callables: bool = False  # which become CUSTOM
 
+    @classmethod
+    def of(cls, annotation: Any, choices: tuple[str, ...] = (), **limits: Any) -> "Allowed":
+        """Allow what a type annotation does, within limits. Of text, allow only `choices`."""
+        types = get_args(annotation) or [annotation]
+        origins = {get_origin(each) for each in types}
+        return cls(
+            (AUTO,) * (Auto in types)
+            + choices
+            + (None,) * (NoneType in types)
+            + (True, False) * (bool in types),
+            int if int in types else float if float in types else None,
+            lists=Sequence in origins,
+            callables=Callable in origins,
+            **limits,
+        )
+
     def check(self, name: str, value: Any) -> Any:
+        """Return the value as a plain one, or raise an error that names the parameter."""
         if self.callables and (callable(value) or (isinstance(value, str) and value == CUSTOM)):
             return CUSTOM
         if self.lists and (isinstance(value, list | tuple) or np.ndim(value) == 1) and len(value):
@@ -60,74 +81,14 @@ class Allowed:
         return " or ".join(options + ["a callable"] * self.callables)
 
 
-_SHARE = Allowed((AUTO,), float, 0, 1, "(]")
-_STOPPING = {
-    "early_stopping": Allowed((AUTO, True, False), hint=" The patience is n_iter_no_change."),
-    "validation_fraction": Allowed((AUTO,), float, 0, 1, "()"),
-    "n_iter_no_change": Allowed((AUTO,), int, 1),
-    "tol": Allowed((), float),
-    "warm_start": Allowed((True, False)),
-}
-
-TREE_PARAMETERS = {
-    "preset": Allowed(("accurate", "plain")),
-    "n_estimators": Allowed((AUTO,), int, 1),
-    "learning_rate": Allowed((AUTO,), float, ends="()"),
-    "max_depth": Allowed((AUTO, None), int, 1, hint=" None is no limit."),
-    "max_leaves": Allowed((AUTO, None), int, 2, hint=" None is no limit."),
-    "grow_policy": Allowed((AUTO, "depthwise", "lossguide", "symmetric", "mixed")),
-    "small_tree_rounds": Allowed((AUTO,), int),
-    "max_bin": Allowed((), int, 3, 65_536, "[]"),
-    "min_child_weight": Allowed((AUTO,), float),
-    "min_samples_leaf": Allowed((None,), float, 1e-100, 1e100, "[]"),
-    "min_split_gain": Allowed((), float),
-    "reg_lambda": Allowed((AUTO,), float),
-    "reg_alpha": Allowed((), float),
-    "max_delta_step": Allowed((AUTO, None), float),
-    "subsample": _SHARE,
-    "colsample_bytree": _SHARE,
-    "colsample_bynode": _SHARE,
-    "random_cuts": Allowed((AUTO,), float, 0, 1, "[]"),
-    "min_level_count": Allowed((AUTO,), int, 1),
-    "target_encoding_above": Allowed((AUTO, None), int),
-    "target_encoding_pairs": Allowed((AUTO,), int),
-    "target_encoding_joint": Allowed((AUTO, True, False)),
-    "target_encoding_copies": Allowed((AUTO,), int, 1, 16, "[]"),
-    **_STOPPING,
-    "refit": Allowed((AUTO, True, False)),
-    "refit_stride": Allowed((AUTO,), int, 1, 100, "[]"),
-    "refit_shrink": Allowed((AUTO, True, False)),
-}
-LINEAR_PARAMETERS = {
-    "n_estimators": Allowed((AUTO,), int, 1),
-    "learning_rate": Allowed((AUTO, None), float, 0, 1, "(]"),
-    "reg_alpha": Allowed((), float, 0, 1e100),
-    "reg_lambda": Allowed((AUTO,), float, 0, 1e100),
-    "feature_selector": Allowed(("cyclic", "shuffle", "greedy", "thrifty")),
-    "top_k": Allowed((None,), int),
-    **_STOPPING,
-}
-_SHAPES_OF_LOSS = {
-    "huber_delta": Allowed((AUTO,), float, 0, 1e100, "(]", lists=True),
-    "tweedie_power": Allowed((), float, 1, 2, "()"),
-}
-REGRESSION_LOSS = {
-    "loss": Allowed(loss_names("regressor"), callables=True),
-    "quantile": Allowed((), float, 0, 1, "()", lists=True),
-    **_SHAPES_OF_LOSS,
-}
-CLASS_LOSS = {"loss": Allowed(loss_names("classifier"), callables=True)}
-RANKING_LOSS = {"loss": Allowed(loss_names("ranker"), callables=True)}
-# Descent needs the loss's value, and its curvature.
-_SMOOTH = [each for each in loss_names("regressor") if not loss_types()[each].has_quantile_leaves]
-LINEAR_REGRESSION_LOSS = {"loss": Allowed(tuple(_SMOOTH)), **_SHAPES_OF_LOSS}
-LINEAR_CLASS_LOSS = {"loss": Allowed(loss_names("classifier"))}
 RANDOM_STATE = Allowed((None,), int, 0, 2**64, also=" or a RandomState")
 VERBOSE = Allowed((True, False), int)
 CLASS_WEIGHT = Allowed((), float)
 
 
-def check_parameters(estimator: Any, allowed: dict[str, Allowed]) -> dict[str, Any]:
+def check_parameters(estimator: Any) -> dict[str, Any]:
+    """Return the checked values of the parameters that shape the model."""
+    allowed = estimator._allowed
     return {name: rule.check(name, getattr(estimator, name)) for name, rule in allowed.items()}
 
 

@@ -1,7 +1,7 @@
 """The ranker."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from gbdt_sk._backends import select
 from gbdt_sk._backends.layout import RAW_SCORES
@@ -9,10 +9,10 @@ from gbdt_sk._data import Feature, Schema
 from gbdt_sk._data.labelled import CheckedData, RawData
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._estimators import docstrings
-from gbdt_sk._estimators.constructors import with_parameters
-from gbdt_sk._estimators.parameters import RANKING_LOSS, TREE_PARAMETERS
+from gbdt_sk._estimators.constructors import parameter, with_parameters
 from gbdt_sk._estimators.tasks import with_numeric_targets
 from gbdt_sk._estimators.trees import TreeBooster
+from gbdt_sk._losses import loss_names
 from gbdt_sk._losses.ranking import ndcg
 from gbdt_sk._utils import FloatArray
 
@@ -35,10 +35,9 @@ class GBDTRanker(TreeBooster):
     $attributes
     """
 
-    loss: str | Callable[..., Any] = "ndcg"
+    loss: str | Callable[..., Any] = parameter("ndcg", choices=loss_names("ranker"))
 
     __module__ = "gbdt_sk"
-    _allowed: ClassVar = {**RANKING_LOSS, **TREE_PARAMETERS}
     _accepts_several_targets = False
     _has_queries = True
 

@@ -16,8 +16,7 @@ from gbdt_sk._estimators.parameters import (
 )
 from gbdt_sk._losses import CUSTOM
 from gbdt_sk._model.document import stamp, unstamp, write_model
-from gbdt_sk._model.fields import SCALARS, is_scalar, items, require
-from gbdt_sk._model.files import read_file, write_file
+from gbdt_sk._model.files import SCALARS, is_scalar, items, read_file, require, write_file
 from gbdt_sk._model.fitted import Model
 from gbdt_sk.exceptions import ModelFormatError
 
@@ -56,7 +55,8 @@ def load_estimator(path: str | os.PathLike[str], classes: Mapping[str, Any], dev
 
 
 def _check_all(estimator: Any) -> None:
-    check_parameters(estimator, estimator._allowed)
+    """Check every parameter, as `fit` would."""
+    check_parameters(estimator)
     check_eval_metric(estimator.eval_metric)
     check_random_state(estimator.random_state)
     check_class_weight(getattr(estimator, "class_weight", None))
@@ -65,6 +65,7 @@ def _check_all(estimator: Any) -> None:
 
 
 def _without_code(name: str, value: Any) -> Any:
+    """Return a parameter's value without the functions and objects that a file cannot hold."""
     if name == "eval_metric" and not isinstance(value, str):
         return [each for each in check_eval_metric(value) if isinstance(each, str)] or None
     if name == "loss" and callable(value):

@@ -1,15 +1,16 @@
 """The tree estimators."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 from gbdt_sk._backends.layout import LOG_PROBABILITIES, PROBABILITIES, RAW_SCORES
 from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._estimators import docstrings
 from gbdt_sk._estimators.base import Booster
-from gbdt_sk._estimators.constructors import Auto, TreeParameters, with_parameters
-from gbdt_sk._estimators.parameters import CLASS_LOSS, REGRESSION_LOSS, TREE_PARAMETERS, Allowed
+from gbdt_sk._estimators.constructors import TreeParameters, parameter, with_parameters
+from gbdt_sk._estimators.parameters import Allowed, Auto
 from gbdt_sk._estimators.tasks import Classifier, Regressor
+from gbdt_sk._losses import loss_names
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import Forest
 from gbdt_sk._model.inspection import IMPORTANCES, total_by_column, tree_table
@@ -119,13 +120,12 @@ class GBDTRegressor(Regressor, TreeBooster):
     $attributes
     """
 
-    loss: str | Callable[..., Any] = "squared_error"
-    quantile: float | Sequence[float] = 0.5
-    huber_delta: float | Sequence[float] | Auto = "auto"
-    tweedie_power: float = 1.5
+    loss: str | Callable[..., Any] = parameter("squared_error", choices=loss_names("regressor"))
+    quantile: float | Sequence[float] = parameter(0.5, high=1, ends="()")
+    huber_delta: float | Sequence[float] | Auto = parameter("auto", high=1e100, ends="(]")
+    tweedie_power: float = parameter(1.5, low=1, high=2, ends="()")
 
     __module__ = "gbdt_sk"  # pickles name only what is public
-    _allowed: ClassVar = {**REGRESSION_LOSS, **TREE_PARAMETERS}
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[FloatArray]:
         """Yield what `predict` would return after each round."""
@@ -152,11 +152,10 @@ class GBDTClassifier(Classifier, TreeBooster):
     $attributes
     """
 
-    loss: str | Callable[..., Any] = "log_loss"
+    loss: str | Callable[..., Any] = parameter("log_loss", choices=loss_names("classifier"))
     class_weight: dict[Any, float] | str | None = None
 
     __module__ = "gbdt_sk"
-    _allowed: ClassVar = {**CLASS_LOSS, **TREE_PARAMETERS}
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[AnyArray]:
         """Yield what `predict` would return after each round."""

@@ -15,7 +15,7 @@ from gbdt_sk._utils import FloatArray, Int64Array, cached_property
 class FeatureStep(Protocol):
     """A fitted step. It makes numeric inputs, each of which replaces a column or follows the last.
 
-    It holds only arrays and plain values, which `_model/feature_format.py` saves.
+    It holds only arrays and plain values, which `_model/parts.py` saves.
     """
 
     def transform(self, table: Table) -> Table:

@@ -5,6 +5,7 @@ A training row gets the effect of the rows in the other folds, and so never sees
 """
 
 import heapq
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, combinations
@@ -15,8 +16,14 @@ from gbdt_sk._backends import Backend
 from gbdt_sk._backends.protocol import Constraints, read_on_host
 from gbdt_sk._data import LookupTable, Schema, combine_categories, count_keys, number_categories
 from gbdt_sk._data.labelled import EncodedData, copy_rows
-from gbdt_sk._features.category_sums import Grouping, choose_folds, group_by_key, sums_by_output
-from gbdt_sk._features.joint_effects import bin_other_columns, joint_effects
+from gbdt_sk._features.category_sums import (
+    CategorySums,
+    Grouping,
+    choose_folds,
+    group_by_key,
+    sums_by_output,
+)
+from gbdt_sk._features.cuts import find_cuts
 from gbdt_sk._features.pipeline import FittedStep
 from gbdt_sk._features.target_statistics import Statistic, TargetStatistics
 from gbdt_sk._losses.base import Loss
@@ -24,6 +31,9 @@ from gbdt_sk._utils import FloatArray, Int64Array
 
 # Larger folds leak less of a row's label through its neighbours, and copies even out their noise.
 _N_FOLDS, _N_FOLDS_OF_A_COPY = 10, 5
+_N_PASSES, _MAX_BINS = 3, 17  # one is for missing values
+# Residuals may grow this many times past the largest slope, and still have exact sums.
+_HEADROOM = 16
 
 
 def choose_columns(
@@ -98,9 +108,9 @@ class TargetEncoder:
             all_values.append(values)
             terms += [categories] * bool(n_joint)
         if n_joint:
-            terms += bin_other_columns(backend, data, self.schema, set(chain(*self.columns)), seed)
+            terms += _bin_other_columns(backend, data, self.schema, set(chain(*self.columns)), seed)
         for copy, output in np.ndindex(n_copies, n_joint):
-            effects = joint_effects(sums[copy][output], terms)
+            effects = _joint_effects(sums[copy][output], terms)
             for values, of_term in zip(all_values, effects, strict=False):
                 values[copy, :, :, output - n_joint] = of_term
         return all_keys, all_values
@@ -128,3 +138,39 @@ def _with_counts_only(step: TargetStatistics, data: EncodedData) -> FittedStep:
         each[:, :, 1:] = 0
     table = LookupTable.over(data.table, step.make_lookups(counts), None)
     return FittedStep(step, replace(data, table=table), hides_inputs=True)
+
+
+def _bin_other_columns(
+    backend: Backend, data: EncodedData, schema: Schema, encoded: set[int], seed: int
+) -> Iterator[Grouping]:
+    """Bin the columns that are not encoded, so that the additive model can allow for them."""
+    for column, cuts in enumerate(find_cuts(backend, data, schema, _MAX_BINS, seed)):
+        if column not in encoded:
+            values = read_on_host(backend, data.table, slice(None), slice(column, column + 1))[:, 0]
+            bins = np.where(np.isnan(values), 0, 1 + np.searchsorted(cuts, values))
+            yield Grouping(bins.astype(np.uint16), len(cuts) + 2)
+
+
+def _joint_effects(sums: CategorySums, terms: list[Grouping]) -> list[FloatArray]:
+    """Return each term's [view][category] effects, net of the other terms'.
+
+    They are an additive model, fitted by backfitting from the terms of the fewest categories.
+    """
+    row_weights = list(sums.weights_by_view())
+    residuals = [np.rint(each / _HEADROOM) for each in sums.slopes_by_view()]
+    limit = 2.0 ** (52 - sums.n_rows.bit_length())
+    terms = [Grouping(np.zeros(len(residuals[0]), np.uint8), 1), *terms]  # the intercept
+    weights = [sums.sum_weights(term) for term in terms]
+    effects, prior = [np.zeros_like(each) for each in weights], sums.prior(weights[0])
+    for index in sorted(range(len(terms)), key=lambda index: terms[index].size) * _N_PASSES:
+        categories = Grouping(terms[index].of_row.astype(np.intp), terms[index].size)
+        penalty = prior if index else 0.0
+        slopes = sums.sum_views(residuals, categories) - penalty * effects[index]
+        steps = slopes / np.maximum(weights[index] + penalty, 1.0)
+        effects[index] += steps
+        for left, weight, step in zip(residuals, row_weights, steps, strict=True):
+            taken = step.take(categories.of_row)
+            taken *= weight
+            left -= np.rint(taken, out=taken)
+            left.clip(-limit, limit, out=left)
+    return [sums.coarsen(each * _HEADROOM) for each in effects[1:]]

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from gbdt_sk._backends.protocol import RoundReport
-from gbdt_sk._linear.conjugate import newton_step
-from gbdt_sk._linear.extrapolation import Extrapolation
+from gbdt_sk._linear.acceleration import Extrapolation, newton_step
 from gbdt_sk._linear.objective import Coefficients, LinearScores
 from gbdt_sk._linear.passes import ColumnPasses, Passes, PassRules
 from gbdt_sk._losses.base import Loss
@@ -60,6 +59,7 @@ class Descent:
         self._guess: Coefficients | None = None
 
     def advance(self, keys: list[int]) -> None:
+        """Take one round: a pass for each block of outputs, and whatever speeds those up."""
         passes, rate, first_objective = self._passes, self._rules.learning_rate, self._objective
         if self._guess is not None:
             self._try_all([self._guess])
@@ -124,6 +124,7 @@ class Descent:
         return expected if expected > _STUCK * objective + self._negligible else 0.0
 
     def _try(self, coefficients: Coefficients, changed: slice, to_reach: float) -> bool:
+        """Move to these coefficients if their objective is at most `to_reach`."""
         mean_loss = self.train.evaluate(coefficients, changed)
         objective = self._objective_of(coefficients, mean_loss)
         if objective <= to_reach:

@@ -16,7 +16,7 @@ from gbdt_sk._data.columns import array_module
 from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._data.messages import column_label
 from gbdt_sk._linear.allreduce import AllReduceSweeps
-from gbdt_sk._model.linear import first_terms
+from gbdt_sk._model.fitted import first_terms
 from gbdt_sk._peers import RowPartition
 from gbdt_sk._utils import BoolArray, FloatArray, Int32Array, cached_property
 

@@ -16,9 +16,8 @@ from gbdt_sk._features.pipeline import FeaturePipeline
 from gbdt_sk._linear.descent import Descent, LinearTrainer
 from gbdt_sk._linear.design import Design, Terms
 from gbdt_sk._linear.objective import LinearScores, Penalty
-from gbdt_sk._linear.passes import ColumnPasses, GramPasses, PassRules
-from gbdt_sk._model.fitted import Model
-from gbdt_sk._model.linear import Linear
+from gbdt_sk._linear.passes import ColumnPasses, GramPasses, Passes, PassRules
+from gbdt_sk._model.fitted import Linear, Model
 from gbdt_sk._training.boosting import BoostingLoop
 from gbdt_sk._training.folds import Fold
 from gbdt_sk._training.monitor import Monitor
@@ -81,7 +80,8 @@ def _make_trainer(
     n_outputs, n_terms = request.n_outputs // (request.n_targets or 1), designs[0].terms.count
     kind = GramPasses if _suits_gram(fold.train.table, n_outputs * n_terms) else ColumnPasses
     past = request.warm_model.linear.coefficients if request.warm_model else None
-    passes, descents = None, []
+    passes: Passes | None = None
+    descents = []
     for target, loss in enumerate(request.losses(settings)):
         if passes is None or (kind is GramPasses and not loss.is_quadratic):
             passes = kind(designs[0], rules, fold.train.weights.total)
@@ -109,6 +109,7 @@ def _make_model(
 
 
 def _suits_gram(table: Table, n_variables: int) -> bool:
+    """Whether a Gram matrix is small enough, and cheap enough to build."""
     products = table.n_rows * n_variables**2 // 2
     affordable = max(_CHEAP_GRAM_PRODUCTS, _CHEAP_GRAM_PASSES * count_values(table))
     return n_variables <= MAX_GRAM_VARIABLES and (table.sparse is None or products <= affordable)

@@ -18,6 +18,8 @@ Coefficients: TypeAlias = FloatArray  # [output][term], in the user's units
 
 @dataclass(frozen=True)
 class Penalty:
+    """The elastic net's penalty. The intercept is free."""
+
     l1: float
     l2: float
 
@@ -69,6 +71,7 @@ class LinearScores:
         return np.asarray(shares * (score_changes - (shares * score_changes).sum(axis=0) / weights))
 
     def evaluate_first(self, coefficients: Coefficients) -> float:
+        """Like `evaluate`, and name any column that has an infinity."""
         loss = self.evaluate(coefficients)
         if math.isinf(loss) or not self.design.are_finite(self.scores[0]):
             self.design.measure()  # names the column, if the cause is an infinity

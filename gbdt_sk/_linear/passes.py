@@ -7,7 +7,7 @@ scaled units (see `Design`), and proposals are returned in the user's.
 import itertools
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -26,6 +26,8 @@ _MAX_PART_CELLS = 1 << 19
 
 @dataclass
 class PassRules:
+    """The settings that a pass reads."""
+
     penalty: Penalty
     learning_rate: float | None  # this round's. None: whole steps, and whatever speeds them up
     selector: str
@@ -49,21 +51,8 @@ class PassRules:
         return (order + 1).astype(np.int32)
 
 
-class Passes(Protocol):
-    def blocks(self, n_outputs: int) -> list[slice]:
-        """Return the groups of outputs that step together."""
-
-    def propose(
-        self, train: LinearScores, start: Coefficients, block: slice, keys: list[int]
-    ) -> tuple[Coefficients, float]:
-        """Return new coefficients, and the fall in the summed loss that the model expects."""
-
-    def forget_curvature(self) -> None:
-        """Say that the hessians have changed enough to be read again."""
-
-
 def in_user_units(design: Design, start: Coefficients, scaled: Coefficients) -> Coefficients:
-    """`scaled[:, 0]` is the step of the intercept of the centred terms."""
+    """Turn scaled coefficients into the user's. `scaled[:, 0]` is the centred intercept's step."""
     result = scaled * design.scales
     result[:, 0] += start[:, 0] - ((scaled - start / design.scales) * design.centres).sum(axis=1)
     return result
@@ -81,6 +70,7 @@ class ColumnPasses:
         self._sweep.update(l1=l1, l2=l2)
 
     def blocks(self, n_outputs: int) -> list[slice]:
+        """Return the groups of outputs that step together."""
         return [slice(output, output + 1) for output in range(n_outputs)]
 
     def forget_curvature(self) -> None:
@@ -89,6 +79,7 @@ class ColumnPasses:
     def propose(
         self, train: LinearScores, start: Coefficients, block: slice, keys: list[int]
     ) -> tuple[Coefficients, float]:
+        """Return new coefficients, and the fall in the summed loss that the model expects."""
         design, rules, sweep, output = self._design, self._rules, self._sweep, block.start
         backend, quantities = design.backend, train.rows.array("quantities")
         sweep.update(
@@ -139,6 +130,7 @@ class GramPasses:
         return [slice(0, n_outputs)]
 
     def forget_curvature(self) -> None:
+        """Have the next pass read the hessians again."""
         self._hessian = None
 
     def propose(
@@ -167,6 +159,7 @@ class GramPasses:
     def _descend(
         self, start: Coefficients, gradient: FloatArray, keys: list[int]
     ) -> quadratic.Quadratic:
+        """Return the quadratic model, minimised as far as the settings allow."""
         rules, n_outputs, size = self._rules, len(start), start.size
         l1, l2 = rules.penalty.by_term(self._design, self._total_weight)
         model = quadratic.Quadratic(
@@ -259,3 +252,6 @@ class GramPasses:
         self._is_free = hessian.diagonal() > least
         self._is_free[intercepts] = False
         return hessian * np.outer(self._is_free, self._is_free)
+
+
+Passes: TypeAlias = ColumnPasses | GramPasses

@@ -19,7 +19,7 @@ from gbdt_sk._utils import AnyArray, FloatArray
 
 
 class _Answers(BaseEstimator):
-    """Stands in for the unfinished model before a scorer. It knows its answers already."""
+    """Stands in for the unfinished model before a scorer, and predicts from the current scores."""
 
     def __init__(self, responses: Responses, backend: Backend, scores: FloatArray) -> None:
         self.responses, self.backend, self.scores = responses, backend, scores
@@ -29,6 +29,8 @@ class _Answers(BaseEstimator):
 
 
 class _RegressorAnswers(RegressorMixin, _Answers):
+    """A regressor's stand-in. `for_function` gives what a plain function is passed."""
+
     def predict(self, X: Any = None) -> FloatArray:
         return self.respond(self.responses.predicted)
 
@@ -36,6 +38,8 @@ class _RegressorAnswers(RegressorMixin, _Answers):
 
 
 class _ClassifierAnswers(ClassifierMixin, _Answers):
+    """A classifier's stand-in."""
+
     @property
     def classes_(self) -> Any:
         return self.responses.public_classes()
@@ -56,6 +60,7 @@ class _ClassifierAnswers(ClassifierMixin, _Answers):
 
 
 def scorer_metric(name: str, responses: Responses) -> Metric | None:
+    """Return scikit-learn's scorer of that name, if there is one."""
     from sklearn import metrics  # slow to import, and many programs never score
 
     if name not in metrics.get_scorer_names():
@@ -88,6 +93,7 @@ def _bind(
     data: EncodedData,
     backend: Backend,
 ) -> Measure:
+    """Return the function from these rows' raw scores to the metric's value."""
     classes, weights = responses.classes, data.weights.values
     y = data.targets if classes is None else classes[data.targets.astype(np.intp)]
     y = y if responses.quantile_ranks is None else y[:, 0]

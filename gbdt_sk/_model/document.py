@@ -10,11 +10,16 @@ import numpy as np
 
 from gbdt_sk._data import Feature, Kind, Schema
 from gbdt_sk._losses.responses import count_outputs
-from gbdt_sk._model.feature_format import read_pipeline, write_pipeline
-from gbdt_sk._model.fields import SCALARS, array, is_scalar, items, record, require
-from gbdt_sk._model.fitted import MAX_CLASSES, History, Model
-from gbdt_sk._model.forest_format import read_forest, write_forest
-from gbdt_sk._model.linear import Linear, read_linear, write_linear
+from gbdt_sk._model.files import SCALARS, array, is_scalar, items, record, require
+from gbdt_sk._model.fitted import MAX_CLASSES, History, Linear, Model
+from gbdt_sk._model.parts import (
+    read_forest,
+    read_linear,
+    read_pipeline,
+    write_forest,
+    write_linear,
+    write_pipeline,
+)
 from gbdt_sk._utils import AnyArray
 from gbdt_sk._version import __version__
 from gbdt_sk.exceptions import ModelFormatError

@@ -3,19 +3,29 @@
 from dataclasses import dataclass, fields
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from gbdt_sk._data import Schema
 from gbdt_sk._features.pipeline import FeaturePipeline
 from gbdt_sk._losses import LossSettings
 from gbdt_sk._losses.responses import Responses, count_outputs
 from gbdt_sk._model.forest import Forest
-from gbdt_sk._model.linear import Linear
-from gbdt_sk._utils import AnyArray
+from gbdt_sk._utils import AnyArray, FloatArray, Int32Array
 
 MAX_CLASSES = 65_536
 MAX_DEPTH = 4096
 
 # {"train" | "validation": {metric: [one value a round]}}
 History: TypeAlias = dict[str, dict[str, list[float]]]
+
+
+@dataclass(frozen=True)
+class Linear:
+    """A linear model. Its terms are 1, each numeric column, and each category of the others."""
+
+    coefficients: FloatArray  # [output][term]; term 0's is the intercept
+    n_rounds: int
+    means: FloatArray  # of the terms in training: what Shapley values start from
 
 
 @dataclass(frozen=True)
@@ -58,3 +68,18 @@ class Model:
     @property
     def n_outputs(self) -> int:
         return count_outputs(self.classes, self.n_targets)
+
+
+def first_terms(schema: Schema) -> Int32Array:
+    """Return each feature's first term, and last the number of terms."""
+    widths = [len(each.categories) if each.kind == "category" else 1 for each in schema.features]
+    return np.cumsum([1, *widths], dtype=np.int32)
+
+
+def term_names(schema: Schema) -> list[str]:
+    """Name every term but the first."""
+    return [
+        name if category is None else f"{name}={category}"
+        for name, feature in zip(schema.labels, schema.features, strict=True)
+        for category in (feature.categories if feature.kind == "category" else [None])
+    ]

@@ -62,6 +62,7 @@ class Forest:
         return replace(self, **kept)
 
     def roots(self) -> Int64Array:
+        """Return each tree's first node."""
         return np.cumsum(self.tree_sizes, dtype=np.int64) - self.tree_sizes
 
     def left_children(self) -> Int64Array:
@@ -93,6 +94,7 @@ class Forest:
         return np.where(self.cut < 0, np.nan, joined[starts[self.feature] + self.cut])
 
     def listed_by_node(self) -> dict[int, Int32Array]:
+        """Return the listed categories of each categorical split."""
         nodes = np.flatnonzero(self.splits_on_categories())
         pieces = np.split(self.listed_categories, self.category_counts[nodes].cumsum())
         return dict(zip(nodes.tolist(), pieces, strict=False))

@@ -1,7 +1,7 @@
 """Sharing what the sums of joint effects add to a row's score among the columns that are in them.
 
-A fixed share will not do: two columns may pull a sum opposite ways. Each gets its distance from its
-mean times the forest's slope, and only what that leaves over goes by fixed shares.
+A fixed share will not do: two columns may move a sum in opposite ways. Each gets its distance from
+its mean times the forest's slope, and only what that leaves over goes by fixed shares.
 """
 
 import math

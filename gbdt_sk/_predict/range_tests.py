@@ -28,6 +28,8 @@ _UNPACKED_NODES = 1 << 16
 
 @dataclass(frozen=True)
 class RangeTests:
+    """A forest's tests, and the values that the rows' final numbers select."""
+
     sets_bits: bool
     tests: AnyArray
     first_tests: Int64Array  # [tree + 1]
@@ -38,7 +40,7 @@ class RangeTests:
 def find_range_tests(
     forest: Forest, packed_nodes: AnyArray, used: Int32Array, depths: Int32Array
 ) -> RangeTests | None:
-    """Return None if the trees are better walked."""
+    """Return the forest as range tests, or None if walking it is faster."""
     distinct, bits = _distinct_splits(forest, packed_nodes)
     n_leaves, sets_bits = (forest.tree_sizes + 1) // 2, bits.max(initial=0) < _MAX_BITS
     if not sets_bits and n_leaves.max() > _MAX_LEAVES:

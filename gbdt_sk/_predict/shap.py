@@ -18,9 +18,10 @@ _BLOCK_SUMS = 1 << 24
 
 
 class ForestExplainer:
-    """A column's statistics are one player with it. A pair's are another, which the two share.
+    """Runs the Shapley kernels, and credits the players' values to the user's columns.
 
-    The sums of joint effects are one more, which `JointCredit` shares among the encoded columns.
+    A column and its statistics are one player. A pair's statistics are another, which the two
+    columns share. The sums of joint effects are one more, which `JointCredit` shares out.
     """
 
     def __init__(self, model: Model, packed: PackedForest) -> None:

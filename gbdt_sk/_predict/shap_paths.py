@@ -1,8 +1,9 @@
 """What the kernels need of a forest to find its Shapley values.
 
-For each player on a leaf's path, let z be the share of the cover that follows the player's splits
-on it, and o be 1 if the row does, else 0. With f = z + t (o - z), the leaf gives player i its value
-times the integral over t in [0, 1] of (o_i - z_i) / f_i times the product of all the f. That is a
+A *player*, as in Shapley's game, is a column or a group of inputs that shares credit. For each
+player on a leaf's path, let z be the share of the cover that follows the player's splits on it,
+and o be 1 if the row does, else 0. With f = z + t (o - z), the leaf gives player i its value times
+the integral over t in [0, 1] of (o_i - z_i) / f_i times the product of all the f. That is a
 polynomial, which Gauss's rule integrates exactly with half as many points as the path has players.
 
 So one walk serves all leaves. Going down, it keeps the product. Coming up, it credits an edge's
@@ -26,6 +27,8 @@ _NEWTON_STEPS = 8
 
 
 class Paths:
+    """Each node's edge from its parent, with its share of the cover, and the expected values."""
+
     def __init__(self, forest: Forest, player_of_feature: Int64Array) -> None:
         self._forest, n_nodes = forest, len(forest.feature)
         splits = np.flatnonzero(forest.feature != LEAF)
@@ -78,6 +81,7 @@ class Paths:
 
 
 def _last_of_same_player(parents: Int64Array, players: Int64Array) -> Int64Array:
+    """Return each node's nearest ancestor whose edge has the same player, or -1."""
     found, nodes = np.full(len(parents), -1), np.flatnonzero(parents >= 0)
     above = parents[nodes]
     while len(nodes):

@@ -128,7 +128,9 @@ def progress_bar(
     from tqdm import tqdm  # slow to import
 
     class Bar(tqdm):
-        monitor_interval = 0  # or tqdm leaves a thread running
+        """tqdm's own would leave a thread running."""
+
+        monitor_interval = 0
 
     with Bar(total=n_rounds, bar_format=_BAR_FORMAT, miniters=1) as bar:
 

@@ -14,8 +14,7 @@ from gbdt_sk._backends.protocol import Backend, read_on_host
 from gbdt_sk._data import Schema
 from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._model.document import read_model, stamp, unstamp, write_model
-from gbdt_sk._model.fields import is_scalar, record, require
-from gbdt_sk._model.files import read_file, write_file
+from gbdt_sk._model.files import is_scalar, read_file, record, require, write_file
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import Forest
 from gbdt_sk._training.settings import LATER_PARAMETERS, Settings

@@ -20,7 +20,7 @@ _UNPACKED_BINS = 1 << 24
 
 @dataclass(frozen=True)
 class ForestMaker:
-    """The `ModelMaker` of a forest. It appends a run's trees to the `past` ones, if there are any."""
+    """The `ModelMaker` of a forest. It appends a run's trees to the `past` ones, if any."""
 
     template: Callable[..., Model]
     past: Forest | None

@@ -23,22 +23,22 @@ _METRIC_OF_CUSTOM_LOSS = {"regressor": "squared_error", "classifier": "log_loss"
 def choose_metrics(request: FitRequest, settings: Settings) -> list[Metric]:
     """Return the metrics to measure: none, if the losses that a round reports are enough."""
     responses = Responses.of(settings, request.classes, request.n_targets)
-    wanted = request.eval_metrics
+    wanted, kind = request.eval_metrics, request.estimator_kind
     if not wanted and settings.loss == CUSTOM:
-        wanted = [_METRIC_OF_CUSTOM_LOSS[request.estimator_kind]]
+        wanted = [_METRIC_OF_CUSTOM_LOSS[kind]]
     elif not wanted and (settings.loss == "ndcg" or responses.quantile_ranks is not None):
         wanted = [settings.loss]
     metrics: list[Metric] = []
     for each in wanted:
         if isinstance(each, str):
-            metric = named_metric(each, request.estimator_kind, settings, responses)
+            metric = named_metric(each, kind, settings, responses)
             metric = metric or scorer_metric(each, responses)
         else:
             metric = callable_metric(each, responses)
         if metric is None:
             raise ValueError(
-                f"eval_metric has {each!r}. A {request.estimator_kind} takes a callable, the name of a "
-                f"scikit-learn scorer, or one of: {', '.join(metric_names(request.estimator_kind))}."
+                f"eval_metric has {each!r}. A {kind} takes a callable, the name of a scikit-learn "
+                f"scorer, or one of: {', '.join(metric_names(kind))}."
             )
         name, names, copy = metric.name, [known.name for known in metrics], 1
         while name in names:  # two lambdas, say

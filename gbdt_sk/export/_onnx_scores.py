@@ -8,9 +8,8 @@ import numpy as np
 from gbdt_sk._data import Feature, Schema
 from gbdt_sk._data.messages import column_label
 from gbdt_sk._features.target_statistics import target_statistics_of
-from gbdt_sk._model.fitted import Model
+from gbdt_sk._model.fitted import Linear, Model, first_terms
 from gbdt_sk._model.forest import LEAF, Forest
-from gbdt_sk._model.linear import Linear, first_terms
 from gbdt_sk.export._graph import DOUBLE, INT64, Graph, Input
 
 

@@ -9,9 +9,8 @@ from scipy.stats import rankdata
 from gbdt_sk._backends.sampling import hash_counters
 from gbdt_sk._estimators.base import explain, fitted_model
 from gbdt_sk._estimators.parameters import Allowed
-from gbdt_sk._model.fitted import Model
+from gbdt_sk._model.fitted import Linear, Model
 from gbdt_sk._model.inspection import output_labels
-from gbdt_sk._model.linear import Linear
 from gbdt_sk._utils import FloatArray
 from gbdt_sk.plot._drawing import as_text, axes_for, shorten
 

@@ -1,8 +1,10 @@
-"""A Newton step by conjugate gradients, for tables too wide for a Gram matrix.
+"""Two ways to speed up coordinate descent, for tables too wide for a Gram matrix.
 
-Coordinate descent crawls along nearly flat directions, so slowly that it seems to have converged.
-This finds them. Its sums have the same order on both devices.
+Descent crawls along nearly flat directions, so slowly that it seems to have converged. Both find
+those. Their sums have the same order on both devices.
 """
+
+from collections import deque
 
 import numpy as np
 
@@ -13,12 +15,17 @@ from gbdt_sk._utils import FloatArray
 
 _MAX_ITERATIONS = 200
 _RESIDUAL_SHARE = 1e-6
+_MEMORY = 6
+_RIDGE = 1e-10
 
 
 def newton_step(
     train: LinearScores, passes: ColumnPasses, start: Coefficients, negligible: float
 ) -> Coefficients:
-    """Return the step over the nonzero coefficients, give or take a `negligible` gain."""
+    """Return the step over the nonzero coefficients, by conjugate gradients.
+
+    It stops once the gain that is left is `negligible`.
+    """
     design, backend = train.design, train.design.backend
     quantities = backend.fetch(train.rows.array("quantities"))
     gradients, hessians = quantities[1::2], quantities[2::2]
@@ -67,3 +74,31 @@ def newton_step(
         size, last_size = (residual * residual * inverse).sum(), size
         direction = residual * inverse + size / last_size * direction
     return as_step(step)
+
+
+class Extrapolation:
+    """Anderson extrapolation: it mixes the last few results so that their steps nearly cancel."""
+
+    def __init__(self) -> None:
+        self._results: deque[FloatArray] = deque(maxlen=_MEMORY)
+        self._steps: deque[FloatArray] = deque(maxlen=_MEMORY)
+
+    def propose(self, start: FloatArray, result: FloatArray) -> FloatArray | None:
+        """Take in a round, and return coefficients that may be better than its result."""
+        self._results.append(result)
+        self._steps.append((result - start)[:, 1:].ravel())
+        if len(self._steps) < 2:
+            return None
+        # Not by BLAS, whose sums depend on its thread count.
+        with np.errstate(all="ignore"):
+            products = np.array([[(a * b).sum() for a in self._steps] for b in self._steps])
+            lengths = np.sqrt(products.diagonal())
+            if not (np.isfinite(products).all() and lengths.all()):
+                return None
+            cosines = products / lengths / lengths[:, None] + _RIDGE * np.eye(len(lengths))
+            shares = np.linalg.solve(cosines, lengths[-1] / lengths) / lengths
+            shares /= shares.sum()
+            mixed = result + sum(
+                share * (each - result) for share, each in zip(shares, self._results, strict=True)
+            )
+        return np.where(result == 0, 0.0, mixed) if np.isfinite(mixed).all() else None
