@@ -35,8 +35,8 @@ def make_dask_models(work: Workload, device: str) -> dict[str, Any]:
     return {name: cls(**local[name].get_params()) for name, cls in classes.items() if name in local}
 
 
-def deal_out(client: Client, values: np.ndarray) -> Any:
-    """Every worker gets the same number of rows."""
+def scatter_evenly(client: Client, values: np.ndarray) -> Any:
+    """Return a Dask array that has the same number of rows on every worker."""
     workers = sorted(client.nthreads())
     pieces = np.array_split(values, _PARTITIONS_PER_WORKER * len(workers))
     futures = [
@@ -51,7 +51,7 @@ def deal_out(client: Client, values: np.ndarray) -> Any:
 
 def race(client: Client, work: Workload, device: str, repeats: int) -> str:
     X, y = make_table(work, work.rows + _TEST_ROWS)
-    train = [deal_out(client, each[: work.rows]) for each in (X, y)]
+    train = [scatter_evenly(client, each[: work.rows]) for each in (X, y)]
     for model in make_dask_models(replace(work, rounds=2), device).values():  # import and compile
         model.fit(*train)
     models = make_dask_models(work, device)
@@ -76,9 +76,9 @@ def count_messages(dask_worker: Any) -> None:
 
 
 def measure_traffic(client: Client) -> str:
-    """The difference of two fits. With so few rows, nearly all of a tree's time is overhead."""
+    """Subtract a short fit from a long one. The rows are few, so messages take most of the time."""
     work = Workload(20_000, 28, 100)
-    train = [deal_out(client, each) for each in make_table(work, work.rows)]
+    train = [scatter_evenly(client, each) for each in make_table(work, work.rows)]
     model = DaskGBDTClassifier(**make_models(work, "cpu")[OURS].get_params())
     model.fit(*train)
     client.run(count_messages)

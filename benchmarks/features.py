@@ -158,10 +158,7 @@ def compare_losses(folder: Path) -> None:
     compare(
         "quantiles 0.1, 0.5, 0.9",
         houses,
-        {
-            "mean pinball loss": mean_pinball_loss,
-            "share of rows that cross": lambda _, p: (np.diff(p) < 0).any(axis=1).mean(),
-        },
+        {"mean pinball loss": mean_pinball_loss},
         our_regressor(loss="quantile", quantile=QUANTILES),
         xgb_regressor(objective="reg:quantileerror", quantile_alpha=QUANTILES),
     )
@@ -245,8 +242,9 @@ def compare_trees(folder: Path) -> None:
     makers = (our_regressor, lgb_regressor, xgb_regressor)
     compare("`max_bin=4096`", houses, RMSE, *(make(max_bin=4096) for make in makers))
     access = read(folder, "amazon_access", one_hot=False)
+    # The peers keep their own limits on how many categories a split may list.
     compare(
-        "up to 7,518 levels, `max_bin=8192`",  # the peers keep their own limits on sets of categories
+        "up to 7,518 categories, `max_bin=8192`",
         access,
         LOG_LOSS | {"ROC AUC": metrics.roc_auc_score},
         our_classifier(max_bin=8192),
@@ -255,7 +253,7 @@ def compare_trees(folder: Path) -> None:
     )
     ours = GBDTClassifier(max_bin=8192, n_jobs=1)
     theirs = lightgbm.LGBMClassifier(max_bin=8192, n_jobs=1, verbose=-1)
-    compare("the same, otherwise defaults", access, LOG_LOSS, ours, theirs)
+    compare("`max_bin=8192`, otherwise defaults", access, LOG_LOSS, ours, theirs)
     ours, theirs = our_regressor(grow_policy="symmetric"), CatBoostRegressor(**CAT)
     compare('`grow_policy="symmetric"`', houses, RMSE, ours, theirs)
     ours = our_regressor()
@@ -264,7 +262,7 @@ def compare_trees(folder: Path) -> None:
 
 
 def read_ranking(folder: Path) -> tuple[Any, np.ndarray, np.ndarray]:
-    """Return the rows of both files, in order of query. Only training ids are negative."""
+    """Return the rows of both files, in order of query, with no query id in both."""
     parts = []
     for part in ("train", "test"):
         with lzma.open(folder / f"rank.{part}.svm.xz") as file:
@@ -294,11 +292,9 @@ def held_out_ndcg(model: Any, X: Any, y: np.ndarray, qid: np.ndarray, folds: Any
 
 def compare_rankers(folder: Path) -> None:
     X, y, qid = read_ranking(folder)
-    by_query = [qid % 5 == fold for fold in range(5)]
-    tables = {"rank.test": [qid >= 0], "rank, 5 folds by query": by_query}
-    for_ndcg = (GBDTRanker(**PLAIN), lightgbm.LGBMRanker(**LGB), XGBRanker(**XGB))
+    folds = [qid % 5 == fold for fold in range(5)]
     for feature, models in {
-        "ranker, `ndcg`": for_ndcg,
+        "ranker, `ndcg`": (GBDTRanker(**PLAIN), lightgbm.LGBMRanker(**LGB), XGBRanker(**XGB)),
         "ranker, `pairwise`": (
             GBDTRanker(loss="pairwise", **PLAIN),
             XGBRanker(objective="rank:pairwise", **XGB),
@@ -309,13 +305,8 @@ def compare_rankers(folder: Path) -> None:
             XGBRanker(n_jobs=1),
         ),
     }.items():
-        for table, folds in tables.items():
-            values = (held_out_ndcg(model, X, y, qid, folds) for model in models)
-            print_row(feature, table, "NDCG@10", models, values)
-    # XGBoost alone reads a sparse matrix's absent entries as missing. Here all three do.
-    with_gaps = np.where(X.toarray() == 0, np.nan, X.toarray())
-    values = (held_out_ndcg(model, with_gaps, y, qid, by_query) for model in for_ndcg)
-    print_row("ranker, `ndcg`", "rank, 5 folds, zeros as missing", "NDCG@10", for_ndcg, values)
+        values = (held_out_ndcg(model, X, y, qid, folds) for model in models)
+        print_row(feature, "rank", "NDCG@10", models, values)
 
 
 if __name__ == "__main__":

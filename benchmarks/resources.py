@@ -115,7 +115,7 @@ def _fit_mapped(work: Workload, folder: str) -> int:
     return X.nbytes
 
 
-def _apart(function: Any, work: Workload, dtype: Any = np.float32) -> Any:
+def _in_fresh_process(function: Any, work: Workload, dtype: Any = np.float32) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         X, y = make_table(work, work.rows)
         np.save(Path(folder, "X.npy"), X.astype(dtype, copy=False))
@@ -133,9 +133,9 @@ def memory(device: str, repeats: int) -> Iterator[str]:
         seconds = time.perf_counter() - begun
         yield f"100 rounds on 100,000,000 x 28 host rows: {seconds:.1f} s, accuracy {score:.3f}."
         return
-    added = _apart(_cost, TALL)[1]
+    added = _in_fresh_process(_cost, TALL)[1]
     yield f"A fit of 1,000,000 x 28 (112 MB as float32) adds {added / 1e6:.0f} MB to the peak."
-    size = _apart(_fit_mapped, Workload(1_000_000, 160, 2), np.float64)
+    size = _in_fresh_process(_fit_mapped, Workload(1_000_000, 160, 2), np.float64)
     yield f"A memory map of {size / 1e6:,.0f} MB trains where half of that may be allocated."
 
 
@@ -143,9 +143,11 @@ def growth(device: str, repeats: int) -> Iterator[str]:
     if device != "cpu":
         return
     base = Workload(100_000, 30, 20, classes=3)
-    seconds, peak = _apart(_cost, base)
+    seconds, peak = _in_fresh_process(_cost, base)
     for name in ("rows", "columns", "classes", "rounds"):
-        more_seconds, more_peak = _apart(_cost, replace(base, **{name: 10 * getattr(base, name)}))
+        more_seconds, more_peak = _in_fresh_process(
+            _cost, replace(base, **{name: 10 * getattr(base, name)})
+        )
         yield (
             f"Ten times the {name}: {more_seconds / seconds:.1f} times the time, "
             f"{more_peak / peak:.1f} times the memory."
