@@ -3,6 +3,7 @@
 `python -m tests.configurations` pins the digests again, after a change that is meant to alter them.
 """
 
+import functools
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -294,6 +295,23 @@ CONFIGURATIONS = {
         "frame", 2, early_stopping=True, validation_fraction=0.3, tol=0.01, **STOPPING
     ),
 }
+
+
+@functools.cache
+def _fit(name):
+    return CONFIGURATIONS[name].fit(n_jobs=1)
+
+
+def fit_once(name):
+    """Return a configuration's estimator and table, fitted once in a process, on one thread.
+
+    The caller may set the estimator's parameters, but must not refit it or change the table.
+    """
+    shared, X = _fit(name)
+    estimator = object.__new__(type(shared))  # `copy` would go through the file format
+    vars(estimator).update(vars(shared))
+    return estimator, X
+
 
 if __name__ == "__main__":
     pinned = {name: digest(*each.fit()) for name, each in CONFIGURATIONS.items()}

@@ -1,5 +1,9 @@
 import functools
+import gc
+import importlib
 import os
+import pkgutil
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -7,6 +11,17 @@ from hypothesis import HealthCheck, settings
 # The peers' threads would otherwise spin, and crawl when tests run side by side.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+# Without bytecode, which uv does not install, every process would compile the libraries again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
+N_WORKERS = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+if N_WORKERS > 1:  # each takes its share of the cores, unless a test sets `n_jobs`
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(os.cpu_count() // N_WORKERS, 1)))
+
+# Importing, collecting and compiling make millions of objects and little garbage.
+gc.set_threshold(50_000)
 
 settings.register_profile(
     "seeded",
@@ -28,6 +43,29 @@ def why_no_gpu():
     except DeviceError as error:
         return str(error)
     return None
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Keep a file's tests together, so that its fixtures are made once. pytest sorts by device."""
+    items.sort(key=lambda item: item.path)
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compile_a_share_of_the_kernels():
+    """Each worker then finds the rest in the cache, and does not compile them all."""
+    if N_WORKERS == 1:
+        return
+    from gbdt_sk._backends import cpu
+    from gbdt_sk._backends.cpu.runtime.jit import Kernel
+
+    modules = pkgutil.walk_packages(cpu.__path__, f"{cpu.__name__}.")
+    values = [vars(importlib.import_module(each.name)).values() for each in modules]
+    kernels = dict.fromkeys(each for some in values for each in some if isinstance(each, Kernel))
+    worker = int(os.environ["PYTEST_XDIST_WORKER"].removeprefix("gw"))
+    for kernel in list(kernels)[worker::N_WORKERS]:
+        kernel.address  # noqa: B018
 
 
 def pytest_runtest_setup(item):

@@ -1,6 +1,7 @@
 """A slow, plain float64 booster with no bins, which shares no code with the engine."""
 
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -21,7 +22,7 @@ class Reference:
     categorical_features: tuple = ()
 
     def step(self, g, h):
-        pull = np.sign(g) * max(abs(g) - self.reg_alpha, 0)
+        pull = np.sign(g) * np.maximum(abs(g) - self.reg_alpha, 0)
         return np.clip(-pull / (h + self.reg_lambda), -self.max_delta_step, self.max_delta_step)
 
     def score(self, g, h):
@@ -42,16 +43,18 @@ class Reference:
 
     def best_split(self, X, g, h):
         """Return (gain, left mask), or None."""
-        best, unsplit = None, self.score(g.sum(), h.sum())
-        for feature, x in enumerate(X.T):
-            for left in self.left_sides(x, feature in self.categorical_features, g, h):
-                sides = [(g[side].sum(), h[side].sum()) for side in (left, ~left)]
-                if left.all() or min(sides[0][1], sides[1][1]) < self.min_child_weight:
-                    continue
-                gain = self.score(*sides[0]) + self.score(*sides[1]) - unsplit
-                if gain > (best[0] if best else self.min_split_gain + 1e-11 * unsplit):
-                    best = gain, left
-        return best
+        masks = (
+            self.left_sides(x, feature in self.categorical_features, g, h)
+            for feature, x in enumerate(X.T)
+        )
+        left = np.array(list(chain.from_iterable(masks)))  # [split][row]
+        is_heavy = np.minimum(left @ h, ~left @ h) >= self.min_child_weight
+        left = left[is_heavy & ~left.all(axis=1)]
+        unsplit = self.score(g.sum(), h.sum())
+        gains = self.score(left @ g, left @ h) + self.score(~left @ g, ~left @ h) - unsplit
+        if not (gains > self.min_split_gain + 1e-11 * unsplit).any():
+            return None
+        return gains.max(), left[gains.argmax()]
 
     def grow(self, X, g, h):
         """Return the tree's value for each row."""

@@ -1,12 +1,12 @@
-"""Each example, run as a user would run it."""
+"""Each example, run as a script in a process of its own."""
 
 import re
-import subprocess
-import sys
+import runpy
 
+import numpy as np
 import pytest
 
-from tests.processes import ROOT
+from tests.processes import ROOT, run_in_fork, with_root_on_path
 
 EXPECTED = {
     "quickstart": r"(?s)accuracy: (1\.000|0\.9(4[1-9]|[5-9]\d)),.*the same: True\n\Z",
@@ -21,8 +21,31 @@ EXPECTED = {
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
 def test_it_prints_what_it_set_out_to_show(path, tmp_path):
-    result = subprocess.run(
-        [sys.executable, path], cwd=tmp_path, capture_output=True, text=True, timeout=600
-    )
-    assert result.returncode == 0, result.stderr
-    assert re.search(EXPECTED[path.stem], result.stdout), result.stdout
+    code = f"import runpy; runpy.run_path({str(path)!r}, run_name='__main__')"
+    status, stdout, stderr = run_in_fork(code, [], tmp_path, with_root_on_path())
+    assert status == 0, stderr
+    assert re.search(EXPECTED[path.stem], stdout), stdout
+
+
+def test_the_intervals_cover_what_they_claim_and_beat_a_constant_interval(capsys):
+    names = runpy.run_path(str(ROOT / "examples" / "intervals.py"))
+    model, margin, y = names["model"], names["margin"], names["y_test"]
+
+    def coverage(part, margin):
+        low, high = model.predict(names[f"X_{part}"]).T
+        return np.mean(np.abs(names[f"y_{part}"] - (low + high) / 2) <= (high - low) / 2 + margin)
+
+    def interval_score(low, high):
+        """The width, plus the penalty for misses that makes the true 80% interval the best."""
+        return np.mean(high - low + 10 * (np.maximum(low - y, 0) + np.maximum(y - high, 0)))
+
+    # The margin is the least that covers 80% of the spare rows, and that carries over.
+    assert coverage("spare", margin + 1e-9) == pytest.approx(0.8, abs=2 / len(names["y_spare"]))
+    assert coverage("test", 0) < coverage("test", margin) == pytest.approx(0.8, abs=0.1)
+    printed = re.findall(r"Coverage .*: (.*)", capsys.readouterr().out)
+    assert printed == [f"{coverage('test', each):.2f}" for each in (0, margin)]
+
+    low, high = model.predict(names["X_test"]).T
+    constant = np.quantile(names["y_train"], [0.1, 0.9])
+    assert (low < high).all()
+    assert interval_score(low - margin, high + margin) < interval_score(*constant)

@@ -12,6 +12,7 @@ from sklearn.metrics import log_loss, r2_score
 
 from gbdt_sk import GBDTClassifier, GBDTRegressor, load_model
 from tests.compare import assert_same_forest, forest_of
+from tests.families import LONG_STEPS
 from tests.tables import mixed_frame, numbers, to_classes, uniform
 
 
@@ -136,8 +137,10 @@ def test_ids_do_not_ruin_the_test_error(preset, n_rows, rows_a_category, device)
     ids = [f"id{row // rows_a_category}" for row in range(n_rows)]
     padded = frame.assign(id=ids, empty=np.nan, constant=1)
 
+    steps = LONG_STEPS if preset == "accurate" and n_rows > 400 else {}
+
     def score(table):
-        model = GBDTRegressor(preset=preset, device=device).fit(table[::2], y[::2])
+        model = GBDTRegressor(preset=preset, device=device, **steps).fit(table[::2], y[::2])
         return model.score(table[1::2], y[1::2])
 
     # The same number of columns, since nodes sample them.
@@ -190,7 +193,8 @@ def test_the_scale_of_the_target_does_not_matter(factor, shift, device):
     X, y = numbers(6000, 6)
 
     def score(target):
-        return GBDTRegressor(device=device).fit(X[::2], target[::2]).score(X[1::2], target[1::2])
+        model = GBDTRegressor(device=device, **LONG_STEPS)
+        return model.fit(X[::2], target[::2]).score(X[1::2], target[1::2])
 
     assert score(y * factor + shift) == pytest.approx(score(y), abs=0.002)
 

@@ -1,9 +1,17 @@
 """The code in the manual, and the direction of imports."""
 
+import copy
+import functools
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
+from sklearn.base import is_classifier
+from sklearn.dummy import DummyClassifier
+
+from gbdt_sk import GBDTRanker
+from gbdt_sk._estimators.functions import ESTIMATORS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -25,15 +33,48 @@ LAYERS = [
 ]
 
 
+def record_fits(monkeypatch):
+    """Return a list that gets each estimator that is fitted, as it then is, with its arguments."""
+    fits = []
+
+    def recording(fit):
+        @functools.wraps(fit)
+        def record(self, X, y, *arguments, **options):
+            fit(self, X, y, *arguments, **options)
+            fits.append((copy.copy(self), X, y, options))
+            return self
+
+        return record
+
+    for cls in ESTIMATORS.values():
+        monkeypatch.setattr(cls, "fit", recording(cls.fit))
+    return fits
+
+
+def assert_beats_a_constant(model, X, y, options):
+    """On its own rows, by a tenth of the way to a perfect score."""
+    options = {name: options[name] for name in ("qid", "offset") if name in options}
+    if isinstance(model, GBDTRanker):
+        constant = model.score(np.asarray(X)[np.zeros(len(X), int)], y, **options)  # all tied
+    elif is_classifier(model):
+        constant = DummyClassifier().fit(X, y).score(X, y)
+    else:
+        constant = 0.0  # R2 and D2 are measured from the best constant
+    assert model.score(X, y, **options) > constant + (1 - constant) / 10
+
+
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if CODE.search(page.read_text("utf-8"))], ids=lambda p: p.name
 )
-def test_the_code_on_each_page_runs(page, tmp_path, monkeypatch):
+def test_the_code_on_each_page_runs_and_its_models_learn(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "Agg")
-    names = {}
-    exec("\n".join(CODE.findall(page.read_text("utf-8"))), names)
-    assert names["model"].n_iter_ > 0
+    fits = record_fits(monkeypatch)
+    exec("\n".join(CODE.findall(page.read_text("utf-8"))), {})
+    assert fits
+    for model, X, y, options in fits:
+        assert model.n_iter_ > 0
+        assert_beats_a_constant(model, X, y, options)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)

@@ -6,7 +6,7 @@ import pytest
 
 from gbdt_sk import GBDTClassifier, GBDTRegressor
 from tests.compare import assert_same_forest, digest
-from tests.configurations import CONFIGURATIONS, DIGESTS
+from tests.configurations import CONFIGURATIONS, DIGESTS, fit_once
 from tests.tables import numbers
 
 PINNED = json.loads(DIGESTS.read_text())
@@ -15,7 +15,8 @@ PINNED = json.loads(DIGESTS.read_text())
 @pytest.mark.parametrize("n_jobs", [1, 2, 5])
 @pytest.mark.parametrize("name", CONFIGURATIONS)
 def test_threads(name, n_jobs):
-    assert digest(*CONFIGURATIONS[name].fit(n_jobs=n_jobs)) == PINNED[name]
+    fitted = fit_once(name) if n_jobs == 1 else CONFIGURATIONS[name].fit(n_jobs=n_jobs)
+    assert digest(*fitted) == PINNED[name]
 
 
 @pytest.mark.gpu

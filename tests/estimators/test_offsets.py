@@ -5,10 +5,15 @@ import pytest
 from sklearn.metrics import log_loss
 
 from gbdt_sk import GBDTClassifier, GBDTRegressor, LinearBooster, LinearBoosterClassifier
+from tests.families import LONG_STEPS
 from tests.tables import numbers, to_classes
 
 X, Y = numbers(800, 5)
 regressors = pytest.mark.parametrize("cls", [GBDTRegressor, LinearBooster])
+
+
+def make(cls):
+    return cls(**LONG_STEPS) if hasattr(cls, "apply") else cls()
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
@@ -32,15 +37,15 @@ def test_boosting_on_from_another_model_is_as_good_as_one_long_fit(n_classes, de
 def test_a_constant_offset_changes_no_probability(cls, shift):
     y, offset = to_classes(Y, max(len(shift), 2)), np.tile(shift, (800, 1))
     weights = 3 + X[:, 0]
-    found = cls().fit(X, y, weights, offset=offset).predict_proba(X, offset=offset)
-    np.testing.assert_allclose(found, cls().fit(X, y, weights).predict_proba(X), atol=1e-6)
+    found = make(cls).fit(X, y, weights, offset=offset).predict_proba(X, offset=offset)
+    np.testing.assert_allclose(found, make(cls).fit(X, y, weights).predict_proba(X), atol=1e-6)
 
 
 @regressors
 def test_an_offset_is_taken_off_the_target(cls):
     offset = 50 * X[:, 4]
-    model = cls().fit(X[:600], Y[:600] + offset[:600], offset=offset[:600])
-    expected = cls().fit(X[:600], Y[:600]).predict(X) + offset
+    model = make(cls).fit(X[:600], Y[:600] + offset[:600], offset=offset[:600])
+    expected = make(cls).fit(X[:600], Y[:600]).predict(X) + offset
     np.testing.assert_allclose(model.predict(X, offset=offset), expected, atol=1e-9)
     assert model.score(X, expected, offset=offset) == pytest.approx(1)
     with pytest.warns(UserWarning, match="fitted with an offset"):

@@ -21,6 +21,7 @@ from gbdt_sk import (
     LinearBoosterClassifier,
 )
 from tests.compare import assert_same_forest
+from tests.families import LONG_STEPS
 from tests.tables import mixed_frame, numbers, to_classes, uniform
 
 TREES = [GBDTRegressor, GBDTClassifier]
@@ -98,7 +99,8 @@ def test_validation_rows_pass_through_a_pipeline():
 
 def test_a_mixed_frame_needs_no_preparation():
     X, y = mixed_frame(3000)
-    scores = cross_val_score(GBDTClassifier(), X, to_classes(y, 2), cv=2, scoring="roc_auc")
+    model = GBDTClassifier(**LONG_STEPS)
+    scores = cross_val_score(model, X, to_classes(y, 2), cv=2, scoring="roc_auc")
     assert scores.min() > 0.85
 
 

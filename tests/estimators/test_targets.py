@@ -7,6 +7,7 @@ from sklearn.metrics import log_loss
 
 from gbdt_sk import GBDTClassifier, GBDTRegressor
 from tests.compare import assert_same_bits, assert_same_forest, outputs
+from tests.families import LONG_STEPS
 from tests.tables import mixed_frame, numbers, to_classes, uniform
 
 X, Y = numbers(600, 5)
@@ -134,8 +135,9 @@ def test_rows_of_weight_zero_change_nothing(cls, device):
     order = np.argsort(np.r_[np.arange(1500), np.arange(300) * 5], kind="stable")
     padded = pd.concat([frame, extra]).iloc[order]
     targets, weights = np.r_[y, np.full(300, 1e200)][order], (order < 1500).astype(float)
-    first = cls(device=device).fit(padded, targets, weights)  # samples and holds out rows
-    second = cls(device=device).fit(frame, y)
+    first, second = (cls(device=device, **LONG_STEPS) for _ in range(2))
+    first.fit(padded, targets, weights)  # samples and holds out rows
+    second.fit(frame, y)
     assert_same_bits(outputs(first, padded), outputs(second, padded))
 
 
@@ -146,7 +148,7 @@ def test_class_weights_are_sample_weights():
     assert_same_forest(first, classifier().fit(X, CODES, weights * of_class[CODES]))
 
 
-def test_balanced_classes_start_category():
+def test_balanced_classes_start_equal():
     model = classifier(class_weight="balanced", min_split_gain=1e9)
     model.fit(X, np.digitize(Y, [0, 3]), 1 + uniform(0, 600) * (Y > 1))
     np.testing.assert_allclose(model.predict_proba(X), 1 / 3, atol=1e-9)

@@ -1,17 +1,23 @@
 """Rows that sit on a model's cuts."""
 
+import functools
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from tests.compare import forest_of
-from tests.configurations import CONFIGURATIONS
+from tests.configurations import fit_once
 
 
+@functools.cache
 @np.errstate(over="ignore")
 def fit(name):
-    """Return a configuration's model and some rows, a third of them on or beside its cuts."""
-    model, X = CONFIGURATIONS[name].fit()
+    """Return a configuration's model and some rows, a third of them on or beside its cuts.
+
+    Tests share both, and must change neither.
+    """
+    model, X = fit_once(name)
     X = X[:900].toarray() if sparse.issparse(X) else X[:900]
     X = X.copy() if isinstance(X, pd.DataFrame) else X.astype(float)
     forest, rng = forest_of(model), np.random.default_rng(0)

@@ -7,8 +7,9 @@ from sklearn.datasets import load_breast_cancer
 
 from gbdt_sk import GBDTClassifier, GBDTRegressor, LinearBooster
 from gbdt_sk.export import to_xgboost
-from tests.configurations import CONFIGURATIONS
+from tests.configurations import CONFIGURATIONS, fit_once
 from tests.export.cases import fit, offset_for
+from tests.families import LONG_STEPS
 from tests.tables import ids, numbers
 
 xgboost = pytest.importorskip("xgboost")
@@ -62,7 +63,7 @@ def test_every_configuration(name, path):
 @pytest.mark.parametrize(("name", "setting"), REFUSED.items())
 def test_a_refusal_names_the_setting_and_writes_nothing(name, setting, path):
     with pytest.raises(ValueError, match=setting):
-        to_xgboost(CONFIGURATIONS[name].fit()[0], path)
+        to_xgboost(fit_once(name)[0], path)
     assert not path.exists()
 
 
@@ -98,7 +99,7 @@ def test_names_and_categories_stay_text(path):
 def test_xgboost_finds_the_same_shapley_values_on_a_real_table(path):
     X, y = load_breast_cancer(return_X_y=True)
     X[::9, 22] = np.nan
-    model, X = GBDTClassifier().fit(X, y), X.astype(np.float32)
+    model, X = GBDTClassifier(**LONG_STEPS).fit(X, y), X.astype(np.float32)
     to_xgboost(model, path)
     found = load(path).predict(xgboost.DMatrix(X), pred_contribs=True)
     np.testing.assert_allclose(found, model.shap_values(X), atol=1e-4)

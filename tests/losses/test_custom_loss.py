@@ -5,6 +5,7 @@ import pytest
 from sklearn.model_selection import GridSearchCV
 
 from gbdt_sk import GBDTClassifier, GBDTRegressor, load_model
+from tests.families import LONG_STEPS
 from tests.tables import numbers, to_classes, uniform
 
 X, Y = numbers(2000, 5)
@@ -102,9 +103,8 @@ def test_its_file_predicts_without_any_callable(tmp_path):
 
 def test_no_rows_are_held_out_for_a_metric_that_nobody_chose():
     assert not GBDTRegressor(loss=squared).fit(X, Y).resolved_params_["early_stopping"]
-    assert (
-        GBDTRegressor(loss=squared, eval_metric="mae").fit(X, Y).resolved_params_["early_stopping"]
-    )
+    model = GBDTRegressor(loss=squared, eval_metric="mae", **LONG_STEPS)
+    assert model.fit(X, Y).resolved_params_["early_stopping"]
 
 
 def pseudo_huber(y, raw):

@@ -1,6 +1,9 @@
 """One set of properties that every loss must have."""
 
 import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,42 +12,107 @@ from sklearn import metrics
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import TweedieRegressor
 
-from gbdt_sk import GBDTRegressor, LinearBooster
+from gbdt_sk import GBDTRegressor, LinearBooster, load_model
 from gbdt_sk._backends import Context, select
 from gbdt_sk._data import Feature, Schema, encode, read_source
 from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._data.weights import describe_weights
-from gbdt_sk._losses import LossSettings, best_constants, score_rows
+from gbdt_sk._losses import CUSTOM, LossSettings, best_constants, loss_names, loss_types, score_rows
 from gbdt_sk._peers import RowPartition
-from gbdt_sk._utils import cached_property
+from tests.compare import digest
 from tests.tables import numbers, uniform
 
 N_ROWS = 300
 U = uniform("targets", N_ROWS)
 WEIGHTS = 0.1 + 3 * uniform("weights", N_ROWS)
-# name: (parameters, classes, targets)
-LOSSES = {
-    "squared_error": ({}, 0, 9 * U - 3),
-    "absolute_error": ({}, 0, 9 * U - 3),
-    "quantile": ({"quantile": 0.8}, 0, 9 * U - 3),
-    "huber": ({"huber_delta": 1.5}, 0, 30 * U**3 - 3),
-    "poisson": ({}, 0, np.floor(5 * U)),
-    "gamma": ({}, 0, 0.01 + 50 * U**3),
-    "tweedie": ({"tweedie_power": 1.3}, 0, np.maximum(9 * U - 3, 0)),
-    "binary": ({"loss": "log_loss"}, 2, (1.4 * U).astype(np.uint16)),
-    "multinomial": ({"loss": "log_loss"}, 4, (3.5 * U).astype(np.uint16)),
-    "pairwise": ({}, 0, np.floor(4 * U)),
-    "ndcg": ({}, 0, np.floor(4 * U)),
-}
-POWERS = {"poisson": 1, "gamma": 2, "tweedie": 1.3}
 QUERIES = (uniform("queries", N_ROWS) * 20).astype(np.int64)
+SCORES = 4 * uniform("scores", N_ROWS, 1) - 2
+
+
+@dataclass
+class Row:
+    """All that the tests know of a loss."""
+
+    targets: np.ndarray
+    reference: Callable  # (targets, raw scores) -> the mean loss, by code that is not the package's
+    params: dict = field(default_factory=dict)
+    n_classes: int = 0
+    bounds_curvature: bool = False  # its hessian is an upper bound, not the second derivative
+
+
+def deviance(power):
+    return lambda y, raw: metrics.mean_tweedie_deviance(y, np.exp(raw), power=power)
+
+
+def pairs(weigh):
+    """`weigh(gaps, together, y)` gives [better row][worse row]."""
+
+    def reference(y, raw):
+        together = QUERIES[:, None] == QUERIES
+        weights = weigh(np.maximum(y[:, None] - y, 0) * together, together, y)
+        return (weights * np.logaddexp(0, raw - raw[:, None])).sum() / N_ROWS
+
+    return reference
+
+
+def ndcg_changes(gaps, together, y):
+    """LambdaMART holds these still while it differentiates."""
+
+    def discounts(keys):
+        return 1 / np.log2(2 + (together & (keys > keys[:, None])).sum(axis=1))
+
+    ideals, now = together @ (y * discounts(y + U / 9)), discounts(SCORES[:, 0])
+    return gaps * np.abs(now - now[:, None]) / ideals
+
+
+# A new loss needs one row here, under its name.
+LOSSES = {
+    "squared_error": Row(9 * U - 3, metrics.mean_squared_error),
+    "absolute_error": Row(9 * U - 3, metrics.mean_absolute_error, bounds_curvature=True),
+    "quantile": Row(
+        9 * U - 3,
+        partial(metrics.mean_pinball_loss, alpha=0.8),
+        {"quantile": 0.8},
+        bounds_curvature=True,
+    ),
+    "huber": Row(
+        30 * U**3 - 3,
+        lambda y, raw: huber(1.5, y - raw).mean(),
+        {"huber_delta": 1.5},
+        bounds_curvature=True,
+    ),
+    "poisson": Row(np.floor(5 * U), deviance(1)),
+    "gamma": Row(0.01 + 50 * U**3, deviance(2)),
+    "tweedie": Row(np.maximum(9 * U - 3, 0), deviance(1.3), {"tweedie_power": 1.3}),
+    "binary": Row(
+        (1.4 * U).astype(np.uint16),
+        lambda y, raw: metrics.log_loss(y, expit(raw)),
+        {"loss": "log_loss"},
+        n_classes=2,
+    ),
+    "multinomial": Row(
+        (3.5 * U).astype(np.uint16),
+        lambda y, raw: metrics.log_loss(y, softmax(raw, axis=1)),
+        {"loss": "log_loss"},
+        n_classes=4,
+    ),
+    "pairwise": Row(
+        np.floor(4 * U), pairs(lambda gaps, together, y: (gaps > 0) / together.sum(axis=1))
+    ),
+    "ndcg": Row(np.floor(4 * U), pairs(ndcg_changes)),
+}
+
+
+def params_of(name):
+    return {"loss": name} | LOSSES[name].params
 
 
 class Case:
     def __init__(self, name, device):
-        self.name, (params, self.n_classes, self.targets) = name, LOSSES[name]
-        self.losses = LossSettings(**{"loss": name} | params).make_losses(self.n_classes, None)
-        self.scores = 4 * uniform("scores", N_ROWS, 4 if self.n_classes == 4 else 1) - 2
+        self.name, self.row, self.targets = name, LOSSES[name], LOSSES[name].targets
+        n_classes = self.row.n_classes
+        self.losses = LossSettings(**params_of(name)).make_losses(n_classes, None)
+        self.scores = 4 * uniform("scores", N_ROWS, n_classes) - 2 if n_classes > 2 else SCORES
         self.context = Context(0 if device == "cuda" else None, 1)
 
     def data(self, offsets, weights):
@@ -69,39 +137,17 @@ class Case:
 
     def total(self, scores):
         """The summed metric, by other code."""
-        y, raw = self.targets, scores[:, 0]
-        if self.name in ("pairwise", "ndcg"):
-            return (self.pair_weights * np.logaddexp(0, raw - raw[:, None])).sum()
-        if self.n_classes:
-            link = expit(scores) if self.n_classes == 2 else softmax(scores, axis=1)
-            return metrics.log_loss(y, link, normalize=False)
-        if self.name in POWERS:
-            return N_ROWS * metrics.mean_tweedie_deviance(y, np.exp(raw), power=POWERS[self.name])
-        return {
-            "squared_error": N_ROWS * metrics.mean_squared_error(y, raw),
-            "absolute_error": N_ROWS * metrics.mean_absolute_error(y, raw),
-            "quantile": N_ROWS * metrics.mean_pinball_loss(y, raw, alpha=0.8),
-            "huber": huber(1.5, y - raw).sum(),
-        }[self.name]
-
-    @cached_property
-    def pair_weights(self):
-        """[better row][worse row]. LambdaMART holds these still while it differentiates."""
-        together, y = QUERIES[:, None] == QUERIES, self.targets
-        gaps = np.maximum(y[:, None] - y, 0) * together
-        if self.name == "pairwise":
-            return (gaps > 0) / together.sum(axis=1)
-
-        def discounts(keys):
-            return 1 / np.log2(2 + (together & (keys > keys[:, None])).sum(axis=1))
-
-        ideals, now = together @ (y * discounts(y + U / 9)), discounts(self.scores[:, 0])
-        return gaps * np.abs(now - now[:, None]) / ideals
+        return N_ROWS * self.row.reference(self.targets, scores.squeeze())
 
 
 @pytest.fixture(params=LOSSES)
 def case(request, device):
     return Case(request.param, device)
+
+
+def test_every_loss_has_a_row():
+    """A user's own function has no formula to check. test_custom_loss.py covers it."""
+    assert {params_of(name)["loss"] for name in LOSSES} == loss_types().keys() - {CUSTOM}
 
 
 @pytest.mark.parametrize("name", [name for name in LOSSES if name != "ndcg"])
@@ -123,7 +169,7 @@ def test_derivatives_match_finite_differences(case):
         )
         assert gradients[cell] == pytest.approx((above - below) / 2e-3, rel=1e-5, abs=1e-7)
         bend = (above - 2 * here + below) / 1e-6
-        if case.name in ("absolute_error", "quantile", "huber"):  # these must not understate it
+        if case.row.bounds_curvature:
             assert bend - 1e-5 < hessians[cell] <= 1
         else:
             assert hessians[cell] == pytest.approx(bend, rel=1e-4, abs=1e-5)
@@ -140,7 +186,7 @@ def test_weights_multiply_every_quantity(case):
 def test_no_constant_is_better_than_the_best(case, has_offsets):
     """The summed gradient changes sign there. A ranking loss is the same for every constant."""
     offsets = case.scores / 2 + 3 if has_offsets else None
-    weights = WEIGHTS[QUERIES] if case.name in ("pairwise", "ndcg") else WEIGHTS
+    weights = WEIGHTS[QUERIES] if case.name in loss_names("ranker") else WEIGHTS
     with select(case.context) as backend:
         constant = best_constants(backend, case.data(offsets, weights), case.losses)
     scores = (offsets if has_offsets else 0 * case.scores) + constant
@@ -148,6 +194,18 @@ def test_no_constant_is_better_than_the_best(case, has_offsets):
         below, above = (case.quantities(scores + sign * nudge, weights)[1] for sign in (-1, 1))
         assert below[:, output].sum() < 1e-8
         assert above[:, output].sum() > -1e-8
+
+
+@pytest.mark.parametrize("name", loss_names("regressor"))
+def test_a_regressor_lowers_it_with_the_same_bits_anywhere_and_reopens(name, device, tmp_path):
+    X, y = uniform(0, N_ROWS, 4) + U[:, None], LOSSES[name].targets
+    params = {"n_estimators": 20, "max_depth": 3} | params_of(name)
+    model = GBDTRegressor(device=device, **params).fit(X, y)
+    history = model.evals_result_["train"][name]
+    assert history[-1] < history[0] / 2
+    assert digest(model, X) == digest(GBDTRegressor(n_jobs=1, **params).fit(X, y), X)
+    model.save_model(tmp_path / "model.json")
+    assert digest(load_model(tmp_path / "model.json"), X) == digest(model, X)
 
 
 def test_gamma_trees_match_hist_gradient_boosting(device):
@@ -162,9 +220,9 @@ def test_gamma_trees_match_hist_gradient_boosting(device):
     np.testing.assert_allclose(ours.fit(X, y).predict(X), theirs.fit(X, y).predict(X), rtol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["gamma", "tweedie"])
-def test_linear_boosters_match_tweedie_regressor(name, device):
-    power, y = POWERS[name], LOSSES[name][2]
+@pytest.mark.parametrize(("name", "power"), [("gamma", 2), ("tweedie", 1.3)])
+def test_linear_boosters_match_tweedie_regressor(name, power, device):
+    y = LOSSES[name].targets
     X = uniform(0, N_ROWS, 4) + U[:, None]
     ours = LinearBooster(loss=name, tweedie_power=1.3, reg_lambda=0.1, tol=1e-14, device=device)
     theirs = TweedieRegressor(power=power, alpha=0.1, solver="newton-cholesky", tol=1e-12)

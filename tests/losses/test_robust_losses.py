@@ -8,6 +8,7 @@ from sklearn.metrics import d2_pinball_score, mean_pinball_loss
 
 from gbdt_sk import GBDTRegressor, LinearBooster
 from tests.compare import assert_same_forest
+from tests.families import LONG_STEPS
 from tests.tables import numbers, uniform
 
 X, Y = numbers(3000, 5)
@@ -40,10 +41,9 @@ def test_weights_are_repeats(loss, device):
 @pytest.mark.parametrize("scale", [1e-8, 1, 1e20])
 def test_wild_targets_do_little_harm_at_any_scale(loss, scale):
     wild = np.where(uniform("wild", 3000) < 0.05, 1e6, Y)
+    model = GBDTRegressor(loss=loss, **LONG_STEPS)
     clean, spoilt = (
-        np.abs(
-            GBDTRegressor(loss=loss).fit(X[:2000], y * scale).predict(X[2000:]) / scale - Y[2000:]
-        )
+        np.abs(model.fit(X[:2000], y * scale).predict(X[2000:]) / scale - Y[2000:])
         for y in (Y[:2000], wild[:2000])
     )
     assert spoilt.mean() < 2 * clean.mean() < Y.std()

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import joblib
 import numpy as np
+from sklearn.base import clone
 
 from gbdt_sk import (
     GBDTClassifier,
@@ -64,13 +65,18 @@ def describe(estimator):
     return json.loads(json.dumps(seen, default=np.ndarray.tolist))
 
 
+def fit(name, device):
+    estimator, y = MODELS[name]
+    data = {"X": FRAME, "y": y} | ({"offset": Y / 9} if name == "poisson" else {})
+    held_out = {f"{key}_val": values[150:] for key, values in data.items()}
+    data = {key: values[:150] for key, values in data.items()}
+    return clone(estimator).set_params(device=device).fit(**data, **held_out)
+
+
 def write(device, folder):
     folder.mkdir(parents=True)
-    for name, (estimator, y) in MODELS.items():
-        data = {"X": FRAME, "y": y} | ({"offset": Y / 9} if name == "poisson" else {})
-        held_out = {f"{key}_val": values[150:] for key, values in data.items()}
-        data = {key: values[:150] for key, values in data.items()}
-        estimator.set_params(device=device).fit(**data, **held_out)
+    for name in MODELS:
+        estimator = fit(name, device)
         estimator.save_model(folder / f"{name}.json")
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(estimator))
         joblib.dump(estimator, folder / f"{name}.joblib")

@@ -11,7 +11,7 @@ import pytest
 from gbdt_sk import load_model
 from gbdt_sk._model.document import FORMAT_VERSION
 from gbdt_sk.exceptions import DeviceFallbackWarning
-from tests.model.released import FRAME, LABELS, MODELS, describe
+from tests.model.released import FRAME, LABELS, MODELS, describe, fit
 
 FIXTURES = Path(__file__).with_name("fixtures")
 FIRST_VERSIONS = {"encoded": 2, "joint": 3}
@@ -51,9 +51,21 @@ def test_a_gpu_pickle_predicts_where_there_is_no_cupy(version, name, monkeypatch
 
 
 @pytest.mark.parametrize(("version", "name"), WRITTEN)
-def test_both_devices_wrote_the_same_file(version, name):
+def test_both_devices_wrote_the_same_file(version, name, tmp_path):
     cpu, cuda = (FIXTURES / f"format-{version}-{each}/{name}.json" for each in ("cpu", "cuda"))
     assert cpu.read_bytes() == cuda.read_bytes()
+    # Their pickles differ in the device, which must leave no trace in a file saved today.
+    for path in (cpu, cuda):
+        OPENERS["pickle"](path.with_suffix(".pickle")).save_model(tmp_path / path.parent.name)
+    load_model(cpu).save_model(tmp_path / "reopened")
+    assert len({path.read_bytes() for path in tmp_path.iterdir()}) == 1
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_each_device_still_writes_that_file(name, device, tmp_path):
+    fit(name, device).save_model(tmp_path / "model.json")
+    released = FIXTURES / f"format-{FORMAT_VERSION}-cpu" / f"{name}.json"
+    assert (tmp_path / "model.json").read_bytes() == released.read_bytes()
 
 
 def test_a_format_1_model_goes_on_without_the_later_techniques():

@@ -57,7 +57,8 @@ def test_the_defaults_on_rows_sorted_by_their_target(n_classes):
     cls, y = (
         (GBDTClassifier, to_classes(y, n_classes).astype(str)) if n_classes else (GBDTRegressor, y)
     )
-    assert_as_alone(cls(n_iter_no_change=3, learning_rate=0.3), X=frame, y=y)
+    # Two classes never stop early here. Large trees start at round 33.
+    assert_as_alone(cls(n_iter_no_change=3, learning_rate=0.3, n_estimators=50), X=frame, y=y)
 
 
 def test_ranks_of_more_targets_than_are_sampled():

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from gbdt_sk import GBDTClassifier, GBDTRegressor, LinearBooster, LinearBoosterClassifier
 from tests.compare import assert_same_bits, forest_of
-from tests.configurations import CONFIGURATIONS, sparse_table
+from tests.configurations import CONFIGURATIONS, fit_once, sparse_table
 from tests.tables import ids, mixed_frame, numbers, to_classes, uniform
 
 FRAME, Y = mixed_frame(1500)
@@ -90,7 +90,7 @@ def test_against_brute_force(model, X, y, device):
 
 @pytest.mark.parametrize("name", [name for name in CONFIGURATIONS if name != "three quantiles"])
 def test_a_row_sums_to_its_raw_score_with_the_same_bits_anywhere(name, device):
-    model, X = CONFIGURATIONS[name].fit()
+    model, X = fit_once(name)
     X, fitted = X[:150], model._predictor.model
     offset = {"offset": uniform(0, X.shape[0], fitted.n_outputs)} if fitted.has_offset else {}
     raw = getattr(model, "decision_function", model.predict)(X, **offset)

@@ -22,5 +22,7 @@ def classifier(family):
 
 
 @pytest.fixture
-def run_script(family):
-    return partial(processes.run_script, family=family)
+def run_script(family, request):
+    # A fork could hide that an import had initialised CUDA.
+    uses_gpu = request.node.get_closest_marker("gpu") is not None
+    return partial(processes.run_script, family=family, fresh=uses_gpu)

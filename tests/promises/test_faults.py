@@ -116,9 +116,8 @@ def test_thirty_kept_models_leave_host_memory_flat(device, run_script):
     print(min(resident[-5:]) - max(resident[:5]))
     """
     # With a fixed threshold, malloc returns large blocks instead of keeping some for reuse.
-    assert (
-        int(run_script(script, MALLOC_MMAP_THRESHOLD_="65536")) < 10 << 20
-    )  # what a leak of 2 bytes a row comes to
+    growth = int(run_script(script, MALLOC_MMAP_THRESHOLD_="65536"))
+    assert growth < 10 << 20  # what a leak of 2 bytes a row comes to
 
 
 @on_linux
@@ -144,7 +143,8 @@ sys.path.insert(0, {str(installed.parent)!r})
 for name in ("NUMBA_CACHE_DIR", "CUPY_CACHE_DIR", "XDG_CACHE_HOME"):
     os.environ.pop(name, None)
 """
-    assert run_script(script, before=before, cwd=working, HOME=str(home)) == "True"
+    # Every kernel is compiled afresh, which is quicker with no optimisation.
+    assert run_script(script, before=before, cwd=working, HOME=str(home), NUMBA_OPT="0") == "True"
     assert set(tmp_path.rglob("*")) == files
 
 

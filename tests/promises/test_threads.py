@@ -14,6 +14,11 @@ from tests import processes
 from tests.tables import numbers
 
 X, Y = numbers(8000, 16)
+# From 3.12, Python warns of a fork beside threads.
+ALLOW_FORKS = """
+    import warnings
+    warnings.simplefilter("ignore", DeprecationWarning)
+"""
 
 
 def fit_and_predict(regressor, n_jobs):
@@ -71,7 +76,7 @@ def test_a_fork_while_another_thread_is_fitting(run_script):
         print(os.wait()[1], end="", flush=True)
     done.set()
     """
-    assert run_script(script, PYTHONWARNINGS="ignore::DeprecationWarning") == "0000"
+    assert run_script(ALLOW_FORKS + script) == "0000"
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -95,7 +100,7 @@ def test_a_fork_while_another_thread_prepares_a_model_to_predict():
     forked.set()
     print(os.wait()[1])
     """
-    assert processes.run_script(script, PYTHONWARNINGS="ignore::DeprecationWarning") == "0"
+    assert processes.run_script(ALLOW_FORKS + script) == "0"
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -115,7 +120,7 @@ def test_a_fork_while_another_thread_is_compiling():
         os._exit(regressor(n_estimators=3).fit(X, y).n_iter_ - 3)
     print(os.wait()[1])
     """
-    assert processes.run_script(script, PYTHONWARNINGS="ignore::DeprecationWarning") == "0"
+    assert processes.run_script(ALLOW_FORKS + script) == "0"
 
 
 def test_thread_settings_are_neither_heeded_during_a_fit_nor_changed(run_script):
