@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Collection
-from concurrent.futures import CancelledError, wait
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
@@ -54,15 +54,10 @@ class Cluster:
         return {each: statuses[each] for each in addresses}
 
     def call(self, start: Callable[[], Any], addresses: Collection[str] = ()) -> Any:
-        """Await what `start` returns on the client's loop, while these workers live."""
-
-        async def run() -> Any:
-            return await start()
-
-        self.check_client()
-        pending = asyncio.run_coroutine_threadsafe(run(), self.client.loop.asyncio_loop)
+        """Await `start()` on the client's loop. Give up if one of these workers is lost."""
+        pending = self._start(start)
         try:
-            while not wait([pending], CHECK_SECONDS).done:
+            while not _is_done(pending, CHECK_SECONDS):
                 self.check_client()
                 if addresses:
                     self.check_alive(addresses)
@@ -85,21 +80,15 @@ class Cluster:
         return answers
 
     def result(self, future: Any) -> Any:
-        """Until a worker is lost or paused, this waits as long as any Dask computation would."""
+        """Return a future's result. Time out only once a worker is lost or paused.
+
+        The fetch is never cancelled, as `future.result(timeout)` would do: a client shares one
+        request among its fetches, and if that is cancelled before it is sent, all later fetches
+        fail. The fetch ends when the caller releases the future.
+        """
         deadline, seen = time.monotonic() + self.patience, set(self.statuses())
-        while True:
-            try:
-                return future.result(timeout=POLL_SECONDS)
-            except CancelledError as error:
-                raise ClusterError(
-                    "Dask cannot compute the data. It was cancelled, or scattered to a worker "
-                    f"that is gone: {error}"
-                ) from None
-            except Exception as error:
-                if future.status == "error" or not isinstance(error, TimeoutError):
-                    if self.has_lost_a_worker or isinstance(error, distributed.KilledWorker):
-                        raise ClusterError(f"Dask could not compute the data: {error!r}") from error
-                    raise
+        pending = self._start(future.result)
+        while not _is_done(pending, POLL_SECONDS):
             statuses = self.statuses()
             seen |= statuses.keys()
             all_run = all(statuses.get(address) == "running" for address in seen)
@@ -111,6 +100,26 @@ class Cluster:
                     "running (Dask pauses one that is short of memory), or `workers=` ties the "
                     "data to one that is gone."
                 )
+        try:
+            return pending.result()
+        except CancelledError as error:
+            raise ClusterError(
+                "Dask cannot compute the data. It was cancelled, or scattered to a worker "
+                f"that is gone: {error}"
+            ) from None
+        except Exception as error:
+            if self.has_lost_a_worker or isinstance(error, distributed.KilledWorker):
+                raise ClusterError(f"Dask could not compute the data: {error!r}") from error
+            raise
+
+    def _start(self, start: Callable[[], Any]) -> Future[Any]:
+        """Run `await start()` on the client's loop. `client.sync` cannot report a cancellation."""
+
+        async def run() -> Any:
+            return await start()
+
+        self.check_client()
+        return asyncio.run_coroutine_threadsafe(run(), self.client.loop.asyncio_loop)
 
     def _is_computing(self) -> bool:
         tasks = self.call(lambda: self.client.scheduler.processing(workers=None))
@@ -122,3 +131,9 @@ class Cluster:
             raise ClusterError("The client has closed, or has lost its scheduler.")
         if self._own_task and self._own_task.state == "cancelled":
             raise ClusterError("The task that runs this fit was cancelled.")
+
+
+def _is_done(pending: Future[Any], seconds: float) -> bool:
+    """Wait so long at most. `wait` alone misses a future that its event loop has cancelled."""
+    wait([pending], seconds)
+    return pending.done()

@@ -131,7 +131,7 @@ class _Supervisor:
                     self._mirror.take(news)
             if batch is None:  # the first worker is gone, or its error is on the way
                 time.sleep(CHECK_SECONDS)
-            _check_members(members)
+            _check_members(self._cluster, members)
             if batch is None:
                 raise WorkerLostError(f"The worker {addresses[0]} did not answer.")
             if (now := time.monotonic()) - checked > CHECK_SECONDS:
@@ -146,10 +146,11 @@ class _Supervisor:
                     )
 
 
-def _check_members(members: list[Any]) -> None:
+def _check_members(cluster: Cluster, members: list[Any]) -> None:
     """A member's task ends only with the attempt."""
     for member in members:
-        if member.status == "error" and not isinstance(member.exception(), KilledWorker):
-            member.result()
+        error = cluster.call(member.exception) if member.status == "error" else None
+        if error is not None and not isinstance(error, KilledWorker):
+            raise error.with_traceback(cluster.call(member.traceback))
     if any(member.done() for member in members):
         raise WorkerLostError("A worker lost touch with another, or its task was cancelled.")

@@ -1,5 +1,6 @@
 """Workers that die, clients that leave, and other kinds of cluster."""
 
+import asyncio
 import os
 import signal
 import time
@@ -13,6 +14,7 @@ from sklearn.base import clone
 
 from gbdt_sk.callbacks import Callback
 from gbdt_sk.dask import DaskGBDTClassifier, DaskGBDTRegressor, DaskLinearBoosterClassifier
+from gbdt_sk.dask._mail import POLL_SECONDS
 from gbdt_sk.dask._mirror import Mirror
 from gbdt_sk.dask._relay import Began
 from gbdt_sk.exceptions import ClusterError
@@ -167,6 +169,29 @@ def test_a_linear_fit_that_starts_again_and_fails_keeps_its_rounds(client, monke
     with pytest.raises(ClusterError) as caught:
         model.fit(place(client, X), to_classes(Y, 3))
     assert caught.value.estimator.n_iter_ in (2, 3)
+
+
+def test_a_slow_fetch_leaves_the_client_usable(client, monkeypatch):
+    send_request = client._gather_remote
+
+    async def send_late(*arguments):
+        await asyncio.sleep(1.5 * POLL_SECONDS)
+        return await send_request(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(client, "_gather_remote", send_late)
+        model = DaskGBDTRegressor(n_estimators=2).fit(place(client, X), Y)
+    assert_same_forest(model, alone(model, X, Y))
+    assert client.submit(abs, -1).result() == 1
+
+
+def test_a_cancelled_fetch_is_an_error(client, monkeypatch):
+    async def cancelled(*arguments, **options):
+        raise asyncio.CancelledError
+
+    monkeypatch.setattr(client, "_gather", cancelled)
+    with pytest.raises(ClusterError, match="It was cancelled"):
+        DaskGBDTRegressor().fit(place(client, X), Y)
 
 
 def test_no_worker_is_left():
