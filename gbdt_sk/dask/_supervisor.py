@@ -20,7 +20,7 @@ from gbdt_sk._version import __version__
 from gbdt_sk.dask._cluster import CHECK_SECONDS, Cluster, current_client
 from gbdt_sk.dask._devices import assign_seats
 from gbdt_sk.dask._limits import refuse_unsupported
-from gbdt_sk.dask._mail import CLOSE, POLL, POLL_SECONDS, WorkerLostError, open_mailbox
+from gbdt_sk.dask._mail import CLOSE, POLL, WorkerLostError, open_mailbox
 from gbdt_sk.dask._member import Plan, take_part
 from gbdt_sk.dask._mirror import Mirror
 from gbdt_sk.dask._placement import Placement, Share
@@ -30,6 +30,7 @@ from gbdt_sk.exceptions import ClusterError
 _logger = logging.getLogger("gbdt_sk")
 # A fit is given up after so many attempts in a row that add no round.
 _MAX_FRUITLESS_ATTEMPTS = 4
+_RETRY_SECONDS = 0.2  # doubled for each such attempt
 
 
 def fit_on_cluster(estimator: Booster, given: RawData, held: RawData) -> Model:
@@ -87,7 +88,7 @@ class _Supervisor:
                     "Look in the workers' logs: they may be out of memory."
                 )
             _logger.warning("%s The fit goes on once Dask has its rows again.", loss)
-            time.sleep(POLL_SECONDS * 2**n_fruitless)  # for the scheduler to notice too
+            time.sleep(_RETRY_SECONDS * 2**n_fruitless)  # for the scheduler to notice too
 
     def _attempt(self, shares: dict[str, list[Share]]) -> Model:
         cluster, name, addresses = self._cluster, f"gbdt_sk-fit-{uuid.uuid4().hex}", list(shares)

@@ -1,6 +1,7 @@
 """Clusters of real processes on loopback, and rows placed on them."""
 
 import itertools
+import multiprocessing
 import os
 import signal
 import time
@@ -12,11 +13,23 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from distributed import Client, LocalCluster, wait
+from distributed.utils import get_mp_context
 
 SHARES = np.array([0, 3, 3, 4, 12, 14, 19])  # uneven, and the second is empty
 # By default, a cluster gives a worker up if it is away 15 s after its death, even if it came back
 # in between and another test has just killed it again.
 KEEP_RESTARTING = {"distributed.deploy.lost-worker-timeout": "1h"}
+
+
+@contextmanager
+def fork_workers():
+    """Fork workers from a process that has done their imports, which take seconds."""
+    if "forkserver" not in multiprocessing.get_all_start_methods():
+        yield
+        return
+    with dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}):
+        get_mp_context().set_forkserver_preload(["tests.dask.preload"])
+        yield
 
 
 @contextmanager
@@ -31,6 +44,7 @@ def start(n_workers, **options):
     } | options
     with (
         dask.config.set(KEEP_RESTARTING),
+        fork_workers(),
         LocalCluster(n_workers=n_workers, silence_logs=False, **options) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):

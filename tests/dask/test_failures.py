@@ -4,16 +4,24 @@ import asyncio
 import os
 import signal
 import time
+from types import SimpleNamespace
 
 import dask
 import dask.array as da
 import numpy as np
 import pytest
+from dask.utils import parse_timedelta
 from distributed import Client, Status
 from sklearn.base import clone
 
 from gbdt_sk.callbacks import Callback
-from gbdt_sk.dask import DaskGBDTClassifier, DaskGBDTRegressor, DaskLinearBoosterClassifier
+from gbdt_sk.dask import (
+    DaskGBDTClassifier,
+    DaskGBDTRegressor,
+    DaskLinearBoosterClassifier,
+    _cluster,
+    _supervisor,
+)
 from gbdt_sk.dask._mail import POLL_SECONDS
 from gbdt_sk.dask._mirror import Mirror
 from gbdt_sk.dask._relay import Began
@@ -24,7 +32,20 @@ from tests.tables import mixed_frame, numbers, to_classes
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="signals kill the workers")
 X, Y = numbers(2000, 6)
-IMPATIENT = {"distributed.comm.timeouts.connect": "2s"}
+
+
+@pytest.fixture(autouse=True)
+def _check_often(monkeypatch):
+    for module in (_cluster, _supervisor):
+        monkeypatch.setattr(module, "CHECK_SECONDS", 0.1)
+
+
+@pytest.fixture
+def impatient(client, monkeypatch):
+    """Give up on a worker after 0.25 s. Dask's own connections get 2 s, for a busy machine."""
+    monkeypatch.setattr(_cluster, "parse_timedelta", lambda text: parse_timedelta(text) / 8)
+    with dask.config.set({"distributed.comm.timeouts.connect": "2s"}):
+        yield
 
 
 def alone(model, X, y):
@@ -50,10 +71,10 @@ def test_all_workers_killed_at_once(client, caplog):
     assert_same_forest(model, alone(model, X, Y))
 
 
-def test_rows_tied_to_a_killed_worker_are_an_error(client):
+def test_rows_tied_to_a_killed_worker_are_an_error(client, impatient):
     tied = client.submit(np.copy, X, workers=min(client.nthreads()), pure=False)
     model = DaskGBDTRegressor(n_estimators=9, callbacks=[Kill(client, [0], 4)])
-    with dask.config.set(IMPATIENT), pytest.raises(ClusterError, match="workers=") as caught:
+    with pytest.raises(ClusterError, match="workers=") as caught:
         model.fit(da.from_delayed(tied, X.shape, X.dtype), Y)
     assert caught.value.estimator.n_iter_ in (3, 4)
 
@@ -62,7 +83,7 @@ def test_a_worker_killed_in_the_refit(client, caplog):
     class KillInRefit(Callback):
         def learning_rate(self, index, rate):
             if index == 3:
-                kill(type("Round", (), {"index": index}))
+                kill(SimpleNamespace(index=index))
             return rate
 
     kill, y = Kill(client, [1], 2), to_classes(Y, 3)
@@ -93,7 +114,9 @@ def test_rows_that_cannot_be_recomputed_lose_no_round(client, victim):
     assert not hasattr(model, "n_iter_")
 
 
-def test_a_task_that_kills_every_worker_is_given_up(client):
+def test_a_task_that_kills_every_worker_is_given_up(client, monkeypatch):
+    monkeypatch.setattr(_supervisor, "_RETRY_SECONDS", 0.05)
+
     def fatal(y, score):
         os.kill(os.getpid(), signal.SIGKILL)
 
@@ -102,7 +125,7 @@ def test_a_task_that_kills_every_worker_is_given_up(client):
     assert caught.value.estimator is None
 
 
-def test_a_paused_worker_is_an_error(client):
+def test_a_paused_worker_is_an_error(client, impatient):
     def set_status(status, dask_worker):
         dask_worker.status = status
 
@@ -112,7 +135,7 @@ def test_a_paused_worker_is_an_error(client):
             return DaskGBDTRegressor, ()
 
     try:
-        with dask.config.set(IMPATIENT), pytest.raises(ClusterError, match="has taken no task"):
+        with pytest.raises(ClusterError, match="has taken no task"):
             Pause().fit(place(client, X), Y)
     finally:
         client.run(set_status, Status.running)
@@ -145,13 +168,17 @@ def test_cancelling_a_task_that_fits_frees_the_workers(client):
     eventually(lambda: list_held(client) <= before)
 
 
-def test_rows_tied_to_a_worker_that_dies_while_loading_are_an_error(client):
-    def fatal():
-        time.sleep(2)  # for the fit to begin
-        os.kill(os.getpid(), signal.SIGKILL)
+def test_rows_tied_to_a_worker_that_dies_while_loading_are_an_error(client, impatient, monkeypatch):
+    kill, statuses = Kill(client, [0], 1), _cluster.Cluster.statuses
 
-    tied = client.submit(fatal, workers=min(client.nthreads()), pure=False)
-    with dask.config.set(IMPATIENT), pytest.raises(ClusterError, match="workers="):
+    def kill_once_the_fit_has_seen_it(cluster):
+        seen = statuses(cluster)
+        kill(SimpleNamespace(index=0))
+        return seen
+
+    monkeypatch.setattr(_cluster.Cluster, "statuses", kill_once_the_fit_has_seen_it)
+    tied = client.submit(time.sleep, 600, workers=min(client.nthreads()), pure=False)
+    with pytest.raises(ClusterError, match="workers="):
         DaskGBDTRegressor().fit(da.from_delayed(tied, X.shape, X.dtype), Y)
 
 
@@ -194,8 +221,8 @@ def test_a_cancelled_fetch_is_an_error(client, monkeypatch):
         DaskGBDTRegressor().fit(place(client, X), Y)
 
 
-def test_no_worker_is_left():
-    with start(2, processes=False) as client, client.as_current(), dask.config.set(IMPATIENT):
+def test_no_worker_is_left(impatient):
+    with start(2, processes=False) as client, client.as_current():
 
         def scale_down(round):
             if round.index == 3:
