@@ -16,7 +16,7 @@ from sklearn.metrics import log_loss
 from workloads import OURS, Workload, beside_fastest_peer, make_models, make_table, take_turns
 
 from gbdt_sk.dask import DaskGBDTClassifier
-from gbdt_sk.dask._mail import Mailbox
+from gbdt_sk.dask._transport import Communicator
 
 _PARTITIONS_PER_WORKER = 4
 _TEST_ROWS = 100_000
@@ -66,13 +66,13 @@ def race(client: Client, work: Workload, device: str, repeats: int) -> str:
 
 
 def count_messages(dask_worker: Any) -> None:
-    send, dask_worker.sent_sizes = Mailbox.send, []
+    send, dask_worker.sent_sizes = Communicator.send, []
 
-    def counting_send(mailbox: Mailbox, rank: int, value: Any) -> None:
+    def counting_send(communicator: Communicator, rank: int, value: Any) -> None:
         dask_worker.sent_sizes.append(getattr(value, "nbytes", 0) or len(pickle.dumps(value)))
-        send(mailbox, rank, value)
+        send(communicator, rank, value)
 
-    Mailbox.send = counting_send
+    Communicator.send = counting_send
 
 
 def measure_traffic(client: Client) -> str:

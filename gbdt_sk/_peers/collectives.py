@@ -1,33 +1,38 @@
-"""Combining a value from every process, so that all get the same result.
+"""Operations on all processes' rows: all-reduce, row numbering and exact order statistics.
 
-Processes swap with partners 1, 2, 4... ranks away, so none has more than log2(count) + 1 of them.
-Those beyond the last power of two hand their value to a partner, and get the result back.
+By recursive doubling, a process swaps values with partners 1, 2, 4... ranks away. One beyond the
+last power of two sends its value to a partner, and gets the result back.
 """
 
 import operator
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gbdt_sk._utils import AnyArray
+from gbdt_sk._utils import AnyArray, BoolArray, FloatArray, Int64Array
 
 Value = TypeVar("Value")
+Join: TypeAlias = Callable[[Value, Value], Value]
 
-# Partners share out a larger array by halves, which takes twice the messages but fewer bytes.
+# A larger array is reduced by recursive halving: twice the messages, but fewer bytes.
 _HALVED_BYTES = 1 << 19
+_SIGN = np.uint64(1 << 63)
+_MAX_CELLS = 1 << 20  # of the counts that `select_keys` sums in one step
 
 
 class Peers:
-    """A subclass carries the messages: in order, and with no wait for the receiver."""
+    """Collectives over `send` and `receive`, which a subclass provides: ordered, and buffered."""
 
     def __init__(self, rank: int, count: int) -> None:
         self.rank, self.count = rank, count
         self._n_paired = 1 << (count.bit_length() - 1)
 
     def send(self, rank: int, value: Any) -> None:
-        """The value may be read later, so nothing may change it. The receiver gets a copy."""
+        """Send a copy. It may be made later, so the caller must not change the value."""
         raise NotImplementedError
 
     def receive(self, rank: int) -> Any:
@@ -53,8 +58,8 @@ class Peers:
         by_rank = self.merge({self.rank: value}, operator.or_)
         return [by_rank[rank] for rank in range(self.count)]
 
-    def merge(self, value: Value, join: Callable[[Value, Value], Value]) -> Value:
-        """`join(own, received)` must leave `own` as it is. Which is which must not matter."""
+    def merge(self, value: Value, join: Join[Value]) -> Value:
+        """All-reduce with `join(own, received)`, which must commute and leave `own` unchanged."""
         return self._among_paired(value, join, lambda each: self._swap_whole(each, join, 1))
 
     def _reduce(self, values: Any, join: Callable[..., Any]) -> Any:
@@ -68,8 +73,9 @@ class Peers:
         return flat.reshape(values.shape)
 
     def _among_paired(
-        self, value: Value, join: Callable[[Value, Value], Value], combine: Callable[[Value], Value]
+        self, value: Value, join: Join[Value], combine: Callable[[Any], Any]
     ) -> Value:
+        """Run `combine` on a power of two of the processes, which act for the others too."""
         other = self.rank ^ self._n_paired
         if self.rank >= self._n_paired:
             self.send(other, value)
@@ -84,9 +90,7 @@ class Peers:
         self.send(self.rank ^ distance, value)
         return self.receive(self.rank ^ distance)
 
-    def _swap_whole(
-        self, value: Value, join: Callable[[Value, Value], Value], distance: int
-    ) -> Value:
+    def _swap_whole(self, value: Value, join: Join[Value], distance: int) -> Value:
         while distance < self._n_paired:
             value = join(value, self._swap(value, distance))
             distance *= 2
@@ -96,9 +100,99 @@ class Peers:
         if values.nbytes <= _HALVED_BYTES or 2 * distance >= self._n_paired:
             return self._swap_whole(values, join, distance)
         order = -1 if self.rank & distance else 1
-        kept, given = np.array_split(values, 2)[::order]
-        kept = self._by_halves(join, 2 * distance, join(kept, self._swap(given, distance)))
+        kept, sent = np.array_split(values, 2)[::order]
+        kept = self._by_halves(join, 2 * distance, join(kept, self._swap(sent, distance)))
         return np.concatenate([kept, self._swap(kept, distance)][::order])
 
 
 ALONE = Peers(0, 1)
+
+
+def as_keys(values: FloatArray) -> NDArray[np.uint64]:
+    """Return unsigned integers that sort as the floats do. `from_keys` is the inverse."""
+    bits = (values + 0.0).view(np.uint64)
+    return np.where(bits & _SIGN, ~bits, bits | _SIGN)
+
+
+def from_keys(keys: NDArray[np.uint64]) -> FloatArray:
+    return np.where(keys & _SIGN, keys ^ _SIGN, ~keys).view(np.float64)
+
+
+def select_keys(
+    peers: Peers,
+    keys: NDArray[np.uint64],
+    wanted: Any,
+    weights: Int64Array | None = None,
+    groups: AnyArray | None = None,
+) -> NDArray[np.uint64]:
+    """Return each group's least key at which the cumulative weight reaches `wanted`.
+
+    `wanted` must be from 1 to the group's total. This is a radix select, so only counts are sent.
+    """
+    wanted = np.array(wanted, np.int64, ndmin=1)
+    n_bits = 8 if len(wanted) << 8 <= _MAX_CELLS else 2
+    found, places = np.zeros(len(wanted), np.uint64), np.arange(len(wanted))
+    for shift in range(64 - n_bits, -1, -n_bits):
+        cells = (keys >> shift & (1 << n_bits) - 1).view(np.int64)
+        if groups is not None:
+            cells += groups.astype(np.int64, copy=False) << n_bits
+        sums = np.zeros(len(wanted) << n_bits, np.int64)
+        np.add.at(sums, cells, 1 if weights is None else weights)
+        sums = peers.sum(sums).reshape(len(wanted), -1)
+        reached = sums.cumsum(axis=1)
+        digits = (reached >= wanted[:, None]).argmax(axis=1)
+        wanted -= (reached - sums)[places, digits]
+        found |= digits.astype(np.uint64) << shift
+        chosen = (places << n_bits) + digits
+        rows = np.flatnonzero(cells == (chosen[0] if groups is None else chosen[groups]))
+        keys = keys[rows]
+        weights = None if weights is None else weights[rows]
+        groups = None if groups is None else groups[rows]
+    return found
+
+
+@dataclass(frozen=True)
+class RowPartition:
+    """A table as a list of partitions. Each process has some, joined in order as its local rows."""
+
+    peers: Peers
+    sizes: Int64Array  # the rows in each partition
+    is_held: BoolArray  # whether this process has the partition
+
+    @classmethod
+    def alone(cls, n_rows: int) -> "RowPartition":
+        return cls(ALONE, np.array([n_rows], np.int64), np.array([True]))
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows in all processes together."""
+        return int(self.sizes.sum())
+
+    @property
+    def is_distributed(self) -> bool:
+        return self.peers.count > 1
+
+    def numbers(self) -> Int64Array:
+        """Return each local row's index in the whole table."""
+        sizes = self.sizes[self.is_held]
+        return np.arange(sizes.sum()) + np.repeat(self._n_elsewhere()[self.is_held], sizes)
+
+    def where(self, keep: BoolArray) -> "RowPartition":
+        """Return the partitioning of the rows that each process keeps."""
+        sizes = np.zeros_like(self.sizes)
+        pieces = np.split(keep, self.sizes[self.is_held].cumsum())[:-1]
+        sizes[self.is_held] = [np.count_nonzero(each) for each in pieces]
+        return replace(self, sizes=self.peers.sum(sizes))
+
+    def locate(self, numbers: Int64Array) -> Int64Array:
+        """Return the local positions of those of these rows that this process has."""
+        partitions = np.searchsorted(self.sizes.cumsum(), numbers, "right")
+        return (numbers - self._n_elsewhere()[partitions])[self.is_held[partitions]]
+
+    def pool(self, values: AnyArray) -> AnyArray:
+        """Concatenate every process's values, by rank and not in the table's order."""
+        return np.concatenate(self.peers.gather(values)) if self.is_distributed else values
+
+    def _n_elsewhere(self) -> Int64Array:
+        """Count the rows up to each partition that other processes have."""
+        return (self.sizes * ~self.is_held).cumsum()

@@ -1,23 +1,30 @@
-"""Calls from the client to the cluster. None waits on a worker, or a scheduler, that is gone."""
+"""The client's calls to the cluster, none of which hangs if a worker or the scheduler is lost."""
 
 import asyncio
+import os
+import socket
 import time
+from collections import Counter
 from collections.abc import Callable, Collection
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from typing import Any
 
 import dask
 import distributed
 from dask.utils import parse_timedelta
 
-from gbdt_sk.dask._mail import POLL_SECONDS, WorkerLostError
+from gbdt_sk._backends import GpuNotFoundError, count_gpus
+from gbdt_sk._data import is_on_gpu
+from gbdt_sk.dask._transport import POLL_SECONDS, WorkerLostError
 from gbdt_sk.exceptions import ClusterError
 
 CHECK_SECONDS = 1.0
 
 
 def current_client() -> AbstractContextManager[Any]:
+    """Return the client to fit with, as a context manager."""
     with suppress(ValueError):
         distributed.get_worker()
         return distributed.worker_client()  # frees this task's thread for the fit
@@ -32,15 +39,25 @@ def current_client() -> AbstractContextManager[Any]:
     return nullcontext(client)
 
 
+def current_task() -> Any:
+    """Return the worker's state of the task that this thread runs, or None outside a task."""
+    with suppress(ValueError):
+        worker = distributed.get_worker()
+        return worker.state.tasks[worker.get_current_task()]
+
+
+def is_cancelled(task: Any) -> bool:
+    return task is not None and task.state == "cancelled"
+
+
 class Cluster:
+    """A Dask client whose failures become `WorkerLostError` or `ClusterError`."""
+
     def __init__(self, client: Any) -> None:
         self.client = client
-        self.patience = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
+        self.timeout = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
         self.has_lost_a_worker = False
-        self._own_task: Any = None
-        with suppress(ValueError):  # the fit may itself be a task
-            worker = distributed.get_worker()
-            self._own_task = worker.state.tasks[worker.get_current_task()]
+        self._own_task = current_task()  # the fit may itself be a task
 
     def statuses(self) -> dict[str, str]:
         """Return "running", "paused" or the like for each worker's address."""
@@ -48,6 +65,7 @@ class Cluster:
         return {address: each["status"] for address, each in workers.items()}
 
     def check_alive(self, addresses: Collection[str]) -> dict[str, str]:
+        """Return these workers' statuses, or raise if one is gone."""
         statuses = self.statuses()
         if gone := [each for each in addresses if each not in statuses]:
             raise WorkerLostError(f"The worker {gone[0]} is gone.")
@@ -70,14 +88,9 @@ class Cluster:
             pending.cancel()
 
     def send(self, message: dict[str, Any], addresses: list[str]) -> dict[str, Any]:
-        """Return the answers of these workers' handlers."""
-        answers: dict[str, Any] = self.call(
-            lambda: self.client.scheduler.broadcast(
-                msg=message, workers=addresses, on_error="ignore"
-            ),
-            addresses,
-        )
-        return answers
+        """Call a handler on these workers, and return their replies by address."""
+        broadcast = partial(self.client.scheduler.broadcast, msg=message, on_error="ignore")
+        return self.call(lambda: broadcast(workers=addresses), addresses)
 
     def result(self, future: Any) -> Any:
         """Return a future's result. Time out only once a worker is lost or paused.
@@ -86,17 +99,17 @@ class Cluster:
         request among its fetches, and if that is cancelled before it is sent, all later fetches
         fail. The fetch ends when the caller releases the future.
         """
-        deadline, seen = time.monotonic() + self.patience, set(self.statuses())
+        deadline, seen = time.monotonic() + self.timeout, set(self.statuses())
         pending = self._start(future.result)
         while not _is_done(pending, POLL_SECONDS):
             statuses = self.statuses()
             seen |= statuses.keys()
             all_run = all(statuses.get(address) == "running" for address in seen)
             if (all_run and not self.has_lost_a_worker) or self._is_computing():
-                deadline = time.monotonic() + self.patience
+                deadline = time.monotonic() + self.timeout
             elif time.monotonic() > deadline:
                 raise ClusterError(
-                    f"Dask has computed no partition for {self.patience:g} s. Either no worker is "
+                    f"Dask has computed no partition for {self.timeout:g} s. Either no worker is "
                     "running (Dask pauses one that is short of memory), or `workers=` ties the "
                     "data to one that is gone."
                 )
@@ -127,9 +140,10 @@ class Cluster:
         return bool(keys - {self._own_task and self._own_task.key})
 
     def check_client(self) -> None:
+        """Raise if the client has closed, or the task that runs this fit was cancelled."""
         if self.client.status != "running":
             raise ClusterError("The client has closed, or has lost its scheduler.")
-        if self._own_task and self._own_task.state == "cancelled":
+        if is_cancelled(self._own_task):
             raise ClusterError("The task that runs this fit was cancelled.")
 
 
@@ -137,3 +151,30 @@ def _is_done(pending: Future[Any], seconds: float) -> bool:
     """Wait so long at most. `wait` alone misses a future that its event loop has cancelled."""
     wait([pending], seconds)
     return pending.done()
+
+
+def assign_local_ranks(cluster: Cluster, device: Any) -> dict[str, int]:
+    """Number the workers that see the same GPUs from 0, so that they spread over those GPUs."""
+    local_ranks: dict[str, int] = {}
+    if device == "cuda":
+        n_seen = Counter[Any]()
+        gpus_of = cluster.call(lambda: cluster.client.run(_visible_gpus, on_error="ignore"))
+        for address, gpus in sorted(gpus_of.items()):
+            local_ranks[address] = n_seen[gpus]
+            n_seen[gpus] += 1
+    return local_ranks
+
+
+def choose_device(device: Any, local_rank: int, X: Any) -> Any:
+    """Turn "cuda" into one GPU: that which holds X, or else one chosen by local rank."""
+    if device != "cuda":
+        return device
+    if is_on_gpu(X):
+        return f"cuda:{X.device.id}"
+    with suppress(GpuNotFoundError):  # the estimator raises it later, or predicts on the CPU
+        return f"cuda:{local_rank % count_gpus()}" if local_rank else device
+    return device
+
+
+def _visible_gpus() -> str:
+    return f"{socket.gethostname()} {os.environ.get('CUDA_VISIBLE_DEVICES')}"

@@ -14,6 +14,8 @@ def _is_lazy(X: Any) -> bool:
 
 
 class _OnDask(Booster):
+    """Mixin that fits on a cluster, and predicts lazily for Dask collections."""
+
     _local_class: ClassVar[type[Booster]]
 
     def to_local(self) -> Any:
@@ -32,19 +34,20 @@ class _OnDask(Booster):
         """Return the Shapley values: for a Dask collection, as a lazy Dask array."""
         return self._by_partition("shap_values", X, offset=offset)
 
-    def _fit(self, given: RawData, held: RawData) -> Self:
+    def _fit(self, train: RawData, validation: RawData) -> Self:
         import_optional("distributed", "dask")
         from gbdt_sk.dask._supervisor import fit_on_cluster
 
-        if not _is_lazy(given.X):
+        if not _is_lazy(train.X):
             raise TypeError(
-                f"X must be a Dask array or data frame, not {type(given.X).__name__}. For rows on "
+                f"X must be a Dask array or data frame, not {type(train.X).__name__}. For rows on "
                 f"one machine, use {self._local_class.__name__}."
             )
-        self._set_model(fit_on_cluster(self, given, held))
+        self._set_model(fit_on_cluster(self, train, validation))
         return self
 
     def _by_partition(self, method: str, X: Any, **options: Any) -> Any:
+        """Call a method of the plain estimator: lazily on each partition, if X has them."""
         self._fitted()
         if not _is_lazy(X):
             return getattr(self._local_class, method)(self, X, **options)
@@ -62,6 +65,8 @@ class _OnDask(Booster):
 
 
 class _TreesOnDask(_OnDask):
+    """The lazy methods that only trees have."""
+
     def apply(self, X: Any) -> Any:
         """Return the leaves: for a Dask collection, as a lazy Dask array."""
         return self._by_partition("apply", X)
@@ -77,12 +82,14 @@ class _TreesOnDask(_OnDask):
 
 
 class _ClassifierOnDask(_OnDask):
+    """The lazy methods that only classifiers have."""
+
     def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
         """Return the probabilities: for a Dask collection, as a lazy Dask array."""
         return self._by_partition("predict_proba", X, offset=offset)
 
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> Any:
-        """Return their logarithms: for a Dask collection, as a lazy Dask array."""
+        """Return the log-probabilities: for a Dask collection, as a lazy Dask array."""
         return self._by_partition("predict_log_proba", X, offset=offset)
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Any:

@@ -1,5 +1,8 @@
-"""Dask collections as lists of partitions, and partitions as tables again."""
+"""Dask collections as partitions, and which worker takes which of their rows in a fit."""
 
+import itertools
+from collections import Counter
+from dataclasses import dataclass
 from typing import Any
 
 import dask
@@ -8,9 +11,179 @@ import numpy as np
 from narwhals.dependencies import is_pandas_like_dataframe, is_pandas_like_series
 from scipy.sparse import issparse
 
+from gbdt_sk._data.labelled import RawData
+from gbdt_sk._peers import Peers, RowPartition
+from gbdt_sk._utils import BoolArray, Int64Array
+from gbdt_sk.dask._cluster import Cluster
+from gbdt_sk.dask._transport import WorkerLostError
+from gbdt_sk.exceptions import ClusterError
+
+_NAMES = ("X", "y", "sample_weight", "offset")
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One worker's part of the training, or of the validation, arguments."""
+
+    sizes: Int64Array  # the rows in each of X's partitions
+    is_held: BoolArray  # whether this worker has the partition
+    # For each argument: a plain value, or pieces, each a partition's key and some of its rows.
+    arguments: list[Any]
+
+    @property
+    def keys(self) -> set[Any]:
+        return {key for each in self.arguments if isinstance(each, list) for key, _ in each}
+
+    def assemble(self, peers: Peers, partitions: dict[Any, Any]) -> RawData:
+        """Join the pieces of each argument into this worker's rows."""
+        X, y, weights, offset = (
+            _join([_cut(partitions[key], rows) for key, rows in each])
+            if isinstance(each, list)
+            else each
+            for each in self.arguments
+        )
+        if X is None:
+            return RawData(None, None, None, None)
+        all_rows = RowPartition(peers, self.sizes, self.is_held)
+        return RawData(X, y, weights, offset, all_rows=all_rows)
+
+
+class Placement:
+    """The futures of all partitions. While they are held, Dask recomputes any that is lost."""
+
+    def __init__(self, cluster: Cluster, train: RawData, validation: RawData) -> None:
+        self.cluster, client = cluster, cluster.client
+        self._values = {
+            name + suffix: value
+            for suffix, arguments in (("", train), ("_val", validation))
+            for name, value in zip(_NAMES, arguments, strict=False)
+        }
+        delayed = {
+            name: split(value, name)
+            for name, value in self._values.items()
+            if value is not None and (name.startswith("X") or not np.isscalar(value))
+        }
+        flat = [each for partitions in delayed.values() for each in partitions]
+        futures = iter(client.compute(flat, optimize_graph=False))  # as one graph, to share tasks
+        self._partitions = {name: [next(futures) for _ in each] for name, each in delayed.items()}
+        self._sizes: dict[str, Int64Array] = {}
+        self._empties: dict[str, Any] = {}  # each argument with no rows, for a worker that has none
+
+    def futures(self, keys: list[Any]) -> list[Any]:
+        futures = itertools.chain(*self._partitions.values(), self._empties.values())
+        by_key = {each.key: each for each in futures}
+        return [by_key[key] for key in keys]
+
+    def close(self) -> None:
+        """Release the futures, which a traceback might otherwise keep alive."""
+        for each in itertools.chain(*self._partitions.values(), self._empties.values()):
+            each.release()
+        self._partitions, self._empties = {}, {}
+
+    def _measure(self) -> None:
+        """Wait for every partition, and check its columns and its number of rows."""
+        client = self.cluster.client
+        counts = [
+            client.map(_measure, futures, name=name, pure=False)
+            for name, futures in self._partitions.items()
+        ]
+        everything = client.submit(list, counts)
+        try:
+            measures = dict(zip(self._partitions, self.cluster.result(everything), strict=True))
+        finally:
+            for each in [everything, *itertools.chain(*counts)]:
+                each.release()
+        for name, each in measures.items():
+            _check_columns(name, each)
+        sizes = {name: np.array([size for size, _ in each]) for name, each in measures.items()}
+        if self._sizes:
+            if not all(np.array_equal(sizes[name], each) for name, each in self._sizes.items()):
+                raise ClusterError(
+                    "Dask recomputed a lost worker's partitions, but got other rows."
+                )
+            return
+        _check_sizes(sizes)
+        self._sizes = sizes
+        for name, futures in self._partitions.items():
+            fullest = futures[sizes[name].argmax()]
+            self._empties[name] = client.submit(_without_rows, fullest, pure=False)
+
+    def assign(self) -> dict[str, list[Shard]]:
+        """Return the training and validation shards of each worker with rows, in rank order."""
+        self._measure()
+        owners = {name: self._choose_workers(name) for name in ("X", "X_val")}
+        addresses = dict.fromkeys(each for of_X in owners.values() for each in of_X if each)
+        return {
+            address: [
+                self._shard(name[1:], np.array([each == address for each in of_X], np.bool_))
+                for name, of_X in owners.items()
+            ]
+            for address in addresses
+        }
+
+    def _choose_workers(self, name: str) -> list[str | None]:
+        """Of several workers that have a partition, take the one with the fewest rows so far."""
+        if name not in self._partitions:
+            return []
+        found = self.cluster.call(lambda: self.cluster.client.who_has(self._partitions[name]))
+        owners, loads = list[str | None](), Counter[Any]()
+        for future, size in zip(self._partitions[name], self._sizes[name], strict=True):
+            if size and not found.get(future.key):
+                raise WorkerLostError(f"A partition of {name} was lost.")
+            owners.append(min(found[future.key], key=loads.__getitem__) if size else None)
+            loads[owners[-1]] += size
+        return owners
+
+    def _shard(self, suffix: str, is_held: BoolArray) -> Shard:
+        sizes = self._sizes.get("X" + suffix, np.empty(0, np.int64))
+        stops = sizes.cumsum()[is_held]
+        spans = list(zip((stops - sizes[is_held]).tolist(), stops.tolist(), strict=True))
+        arguments = [
+            self._pieces(name, spans) if name in self._partitions else self._values[name]
+            for name in (each + suffix for each in _NAMES)
+        ]
+        return Shard(sizes, is_held, arguments)
+
+    def _pieces(self, name: str, spans: list[tuple[int, int]]) -> list[tuple[Any, slice]]:
+        """Locate these spans of rows in an argument, whose partitions may differ from X's."""
+        futures, sizes = self._partitions[name], self._sizes[name]
+        stops = sizes.cumsum()
+        starts = (stops - sizes).tolist()
+        pieces = [
+            (futures[index].key, slice(max(start - starts[index], 0), stop - starts[index]))
+            for start, stop in spans
+            for index in range(stops.searchsorted(start, "right"), stops.searchsorted(stop) + 1)
+            if sizes[index]
+        ]
+        return pieces or [(self._empties[name].key, slice(None))]
+
+
+def _check_columns(name: str, measures: list[tuple[int, Any]]) -> None:
+    filled = [(index, columns) for index, (size, columns) in enumerate(measures) if size]
+    for (before, expected), (index, found) in itertools.pairwise(filled):
+        for first, second in itertools.zip_longest(expected, found):
+            if first == second or (first != first and second != second):  # a name may be NaN
+                continue
+            raise ValueError(
+                f"The partitions of {name} must have the same columns in the same order, but "
+                f"partition {index} has {second!r} where partition {before} has {first!r}."
+            )
+
+
+def _check_sizes(sizes: dict[str, Int64Array]) -> None:
+    for name, each in sizes.items():
+        table = "X_val" if name.endswith("_val") else "X"
+        if not sizes[table].any():
+            raise ValueError(f"{table} has 0 sample(s), while a minimum of 1 is required.")
+        if each.sum() != sizes[table].sum():
+            raise ValueError(
+                f"Found input variables with inconsistent numbers of samples: {table} has "
+                f"{sizes[table].sum()} rows, and {name} has {each.sum()}."
+            )
+
 
 def is_frame(values: Any) -> bool:
-    """A Dask data frame or series."""
+    """Whether this is a Dask data frame or series."""
     return hasattr(type(values), "to_dask_array")
 
 
@@ -30,7 +203,7 @@ def split(values: Any, name: str) -> list[Any]:
     return list(values.to_delayed(optimize_graph=False).ravel())
 
 
-def measure(partition: Any, name: str) -> tuple[int, Any]:
+def _measure(partition: Any, name: str) -> tuple[int, Any]:
     """Return how many rows it has, and its columns: their names, or the shape of a row."""
     if issparse(partition):
         raise TypeError(f"{name} is sparse, which a Dask estimator cannot be fitted on.")
@@ -39,18 +212,18 @@ def measure(partition: Any, name: str) -> tuple[int, Any]:
     return len(partition), getattr(partition, "shape", ())[1:]
 
 
-def cut(partition: Any, rows: slice) -> Any:
+def _cut(partition: Any, rows: slice) -> Any:
     return getattr(partition, "iloc", partition)[rows]
 
 
-def without_rows(partition: Any) -> Any:
+def _without_rows(partition: Any) -> Any:
     if isinstance(partition, list | tuple):
         return np.empty((0, *np.shape(partition[0])))
-    return cut(partition, slice(0, 0))
+    return _cut(partition, slice(0, 0))
 
 
-def join(pieces: list[Any]) -> Any:
-    """Join them as computing the collection would."""
+def _join(pieces: list[Any]) -> Any:
+    """Concatenate partitions, as computing their collection would."""
     first = pieces[0]
     if len(pieces) == 1:
         return first
@@ -66,6 +239,6 @@ def join(pieces: list[Any]) -> Any:
 
 
 def compute_together(*values: Any) -> list[Any]:
-    """Return them on the client, from one graph, so that their rows stay in step."""
+    """Compute collections in one graph, so that their rows stay aligned."""
     lists = [split(each, "An argument") for each in values]
-    return [join(each) for each in dask.compute(*lists, optimize_graph=False)]
+    return [_join(each) for each in dask.compute(*lists, optimize_graph=False)]

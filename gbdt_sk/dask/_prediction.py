@@ -11,13 +11,12 @@ import numpy as np
 
 from gbdt_sk._estimators.base import fitted_model
 from gbdt_sk._model.fitted import Model
-from gbdt_sk.dask._cluster import Cluster
-from gbdt_sk.dask._devices import assign_seats, own_device
+from gbdt_sk.dask._cluster import Cluster, assign_local_ranks, choose_device
 from gbdt_sk.dask._partitions import is_frame, split
 
 
 def predict_lazily(local: Any, method: str, X: Any, offset: Any) -> Any:
-    """`local` is a plain estimator, which nothing else refers to."""
+    """Return a method's result as a Dask array. `local` is a private, plain estimator."""
     model, partitions = fitted_model(local), split(X, "X")
     if X.ndim != 2:
         raise ValueError(f"Expected 2D array for X, got {X.ndim}D array instead.")
@@ -30,11 +29,11 @@ def predict_lazily(local: Any, method: str, X: Any, offset: Any) -> Any:
     offsets = [offset] * len(partitions)
     if not (offset is None or np.isscalar(offset)):
         offsets = _split_like(offset, X, partitions, sizes)
-    seats = {}
+    local_ranks = {}
     with suppress(ValueError):  # there may be no client
-        seats = assign_seats(Cluster(distributed.get_client()), local.device)
+        local_ranks = assign_local_ranks(Cluster(distributed.get_client()), local.device)
     empty = _empty_result(model, method)
-    call = dask.delayed(_Call(local, method, empty, seats), traverse=False)
+    call = dask.delayed(_PartitionPredictor(local, method, empty, local_ranks), traverse=False)
     return da.concatenate(
         [
             da.from_delayed(call(rows, of_rows), (size, *empty.shape[1:]), meta=empty)
@@ -43,11 +42,16 @@ def predict_lazily(local: Any, method: str, X: Any, offset: Any) -> Any:
     )
 
 
-class _Call:
-    """One object in the graph, so that a worker loads the model once."""
+class _PartitionPredictor:
+    """Predicts one partition. As one object in the graph, a worker loads the model only once."""
 
-    def __init__(self, local: Any, method: str, empty: Any, seats: dict[str, int]) -> None:
-        self._local, self._method, self._empty, self._seats = local, method, empty, seats
+    def __init__(self, local: Any, method: str, empty: Any, local_ranks: dict[str, int]) -> None:
+        self._local, self._method, self._empty, self._local_ranks = (
+            local,
+            method,
+            empty,
+            local_ranks,
+        )
 
     def __call__(self, X: Any, offset: Any) -> Any:
         if np.ndim(offset) and len(offset) != X.shape[0]:
@@ -57,18 +61,18 @@ class _Call:
             )
         if not X.shape[0]:
             return self._empty.copy()
-        seat = 0
-        with suppress(ValueError):  # another scheduler has no workers
-            seat = self._seats.get(distributed.get_worker().address, 0)
+        local_rank = 0
+        with suppress(ValueError):  # Dask's local schedulers have no workers
+            local_rank = self._local_ranks.get(distributed.get_worker().address, 0)
         local = object.__new__(type(self._local))
         vars(local).update(vars(self._local))
         # Dask runs a partition on each of a worker's threads.
-        local.n_jobs, local.device = local.n_jobs or 1, own_device(local.device, seat, X)
+        local.n_jobs, local.device = local.n_jobs or 1, choose_device(local.device, local_rank, X)
         return getattr(local, self._method)(X, **({} if offset is None else {"offset": offset}))
 
 
 def _split_like(offset: Any, X: Any, partitions: list[Any], sizes: list[Any]) -> list[Any]:
-    """Where X's sizes are unknown, they are computed unless the offset seems to come from it."""
+    """Partition the offset as X is. Compute X's sizes, if unknown, unless the two seem aligned."""
     pieces = split(offset, "offset")
     if math.isnan(sum(sizes)):
         if is_frame(offset) and is_frame(X):
@@ -90,12 +94,12 @@ def _split_like(offset: Any, X: Any, partitions: list[Any], sizes: list[Any]) ->
 
 def _empty_result(model: Model, method: str) -> Any:
     """Return what the method would for no rows."""
-    n_outputs, n_players = model.n_outputs, len(model.schema.features) + 1
+    n_outputs, n_terms = model.n_outputs, len(model.schema.features) + 1
     outputs = (n_outputs,) if n_outputs > 1 or model.n_targets else ()
     if method == "apply":
         return np.empty((0, model.core.n_rounds, *[n_outputs] * (n_outputs > 1)), np.int32)
     if method.startswith("shap"):
-        return np.empty((0, *[n_players] * (1 if method == "shap_values" else 2), *outputs))
+        return np.empty((0, *[n_terms] * (1 if method == "shap_values" else 2), *outputs))
     if method == "predict" and model.classes is not None:
         return np.empty((0, *(outputs if model.n_targets else ())), model.classes.dtype)
     return np.empty((0, *(outputs or (2,) * method.endswith("proba"))))

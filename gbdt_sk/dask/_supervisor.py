@@ -1,4 +1,4 @@
-"""The client's part in a fit: starting the workers, watching them, and starting again."""
+"""The client's side of a fit: start the workers, monitor them, and retry if one is lost."""
 
 import logging
 import math
@@ -12,43 +12,46 @@ import cloudpickle
 from distributed import KilledWorker
 
 from gbdt_sk._backends import count_threads, draw_seed, parse_device
+from gbdt_sk._backends.layout import N_BINS
 from gbdt_sk._data.labelled import RawData
 from gbdt_sk._estimators.base import Booster
 from gbdt_sk._estimators.parameters import check_callbacks, check_eval_metric, check_random_state
+from gbdt_sk._losses.metrics import metric_names
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._version import __version__
-from gbdt_sk.dask._cluster import CHECK_SECONDS, Cluster, current_client
-from gbdt_sk.dask._devices import assign_seats
-from gbdt_sk.dask._limits import refuse_unsupported
-from gbdt_sk.dask._mail import CLOSE, POLL, WorkerLostError, open_mailbox
-from gbdt_sk.dask._member import Plan, take_part
-from gbdt_sk.dask._mirror import Mirror
-from gbdt_sk.dask._placement import Placement, Share
-from gbdt_sk.dask._relay import Assembled, Failed, Finished, Question, stand_in_class
+from gbdt_sk.callbacks import Checkpoint
+from gbdt_sk.dask._cluster import CHECK_SECONDS, Cluster, assign_local_ranks, current_client
+from gbdt_sk.dask._partitions import Placement, Shard
+from gbdt_sk.dask._progress import CallbackRequest, ProgressTracker, WorkersReady, proxy_class
+from gbdt_sk.dask._transport import CLOSE, POLL, WorkerLostError, open_communicator
+from gbdt_sk.dask._worker import FitPlan, fit_on_worker
 from gbdt_sk.exceptions import ClusterError
 
 _logger = logging.getLogger("gbdt_sk")
 # A fit is given up after so many attempts in a row that add no round.
-_MAX_FRUITLESS_ATTEMPTS = 4
+_MAX_STALLED_ATTEMPTS = 4
 _RETRY_SECONDS = 0.2  # doubled for each such attempt
+_SORTING_METRICS = ("roc_auc", "average_precision")
 
 
-def fit_on_cluster(estimator: Booster, given: RawData, held: RawData) -> Model:
-    params, callbacks = estimator._check_call(given, held), check_callbacks(estimator.callbacks)
-    refuse_unsupported(params, check_eval_metric(estimator.eval_metric), callbacks)
+def fit_on_cluster(estimator: Booster, train: RawData, validation: RawData) -> Model:
+    """Fit on the current client's cluster, and return the model."""
+    params = estimator._check_call(train, validation)
+    callbacks = check_callbacks(estimator.callbacks)
+    _check_supported(params, check_eval_metric(estimator.eval_metric), callbacks)
     parse_device(estimator.device)
     count_threads(estimator.n_jobs)
     seed = draw_seed(check_random_state(estimator.random_state))
-    sent = _copy(estimator, estimator._warm_model(), callbacks=None, verbose=0, random_state=seed)
+    remote = _copy(estimator, estimator._warm_model(), callbacks=None, verbose=0, random_state=seed)
     with (
         current_client() as client,
-        closing(Mirror(callbacks, estimator.verbose)) as mirror,
-        closing(Placement(Cluster(client), given, held)) as placement,
+        closing(ProgressTracker(callbacks, estimator.verbose)) as tracker,
+        closing(Placement(Cluster(client), train, validation)) as placement,
     ):
         try:
-            return _Supervisor(placement, mirror, sent, callbacks).run()
+            return _Supervisor(placement, tracker, remote).run()
         except ClusterError as error:
-            if model := mirror.model_so_far():
+            if model := tracker.model_so_far():
                 error.estimator, n_rounds = _copy(estimator, model), model.core.n_rounds
                 error.add_note(f"This error's `estimator` has the {n_rounds} round(s) so far.")
             raise
@@ -62,96 +65,117 @@ def _copy(estimator: Booster, model: Model | None, **changes: Any) -> Booster:
 
 
 class _Supervisor:
-    def __init__(
-        self, placement: Placement, mirror: Mirror, sent: Booster, callbacks: list[Any]
-    ) -> None:
-        self._cluster, self._placement, self._mirror = placement.cluster, placement, mirror
-        self._sent, self._stand_ins = sent, [*map(stand_in_class, callbacks)]
+    """Makes attempts at a fit, each resuming the last, until one succeeds or they stall."""
+
+    def __init__(self, placement: Placement, tracker: ProgressTracker, estimator: Booster) -> None:
+        self._cluster, self._placement, self._tracker = placement.cluster, placement, tracker
+        self._estimator, self._proxies = estimator, [*map(proxy_class, tracker.callbacks)]
 
     def run(self) -> Model:
-        n_fruitless = furthest = 0
+        n_stalled = furthest = 0
         while True:
             try:
                 return self._attempt(self._placement.assign())
             except WorkerLostError as error:
-                loss = str(error)
+                reason = str(error)
             except Exception:
-                self._cluster.check_client()  # if it has closed, Dask's own errors are many
+                self._cluster.check_client()  # a closed client makes Dask raise all sorts of errors
                 raise
             self._cluster.check_client()
             self._cluster.has_lost_a_worker = True
-            n_fruitless = 0 if self._mirror.progress > furthest else n_fruitless + 1
-            furthest = max(furthest, self._mirror.progress)
-            if n_fruitless == _MAX_FRUITLESS_ATTEMPTS:
+            n_stalled = 0 if self._tracker.n_rounds > furthest else n_stalled + 1
+            furthest = max(furthest, self._tracker.n_rounds)
+            if n_stalled == _MAX_STALLED_ATTEMPTS:
                 raise ClusterError(
-                    f"{loss} The last {n_fruitless} attempts all failed without adding a round. "
+                    f"{reason} The last {n_stalled} attempts all failed without adding a round. "
                     "Look in the workers' logs: they may be out of memory."
                 )
-            _logger.warning("%s The fit goes on once Dask has its rows again.", loss)
-            time.sleep(_RETRY_SECONDS * 2**n_fruitless)  # for the scheduler to notice too
+            _logger.warning("%s The fit goes on once Dask has its rows again.", reason)
+            time.sleep(_RETRY_SECONDS * 2**n_stalled)  # for the scheduler to notice too
 
-    def _attempt(self, shares: dict[str, list[Share]]) -> Model:
-        cluster, name, addresses = self._cluster, f"gbdt_sk-fit-{uuid.uuid4().hex}", list(shares)
-        client, members = cluster.client, []
-        seats = assign_seats(cluster, self._sent.device)
-        plan = Plan(self._sent, self._stand_ins, self._mirror.saved_stages(), seats)
-        opening = open_mailbox, name, addresses, cloudpickle.dumps(plan)
+    def _attempt(self, shards: dict[str, list[Shard]]) -> Model:
+        """Connect the workers that have rows, and run one task on each."""
+        cluster, name, addresses = self._cluster, f"gbdt_sk-fit-{uuid.uuid4().hex}", list(shards)
+        client, tasks = cluster.client, []
+        local_ranks = assign_local_ranks(cluster, self._estimator.device)
+        plan = FitPlan(self._estimator, self._proxies, self._tracker.saved_stages(), local_ranks)
+        opening = open_communicator, name, addresses, cloudpickle.dumps(plan)
         try:
             versions = cluster.call(lambda: client.run(*opening, workers=addresses), addresses)
             if others := set(versions.values()) - {__version__}:
                 raise RuntimeError(f"A worker has gbdt_sk {min(others)}, not {__version__}.")
-            for rank, (address, own) in enumerate(shares.items()):
+            for rank, (address, own) in enumerate(shards.items()):
                 keys, key = list(own[0].keys | own[1].keys), f"{name}-{rank}"
                 arguments = name, pickle.dumps((keys, own)), self._placement.futures(keys)
-                members.append(client.submit(take_part, *arguments, key=key, workers=[address]))
-                del arguments
-            return self._follow(name, addresses, members)
+                tasks.append(client.submit(fit_on_worker, *arguments, key=key, workers=[address]))
+                del arguments  # a traceback would keep its futures alive
+            return self._monitor(name, addresses, tasks)
         finally:
             with suppress(ClusterError, WorkerLostError):
                 cluster.send({"op": CLOSE, "name": name}, [*cluster.statuses().keys() & addresses])
-            while members:
-                members.pop().release()
+            while tasks:
+                tasks.pop().release()
 
-    def _follow(self, name: str, addresses: list[str], members: list[Any]) -> Model:
+    def _monitor(self, name: str, addresses: list[str], tasks: list[Any]) -> Model:
+        """Handle the events of rank 0, until it sends the model or the attempt fails."""
         answers: list[bytes] = []
         checked = time.monotonic()
-        deadline = checked + self._cluster.patience  # for a paused worker to take its task
+        deadline = checked + self._cluster.timeout  # for a paused worker to take its task
         while True:
             message = {"op": POLL, "name": name, "answers": answers}
             batch, answers = self._cluster.send(message, addresses[:1]).get(addresses[0]), []
-            for news in map(pickle.loads, batch or []):
-                if isinstance(news, Finished):
-                    return news.model
-                if isinstance(news, Failed):
-                    raise WorkerLostError(news.reason)
-                if isinstance(news, Assembled):
+            for event in map(pickle.loads, batch or []):
+                if isinstance(event, Model):
+                    return event
+                if isinstance(event, WorkerLostError):
+                    raise event
+                if isinstance(event, WorkersReady):
                     deadline = math.inf
-                elif isinstance(news, Question):
-                    answers.append(pickle.dumps(self._mirror.answer(news)))
+                elif isinstance(event, CallbackRequest):
+                    answers.append(pickle.dumps(self._tracker.answer(event)))
                 else:
-                    self._mirror.take(news)
+                    self._tracker.handle(event)
             if batch is None:  # the first worker is gone, or its error is on the way
                 time.sleep(CHECK_SECONDS)
-            _check_members(self._cluster, members)
+            _check_tasks(self._cluster, tasks)
             if batch is None:
                 raise WorkerLostError(f"The worker {addresses[0]} did not answer.")
             if (now := time.monotonic()) - checked > CHECK_SECONDS:
                 checked, statuses = now, self._cluster.check_alive(addresses)
                 paused = [address for address, status in statuses.items() if status != "running"]
                 if not paused:
-                    deadline = max(deadline, now + self._cluster.patience)
+                    deadline = max(deadline, now + self._cluster.timeout)
                 elif now > deadline:
                     raise ClusterError(
                         f"The worker {paused[0]} has rows, but has taken no task for "
-                        f"{self._cluster.patience:g} s. Dask pauses one that is short of memory."
+                        f"{self._cluster.timeout:g} s. Dask pauses one that is short of memory."
                     )
 
 
-def _check_members(cluster: Cluster, members: list[Any]) -> None:
-    """A member's task ends only with the attempt."""
-    for member in members:
-        error = cluster.call(member.exception) if member.status == "error" else None
+def _check_tasks(cluster: Cluster, tasks: list[Any]) -> None:
+    """Raise if a task has ended, which none should before the client closes the attempt."""
+    for task in tasks:
+        error = cluster.call(task.exception) if task.status == "error" else None
         if error is not None and not isinstance(error, KilledWorker):
-            raise error.with_traceback(cluster.call(member.traceback))
-    if any(member.done() for member in members):
+            raise error.with_traceback(cluster.call(task.traceback))
+    if any(task.done() for task in tasks):
         raise WorkerLostError("A worker lost touch with another, or its task was cancelled.")
+
+
+def _check_supported(params: dict[str, Any], metrics: list[Any], callbacks: list[Any]) -> None:
+    """Refuse the options that cannot be used on Dask."""
+    if params.get("max_bin", 0) > N_BINS:
+        raise ValueError(f"max_bin above {N_BINS} cannot be used on Dask.")
+    known = metric_names("regressor") + metric_names("classifier")
+    summed = [name for name in known if name not in _SORTING_METRICS]
+    for metric in metrics:
+        if metric not in summed:
+            raise ValueError(
+                f"eval_metric has {metric!r}, which cannot be used on Dask. Only a sum over the "
+                f"rows can: {', '.join(summed)}."
+            )
+    if any(isinstance(each, Checkpoint) for each in callbacks):
+        raise ValueError(
+            "callbacks has a Checkpoint, which cannot be used on Dask. A fit outlives its workers "
+            "without one. To fit in saved steps, use warm_start."
+        )

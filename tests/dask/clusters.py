@@ -86,11 +86,11 @@ class Kill:
 
 
 def list_held(client):
-    """Return the workers' tasks and mailboxes."""
+    """Return the workers' tasks and communicators."""
 
     def on_worker(dask_worker):
-        office = dask_worker.extensions.get("gbdt_sk.dask")
-        return [*dask_worker.state.tasks, *(office.mailboxes if office else [])]
+        extension = dask_worker.extensions.get("gbdt_sk.dask")
+        return [*dask_worker.state.tasks, *(extension.communicators if extension else [])]
 
     return {name for names in client.run(on_worker).values() for name in names}
 

@@ -4,7 +4,9 @@ import asyncio
 import os
 import signal
 import time
+from contextlib import contextmanager
 from types import SimpleNamespace
+from unittest import mock
 
 import dask
 import dask.array as da
@@ -22,9 +24,8 @@ from gbdt_sk.dask import (
     _cluster,
     _supervisor,
 )
-from gbdt_sk.dask._mail import POLL_SECONDS
-from gbdt_sk.dask._mirror import Mirror
-from gbdt_sk.dask._relay import Began
+from gbdt_sk.dask._progress import ProgressTracker, RunStarted
+from gbdt_sk.dask._transport import POLL_SECONDS
 from gbdt_sk.exceptions import ClusterError
 from tests.compare import assert_same_forest
 from tests.dask.clusters import Kill, eventually, list_held, place, start
@@ -40,11 +41,13 @@ def _check_often(monkeypatch):
         monkeypatch.setattr(module, "CHECK_SECONDS", 0.1)
 
 
-@pytest.fixture
-def impatient(client, monkeypatch):
+@contextmanager
+def impatient():
     """Give up on a worker after 0.25 s. Dask's own connections get 2 s, for a busy machine."""
-    monkeypatch.setattr(_cluster, "parse_timedelta", lambda text: parse_timedelta(text) / 8)
-    with dask.config.set({"distributed.comm.timeouts.connect": "2s"}):
+    with (
+        mock.patch.object(_cluster, "parse_timedelta", lambda text: parse_timedelta(text) / 8),
+        dask.config.set({"distributed.comm.timeouts.connect": "2s"}),
+    ):
         yield
 
 
@@ -71,10 +74,10 @@ def test_all_workers_killed_at_once(client, caplog):
     assert_same_forest(model, alone(model, X, Y))
 
 
-def test_rows_tied_to_a_killed_worker_are_an_error(client, impatient):
+def test_rows_tied_to_a_killed_worker_are_an_error(client):
     tied = client.submit(np.copy, X, workers=min(client.nthreads()), pure=False)
     model = DaskGBDTRegressor(n_estimators=9, callbacks=[Kill(client, [0], 4)])
-    with pytest.raises(ClusterError, match="workers=") as caught:
+    with impatient(), pytest.raises(ClusterError, match="workers=") as caught:
         model.fit(da.from_delayed(tied, X.shape, X.dtype), Y)
     assert caught.value.estimator.n_iter_ in (3, 4)
 
@@ -125,7 +128,7 @@ def test_a_task_that_kills_every_worker_is_given_up(client, monkeypatch):
     assert caught.value.estimator is None
 
 
-def test_a_paused_worker_is_an_error(client, impatient):
+def test_a_paused_worker_is_an_error(client):
     def set_status(status, dask_worker):
         dask_worker.status = status
 
@@ -135,7 +138,7 @@ def test_a_paused_worker_is_an_error(client, impatient):
             return DaskGBDTRegressor, ()
 
     try:
-        with pytest.raises(ClusterError, match="has taken no task"):
+        with impatient(), pytest.raises(ClusterError, match="has taken no task"):
             Pause().fit(place(client, X), Y)
     finally:
         client.run(set_status, Status.running)
@@ -168,7 +171,7 @@ def test_cancelling_a_task_that_fits_frees_the_workers(client):
     eventually(lambda: list_held(client) <= before)
 
 
-def test_rows_tied_to_a_worker_that_dies_while_loading_are_an_error(client, impatient, monkeypatch):
+def test_rows_tied_to_a_worker_that_dies_while_loading_are_an_error(client, monkeypatch):
     kill, statuses = Kill(client, [0], 1), _cluster.Cluster.statuses
 
     def kill_once_the_fit_has_seen_it(cluster):
@@ -178,20 +181,20 @@ def test_rows_tied_to_a_worker_that_dies_while_loading_are_an_error(client, impa
 
     monkeypatch.setattr(_cluster.Cluster, "statuses", kill_once_the_fit_has_seen_it)
     tied = client.submit(time.sleep, 600, workers=min(client.nthreads()), pure=False)
-    with pytest.raises(ClusterError, match="workers="):
+    with impatient(), pytest.raises(ClusterError, match="workers="):
         DaskGBDTRegressor().fit(da.from_delayed(tied, X.shape, X.dtype), Y)
 
 
 def test_a_linear_fit_that_starts_again_and_fails_keeps_its_rounds(client, monkeypatch):
-    take, attempts = Mirror.take, []
+    handle, attempts = ProgressTracker.handle, []
 
-    def fail_once_begun_again(mirror, news):
-        take(mirror, news)
-        attempts.extend([news] if isinstance(news, Began) else [])
+    def fail_once_begun_again(tracker, event):
+        handle(tracker, event)
+        attempts.extend([event] if isinstance(event, RunStarted) else [])
         if len(attempts) == 2:
             raise ClusterError("The scheduler did not answer.")
 
-    monkeypatch.setattr(Mirror, "take", fail_once_begun_again)
+    monkeypatch.setattr(ProgressTracker, "handle", fail_once_begun_again)
     model = DaskLinearBoosterClassifier(callbacks=[Kill(client, [1], 3)])
     with pytest.raises(ClusterError) as caught:
         model.fit(place(client, X), to_classes(Y, 3))
@@ -221,8 +224,8 @@ def test_a_cancelled_fetch_is_an_error(client, monkeypatch):
         DaskGBDTRegressor().fit(place(client, X), Y)
 
 
-def test_no_worker_is_left(impatient):
-    with start(2, processes=False) as client, client.as_current():
+def test_no_worker_is_left():
+    with start(2, processes=False) as client, client.as_current(), impatient():
 
         def scale_down(round):
             if round.index == 3:

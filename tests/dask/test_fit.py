@@ -22,9 +22,8 @@ from gbdt_sk.dask import (
     DaskGBDTRegressor,
     DaskLinearBooster,
     DaskLinearBoosterClassifier,
-    _devices,
+    _cluster,
 )
-from gbdt_sk.dask._cluster import Cluster
 from gbdt_sk.exceptions import DeviceError
 from tests.compare import assert_same_forest
 from tests.conftest import why_no_gpu
@@ -201,11 +200,11 @@ def test_a_missing_gpu_is_an_error(client):
 
 
 def test_workers_that_see_the_same_gpus_take_them_in_turn(client, monkeypatch):
-    monkeypatch.setattr(_devices, "count_gpus", lambda: 2)
-    seats = _devices.assign_seats(Cluster(client), "cuda")
-    taken = [_devices.own_device("cuda", seat, X) for seat in seats.values()]
+    monkeypatch.setattr(_cluster, "count_gpus", lambda: 2)
+    local_ranks = _cluster.assign_local_ranks(_cluster.Cluster(client), "cuda")
+    taken = [_cluster.choose_device("cuda", local_rank, X) for local_rank in local_ranks.values()]
     assert taken == ["cuda", "cuda:1", "cuda:0"]
-    assert _devices.own_device("cuda:1", 2, X) == "cuda:1"
+    assert _cluster.choose_device("cuda:1", 2, X) == "cuda:1"
 
 
 @pytest.mark.parametrize("cls", CLASSES)

@@ -1,7 +1,7 @@
 """Messages between workers, and to the client, through handlers on the workers' own servers.
 
-So they use the cluster's addresses and its TLS. A mailbox serves one attempt at one fit. Its
-coroutines run on the worker's event loop, and all else in the thread of the fit.
+Messages therefore use the cluster's addresses and TLS. Coroutines run on the worker's event loop,
+and everything else in the thread of the fit.
 """
 
 import asyncio
@@ -19,25 +19,21 @@ from gbdt_sk._peers import Peers
 from gbdt_sk._version import __version__
 
 LINK, POLL, CLOSE = "gbdt_sk_link", "gbdt_sk_poll", "gbdt_sk_close"
-CLIENT = -1
+CLIENT = -1  # the rank that stands for the client
 POLL_SECONDS = 0.2
-_COPIED_BYTES = 1 << 14
+_COPIED_BYTES = 1 << 14  # a larger array is sent without a copy
 _FINISHED = "gbdt_sk: no more messages"
 
 
 class WorkerLostError(Exception):
-    """This attempt cannot go on, but another may."""
+    """This attempt at the fit has failed, but another may succeed."""
 
 
-def _pack(value: Any, is_by_reference: bool) -> Any:
-    """Dask's own serialisers take longer than the network. A large array's memory goes as it is."""
+def _pack(value: Any, is_same_process: bool) -> Any:
+    """Pickle a message ourselves, since Dask's serialisers take longer than the network."""
     buffers: list[pickle.PickleBuffer] = []
-    is_large = (
-        isinstance(value, np.ndarray)
-        and value.flags.writeable
-        and value.nbytes > _COPIED_BYTES
-        and not is_by_reference
-    )
+    can_skip_copy = isinstance(value, np.ndarray) and value.flags.writeable and not is_same_process
+    is_large = can_skip_copy and value.nbytes > _COPIED_BYTES
     data = pickle.dumps(value, 5, buffer_callback=buffers.append if is_large else None)
     return Serialized({"pickle": data}, [each.raw() for each in buffers]) if is_large else data
 
@@ -48,19 +44,21 @@ def _unpack(message: Any) -> Any:
     return pickle.loads(message.header["pickle"], buffers=message.frames)
 
 
-class Mailbox(Peers):
+class Communicator(Peers):
+    """One worker's connections to the others and to the client, for one attempt at one fit."""
+
     def __init__(self, worker: Any, name: str, addresses: list[str], plan: bytes) -> None:
         super().__init__(addresses.index(worker.address), len(addresses))
         self.plan, self.is_closed = plan, False
-        self.is_wanted: Callable[[], bool] = lambda: True
-        self._worker, self._name, self._addresses = worker, name, addresses
+        self.is_cancelled: Callable[[], bool] = lambda: False
+        self.worker, self._name, self._addresses = worker, name, addresses
         self._loop = worker.loop.asyncio_loop
-        self._inboxes = {rank: queue.SimpleQueue[Any]() for rank in range(CLIENT, self.count)}
+        self.inboxes = {rank: queue.SimpleQueue[Any]() for rank in range(CLIENT, self.count)}
         self._outboxes: dict[int, asyncio.Queue[Any]] = {}
         self._partners: set[int] = set()
         self._writers: list[asyncio.Task[None]] = []
-        self._fault = ""
-        self._news: deque[Any] = deque()
+        self._failure = ""
+        self._events: deque[Any] = deque()
         self._is_urgent = asyncio.Event()
 
     def send(self, rank: int, value: Any) -> None:
@@ -72,7 +70,7 @@ class Mailbox(Peers):
         while True:
             self.check()
             with suppress(queue.Empty):
-                message = self._inboxes[rank].get(timeout=POLL_SECONDS)
+                message = self.inboxes[rank].get(timeout=POLL_SECONDS)
                 self.check()
                 value = _unpack(message)
                 if isinstance(value, str) and value == _FINISHED:
@@ -82,8 +80,9 @@ class Mailbox(Peers):
                     )
                 return value
 
-    def tell_client(self, news: Any, *, is_urgent: bool = False) -> None:
-        self._news.append(pickle.dumps(news))
+    def send_event(self, event: Any, *, is_urgent: bool = False) -> None:
+        """Queue an event for the client's next poll. An urgent one ends that poll's wait."""
+        self._events.append(pickle.dumps(event))
         if is_urgent:
             self._on_loop(self._is_urgent.set)
 
@@ -93,38 +92,36 @@ class Mailbox(Peers):
             self.send(rank, _FINISHED)
 
     def check(self) -> None:
-        if self.is_closed or not self.is_wanted():
+        """Raise if the attempt was closed or cancelled, or a connection has failed."""
+        if self.is_closed or self.is_cancelled():
             raise WorkerLostError("The fit was called off.")
-        if self._fault:
-            raise WorkerLostError(self._fault)
+        if self._failure:
+            raise WorkerLostError(self._failure)
 
     def wait_until_closed(self) -> None:
-        """Meanwhile the last messages go out, and the client collects its news."""
-        while not self.is_closed and self.is_wanted():
+        """Block, while the last messages go out and the client collects its events."""
+        while not self.is_closed and not self.is_cancelled():
             with suppress(queue.Empty):
-                self._inboxes[CLIENT].get(timeout=POLL_SECONDS)
+                self.inboxes[CLIENT].get(timeout=POLL_SECONDS)
 
     def close_soon(self) -> None:
-        self._on_loop(self._worker.extensions[__package__].close_mailbox, self._name)
+        self._on_loop(self.worker.extensions[__package__].close_communicator, self._name)
 
-    def deliver(self, sender: int, value: Any) -> None:
-        self._inboxes[sender].put(value)
-
-    async def collect_news(self) -> list[bytes]:
+    async def collect_events(self) -> list[bytes]:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._is_urgent.wait(), POLL_SECONDS)
         self._is_urgent.clear()
-        return [self._news.popleft() for _ in range(len(self._news))]
+        return [self._events.popleft() for _ in range(len(self._events))]
 
     def close(self) -> None:
         self.is_closed = True
         for writer in self._writers:
             writer.cancel()
-        for inbox in self._inboxes.values():
-            inbox.put(None)  # wakes the fit
+        for inbox in self.inboxes.values():
+            inbox.put(None)  # wakes a thread that waits in `receive`
 
     def _on_loop(self, function: Callable[..., Any], *arguments: Any) -> None:
-        with suppress(RuntimeError):  # the worker has closed, and with it this mailbox
+        with suppress(RuntimeError):  # the worker has closed, and with it this communicator
             self._loop.call_soon_threadsafe(function, *arguments)
 
     def _post(self, rank: int, value: Any) -> None:
@@ -136,14 +133,13 @@ class Mailbox(Peers):
         self._outboxes[rank].put_nowait(value)
 
     async def _write(self, rank: int) -> None:
-        """One connection to each partner keeps the messages in order."""
-        address, pool = self._addresses[rank], self._worker.rpc
+        """Send one partner its messages over one connection, which keeps them in order."""
+        address, pool = self._addresses[rank], self.worker.rpc
+        greeting = {"op": LINK, "reply": False, "name": self._name, "rank": self.rank}
         try:
             comm = await pool.connect(address)
             try:
-                await comm.write(
-                    {"op": LINK, "reply": False, "name": self._name, "rank": self.rank}
-                )
+                await comm.write(greeting)
                 self._writers.append(self._loop.create_task(self._watch(comm, address)))
                 comm.allow_offload = False
                 while True:
@@ -152,57 +148,52 @@ class Mailbox(Peers):
                 comm.abort()
                 pool.reuse(address, comm)
         except Exception as error:
-            self._fault = f"{self._worker.address} could not write to {address}: {error!r}."
+            self._failure = f"{self.worker.address} could not write to {address}: {error!r}."
 
     async def _watch(self, comm: Any, address: str) -> None:
-        """Nothing comes back, so reading ends only if messages may have been lost."""
+        """Notice a broken connection: the partner never writes, so a read ends only then."""
         with suppress(Exception):
             await comm.read()
-        self._fault = f"{self._worker.address} lost its connection to {address}."
+        self._failure = f"{self.worker.address} lost its connection to {address}."
 
 
-class PostOffice:
-    """A worker's open mailboxes. Messages for any other are dropped."""
+class WorkerExtension:
+    """A worker's handlers and open communicators. Messages for a closed one are dropped."""
 
     def __init__(self, worker: Any) -> None:
-        self.mailboxes: dict[str, Mailbox] = {}
-        worker.handlers.update({LINK: self._link, POLL: self._poll, CLOSE: self.close_mailbox})
+        self.communicators: dict[str, Communicator] = {}
+        worker.handlers.update({LINK: self._link, POLL: self._poll, CLOSE: self.close_communicator})
 
-    def close_mailbox(self, name: str) -> None:
-        if mailbox := self.mailboxes.pop(name, None):
-            mailbox.close()
+    def close_communicator(self, name: str) -> None:
+        if communicator := self.communicators.pop(name, None):
+            communicator.close()
 
     def close(self) -> None:
         """The worker calls this as it closes."""
-        for name in list(self.mailboxes):
-            self.close_mailbox(name)
+        for name in list(self.communicators):
+            self.close_communicator(name)
 
     async def _link(self, comm: Any, name: str, rank: int) -> None:
-        """Take over a connection from a partner."""
+        """Receive a partner's messages on this connection until the attempt ends."""
         comm.deserialize = False
         with suppress(OSError):
-            while mailbox := self.mailboxes.get(name):
-                mailbox.deliver(rank, await comm.read())
+            while communicator := self.communicators.get(name):
+                communicator.inboxes[rank].put(await comm.read())
         comm.abort()
 
     async def _poll(self, name: str, answers: list[bytes]) -> list[bytes] | None:
-        if not (mailbox := self.mailboxes.get(name)):
+        """Deliver the client's answers, and return the queued events: None if it is closed."""
+        if not (communicator := self.communicators.get(name)):
             return None
         for answer in answers:
-            mailbox.deliver(CLIENT, answer)
-        return await mailbox.collect_news()
+            communicator.inboxes[CLIENT].put(answer)
+        return await communicator.collect_events()
 
 
-def open_mailbox(name: str, addresses: list[str], plan: bytes, dask_worker: Any) -> str:
+def open_communicator(name: str, addresses: list[str], plan: bytes, dask_worker: Any) -> str:
     """Run on each worker by the client. Return the version of gbdt_sk there."""
-    if __package__ not in dask_worker.extensions:
-        dask_worker.extensions[__package__] = PostOffice(dask_worker)
-    dask_worker.extensions[__package__].mailboxes[name] = Mailbox(
-        dask_worker, name, addresses, plan
-    )
+    extensions = dask_worker.extensions
+    if __package__ not in extensions:
+        extensions[__package__] = WorkerExtension(dask_worker)
+    extensions[__package__].communicators[name] = Communicator(dask_worker, name, addresses, plan)
     return __version__
-
-
-def find_mailbox(worker: Any, name: str) -> Mailbox | None:
-    office = worker.extensions.get(__package__)
-    return office.mailboxes.get(name) if office else None
