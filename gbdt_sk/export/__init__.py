@@ -2,9 +2,8 @@
 
 import sys
 
-from gbdt_sk.export._onnx import to_onnx
+from gbdt_sk.export._onnx import register_converters, to_onnx
 from gbdt_sk.export._shap import to_shap
-from gbdt_sk.export._skl2onnx import register_converters
 from gbdt_sk.export._xgboost import to_xgboost
 
 __all__ = ["register_converters", "to_onnx", "to_shap", "to_xgboost"]

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gbdt_sk._data import Feature
 from gbdt_sk._estimators.base import explain, fitted_model
 from gbdt_sk._model.inspection import output_labels, show_time
 from gbdt_sk._utils import import_optional
@@ -30,14 +31,7 @@ def to_shap(model: Any, X: Any, *, offset: Any = None) -> Any:
     shown = None if fitted.schema.is_all_numbers else values.astype(object)
     for column, feature in enumerate(fitted.schema.features):
         if shown is not None and feature.kind != "number":
-            shown[:, column] = [
-                "missing"
-                if np.isnan(value)
-                else str(feature.categories[int(value)])
-                if feature.kind == "category"
-                else show_time(value, feature.kind)
-                for value in values[:, column].tolist()
-            ]
+            shown[:, column] = [_show(value, feature) for value in values[:, column].tolist()]
     return shap.Explanation(
         shap_values[:, :-1],
         base_values=shap_values[:, -1],
@@ -46,3 +40,12 @@ def to_shap(model: Any, X: Any, *, offset: Any = None) -> Any:
         feature_names=list(fitted.schema.labels),
         output_names=output_labels(fitted) if shap_values.ndim == 3 else None,
     )
+
+
+def _show(value: float, feature: Feature) -> str:
+    """Return an encoded category or time as text."""
+    if np.isnan(value):
+        return "missing"
+    if feature.kind == "category":
+        return str(feature.categories[int(value)])
+    return show_time(value, feature.kind)

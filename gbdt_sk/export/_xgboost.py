@@ -32,8 +32,8 @@ def to_xgboost(model: Any, path: str | os.PathLike[str]) -> dict[str, list[Categ
     Returns
     -------
     dict
-        Each categorical column's categories, in the order of their codes. Give XGBoost any other category
-        as a missing value.
+        Each categorical column's categories, in the order of their codes. Give XGBoost any other
+        category as a missing value.
 
     Raises
     ------
@@ -71,7 +71,8 @@ def _document(model: Model) -> dict[str, Any]:
         "tree_info": list(range(model.n_outputs)) * forest.n_rounds,
         "trees": _trees(forest, schema),
     }
-    if any(each.kind == "category" for each in schema.features) and not _has_own_codes(schema):
+    has_categories = any(each.kind == "category" for each in schema.features)
+    if has_categories and not _categories_are_codes(schema):
         booster["cats"] = _category_names(schema)
     learner = {
         "attributes": {},
@@ -91,7 +92,7 @@ def _document(model: Model) -> dict[str, Any]:
 
 
 def _objective(model: Model) -> tuple[dict[str, Any], float]:
-    """Return the objective, and the `base_score` that adds nothing to a raw score under its link."""
+    """Return the objective, and the `base_score` that its link turns into a raw score of 0."""
     if model.classes is None:
         loss = model.loss_settings.loss_type
         name, options = loss.xgboost_objective
@@ -102,23 +103,21 @@ def _objective(model: Model) -> tuple[dict[str, Any], float]:
     return {"name": "multi:softprob", "softmax_multiclass_param": classes}, 0.0
 
 
-def _has_own_codes(schema: Schema) -> bool:
-    """XGBoost takes an array's values as the codes, so a model of arrays must keep them."""
+def _categories_are_codes(schema: Schema) -> bool:
+    """Whether the model was fitted on an array, whose values XGBoost takes as the codes."""
     categories = [category for each in schema.features for category in each.categories]
     if schema.names is not None or any(isinstance(category, str) for category in categories):
         return False
-    if not all(
-        isinstance(category, int) and 0 <= category <= _MAX_CATEGORY for category in categories
-    ):
+    if not all(isinstance(each, int) and 0 <= each <= _MAX_CATEGORY for each in categories):
         raise ValueError(
-            f"In an array, XGBoost takes only the whole numbers 0 to {_MAX_CATEGORY:,} as categories. "
-            "Code the categorical_features so, or fit on a data frame."
+            f"In an array, XGBoost takes only the whole numbers 0 to {_MAX_CATEGORY:,} as "
+            "categories. Code the categorical_features so, or fit on a data frame."
         )
     return True
 
 
 def _category_names(schema: Schema) -> dict[str, Any]:
-    """With these, XGBoost matches a frame's categories by value."""
+    """Return the tables with which XGBoost matches a frame's categories by value."""
     columns, orders = zip(*map(_name_categories, schema.features), strict=True)
     return {
         "enc": columns,
@@ -128,6 +127,7 @@ def _category_names(schema: Schema) -> dict[str, Any]:
 
 
 def _name_categories(feature: Feature) -> tuple[dict[str, Any], list[int]]:
+    """Return a column's categories as XGBoost stores them, and their sorted order."""
     keys: list[Any] = list(feature.categories)
     if keys and all(type(category) is int and abs(category) < 2**63 for category in keys):
         column = {"type": _INT64, "values": keys}
@@ -138,7 +138,7 @@ def _name_categories(feature: Feature) -> tuple[dict[str, Any], list[int]]:
     return column, sorted(range(len(keys)), key=keys.__getitem__)
 
 
-def _narrow(values: FloatArray, name: str) -> NDArray[np.float32]:
+def _to_float32(values: FloatArray, name: str) -> NDArray[np.float32]:
     peak, limits = np.abs(values).max(), np.finfo(np.float32)
     if peak > limits.max or 0 < peak < limits.tiny / limits.eps:
         raise ValueError(
@@ -156,6 +156,7 @@ def _least_above(thresholds: FloatArray) -> NDArray[np.float32]:
 
 
 def _trees(forest: Forest, schema: Schema) -> list[dict[str, Any]]:
+    """Return each tree as XGBoost's arrays of nodes. The first round holds the base scores."""
     is_leaf = forest.feature == LEAF
     on_categories = forest.splits_on_categories()
     roots = forest.roots()
@@ -169,7 +170,7 @@ def _trees(forest: Forest, schema: Schema) -> list[dict[str, Any]]:
     values = np.where(is_leaf, forest.value, 0.0)
     n_first = int(forest.tree_sizes[: forest.n_outputs].sum())
     values[:n_first] += np.repeat(forest.base_scores, forest.tree_sizes[: forest.n_outputs])
-    leaves = _narrow(values * is_leaf, "a leaf value")
+    leaves = _to_float32(values * is_leaf, "a leaf value")
     conditions = np.where(is_swapped, -np.inf, _least_above(thresholds))
     fields = {
         "base_weights": leaves,
@@ -180,13 +181,13 @@ def _trees(forest: Forest, schema: Schema) -> list[dict[str, Any]]:
         "split_conditions": np.where(is_leaf | on_categories, leaves, conditions),
         "split_indices": np.maximum(forest.feature, 0),
         "split_type": on_categories.astype(int),
-        "sum_hessian": _narrow(forest.cover, "a cover"),
+        "sum_hessian": _to_float32(forest.cover, "a cover"),
     }
-    listed, has_own_codes = forest.listed_by_node(), _has_own_codes(schema)
+    listed, are_codes = forest.listed_by_node(), _categories_are_codes(schema)
 
     def codes_of(node: int) -> list[int]:
         categories = schema.features[forest.feature[node]].categories
-        return sorted(int(categories[at]) if has_own_codes else at for at in listed[node].tolist())
+        return sorted(int(categories[at]) if are_codes else at for at in listed[node].tolist())
 
     trees = []
     for index, nodes in enumerate(np.split(node_at, roots[1:])):

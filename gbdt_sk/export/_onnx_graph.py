@@ -1,7 +1,9 @@
-"""The part of an ONNX graph that turns a table into raw scores."""
+"""An ONNX graph as plain values, and the part of it that turns a table into raw scores."""
 
 import math
-from typing import Any
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +12,55 @@ from gbdt_sk._data.messages import column_label
 from gbdt_sk._features.target_statistics import target_statistics_of
 from gbdt_sk._model.fitted import Linear, Model, first_terms
 from gbdt_sk._model.forest import LEAF, Forest
-from gbdt_sk.export._graph import DOUBLE, INT64, Graph, Input
+from gbdt_sk._utils import AnyArray
+
+# ONNX's numbers for its types.
+FLOAT, INT64, STRING, DOUBLE = 1, 7, 8, 11
+OPSETS = {"": 15, "ai.onnx.ml": 3}
+_ML_OPERATORS = ("LabelEncoder", "TreeEnsembleRegressor")
+
+
+class Operation(NamedTuple):
+    """One node of the graph."""
+
+    kind: str
+    inputs: list[str]
+    outputs: list[str]
+    attributes: dict[str, Any]  # an array stands for a tensor
+
+    @property
+    def domain(self) -> str:
+        return "ai.onnx.ml" if self.kind in _ML_OPERATORS else ""
+
+
+class Input(NamedTuple):
+    """An input of the graph: a 2-D tensor of neighbouring columns."""
+
+    name: str
+    n_columns: int
+    is_text: bool
+
+
+@dataclass
+class Graph:
+    """A graph under construction, for a model of its own or for a step of skl2onnx's."""
+
+    prefix: str  # of the names that it makes up
+    operations: list[Operation] = field(default_factory=list)
+    constants: dict[str, AnyArray] = field(default_factory=dict)
+
+    def add(self, kind: str, *inputs: Any, output: str | None = None, **attributes: Any) -> str:
+        """Add a node and return its first output. An input that is no name becomes a constant."""
+        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        outputs = [output or f"{self.prefix}{kind}{len(self.operations)}"]
+        outputs += [f"{outputs[0]}_indices"] * (kind == "TopK")
+        self.operations.append(Operation(kind, names, outputs, attributes))
+        return outputs[0]
+
+    def _constant(self, value: Any) -> str:
+        name = f"{self.prefix}constant{len(self.constants)}"
+        self.constants[name] = np.asarray(value)
+        return name
 
 
 def has_text(feature: Feature) -> bool:
@@ -18,7 +68,7 @@ def has_text(feature: Feature) -> bool:
 
 
 def add_scores(graph: Graph, model: Model, inputs: list[Input]) -> str:
-    """Return [row][output] doubles."""
+    """Add the nodes that compute the raw scores, as [row][output] doubles."""
     columns = _Columns(graph, model.schema, inputs)
     if isinstance(model.core, Linear):
         return _linear_scores(graph, model.core, model.schema, columns)
@@ -26,6 +76,8 @@ def add_scores(graph: Graph, model: Model, inputs: list[Input]) -> str:
 
 
 class _Columns:
+    """The model's columns, found among the graph's inputs."""
+
     def __init__(self, graph: Graph, schema: Schema, inputs: list[Input]) -> None:
         self._graph, self._schema, self._inputs = graph, schema, inputs
         self._places = [(each, at) for each in inputs for at in range(each.n_columns)]
@@ -41,7 +93,7 @@ class _Columns:
         }
 
     def numbers(self, replaced: dict[int, str]) -> str:
-        """Return all columns as doubles, with these in the place of some, and after them."""
+        """Return all columns as doubles. `replaced` overrides some by position, or adds more."""
         if not replaced and len(self._inputs) == 1:
             return self._graph.add("Cast", self._inputs[0].name, to=DOUBLE)
         columns = range(max(len(self._places), 1 + max(replaced, default=0)))
@@ -53,33 +105,25 @@ class _Columns:
 
     def _column(self, column: int) -> str:
         source, at = self._places[column]
-        return (
-            self._graph.add("Gather", source.name, [at], axis=1)
-            if source.n_columns > 1
-            else source.name
-        )
+        if source.n_columns > 1:
+            return self._graph.add("Gather", source.name, [at], axis=1)
+        return source.name
 
     def _number_categories(self, column: int, feature: Feature) -> str:
         graph, values, categories = self._graph, self._column(column), feature.categories
-        encoding: dict[str, Any] = {
-            "values_int64s": list(range(1, len(categories) + 1)),
-            "default_int64": 0,
-        }
+        codes = list(range(1, len(categories) + 1))
+        encode = partial(graph.add, "LabelEncoder", values_int64s=codes, default_int64=0)
         if not categories:
             return graph.add("Expand", [[0]], graph.add("Shape", values))
         if self._places[column][0].is_text:
-            return graph.add(
-                "LabelEncoder", values, keys_strings=[*map(str, categories)], **encoding
-            )
+            return encode(values, keys_strings=[*map(str, categories)])
         if has_text(feature) or any(float(category) != category for category in categories):
             label = column_label("X", self._schema.names, column)
             raise ValueError(f"The categories of {label} need an input of strings, not of numbers.")
         values = graph.add("Cast", values, to=DOUBLE)
         if all(isinstance(category, int) and abs(category) < 2**63 for category in categories):
             whole = graph.add("Cast", values, to=INT64)
-            found = graph.add(
-                "LabelEncoder", whole, keys_int64s=[*map(int, categories)], **encoding
-            )
+            found = encode(whole, keys_int64s=[*map(int, categories)])
             is_whole = graph.add("Equal", graph.add("Cast", whole, to=DOUBLE), values)
             return graph.add("Where", is_whole, found, 0)
         matches = graph.add("Equal", values, np.array([np.nan, *categories]))
@@ -88,24 +132,21 @@ class _Columns:
 
 def _linear_scores(graph: Graph, linear: Linear, schema: Schema, columns: _Columns) -> str:
     coefficients, first = linear.coefficients.T, first_terms(schema)
-    zeros = {
-        at: graph.add("Cast", categories, to=DOUBLE)
-        for at, categories in columns.categories.items()
-    }
+    # Categorical columns are placeholders in the product, with a slope of zero.
+    zeros = {at: graph.add("Cast", codes, to=DOUBLE) for at, codes in columns.categories.items()}
     numbers, slopes = columns.numbers(zeros), coefficients.take(first[:-1], axis=0, mode="clip")
     slopes[list(zeros)] = 0
     numbers = graph.add("Where", graph.add("IsNaN", numbers), 0.0, numbers)
     scores = graph.add("Add", graph.add("MatMul", numbers, slopes), coefficients[0])
     for column, categories in columns.categories.items():
         table = np.pad(coefficients[first[column] : first[column + 1]], ((1, 0), (0, 0)))
-        scores = graph.add(
-            "Add", scores, graph.add("Flatten", graph.add("Gather", table, categories))
-        )
+        effects = graph.add("Flatten", graph.add("Gather", table, categories))
+        scores = graph.add("Add", scores, effects)
     return scores
 
 
 def _tree_features(graph: Graph, model: Model, columns: _Columns) -> str:
-    """A category becomes its position plus a half.
+    """Return the columns that the trees split on. A category becomes its position plus a half.
 
     With whole numbers onnxruntime would try to merge a split's tests, in exponential time.
     """
@@ -132,7 +173,7 @@ def _tree_features(graph: Graph, model: Model, columns: _Columns) -> str:
 
 
 def _forest_scores(graph: Graph, forest: Forest, features: str) -> str:
-    """The operator adds in double and gives float32, so the leaves are scaled to suit that."""
+    """Sum the trees. The operator returns float32, so the leaves are scaled into its range."""
     exponent = math.frexp(np.abs(forest.value).max())[1]
     leaves = np.flatnonzero(forest.feature == LEAF)
     trees = np.repeat(np.arange(len(forest.tree_sizes)), forest.tree_sizes)[leaves]
