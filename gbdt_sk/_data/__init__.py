@@ -13,7 +13,6 @@ from gbdt_sk._data.lookups import (
     count_keys,
     number_categories,
 )
-from gbdt_sk._data.reading import is_on_gpu, read_source
-from gbdt_sk._data.schema import Category, Feature, Kind, Schema
-from gbdt_sk._data.source import Source
-from gbdt_sk._data.table import Table
+from gbdt_sk._data.reading import Source, is_on_gpu, read_source
+from gbdt_sk._data.scalars import Category
+from gbdt_sk._data.table import Feature, Kind, Schema, Table

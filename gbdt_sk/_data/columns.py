@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -9,19 +10,18 @@ import numpy as np
 
 from gbdt_sk._data.messages import quote
 from gbdt_sk._data.scalars import (
+    Category,
     Content,
     content_of_type,
     is_missing,
     times_to_microseconds,
     to_category,
+    to_number,
 )
-from gbdt_sk._data.schema import Category
 from gbdt_sk._utils import cached_property
 
 Array: TypeAlias = Any  # NumPy's or CuPy's
-RowSelection: TypeAlias = (
-    slice | Array
-)  # a slice with a start, a stop and no step, or sorted positions
+RowSelection: TypeAlias = slice | Array  # a slice with a start and a stop, or sorted positions
 Reader: TypeAlias = Callable[[RowSelection], Array]
 
 WINDOW_ROWS = 1 << 18  # Bounds the temporary arrays of a pass over a column.
@@ -101,6 +101,7 @@ class Column:
         raise NotImplementedError
 
     def factorise(self) -> Factors:
+        """Return the distinct values and each row's code. `factors` caches the result."""
         raise NotImplementedError
 
     @cached_property
@@ -158,59 +159,50 @@ class ArrayColumn(Column):
         return factors
 
 
+@dataclass(eq=False, repr=False)
+class ConvertedColumn(Column):
+    """Python objects that were all numbers, or all times, and have been converted."""
+
+    numbers: np.ndarray
+    content: Content
+    objects: np.ndarray
+    types: set[type]
+
+    def read(self, rows: RowSelection) -> Array:
+        return self.numbers[rows]
+
+    def factorise(self) -> Factors:
+        return _factorise_objects(self.objects, self.types)
+
+
+@dataclass(eq=False, repr=False)
 class BlockColumn(Column):
     """Numbers or times that have no NumPy view, so that their library converts each block."""
 
-    def __init__(
-        self,
-        array: Any,
-        content: Content,
-        convert: Callable[[Any], np.ndarray],
-        *,
-        fits_float32: bool = False,
-        factorise: Callable[[Any], Factors] | None = None,
-    ) -> None:
-        self._array = array
-        self._convert = convert
-        self._factorise = factorise
-        self.content = content
-        self.fits_float32 = fits_float32
+    array: Any
+    content: Content
+    convert: Callable[[Any], np.ndarray]  # from a block of the array
+    fits_float32: bool = False
+    factorise_array: Callable[[Any], Factors] | None = None  # the library's own way
 
     def read(self, rows: RowSelection) -> Array:
         if isinstance(rows, slice):
-            return as_numbers(self._convert(self._array[rows]))
+            return as_numbers(self.convert(self.array[rows]))
         # Arrow joins all of an array's chunks before it gathers, so gather window by window.
         numbers = np.empty(len(rows))
         start = 0
         while start < len(rows):
             first = int(rows[start])
             stop = int(np.searchsorted(rows, first + WINDOW_ROWS))
-            window = self._array[first : int(rows[stop - 1]) + 1]
-            numbers[start:stop] = as_numbers(self._convert(window[rows[start:stop] - first]))
+            window = self.array[first : int(rows[stop - 1]) + 1]
+            numbers[start:stop] = as_numbers(self.convert(window[rows[start:stop] - first]))
             start = stop
         return numbers
 
     def factorise(self) -> Factors:
-        if self._factorise is not None:
-            return self._factorise(self._array)
-        return factorise_numbers(self.read(slice(0, len(self._array))), self.content)
-
-
-class ConvertedColumn(Column):
-    """Python objects that were all numbers, or all times, and have been converted."""
-
-    def __init__(
-        self, numbers: np.ndarray, content: Content, factorise: Callable[[], Factors]
-    ) -> None:
-        self._numbers = numbers
-        self._factorise = factorise
-        self.content = content
-
-    def read(self, rows: RowSelection) -> Array:
-        return self._numbers[rows]
-
-    def factorise(self) -> Factors:
-        return self._factorise()
+        if self.factorise_array is not None:
+            return self.factorise_array(self.array)
+        return factorise_numbers(self.read(slice(0, len(self.array))), self.content)
 
 
 def as_numbers(block: Array) -> Array:
@@ -233,3 +225,53 @@ def factorise_numbers(numbers: Array, content: Content) -> Factors:
         time_type: Any = np.datetime64 if content == "datetime" else np.timedelta64
         values = [time_type(int(value), "us") for value in values]
     return Factors(values, codes)
+
+
+def read_objects(
+    objects: np.ndarray, label: str, factorise_text: Callable[[], Factors] | None = None
+) -> Column:
+    """Make a column of a 1-D object array. A frame library can lend its own factoriser."""
+    types = set(map(type, objects))
+    check_types(types, objects, label)
+    contents = {content_of_type(cls) for cls in types} - {"missing"}
+    if "text" in contents:
+        # Hashing takes True for 1, so a library's answer would depend on which came first.
+        if factorise_text is not None and not types & {bool, np.bool_}:
+            return TextColumn(factorise_text(), label)
+        return TextColumn(_factorise_objects(objects, types), label)
+
+    if contents == {"number"}:
+        return ConvertedColumn(_objects_to_numbers(objects), "number", objects, types)
+    # NaN is a float and NaT a time, so here the types alone do not tell.
+    contents = {content_of_type(type(value)) for value in objects if not is_missing(value)}
+    if not contents:
+        return MissingColumn(len(objects))
+    if len(contents) > 1:
+        mixture = " and ".join(sorted(f"{content}s" for content in contents))
+        raise TypeError(f"Cannot use {label}: it mixes {mixture}. Convert it to one type.")
+    content: Any = contents.pop()
+    return ConvertedColumn(_convert_each(objects), content, objects, types)
+
+
+def _objects_to_numbers(objects: np.ndarray) -> np.ndarray:
+    # NumPy is much faster, but refuses pandas' NA and integers beyond the range of a float.
+    with suppress(TypeError, ValueError, OverflowError):
+        return objects.astype(np.float64)
+    return _convert_each(objects)
+
+
+def _convert_each(objects: np.ndarray) -> np.ndarray:
+    return np.fromiter(map(to_number, objects), np.float64, len(objects))
+
+
+def _factorise_objects(objects: np.ndarray, types: set[type]) -> Factors:
+    values = objects.tolist()
+    if not types <= {str, int, type(None)}:
+        # Otherwise True and 1 would be one key, and every NaN a key of its own.
+        categories = map(to_category, values)
+        values = [
+            (category,) if isinstance(category, bool) else category for category in categories
+        ]
+    code_of = {value: code for code, value in enumerate(dict.fromkeys(values))}
+    codes = np.fromiter(map(code_of.__getitem__, values), code_dtype(len(code_of)), len(values))
+    return Factors([key[0] if isinstance(key, tuple) else key for key in code_of], codes)

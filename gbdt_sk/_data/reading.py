@@ -1,8 +1,9 @@
-"""Recognise what the user passed as a table, and check its shape and names."""
+"""Open what the user passed as a table, as a `Source`, and check its shape and names."""
 
 import sys
 from collections import Counter
-from collections.abc import Sequence, Sized
+from collections.abc import Callable, Sequence, Sized
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,14 +12,58 @@ import numpy as np
 from narwhals.dependencies import is_pandas_dataframe
 from scipy.sparse import csr_array, issparse
 
-from gbdt_sk._data.columns import Array, ArrayColumn, Column, fits_float32
-from gbdt_sk._data.narwhals_columns import read_series
-from gbdt_sk._data.object_columns import read_objects
-from gbdt_sk._data.pandas_columns import has_data_in_index, read_pandas_series, view_as_matrix
-from gbdt_sk._data.source import Source
+from gbdt_sk._data.columns import Array, ArrayColumn, Column, fits_float32, read_objects
+from gbdt_sk._data.frame_columns import (
+    has_data_in_index,
+    read_pandas_series,
+    read_series,
+    view_as_matrix,
+)
+from gbdt_sk._data.messages import column_label
 from gbdt_sk._peers import ALONE, Peers
 
 _DLPACK_CUDA_DEVICES = (2, 13)  # kDLCUDA and kDLCUDAManaged
+
+
+@dataclass(eq=False, repr=False)
+class Source:
+    """A table's shape and names, and its columns, each opened on first use and then kept.
+
+    `matrix` is the whole table where that is one 2-D array of numbers, and `mask` marks the
+    missing cells of a masked one. `sparse` is the whole table, as CSR, where that is sparse.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    open_column: Callable[[int, str], Column]  # from its position and its label
+    names: tuple[str, ...] | None = None
+    matrix: Array | None = None
+    mask: np.ndarray | None = None
+    sparse: Any = None
+    peers: Peers = ALONE  # the processes that have the table's other rows
+    is_training_data: bool = False
+    has_data_in_index: bool = False
+
+    def __post_init__(self) -> None:
+        self.n_rows, self.n_columns = self.shape
+        self.on_gpu = self.matrix is not None and not isinstance(self.matrix, np.ndarray)
+        self._columns: dict[int, Column] = {}
+
+    def largest(self, values: np.ndarray) -> Any:
+        """Return the maximum of per-row values, over the rows of all processes."""
+        return self.peers.max(values.max(axis=0, initial=-np.inf))
+
+    def smallest(self, values: np.ndarray) -> Any:
+        return self.peers.min(values.min(axis=0, initial=np.inf))
+
+    def label(self, position: int) -> str:
+        """How messages name a column."""
+        return column_label(self.name, self.names, position)
+
+    def column(self, position: int) -> Column:
+        if position not in self._columns:
+            self._columns[position] = self.open_column(position, self.label(position))
+        return self._columns[position]
 
 
 def is_on_gpu(x: object) -> bool:
@@ -42,7 +87,7 @@ def read_source(X: Any, *, name: str = "X", peers: Peers = ALONE) -> Source:
     source = _read_any(X, name)
     source.peers = peers
     if not peers.any(source.n_rows):
-        raise _lacking("sample", (0, source.n_columns), name)
+        raise _empty_error("sample", (0, source.n_columns), name)
     return source
 
 
@@ -187,10 +232,10 @@ def _check_shape(shape: tuple[int, ...], name: str) -> None:
     if len(shape) > 2:
         raise ValueError(f"Found array with dim {len(shape)} (shape={shape}): {name} must be 2D.")
     if shape[1] == 0:
-        raise _lacking("feature" if shape[0] else "sample", shape, name)
+        raise _empty_error("feature" if shape[0] else "sample", shape, name)
 
 
-def _lacking(what: str, shape: tuple[int, ...], name: str) -> ValueError:
+def _empty_error(what: str, shape: tuple[int, ...], name: str) -> ValueError:
     return ValueError(
         f"Found array with 0 {what}(s) (shape={shape}) while a minimum of 1 is required in {name}."
     )

@@ -9,8 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from gbdt_sk._data.schema import Category
-
+Category: TypeAlias = str | int | float | bool
 Content: TypeAlias = Literal["missing", "number", "datetime", "duration", "text"]
 
 _MISSING_TYPE_NAMES = frozenset({"NoneType", "NAType", "NaTType", "MaskedConstant"})

@@ -1,12 +1,42 @@
-"""The encoded table that the backends read."""
+"""The encoded table that the backends read, and the schema that says what its columns mean."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from gbdt_sk._data.columns import Array, Reader, RowSelection, array_module
+from gbdt_sk._data.scalars import Category
+from gbdt_sk._utils import cached_property
+
+Kind: TypeAlias = Literal["number", "category", "datetime", "duration"]
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One column. A categorical one is encoded as each value's position in `categories`."""
+
+    kind: Kind
+    categories: tuple[Category, ...] = ()
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns in order, with their names if the table had text names."""
+
+    features: tuple[Feature, ...]
+    names: tuple[str, ...] | None = None
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The names, or else x0, x1... as in scikit-learn."""
+        return self.names or tuple(f"x{position}" for position in range(len(self.features)))
+
+    @cached_property
+    def is_all_numbers(self) -> bool:
+        """Whether every column is numeric. Cached, to keep predicting one row fast."""
+        return all(feature.kind == "number" for feature in self.features)
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -30,6 +60,7 @@ class Table:
 
     @classmethod
     def of(cls, matrix: np.ndarray) -> "Table":
+        """Wrap a NumPy matrix of floats."""
         return cls(len(matrix), matrix.shape[1], False, matrix.dtype, matrix, None, {})
 
     def take(self, rows: np.ndarray) -> "Table":
@@ -54,8 +85,8 @@ class Table:
         if self.sparse is not None:
             return self.sparse[rows, columns].toarray()
         source_rows, n_rows = self._locate(rows)
-        if self.matrix is not None and not self.readers and self.mask is None:
-            return self._as_floats(self.matrix[:, columns][source_rows], copy=False)
+        if (matrix := self.plain_matrix) is not None:
+            return self._as_floats(matrix[:, columns][source_rows], copy=False)
 
         positions = range(self.n_columns)[columns]
         if self.matrix is None:
@@ -66,8 +97,8 @@ class Table:
             if self.mask is not None:
                 block[self.mask[:, columns][source_rows]] = np.nan
         with np.errstate(over="ignore"):
-            for index, position in enumerate(positions):
-                if n_rows and position in self.readers:
+            for index, position in enumerate(positions if n_rows and self.readers else ()):
+                if position in self.readers:
                     block[:, index] = self.readers[position](source_rows)
         return block
 

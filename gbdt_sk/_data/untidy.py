@@ -1,17 +1,51 @@
 """Warn about tables that were probably misread from a file. Nothing is repaired or guessed."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import filterfalse
 
 import numpy as np
 
-from gbdt_sk._data import spelling
 from gbdt_sk._data.columns import Factors
 from gbdt_sk._data.messages import quote, warn_user
-from gbdt_sk._data.schema import Category
-from gbdt_sk._data.source import Source
+from gbdt_sk._data.reading import Source
+from gbdt_sk._data.scalars import Category
+
+# Numbers, dates and missing values, in the forms that people write them.
+_CURRENCY = r"(?:[$\u00a2-\u00a5\u20a0-\u20bf]|R\$|US\$|USD|EUR|GBP|CHF|JPY|kr\.?)"
+_SIGN = r"[-+\u2212\u2013]"
+_DIGITS = r"(?:\d+(?:[.,]\d+|[\s'\u2019_]\d{3})*[.,]?|[.,]\d+)(?:[eE][-+]?\d+)?"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY = r"\d{1,2}(?:st|nd|rd|th)?"
+_CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?\s?(?:[ap]m)?\s?(?:z|utc|gmt)?\s?(?:[-+][\d:]{2,5})?"
+_CALENDAR = (
+    r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}|\d{1,2}[-/]\d{1,2}[-/]\d\d(?:\d\d)?"
+    r"|\d{1,2}\.\s?\d{1,2}\.\s?\d{4}|\d\d\.\d\d\.\d\d|\d{4}-(?:0\d|1[0-2])"
+    rf"|{_DAY}\.?[-/ ]?{_MONTH},?[-/ ]?\d{{2,4}}|{_MONTH} {_DAY},? \d{{4}}"
+)
+
+_PLAIN_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+_WRITTEN_NUMBER = re.compile(
+    rf"""=?["']?\(?{_SIGN}?\s?{_CURRENCY}?\s?{_SIGN}?{_DIGITS}\s?(?:%|{_CURRENCY})?\)?-?["']?"""
+)
+_NUMBER_WITH_UNIT = re.compile(rf"{_SIGN}?{_DIGITS}\s?([^\W\d]{{1,8}}|\u00b0[CF]?)")
+_DATE = re.compile(
+    rf"(?:[a-z]{{3,9}},? )?(?:{_CALENDAR})(?:(?:t|,? ){_CLOCK})?|{_CLOCK}|\d{{8}}t\d{{4,6}}z?",
+    re.IGNORECASE,
+)
+_TOTAL = re.compile(r"(?:grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
+
+# These are rarely meant as a category. The weaker ones often are, unless numbers surround them.
+_MISSING_MARKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat", "\\n"})
+_WEAK_MISSING_MARKS = frozenset({"-", "--", "\u2013", "\u2014", "?", ".", "none", "missing"})
+
+# What copying from a terminal, a web page or a chat leaves in a cell.
+_DECORATION = re.compile(
+    r"\x1b\[[\d;]*m|[\x00-\x08\u200b\ufeff]|</?(?:b|i|em|strong|span|p|br)\s?/?>|&nbsp;"
+)
+
 
 _MAX_WARNINGS = 10
 _MAX_TEXTS = 2_000  # Enough to tell what a column is, and cheap in one with millions of ids.
@@ -24,8 +58,7 @@ _SILENCE = "If it is meant as it is, give it a category dtype or list it in cate
 def warn_if_untidy(source: Source, text_positions: Sequence[int], declared: set[int]) -> None:
     """Look at the header, and at the text columns that the user has not called categorical."""
     is_lone = source.n_columns == 1 and not declared and source.sparse is None
-    separator = _wrong_separator(source) if is_lone else None
-    if separator:
+    if is_lone and (separator := _wrong_separator(source)):
         warn_user(
             f"Check {source.label(0)}: it is the only column and contains {separator!r}, so the "
             "file was probably read with the wrong separator, or has a line above its header. "
@@ -34,8 +67,7 @@ def warn_if_untidy(source: Source, text_positions: Sequence[int], declared: set[
         return
     problems = list(_header_problems(source, text_positions, declared))
     for position in text_positions:
-        problem = _text_problem(source, position)
-        if problem:
+        if problem := _text_problem(source, position):
             problems.append(f"Check {source.label(position)}: {problem} {_SILENCE}")
     for problem in problems[:_MAX_WARNINGS]:
         warn_user(problem)
@@ -48,14 +80,15 @@ def warn_if_respelt(label: str, unseen: Sequence[str], categories: Sequence[Cate
     """Warn where new data spells a known category with other space or case."""
     if not unseen:
         return
-    category_of = {spelling.fold(str(category)): category for category in categories}
+    category_of = {_fold(str(category)): category for category in categories}
     for text in unseen[:_MAX_TEXTS]:
-        category = category_of.get(spelling.fold(text))
+        category = category_of.get(_fold(text))
         if category is not None:
             warn_user(
-                f"Check {label}: {quote(text)} is not a category of the model and counts as missing, "
-                f"but differs from the category {quote(category)} only by space, case or the like. "
-                "Spell it as in fit. If it is meant as it is, give the column a category dtype."
+                f"Check {label}: {quote(text)} is not a category of the model and counts as "
+                f"missing, but differs from the category {quote(category)} only by space, case or "
+                "the like. Spell it as in fit. If it is meant as it is, give the column a category "
+                "dtype."
             )
             return
 
@@ -102,7 +135,7 @@ def _header_problems(
         )
 
     # Numbers make fair names when they count columns or rise like wavelengths or years.
-    numeric = [name for name in names if spelling.PLAIN_NUMBER.fullmatch(name)]
+    numeric = [name for name in names if _PLAIN_NUMBER.fullmatch(name)]
     numbers = [float(name) for name in numeric]
     is_scale = sorted(numbers) in (numbers, numbers[::-1]) or all(map(str.isdigit, numeric))
     is_data = not is_scale and 2 * len(numeric) >= len(names)
@@ -134,6 +167,7 @@ def _text_problem(source: Source, position: int) -> str | None:
 
 
 def _commonest_texts(factors: Factors) -> Counter[str]:
+    """Count the rows of each of a column's commonest values, as text."""
     n_rows = factors.count()
     counts: Counter[str] = Counter()
     for code in np.argsort(-n_rows, kind="stable")[:_MAX_TEXTS].tolist():
@@ -145,9 +179,9 @@ def _commonest_texts(factors: Factors) -> Counter[str]:
 
 def _is_filler(text: str, name: str | None) -> bool:
     """Whether this is a missing mark, a header or a total: no evidence of a column's type."""
-    folded = spelling.fold(text)
-    is_mark = folded in spelling.MISSING_MARKS or folded in spelling.WEAK_MISSING_MARKS
-    return is_mark or text == name or spelling.TOTAL.fullmatch(folded) is not None
+    folded = _fold(text)
+    is_mark = folded in _MISSING_MARKS or folded in _WEAK_MISSING_MARKS
+    return is_mark or text == name or _TOTAL.fullmatch(folded) is not None
 
 
 def _majority(pattern: re.Pattern[str], counts: Counter[str], name: str | None) -> list[str]:
@@ -162,7 +196,7 @@ def _majority(pattern: re.Pattern[str], counts: Counter[str], name: str | None) 
 
 
 def _dates_as_text(counts: Counter[str], name: str | None) -> str | None:
-    dates = _majority(spelling.DATE, counts, name)
+    dates = _majority(_DATE, counts, name)
     if not dates:
         return None
     return (
@@ -174,14 +208,14 @@ def _dates_as_text(counts: Counter[str], name: str | None) -> str | None:
 def _numbers_as_text(counts: Counter[str], name: str | None, factors: Factors) -> str | None:
     if len(counts) <= 10 and any(re.fullmatch(r"\d+\+", text) for text in counts):
         return None  # A scale with an open top, such as "3+".
-    if not _majority(spelling.WRITTEN_NUMBER, counts, name):
+    if not _majority(_WRITTEN_NUMBER, counts, name):
         # A few texts such as "36 months" are fair categories, and hexadecimal ids share no unit.
-        measures = _majority(spelling.NUMBER_WITH_UNIT, counts, name)
+        measures = _majority(_NUMBER_WITH_UNIT, counts, name)
         units = {re.sub(r"[\d\W]", "", text) for text in measures}
         if len(measures) <= 10 or len(units) > 1:
             return None
     texts = (category for category in factors.categories if isinstance(category, str))
-    culprit = min(filterfalse(spelling.PLAIN_NUMBER.fullmatch, texts), default=None)
+    culprit = min(filterfalse(_PLAIN_NUMBER.fullmatch, texts), default=None)
     if culprit is None:
         cause = f"its numbers are stored as text, such as {quote(next(iter(counts)))}"
     else:
@@ -196,15 +230,15 @@ def _why_not_a_number(text: str, name: str | None) -> str:
     stripped = text.strip()
     if text == name:
         return "repeats the header"
-    if spelling.TOTAL.fullmatch(stripped):
+    if _TOTAL.fullmatch(stripped):
         return "looks like a totals row"
     if _is_filler(text, name):
         return "is not read as a missing value"
-    if spelling.PLAIN_NUMBER.fullmatch(stripped):
+    if _PLAIN_NUMBER.fullmatch(stripped):
         return "has space around it"
     if re.fullmatch(r"-?\d[\d\s.,'\u2019_]*", stripped):
         return "has a decimal comma or a thousands separator"
-    if spelling.WRITTEN_NUMBER.fullmatch(stripped) or spelling.NUMBER_WITH_UNIT.fullmatch(stripped):
+    if _WRITTEN_NUMBER.fullmatch(stripped) or _NUMBER_WITH_UNIT.fullmatch(stripped):
         return "has a symbol or a unit"
     return "is not a number"
 
@@ -212,7 +246,7 @@ def _why_not_a_number(text: str, name: str | None) -> str:
 def _totals_row(counts: Counter[str], factors: Factors) -> str | None:
     last_code = int(factors.codes[-1])
     last = "" if last_code < 0 else str(factors.categories[last_code])
-    if counts[last] > 1 or not spelling.TOTAL.fullmatch(last.strip()):
+    if counts[last] > 1 or not _TOTAL.fullmatch(last.strip()):
         return None
     return f"its last value is {quote(last)}, which looks like a totals row. Drop that row."
 
@@ -235,17 +269,17 @@ def _repeated_header(source: Source, position: int) -> str | None:
 def _near_duplicates(counts: Counter[str]) -> str | None:
     first_of: dict[str, str] = {}
     for text in counts:
-        first = first_of.setdefault(spelling.fold(text), text)
+        first = first_of.setdefault(_fold(text), text)
         if first != text:
             return (
-                f"{quote(first)} and {quote(text)} are separate categories, but differ only by space, "
-                "case, markup or a full stop. Spell them alike."
+                f"{quote(first)} and {quote(text)} are separate categories, but differ only by "
+                "space, case, markup or a full stop. Spell them alike."
             )
     return None
 
 
 def _missing_as_text(counts: Counter[str]) -> str | None:
-    marks = [text for text in counts if spelling.fold(text) in spelling.MISSING_MARKS]
+    marks = [text for text in counts if _fold(text) in _MISSING_MARKS]
     # "Na" and "Nat" are names, and so is "NA" among other codes of countries or regions.
     has_codes = any(len(text) <= 5 and text.isupper() for text in counts if text not in marks)
     for text in marks:
@@ -255,3 +289,13 @@ def _missing_as_text(counts: Counter[str]) -> str | None:
                 "own. Replace it with None or NaN."
             )
     return None
+
+
+def _fold(text: str) -> str:
+    """The text without what a reader would not notice: space, case, Unicode form, markup."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text)
+    if text.startswith("**") and text.endswith("**"):
+        text = text[2:-2] or text
+    text = " ".join(_DECORATION.sub("", text).split()).casefold()
+    return text.removesuffix(".") or text

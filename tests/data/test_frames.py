@@ -7,7 +7,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from gbdt_sk._data import Feature, narwhals_columns
+from gbdt_sk._data import Feature, frame_columns
 
 nan = np.nan
 
@@ -15,7 +15,7 @@ nan = np.nan
 @pytest.fixture(autouse=True, params=[0, 1000], ids=["as long", "as short"])
 def _either_factoriser(request, monkeypatch):
     """Short polars columns are factorised in Python, so run these tests both ways."""
-    monkeypatch.setattr(narwhals_columns, "_FEW_ROWS", request.param)
+    monkeypatch.setattr(frame_columns, "_FEW_ROWS", request.param)
 
 
 def frame(column):

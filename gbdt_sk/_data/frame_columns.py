@@ -1,5 +1,10 @@
-"""Columns of polars frames, pyarrow tables and whatever else narwhals reads."""
+"""Columns of data frames.
 
+narwhals reads polars, pyarrow and others. pandas is read directly, since narwhals does not tell
+its object, nullable and category dtypes apart.
+"""
+
+from functools import partial
 from typing import Any
 
 import narwhals as nw
@@ -13,8 +18,9 @@ from gbdt_sk._data.columns import (
     MissingColumn,
     TextColumn,
     code_dtype,
+    fits_float32,
+    read_objects,
 )
-from gbdt_sk._data.object_columns import read_objects
 
 _FEW_ROWS = 1_000  # Below this, starting polars' queries takes longer than a Python loop.
 _FIT_FLOAT32 = (nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16, nw.Float32)
@@ -28,13 +34,9 @@ def read_series(series: nw.Series[Any], label: str) -> Column:
     if isinstance(dtype, _NUMPY_NUMBERS):
         if _is_one_plain_buffer(series):
             return ArrayColumn(series.to_numpy())
-        return BlockColumn(
-            series,
-            "number",
-            nw.Series.to_numpy,
-            fits_float32=isinstance(dtype, _FIT_FLOAT32),
-            factorise=_factorise if dtype.is_integer() else None,
-        )
+        is_narrow = isinstance(dtype, _FIT_FLOAT32)
+        factorise = _factorise if dtype.is_integer() else None
+        return BlockColumn(series, "number", nw.Series.to_numpy, is_narrow, factorise)
     if isinstance(dtype, nw.String | nw.Categorical | nw.Enum):
         is_category = not isinstance(dtype, nw.String)
         return TextColumn(_factorise(series), label, has_category_dtype=is_category)
@@ -43,9 +45,11 @@ def read_series(series: nw.Series[Any], label: str) -> Column:
     if isinstance(dtype, nw.Duration):
         return BlockColumn(series, "duration", nw.Series.to_numpy)
     if isinstance(dtype, nw.Boolean):
-        return BlockColumn(series, "number", _to_floats, fits_float32=True, factorise=_factorise)
+        return BlockColumn(
+            series, "number", _to_floats, fits_float32=True, factorise_array=_factorise
+        )
     if isinstance(dtype, nw.Decimal):
-        return BlockColumn(series, "number", _decimals_to_floats, factorise=_factorise)
+        return BlockColumn(series, "number", _decimals_to_floats, factorise_array=_factorise)
     if dtype.is_numeric():
         return BlockColumn(series, "number", _to_floats, fits_float32=dtype.is_float())
     if series.null_count() == len(series):
@@ -54,6 +58,7 @@ def read_series(series: nw.Series[Any], label: str) -> Column:
 
 
 def _is_one_plain_buffer(series: nw.Series[Any]) -> bool:
+    """Whether the series is one chunk without nulls, which NumPy can view."""
     native = series.to_native()
     if series.implementation.is_polars():
         return bool(native.n_chunks() == 1 and native.null_count() == 0)
@@ -92,13 +97,10 @@ def _factorise_arrow(chunked: Any) -> Factors:
     chunks = chunked.dictionary_encode().chunks
     values: list[Any] = []
     first_codes = []
-    dictionary = None
-    first_code = 0
-    for chunk in chunks:
-        if dictionary is None or not chunk.dictionary.equals(dictionary):
-            dictionary = chunk.dictionary
+    for index, chunk in enumerate(chunks):
+        if index == 0 or not chunk.dictionary.equals(chunks[index - 1].dictionary):
             first_code = len(values)
-            values += dictionary.to_pylist()
+            values += chunk.dictionary.to_pylist()
         first_codes.append(first_code)
 
     dtype = code_dtype(len(values))
@@ -107,3 +109,66 @@ def _factorise_arrow(chunked: Any) -> Factors:
         codes = chunk.indices.cast(dtype.name).fill_null(-1).to_numpy()
         parts.append(np.where(codes < 0, codes, codes + first_code))
     return Factors(values, np.concatenate(parts))
+
+
+def view_as_matrix(frame: Any) -> np.ndarray | None:
+    """The frame as a 2-D array, if it holds numbers of one dtype in one block of memory."""
+    dtypes = set(frame.dtypes.tolist())
+    dtype = dtypes.pop()
+    if dtypes or not isinstance(dtype, np.dtype) or dtype.kind not in "biuf":
+        return None
+    # Two conversions share memory only if they are views. One row is enough to find out.
+    first_row = frame.iloc[:1]
+    if np.may_share_memory(first_row.to_numpy(), first_row.to_numpy()):
+        return np.asarray(frame.to_numpy())
+    return None
+
+
+def read_pandas_series(series: Any, label: str) -> Column:
+    """Make a column of a pandas series, through its own methods."""
+    dtype = series.dtype
+    if dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {label} has dtype {dtype}.")
+    if isinstance(dtype, np.dtype):
+        if dtype.kind in "biufMm":
+            return ArrayColumn(series.to_numpy())
+        return read_objects(
+            series.to_numpy(dtype=object), label, partial(_factorise_pandas, series)
+        )
+
+    array = series.array
+    if dtype.name == "category":
+        factors = Factors(array.categories.tolist(), array.codes)
+        return TextColumn(factors, label, has_category_dtype=True)
+    if hasattr(dtype, "pyarrow_dtype"):
+        return read_series(nw.from_native(array.__arrow_array__(), series_only=True), label)
+    if dtype.type is str or dtype.name.startswith("interval"):
+        return TextColumn(_factorise_pandas(array), label, has_category_dtype=dtype.type is not str)
+    if dtype.name.startswith("period"):
+        return BlockColumn(array, "datetime", lambda block: block.to_timestamp().to_numpy())
+    if hasattr(dtype, "tz"):
+        return ArrayColumn(array.tz_convert(None).to_numpy())
+    if dtype.kind in "biuf":
+        is_narrow = fits_float32(np.dtype(dtype.type))
+        return BlockColumn(array, "number", _pandas_to_floats, is_narrow, _factorise_pandas)
+    return read_objects(series.to_numpy(dtype=object), label)
+
+
+def _pandas_to_floats(block: Any) -> np.ndarray:
+    return np.asarray(block.to_numpy(dtype=np.float64, na_value=np.nan))
+
+
+def _factorise_pandas(array: Any) -> Factors:
+    codes, values = array.factorize()
+    return Factors(values.tolist(), codes)
+
+
+def has_data_in_index(frame: Any) -> bool:
+    """Whether pandas seems to have taken a file's first fields for an index.
+
+    An index of integers is never suspected, since any subset of a frame's rows has one.
+    """
+    index = frame.index
+    if index.dtype.kind in "iuMm" or any(name is not None for name in index.names):
+        return False
+    return bool(index.dtype.kind == "f" or frame.iloc[:, -1].isna().all())
