@@ -16,10 +16,9 @@ from gbdt_sk._data.columns import (
     fits_float32,
 )
 from gbdt_sk._data.messages import quote, warn_user
-from gbdt_sk._data.scalars import content_of_type, to_number
-from gbdt_sk._data.schema import Category, Feature, Schema
-from gbdt_sk._data.source import Source
-from gbdt_sk._data.table import Table
+from gbdt_sk._data.reading import Source
+from gbdt_sk._data.scalars import Category, content_of_type, to_number
+from gbdt_sk._data.table import Feature, Schema, Table
 from gbdt_sk._data.untidy import warn_if_respelt
 
 _MANY_ROWS = 100

@@ -6,9 +6,9 @@ import numpy as np
 
 from gbdt_sk._data.columns import Column, Factors
 from gbdt_sk._data.messages import quote
-from gbdt_sk._data.scalars import Content
-from gbdt_sk._data.schema import Category, Feature, Schema
-from gbdt_sk._data.source import Source
+from gbdt_sk._data.reading import Source
+from gbdt_sk._data.scalars import Category, Content
+from gbdt_sk._data.table import Feature, Schema
 from gbdt_sk._data.untidy import warn_if_untidy
 
 # Above this many categories, a split on the rare ones would memorise their rows.

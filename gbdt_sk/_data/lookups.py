@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt_sk._data.columns import Array, array_module
-from gbdt_sk._data.schema import Schema
-from gbdt_sk._data.table import Table
+from gbdt_sk._data.table import Schema, Table
 from gbdt_sk._utils import FloatArray, Int64Array
 
 
