@@ -16,7 +16,7 @@ import numpy as np
 
 from gbdt_sk._backends.cpu import backend as cpu_backend
 from gbdt_sk._backends.cpu.linear import quadratic  # it runs on the host, for either device
-from gbdt_sk._backends.cpu.predict.few_rows import CpuFewRows
+from gbdt_sk._backends.cpu.predict.walk import CpuFewRows
 from gbdt_sk._backends.cuda.runtime.probe import GpuNotFoundError, count_gpus, resolve_ordinal
 from gbdt_sk._backends.protocol import Backend, FewRowPredictor, PackedTrees
 
@@ -50,7 +50,7 @@ def keep_ready(context: Context, forest: PackedTrees) -> FewRowPredictor:
     """Put a forest on the context's device, to predict a few rows at a time."""
     if context.gpu is None:
         return CpuFewRows(forest)
-    from gbdt_sk._backends.cuda.predict.few_rows import CudaFewRows
+    from gbdt_sk._backends.cuda.backend import CudaFewRows
 
     return CudaFewRows(context.gpu, forest)
 

@@ -1,34 +1,41 @@
-"""Summing histograms across processes, between building them and searching them."""
+"""Summing histograms and leaf totals across workers, on either device."""
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
 
-from gbdt_sk._backends.growth import count_kinds
-from gbdt_sk._backends.layout import Growth
-from gbdt_sk._backends.scored import Evaluator
-from gbdt_sk._peers import Peers
+from gbdt_sk._backends.growth import histograms_per_slot
+from gbdt_sk._backends.protocol import TreeProblem
+from gbdt_sk._backends.scored import combine_in_place
 from gbdt_sk._utils import AnyArray, BoolArray
 
 # Above this share of cells in use, picking those out takes longer than sending the others.
 _MOSTLY_USED = 0.8
 
 
-class HistogramSums:
+class AllReduce(ABC):
     """`is_used` has the shape of one histogram, and marks the bins that its features have."""
 
-    def __init__(
-        self, device: Evaluator, peers: Peers, growth: Growth, pool: Any, is_used: BoolArray
-    ) -> None:
-        self._device, self._peers = device, peers
-        self._pool = pool.reshape(-1, is_used.size)
-        self._first_slots = np.arange(count_kinds(growth.rules))[:, None] * growth.n_slots
+    def __init__(self, problem: TreeProblem, grower: Any, is_used: BoolArray) -> None:
+        device, growth = problem.train.device, grower.growth
+        self._device, self._peers, self._grower = device, problem.train.data.all_rows.peers, grower
+        self._pool = grower.array("histograms").reshape(-1, is_used.size)
+        self._first_slots = np.arange(histograms_per_slot(growth.rules))[:, None] * growth.n_slots
         self._used = None
         if is_used.mean() < _MOSTLY_USED:
             self._used = device.arrays.ascontiguousarray(np.flatnonzero(is_used))
 
-    def sum(self, slots: AnyArray) -> None:
-        """Each process lists its own slots, of the same nodes in the same order."""
+    @abstractmethod
+    def _count(self, name: str) -> int:
+        """Read one of the growing tree's counters."""
+
+    def sum_leaves(self) -> None:
+        sums = self._grower.growth.array("leaf_sums")[: self._count("n_nodes")]
+        combine_in_place(self._device, sums, self._peers.sum)
+
+    def _sum_slots(self, slots: AnyArray) -> None:
+        """Each worker lists its own slots, of the same nodes in the same order."""
         slots = self._device.arrays.ascontiguousarray((self._first_slots + slots).ravel())
         histograms = self._pool[slots]
         if self._used is None:

@@ -1,13 +1,15 @@
 """Cut points: preparing to find them, and laying them out for the binning kernels."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from gbdt_sk._backends.buffers import empty_bins
-from gbdt_sk._backends.layout import N_BINS, Cutting, SparseBinning, SparseBins
+from gbdt_sk._backends.buffers import count_values, empty_bins, in_blocks, spans
+from gbdt_sk._backends.layout import N_BINS, Cutting, Prediction, SparseBinning, SparseBins
 from gbdt_sk._backends.structs import Arrays, address_of
 from gbdt_sk._data import Table
 from gbdt_sk._data.labelled import EncodedData
@@ -26,18 +28,20 @@ class BinCuts:
         self.are_bytes = self.counts.max() <= N_BINS
 
     def needs_sparse_bins(self, *tables: Table) -> bool:
+        """Whether a table is sparse, or a feature has more bins than a byte can number."""
         return not self.are_bytes or any(table.sparse is not None for table in tables)
 
     @cached_property
-    def edges(self) -> FloatArray:
+    def padded(self) -> FloatArray:
         """[feature][N_BINS], padded with infinity."""
         return self.edges_of(np.arange(len(self.cuts)))
 
     def edges_of(self, features: AnyArray) -> FloatArray:
-        edges = np.full((len(features), N_BINS), np.inf)
+        """Like `padded`, for some features."""
+        padded = np.full((len(features), N_BINS), np.inf)
         cuts = [np.empty(0), *(self.cuts[feature] for feature in features.tolist())]
-        edges[np.arange(N_BINS) < self.counts[features, None] - 2] = np.concatenate(cuts)
-        return edges
+        padded[np.arange(N_BINS) < self.counts[features, None] - 2] = np.concatenate(cuts)
+        return padded
 
     @cached_property
     def _joined(self) -> FloatArray:
@@ -53,20 +57,20 @@ class BinCuts:
         """Allocate a table's entries. A sparse table's values are put in place too."""
         if self.first_cells[-1] > _MAX_CELLS:
             raise ValueError(f"The columns have over {_MAX_CELLS:,} bins in all. Lower max_bin.")
-        upload, sparse = xp.ascontiguousarray, table.sparse
-        starts = np.arange(table.n_rows + 1) * table.n_columns if sparse is None else sparse.indptr
-        entries = SparseBins(
+        upload, csr = xp.ascontiguousarray, table.sparse
+        starts = np.arange(table.n_rows + 1) * table.n_columns if csr is None else csr.indptr
+        sparse = SparseBins(
             n_features=table.n_columns,
             first_cells=upload(self.first_cells),
             zero_bins=upload(self._zero_bins),
             row_starts=upload(starts.astype(np.int64, copy=False)),
             cells=xp.empty(int(starts[-1]), np.uint32),
         )
-        binning = SparseBinning(entries=entries, cuts=upload(self._joined))
-        if sparse is not None:
-            features = upload(sparse.indices.astype(np.int32, copy=False))
+        binning = SparseBinning(sparse=sparse, cuts=upload(self._joined))
+        if csr is not None:
+            features = upload(csr.indices.astype(np.int32, copy=False))
             binning.update(is_sparse=True, features=features)
-            point_at(binning, upload(sparse.data[: starts[-1]]), 0)
+            attach_values(binning, upload(csr.data[: starts[-1]]), 0)
         return binning
 
 
@@ -80,20 +84,63 @@ class BinnedData:
     by_columns: Any = None  # [feature][row]; only training rows have them
     sparse: SparseBins | None = None  # in place of both
 
-    @classmethod
-    def empty(cls, xp: Arrays, data: EncodedData, cuts: BinCuts, trains: bool) -> "BinnedData":
-        n_rows, n_features = data.table.n_rows, data.table.n_columns
-        by_columns = xp.empty((n_features, n_rows), np.uint8) if trains else None
-        return cls(data, cuts, empty_bins(xp, n_rows, n_features), by_columns)
+
+class Binner(ABC):
+    """Reads tables through one device's binning kernels."""
+
+    arrays: Arrays
+
+    @abstractmethod
+    def bin_dense(self, table: Table, rows: slice, **fields: Any) -> None:
+        """Bin some rows as bytes. The fields are those of `Binning` that say how, and where to."""
+
+    @abstractmethod
+    def bin_sparse(self, table: Table, cuts: BinCuts) -> SparseBins: ...
+
+    def bin(self, data: EncodedData, cuts: BinCuts, sparse: bool, trains: bool) -> BinnedData:
+        xp, table = self.arrays, data.table
+        if sparse:
+            return BinnedData(data, cuts, sparse=self.bin_sparse(table, cuts))
+        fields = {"bins": empty_bins(xp, table.n_rows, table.n_columns)}
+        if trains:
+            columns = xp.empty((table.n_columns, table.n_rows), np.uint8)
+            fields.update(with_columns=True, columns=columns)
+        padded = xp.ascontiguousarray(cuts.padded)
+        self.bin_dense(table, slice(0, table.n_rows), n_rows=table.n_rows, cuts=padded, **fields)
+        return BinnedData(data, cuts, fields["bins"], fields.get("columns"))
+
+    def bin_blocks(
+        self, prediction: Prediction, cuts: BinCuts, table: Table, max_rows: int, max_values: int
+    ) -> Iterator[slice]:
+        """Give the prediction one block of bins after another, and yield the rows of each.
+
+        A block has at most `max_rows` rows or, as `SparseBins`, about `max_values` stored values.
+        """
+        if cuts.needs_sparse_bins(table):
+            for rows, block in in_blocks(table, max_values):
+                prediction.update(n_rows=block.n_rows, sparse=self.bin_sparse(block, cuts))
+                yield rows
+            return
+        padded = self.arrays.ascontiguousarray(cuts.padded)
+        bins = empty_bins(self.arrays, min(max_rows, table.n_rows), table.n_columns)
+        for rows in spans(table.n_rows, max_rows):
+            prediction.update(n_rows=rows.stop - rows.start, bins=bins)
+            self.bin_dense(table, rows, n_rows=prediction.n_rows, cuts=padded, bins=bins)
+            yield rows
+
+    def bin_whole(self, prediction: Prediction, cuts: BinCuts, table: Table) -> None:
+        """Give the prediction the bins of a whole table, which has rows."""
+        n_values = count_values(table) + table.n_rows
+        (_,) = self.bin_blocks(prediction, cuts, table, table.n_rows, n_values)
 
 
-def point_at(binning: SparseBinning, values: Any, first_row: int) -> None:
-    """The values are contiguous, and on the device."""
+def attach_values(binning: SparseBinning, values: Any, first_row: int) -> None:
+    """Give a binning its values, which are contiguous and on the device."""
     binning.update(
         values=address_of(values),
         is_float32=values.dtype == np.float32,
         n_values=values.size,
-        first_entry=first_row * binning.entries.n_features,
+        first_entry=first_row * binning.sparse.n_features,
     )
     binning.hold(values)
 
@@ -117,15 +164,15 @@ def sparse_columns(
 def describe_cutting(
     xp: Arrays, starts: Int64Array, values: Any, weights: Any, max_value_bins: int
 ) -> Cutting:
-    """The values are sorted within columns. They and their weights, if any, are on the device."""
-    edge_starts = np.append(0, np.minimum(np.diff(starts), max_value_bins).cumsum())
+    """Set up the search for cuts. Values, sorted within columns, and weights are on the device."""
+    cut_starts = np.append(0, np.minimum(np.diff(starts), max_value_bins).cumsum())
     cutting = Cutting(
         n_columns=len(starts) - 1,
         max_value_bins=max_value_bins,
         starts=xp.ascontiguousarray(starts),
         values=values,
-        edge_starts=xp.ascontiguousarray(edge_starts),
-        edges=xp.empty(int(edge_starts[-1])),
+        cut_starts=xp.ascontiguousarray(cut_starts),
+        cuts=xp.empty(int(cut_starts[-1])),
     )
     if weights is not None:
         cumulative = xp.zeros(weights.size + 1, np.int64)
@@ -134,9 +181,10 @@ def describe_cutting(
     return cutting
 
 
-def split_edges(edges: FloatArray, starts: Int64Array) -> list[FloatArray]:
-    """Return each column's cut points, from a finished `Cutting`."""
-    is_cut = np.isfinite(edges)
+def cuts_by_column(cutting: Cutting, fetch: Callable[[Any], AnyArray]) -> list[FloatArray]:
+    """Return each column's cut points, once the kernel has found them."""
+    padded, starts = fetch(cutting.array("cuts")), fetch(cutting.array("cut_starts"))
+    is_cut = np.isfinite(padded)
     bounds = np.append(0, np.add.reduceat(is_cut, starts[:-1], dtype=np.int64).cumsum()).tolist()
-    cuts = edges[is_cut]
+    cuts = padded[is_cut]
     return [cuts[start:stop] for start, stop in pairwise(bounds)]

@@ -23,6 +23,7 @@ def count_blocks(n_features: int) -> int:
 
 
 def spans(length: int, step: int) -> Iterator[slice]:
+    """Cut `range(length)` into slices of `step`."""
     step = max(step, 1)
     return (slice(start, min(start + step, length)) for start in range(0, length, step))
 
@@ -53,11 +54,13 @@ def describe_block(values: Any, **fields: Any) -> Binning:
 
 
 def count_results(n_outputs: int, response: int) -> int:
+    """Return how many values a response has for each row: one log-odds gives two classes."""
     is_by_class = response in (PROBABILITIES, LOG_PROBABILITIES)
     return max(n_outputs, 2) if is_by_class else n_outputs
 
 
 def describe_link(xp: Arrays, scores: Any, response: int) -> Linking:
+    """Set up turning scores on the device into a response."""
     n_rows, n_outputs = scores.shape
     n_results = count_results(n_outputs, response)
     return Linking(
@@ -80,6 +83,7 @@ def in_blocks(table: Table, n_values: int) -> Iterator[tuple[slice, Table]]:
 
 
 def count_values(table: Table) -> int:
+    """Return how many values the table stores."""
     return table.n_rows * table.n_columns if table.sparse is None else int(table.sparse.nnz)
 
 

@@ -21,7 +21,7 @@ from gbdt_sk._backends.structs import Arrays
 CELL_BYTES = 16
 BLOCK_CELLS = BLOCK_FEATURES * N_BINS
 _MAX_BATCH = 256
-_MAX_LEAVES_AHEAD = 1 << 14  # working ahead triples the room for nodes
+_MAX_LEAVES_AHEAD = 1 << 14  # working ahead triples the memory for nodes
 # A depth is one batch, and the last depth's nodes have no children to search.
 MAX_SYMMETRIC_DEPTH = 10
 _MIN_SLOTS = 4
@@ -34,7 +34,7 @@ def allocate_growths(
     """Allocate, for each of the rules, everything but the bins and the histograms.
 
     The layout of those is each backend's own. Whatever grows with the rows is shared.
-    A `best_first_batch` above one makes room for working ahead, as `cpu/grow/nodes.py` describes.
+    A `best_first_batch` above one allows working ahead, as `cpu/grow/nodes.py` describes.
     """
     table, constraints = problem.train.data.table, problem.constraints
     n_rows = table.n_rows
@@ -51,7 +51,7 @@ def allocate_growths(
         "leaf_of_row": xp.empty(n_rows if problem.rules[0].subsample < 1.0 else 0, np.uint32),
     }
     if (all_rows := problem.train.data.all_rows).is_distributed:
-        shared["is_distributed"], best_first_batch = True, 1  # all must take the same steps
+        shared["smaller_by_hessian"], best_first_batch = True, 1  # all must take the same steps
         if problem.rules[0].subsample < 1.0:
             shared["row_numbers"] = xp.ascontiguousarray(all_rows.numbers())
             shared["has_row_numbers"] = True
@@ -84,7 +84,9 @@ def _allocate(
             count_words(problem.binned.cuts.counts[problem.is_categorical].max(initial=0))
         )
     n_slots, max_batch = _size_pool(
-        rules, pool_bytes // (slot_cells * CELL_BYTES * count_kinds(rules)), best_first_batch
+        rules,
+        pool_bytes // (slot_cells * CELL_BYTES * histograms_per_slot(rules)),
+        best_first_batch,
     )
     works_ahead = rules.best_first and max_batch > 1
     return Growth(
@@ -108,7 +110,7 @@ def _allocate(
     )
 
 
-def count_kinds(rules: TreeRules) -> int:
+def histograms_per_slot(rules: TreeRules) -> int:
     """Each slot has a histogram of gradients, and may have one of counts."""
     return 2 if rules.min_count else 1
 
@@ -139,8 +141,8 @@ def _widest_batch(rules: TreeRules) -> int:
     return int(min(rules.max_leaves // 2, 2 ** min(max(rules.max_depth - 2, 0), 30)))
 
 
-def aim_at(growth: Growth, problem: TreeProblem, output: int, learning_rate: float) -> int:
-    """Point the growth at an output's head. Return the output's number within that."""
+def select_output(growth: Growth, problem: TreeProblem, output: int, learning_rate: float) -> int:
+    """Set the growth to train an output's head. Return the output's number within that."""
     train, within = problem.train.head_of(output)
     if vars(growth).get("train") is train and growth.rules.learning_rate == learning_rate:
         return within
@@ -155,6 +157,7 @@ def aim_at(growth: Growth, problem: TreeProblem, output: int, learning_rate: flo
 
 
 def count_words(n_bins: Any) -> Any:
+    """Return how many 32-bit words have a bit for each bin."""
     return (n_bins + 31) // 32
 
 

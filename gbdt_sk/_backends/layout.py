@@ -1,6 +1,10 @@
 """The memory layout that the kernels of both backends share.
 
 Every upper-case name and every struct here is also declared to the CUDA compiler.
+
+Gradients and hessians are summed as integers, so that order changes no bit. Each tree has two
+scales for that: histograms use the *narrow* one, at which a chunk of rows sums within 32 bits, and
+leaf values use the *wide* one, at which all rows sum within 64.
 """
 
 from typing import Annotated, Any, TypeAlias
@@ -50,7 +54,7 @@ FEW_ROWS = 8
 
 # Keeps a Newton step finite where a probability has saturated.
 MIN_HESSIAN = 1e-16
-# Leaves room in a narrow cell for every row to round up.
+# Leaves a margin in a narrow cell, for every row to round up.
 HEADROOM = 1.0 + 2.0**-10
 # A penalty this large allows no step; a larger one would overflow the gain.
 MAX_NARROW_PENALTY = 2.0**200
@@ -68,8 +72,8 @@ PAIR_SCALE = 2.0**40
 LOW_COUNT_BITS = 15
 
 # Over `SparseBins`, bins do not fit a set of 256. `right_bins` then has the missing bin's bit as
-# usual, and two numbers. The category set is 0, or 1 + where in `category_sets` the bits start of the
-# bins that go the other way from the missing one.
+# usual, and two numbers. The category set is 0, or 1 + the start in `category_sets` of a bit for
+# each bin, set if that bin goes the other way from the missing one.
 LAST_LEFT_WORD = 1
 CATEGORY_SET_WORD = 2
 
@@ -168,8 +172,8 @@ class Scales(Struct):
 class SparseBins(Struct):
     """Bins for sparse tables and for more than 256 to a feature, in place of the byte-wide ones.
 
-    A *cell* is a bin's number across all features. Each row lists its cells in increasing order.
-    A feature that it does not list is in the bin of zero.
+    A *cell* is a bin's number across all features. Each row lists its cells, its *entries*, in
+    increasing order. A feature that it does not list is in the bin of zero.
     """
 
     n_features: Int64  # zero if the byte-wide bins are used
@@ -182,9 +186,9 @@ class SparseBins(Struct):
 class DeviceData(Struct):
     """Binned rows with their labels, and the state of the loss on them.
 
-    `quantities` is [quantity][row]: the loss, then (for training rows) the gradient and the hessian of
-    each output. `peaks` has each quantity's largest magnitude as its bits, which order as the values
-    do. `totals` has each quantity's sum of magnitudes, in fixed point.
+    `quantities` is [quantity][row]: the loss, then (for training rows) the gradient and the hessian
+    of each output. `peaks` has each quantity's largest magnitude as its bits, which order as the
+    values do. `totals` has each quantity's sum of magnitudes, in fixed point.
     """
 
     n_rows: Int64
@@ -195,7 +199,7 @@ class DeviceData(Struct):
     count_bits: Int64  # the rows, repeats counted, are fewer than 2 ** count_bits
     chunk_rows: Int64  # how many rows may be added into one narrow cell
     bins: Pointer[UInt8]
-    entries: SparseBins
+    sparse: SparseBins
     targets: Pointer[Float64]
     labels: Pointer[UInt16]  # in place of the targets, for classes
     weights: Pointer[Float64]
@@ -213,7 +217,7 @@ class Growth(Struct):
     validation: DeviceData
     rules: TreeRules
     n_features: Int64
-    is_distributed: Int64  # other processes have rows too, so only sums of all may decide anything
+    smaller_by_hessian: Int64  # which child is built from its rows goes by hessians, not by rows
     has_row_numbers: Int64
     row_numbers: Pointer[Int64]  # what row sampling hashes, in place of each row's position
     n_blocks: Int64
@@ -256,23 +260,23 @@ class Binning(Struct):
     n_features: Int64
     first_row: Int64
     n_rows: Int64  # of `bins`
-    edges: Pointer[Float64]  # [feature][N_BINS], padded with infinity
+    cuts: Pointer[Float64]  # [feature][N_BINS], padded with infinity
     bins: Pointer[UInt8]
     with_columns: Int64
     columns: Pointer[UInt8]
 
 
 class SparseBinning(Struct):
-    """Float32 or float64 values, one for each of some entries. Dense ones are whole rows."""
+    """Float32 or float64 values to turn into `SparseBins`. Dense ones come as whole rows."""
 
-    entries: SparseBins
+    sparse: SparseBins
     first_entry: Int64
     n_values: Int64
     is_float32: Int64
     is_sparse: Int64
     values: UInt64
     features: Pointer[Int32]
-    cuts: Pointer[Float64]  # joined; a feature has two fewer than cells
+    cuts: Pointer[Float64]  # all features' in a row; each has two fewer than it has cells
 
 
 class Cutting(Struct):
@@ -284,8 +288,8 @@ class Cutting(Struct):
     starts: Pointer[Int64]  # [column + 1]
     values: Pointer[Float64]  # each column's missing ones last
     cumulative_weights: Pointer[Int64]  # before each value, over all columns; it may wrap around
-    edge_starts: Pointer[Int64]
-    edges: Pointer[Float64]  # each column's padded with infinity
+    cut_starts: Pointer[Int64]
+    cuts: Pointer[Float64]  # each column's padded with infinity
 
 
 class Prediction(Struct):
@@ -297,7 +301,7 @@ class Prediction(Struct):
     n_trees: Int64
     wants_leaves: Int64
     bins: Pointer[UInt8]
-    entries: SparseBins
+    sparse: SparseBins
     packed_nodes: Pointer[PackedNode]
     category_sets: Pointer[UInt32]
     short_nodes: Pointer[ShortNode]
@@ -356,7 +360,7 @@ class Ranking(Struct):
 
 
 class Edge(Struct):
-    """The way into a node. A *player* is what a split's feature is credited to."""
+    """The way into a node. A *player*, in Shapley's sense, is what its split is credited to."""
 
     parent: Int32
     player: Int32
@@ -366,7 +370,7 @@ class Edge(Struct):
 
 
 class Explanation(Struct):
-    """Shapley values to sum, for a block of binned rows. See shapley.py for the method."""
+    """Shapley values to sum, for a block of binned rows. See _predict/shap_paths.py."""
 
     prediction: Prediction
     edges: Pointer[Edge]
@@ -379,7 +383,7 @@ class Explanation(Struct):
     sums: Pointer[Float64]  # [group][output][sum][row]
     n_depths: Int64
     max_points: Int64
-    n_lanes: Int64  # rows that are worked on at once. Each has the room that follows
+    n_lanes: Int64  # rows that are worked on at once. Each has scratch in these two:
     floats: Pointer[Float64]  # [depth][point][product, leaves' sum, slope], then by lane
     flags: Pointer[UInt8]  # [depth][follows, side], then by lane
 

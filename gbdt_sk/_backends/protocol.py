@@ -36,7 +36,7 @@ class TreeProblem:
     binned: BinnedData  # the training rows
     is_categorical: BoolArray
     rules: tuple[TreeRules, ...]  # they differ only in the trees' shape
-    turns: Iterator[int]  # which of the rules each round takes
+    rule_schedule: Iterator[int]  # the index in `rules` for each round
     constraints: Constraints
     counts: Int64Array | None = None  # what each row adds toward `rules.min_count`
 
@@ -198,6 +198,7 @@ class Backend(Evaluator, Protocol):
 def read_on_host(
     backend: Backend, table: Table, rows: slice, columns: slice = slice(None)
 ) -> AnyArray:
+    """Read part of a table, copying it from the GPU if it is there."""
     block = table.read(rows, columns)
     return backend.fetch(block) if table.on_gpu else block
 

@@ -45,7 +45,7 @@ class Evaluator(Protocol):
 
 
 def combine_in_place(device: Evaluator, array: Any, collective: Callable[[Any], Any]) -> None:
-    """Replace an array on the device by a collective of every process's."""
+    """Replace an array on the device by a collective of every worker's."""
     array[...] = device.arrays.ascontiguousarray(collective(device.fetch(array)))
 
 
@@ -81,9 +81,8 @@ class ScoredData:
         row_weights = (
             xp.empty(1) if weights.values is None else xp.ascontiguousarray(weights.values)
         )
-        self.sums = xp.zeros(
-            (len(losses), 2, n_quantities), np.int64
-        )  # each head's peaks and totals
+        # Each head's peaks and totals.
+        self.sums = xp.zeros((len(losses), 2, n_quantities), np.int64)
         field = "labels" if data.targets.dtype == np.uint16 else "targets"
         self.heads = [
             DeviceData(
@@ -112,7 +111,7 @@ class ScoredData:
 
     def attach(self, binned: BinnedData) -> None:
         """Give every head the bins of these rows."""
-        bins = {"bins": binned.by_rows} if binned.sparse is None else {"entries": binned.sparse}
+        bins = {"bins": binned.by_rows} if binned.sparse is None else {"sparse": binned.sparse}
         for rows in self.heads:
             rows.update(**bins)
 
@@ -136,7 +135,7 @@ class ScoredData:
         return [self._mean_loss(peak, total) for peak, total in sums[:, :, 0].tolist()]
 
     def _mean_loss(self, peak_bits: int, total: int) -> float:
-        """Undo the fixed point of quantity 0; the twin of the kernels' `total_scale`."""
+        """Undo the fixed point of quantity 0; see `total_scale` in maths/growth.py."""
         exponent = max((peak_bits >> 52) - 1022, MIN_EXPONENT)
         if exponent > 900:  # the sum may overflow, or the peak has
             return math.inf

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from gbdt_sk._backends import Context, select
 from gbdt_sk._backends.bins import BinCuts
-from gbdt_sk._backends.growth import aim_at
+from gbdt_sk._backends.growth import select_output
 from gbdt_sk._backends.layout import N_BINS, TreeRules
 from gbdt_sk._backends.protocol import Constraints, TreeProblem
 from gbdt_sk._data import Feature, Schema, encode, read_source
@@ -52,7 +52,7 @@ def grow(device, case, max_depth=4):
     base_scores = np.array([31.0 * (case.seed % 2)])
     make_problem = partial(
         TreeProblem,
-        turns=iter([0]),
+        rule_schedule=iter([0]),
         constraints=Constraints(
             np.zeros(case.n_features, np.int32), np.zeros((case.n_features, 0), np.int64)
         ),
@@ -80,7 +80,7 @@ def grow(device, case, max_depth=4):
         # The loss and the rows' leaves would be written over the packed gradients.
         problem.train.evaluate = lambda: None
         (grower,) = trainer._growers
-        aim_at(grower.growth, problem, 0, 1.0)
+        select_output(grower.growth, problem, 0, 1.0)
         grower.growth.update(leaf_of_row=backend.arrays.empty(case.n_rows, np.uint32))
         ((nodes, _),) = trainer.start_round([case.seed], 1.0)().outputs
         arrays = {name: grower.growth.array(name) for name in ("packed", "row_lists")}

@@ -6,21 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_sk._backends.cpu.runtime.inlining import inline
+from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array
 from gbdt_sk._backends.cpu.runtime.intrinsics import (
-    advance,
     atomic_add,
     atomic_max,
     call_kernel,
-    stack_array,
     struct_address,
 )
-from gbdt_sk._backends.cpu.runtime.jit import Kernel
 from gbdt_sk._backends.cpu.runtime.thread_pool import ThreadPool
 from gbdt_sk._backends.layout import DeviceData
-from gbdt_sk._backends.maths.elementary import exponent_above, exponential, power_of_two
+from gbdt_sk._backends.maths.elementary import exponential
+from gbdt_sk._backends.maths.growth import total_scale
 from gbdt_sk._backends.maths.links import softmax_derivatives, softmax_loss
-from gbdt_sk._backends.maths.primitives import bits_of, float_from_bits, greater, lesser
+from gbdt_sk._backends.maths.primitives import bits_of, greater, lesser
 from gbdt_sk._backends.scored import LossKernel
 from gbdt_sk._backends.structs import Int64, Struct
 from gbdt_sk._data.weights import REPEATED, SCALED
@@ -47,6 +45,8 @@ def loss_kernel(loss: LossKernel) -> Kernel:
 
 @functools.cache
 def _make_kernel(derivatives: Any, reads_labels: bool) -> Kernel:
+    """Wrap a loss's scalar function in a loop over rows."""
+
     def apply_loss(rows: DeviceData, task: int) -> None:
         start = task * LOSS_TASK_ROWS
         scores, losses = advance(rows.scores, start), advance(rows.quantities, start)
@@ -117,14 +117,6 @@ def _evaluate_loss(evaluation: Evaluation, task: int) -> None:
         atomic_max(rows.peaks, quantity, peak)
 
 
-@inline
-def total_scale(rows: DeviceData, quantity: int) -> float:
-    """Return the largest scale at which a quantity's sum is sure to stay below 2 ** 62."""
-    return power_of_two(
-        62 - rows.count_bits - exponent_above(float_from_bits(rows.peaks[quantity]))
-    )
-
-
 @Kernel
 def _sum_quantities(rows: DeviceData, task: int) -> None:
     start = task * LOSS_TASK_ROWS
@@ -133,7 +125,7 @@ def _sum_quantities(rows: DeviceData, task: int) -> None:
     is_repeated = rows.weighting == REPEATED
     for quantity in range(rows.n_quantities):
         values = advance(rows.quantities, quantity * rows.n_rows + start)
-        scale = total_scale(rows, quantity)
+        scale = total_scale(rows, rows.peaks[quantity])
         total = 0
         for row in range(count):
             repeats = int(np.int32(weights[row])) if is_repeated else 1
@@ -141,12 +133,12 @@ def _sum_quantities(rows: DeviceData, task: int) -> None:
         atomic_add(rows.totals, quantity, total)
 
 
-def evaluate_loss(pool: ThreadPool, rows: DeviceData, loss: LossKernel) -> None:
+def evaluate_loss(threads: ThreadPool, rows: DeviceData, loss: LossKernel) -> None:
     rows.array("peaks").fill(0)
     evaluation = Evaluation(rows=rows, loss_kernel=loss_address(loss))
-    pool.run(_evaluate_loss, evaluation, -(-rows.n_rows // LOSS_TASK_ROWS))
+    threads.run(_evaluate_loss, evaluation, -(-rows.n_rows // LOSS_TASK_ROWS))
 
 
-def sum_quantities(pool: ThreadPool, rows: DeviceData) -> None:
+def sum_quantities(threads: ThreadPool, rows: DeviceData) -> None:
     rows.array("totals").fill(0)
-    pool.run(_sum_quantities, rows, -(-rows.n_rows // LOSS_TASK_ROWS))
+    threads.run(_sum_quantities, rows, -(-rows.n_rows // LOSS_TASK_ROWS))

@@ -2,26 +2,20 @@
 
 import numpy as np
 
-from gbdt_sk._backends.cpu.runtime.inlining import inline
-from gbdt_sk._backends.cpu.runtime.intrinsics import advance
-from gbdt_sk._backends.cpu.runtime.jit import Kernel
-from gbdt_sk._backends.cpu.runtime.sorting import sort_indices
-from gbdt_sk._backends.layout import MAX_PARTNERS, MIN_HESSIAN, PAIR_SCALE, Ranking
-from gbdt_sk._backends.maths.elementary import exponential, log_positive
+from gbdt_sk._backends.cpu.binning import sort_indices
+from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline
+from gbdt_sk._backends.layout import MAX_PARTNERS, PAIR_SCALE, Ranking
+from gbdt_sk._backends.maths.elementary import log_positive
 from gbdt_sk._backends.maths.hashing import integer_below, splitmix
-from gbdt_sk._backends.maths.primitives import bits_of, greater, lesser
-from gbdt_sk._backends.maths.ranking import ndcg_change, pair_terms
+from gbdt_sk._backends.maths.primitives import bits_of, lesser
+from gbdt_sk._backends.maths.ranking import ndcg_change, pair_terms, set_discount, store_pair_sums
 
 RANKING_TASK_ROWS = 256
 
 
 @inline
-def _mean_discount(ranking: Ranking, start: int, stop: int) -> float:
-    return (ranking.discount_sums[stop] - ranking.discount_sums[start]) / (stop - start)
-
-
-@inline
 def _rank_query(ranking: Ranking, start: int, count: int) -> None:
+    """Sort a query's rows by score, and set their discounts."""
     rows, scores, places = advance(ranking.row_at, start), ranking.scores, ranking.order
     keys, sizes = advance(ranking.odds, start), advance(ranking.sizes, start)
     for index in range(count):
@@ -36,16 +30,8 @@ def _rank_query(ranking: Ranking, start: int, count: int) -> None:
         while last < count and scores[rows[order[last]]] == score:
             through += sizes[order[last]]
             last += 1
-        middle, tie_gap = (above + through) >> 1, 0.0
-        if middle > above:
-            tie_gap = _mean_discount(ranking, above, middle) - _mean_discount(
-                ranking, middle, through
-            )
         for rank in range(first, last):
-            place = start + order[rank]
-            ranking.discounts[place] = _mean_discount(ranking, above, through)
-            ranking.tie_gaps[place] = greater(tie_gap, 0.0) * (2 / 3)
-            ranking.odds[place] = exponential(score - highest)
+            set_discount(ranking, start + order[rank], above, through, score - highest)
         first, above = last, through
 
 
@@ -87,24 +73,14 @@ def _sum_partners(
 
 @Kernel
 def sum_pairs(ranking: Ranking, task: int) -> None:
-    """A pair's loss is shared between its two rows. It is left at zero for NDCG."""
-    first, n_rows = task * RANKING_TASK_ROWS, ranking.n_rows
-    for place in range(first, lesser(first + RANKING_TASK_ROWS, n_rows)):
-        query, row = ranking.query_at[place], ranking.row_at[place]
-        start, factor = ranking.query_starts[query], ranking.factors[query]
-        count = ranking.query_starts[query + 1] - start
+    """Sum each row's terms over its partners. The loss is left at zero for NDCG."""
+    first = task * RANKING_TASK_ROWS
+    for place in range(first, lesser(first + RANKING_TASK_ROWS, ranking.n_rows)):
+        start = ranking.query_starts[ranking.query_at[place]]
+        count = ranking.query_starts[ranking.query_at[place] + 1] - start
         if count <= MAX_PARTNERS:
-            loss, gradient, hessian = _sum_partners(ranking, place, start, count, count, 0)
+            sums = _sum_partners(ranking, place, start, count, count, 0)
         else:  # the odds change each round, and so do the partners
-            hashed = splitmix(np.uint64(bits_of(ranking.odds[place])), place)
-            shift = integer_below(hashed, count)
-            loss, gradient, hessian = _sum_partners(
-                ranking, place, start, count, MAX_PARTNERS, shift
-            )
-            factor *= count / MAX_PARTNERS
-        ranking.quantities[row] = 0.5 * factor * loss
-        if ranking.n_quantities > 1:
-            ranking.quantities[n_rows + row] = gradient / PAIR_SCALE * factor
-            ranking.quantities[2 * n_rows + row] = greater(
-                hessian / PAIR_SCALE * factor, MIN_HESSIAN
-            )
+            shift = integer_below(splitmix(np.uint64(bits_of(ranking.odds[place])), place), count)
+            sums = _sum_partners(ranking, place, start, count, MAX_PARTNERS, shift)
+        store_pair_sums(ranking, place, sums[0], sums[1], sums[2])

@@ -1,20 +1,16 @@
 """Reading tables through the binning kernels, a block at a time."""
 
-import numpy as np
-from numpy.typing import NDArray
+from typing import Any
 
-from gbdt_sk._backends.bins import BinCuts, describe_cutting, point_at, sparse_columns, split_edges
+import numpy as np
+
+from gbdt_sk._backends import bins
 from gbdt_sk._backends.buffers import describe_block, spans
-from gbdt_sk._backends.cpu.binning import (
-    BINNING_TASK_ROWS,
-    Sorting,
-    bin_entries,
-    bin_rows,
-    find_cuts,
-    sort_column,
-)
+from gbdt_sk._backends.cpu import binning as kernels
+from gbdt_sk._backends.cpu.binning import BINNING_TASK_ROWS
 from gbdt_sk._backends.cpu.runtime.thread_pool import ThreadPool
 from gbdt_sk._backends.layout import SparseBins
+from gbdt_sk._backends.structs import Arrays
 from gbdt_sk._backends.threads import for_each
 from gbdt_sk._data import Table
 from gbdt_sk._utils import FloatArray, Int64Array
@@ -25,38 +21,33 @@ _SORTED_COLUMNS, _SORTED_CELLS, _GATHERED_CELLS = 8, 1 << 18, 1 << 15
 
 
 def block_rows(table: Table, n_threads: int) -> int:
+    """Return how many rows to read at a time."""
     return max(_BLOCK_CELLS // table.n_columns, 2 * n_threads * BINNING_TASK_ROWS)
 
 
-def bin_table(
-    pool: ThreadPool,
-    table: Table,
-    edges: FloatArray,
-    bins: NDArray[np.uint8],
-    columns: NDArray[np.uint8] | None = None,
-    rows: slice | None = None,
-) -> None:
-    """Write the bins of `rows` (by default all), by blocks and, if asked, by columns."""
-    start, stop = (0, table.n_rows) if rows is None else (rows.start, rows.stop)
-    for block in spans(stop - start, block_rows(table, pool.n_threads)):
-        values = table.read(slice(start + block.start, start + block.stop))
-        binning = describe_block(
-            values, first_row=block.start, n_rows=stop - start, edges=edges, bins=bins
-        )
-        if columns is not None:
-            binning.update(with_columns=True, columns=columns)
-        pool.run(bin_rows, binning, -(-len(values) // BINNING_TASK_ROWS))
+class CpuBinner(bins.Binner):
+    """Bins tables on a pool of threads."""
 
+    arrays: Arrays = np
 
-def make_sparse_bins(pool: ThreadPool, table: Table, bins: BinCuts) -> SparseBins:
-    binning = bins.describe_sparse_bins(np, table)
-    for rows in spans(
-        table.n_rows, table.n_rows if table.sparse is not None else block_rows(table, 1)
-    ):
-        if table.sparse is None:
-            point_at(binning, np.ascontiguousarray(table.read(rows)), rows.start)
-        pool.run(bin_entries, binning, -(-binning.n_values // BINNING_TASK_ROWS))
-    return binning.entries
+    def __init__(self, threads: ThreadPool) -> None:
+        self._threads = threads
+
+    def bin_dense(self, table: Table, rows: slice, **fields: Any) -> None:
+        for block in spans(rows.stop - rows.start, block_rows(table, self._threads.n_threads)):
+            values = table.read(slice(rows.start + block.start, rows.start + block.stop))
+            binning = describe_block(values, first_row=block.start, **fields)
+            self._threads.run(kernels.bin_rows, binning, -(-len(values) // BINNING_TASK_ROWS))
+
+    def bin_sparse(self, table: Table, cuts: bins.BinCuts) -> SparseBins:
+        binning, is_dense = cuts.describe_sparse_bins(np, table), table.sparse is None
+        for rows in spans(table.n_rows, block_rows(table, 1) if is_dense else table.n_rows):
+            if is_dense:
+                bins.attach_values(binning, np.ascontiguousarray(table.read(rows)), rows.start)
+            self._threads.run(
+                kernels.bin_entries, binning, -(-binning.n_values // BINNING_TASK_ROWS)
+            )
+        return binning.sparse
 
 
 def find_dense_cuts(
@@ -66,10 +57,12 @@ def find_dense_cuts(
     groups = list(spans(sample.n_columns, min(_SORTED_COLUMNS, _SORTED_CELLS // sample.n_rows)))
     # Allocated here, since what a helper thread frees may stay in its own heap.
     shape = min(n_threads, len(groups)), groups[0].stop, sample.n_rows
-    narrow, wide = np.empty(shape, sample.dtype), np.empty(shape)
+    native, doubles = np.empty(shape, sample.dtype), np.empty(shape)
 
     def cut_columns(columns: slice, worker: int) -> None:
-        values, widened = (each[worker, : columns.stop - columns.start] for each in (narrow, wide))
+        values, widened = (
+            each[worker, : columns.stop - columns.start] for each in (native, doubles)
+        )
         for rows in spans(sample.n_rows, _GATHERED_CELLS // len(values)):
             values[:, rows] = sample.read(rows, columns).T
         if weights is None:
@@ -78,26 +71,22 @@ def find_dense_cuts(
             order = values.argsort(axis=1)
             values = np.take_along_axis(values, order, axis=1)
         widened[:] = values
-        cutting = describe_cutting(
-            np,
-            np.arange(len(values) + 1) * sample.n_rows,
-            widened,
-            None if weights is None else weights[order],
-            max_value_bins,
-        )
+        starts = np.arange(len(values) + 1) * sample.n_rows
+        ordered_weights = None if weights is None else weights[order]
+        cutting = bins.describe_cutting(np, starts, widened, ordered_weights, max_value_bins)
         for column in range(len(values)):
-            find_cuts(cutting, column)
-        cuts[columns] = split_edges(cutting.array("edges"), cutting.array("edge_starts"))
+            kernels.find_cuts(cutting, column)
+        cuts[columns] = bins.cuts_by_column(cutting, np.asarray)
 
     for_each(cut_columns, groups, n_threads)  # NumPy sorts without the GIL
     return cuts
 
 
 def find_sparse_cuts(
-    sample: Table, row_weights: Int64Array | None, max_value_bins: int, pool: ThreadPool
+    sample: Table, row_weights: Int64Array | None, max_value_bins: int, threads: ThreadPool
 ) -> list[FloatArray]:
-    starts, values, weights = sparse_columns(sample, row_weights)
-    sorting = Sorting(
+    starts, values, weights = bins.sparse_columns(sample, row_weights)
+    sorting = kernels.Sorting(
         starts=starts,
         values=values,
         weights=weights,
@@ -106,9 +95,9 @@ def find_sparse_cuts(
         sorted_values=np.empty_like(values),
         sorted_weights=np.empty_like(weights),
     )
-    pool.run(sort_column, sorting, sample.n_columns)
+    threads.run(kernels.sort_column, sorting, sample.n_columns)
     values, weights = sorting.array("sorted_values"), sorting.array("sorted_weights")
     del sorting
-    cutting = describe_cutting(np, starts, values, weights, max_value_bins)
-    pool.run(find_cuts, cutting, sample.n_columns)
-    return split_edges(cutting.array("edges"), cutting.array("edge_starts"))
+    cutting = bins.describe_cutting(np, starts, values, weights, max_value_bins)
+    threads.run(kernels.find_cuts, cutting, sample.n_columns)
+    return bins.cuts_by_column(cutting, np.asarray)

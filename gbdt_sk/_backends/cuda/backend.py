@@ -1,5 +1,8 @@
 """The CUDA backend."""
 
+import os
+import threading
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -7,24 +10,22 @@ from typing import Any
 import cupy
 import numpy as np
 
+from gbdt_sk._backends import buffers
 from gbdt_sk._backends.bins import BinCuts, BinnedData
-from gbdt_sk._backends.buffers import (
-    allocate_shap_sums,
-    count_blocks,
-    count_results,
-    count_values,
-    describe_link,
-    empty_bins,
-    in_blocks,
-    spans,
-)
 from gbdt_sk._backends.cuda.grow.trainer import CudaTrainer
 from gbdt_sk._backends.cuda.linear.kernels import CudaLinearKernels
-from gbdt_sk._backends.cuda.runtime.gpu import Gpu, hold_gpu, load_module
-from gbdt_sk._backends.cuda.runtime.source import MODULES
-from gbdt_sk._backends.cuda.state import ROW_THREADS
+from gbdt_sk._backends.cuda.runtime.gpu import Gpu, by_value, hold_gpu, load_module
+from gbdt_sk._backends.cuda.runtime.source import CORE, MODULES
+from gbdt_sk._backends.cuda.state import FEW_ROW_THREADS, ROW_THREADS
 from gbdt_sk._backends.cuda.tables import TableReader
-from gbdt_sk._backends.layout import BLOCK_FEATURES, RAW_SCORES, DeviceData, Explanation, Ranking
+from gbdt_sk._backends.layout import (
+    BLOCK_FEATURES,
+    FEW_ROWS,
+    RAW_SCORES,
+    DeviceData,
+    Explanation,
+    Ranking,
+)
 from gbdt_sk._backends.protocol import PackedTrees, TreeProblem
 from gbdt_sk._backends.scored import LossKernel
 from gbdt_sk._backends.structs import Arrays, address_of
@@ -35,8 +36,10 @@ from gbdt_sk._utils import AnyArray, FloatArray, Int32Array, Int64Array
 # Prediction holds this much of bins and results at a time.
 _PREDICTION_BYTES = 256 << 20
 _MAX_SHARED_BYTES = 48 << 10
-# Fewer are copied sooner than they are narrowed.
+# Fewer labels than this are faster to copy as they are than to turn into bytes first.
 _MANY_LABELS = 1 << 18
+# A forked child may not call CUDA, not even to free what it inherited.
+_inherited: list[Any] = []
 
 
 @contextmanager
@@ -46,6 +49,8 @@ def open_backend(ordinal: int, max_threads: int) -> Iterator["CudaBackend"]:
 
 
 class CudaBackend:
+    """The `Backend` protocol on one GPU."""
+
     xp: Any = cupy
 
     def __init__(self, gpu: Gpu, max_threads: int) -> None:
@@ -90,12 +95,14 @@ class CudaBackend:
         is_wide = array.dtype.kind in "iuf" and array.itemsize in (4, 8)
         is_here = array.device.id == cupy.cuda.Device().id
         if is_wide and is_here and array.ndim == 1 and len(array) >= _MANY_LABELS:
-            narrow, is_inexact = gpu.empty(len(array), np.uint8), gpu.zeros(1, np.int32)
+            as_bytes, is_inexact = gpu.empty(len(array), np.uint8), gpu.zeros(1, np.int32)
             place = np.uint64(address_of(array)), np.int64(array.strides[0]), np.int64(len(array))
-            kind = np.int32(array.itemsize), np.int32(array.dtype.kind == "f")
-            gpu.run("narrow_labels", gpu.blocks_for(len(array)), *place, *kind, narrow, is_inexact)
+            item = np.int32(array.itemsize), np.int32(array.dtype.kind == "f")
+            gpu.run(
+                "labels_as_bytes", gpu.blocks_for(len(array)), *place, *item, as_bytes, is_inexact
+            )
             if not self.fetch(is_inexact)[0]:
-                return self.fetch(narrow), array.dtype
+                return self.fetch(as_bytes), array.dtype
         return self.to_host(array, name), array.dtype
 
     def find_cuts(
@@ -104,12 +111,7 @@ class CudaBackend:
         return self._reader.find_cuts(sample, weights, max_value_bins)
 
     def bin(self, data: EncodedData, cuts: BinCuts, *, sparse: bool, trains: bool) -> BinnedData:
-        if sparse:
-            return BinnedData(data, cuts, sparse=self._reader.make_sparse_bins(data.table, cuts))
-        binned = BinnedData.empty(self._gpu, data, cuts, trains)
-        edges = self._gpu.ascontiguousarray(cuts.edges)
-        self._reader.bin_table(data.table, edges, binned.by_rows, binned.by_columns)
-        return binned
+        return self._reader.bin(data, cuts, sparse, trains)
 
     def trainer(self, problem: TreeProblem) -> CudaTrainer:
         return CudaTrainer(problem, self._gpu)
@@ -119,7 +121,7 @@ class CudaBackend:
 
     def predict(self, forest: PackedTrees, table: Table, response: int) -> FloatArray:
         n_outputs = len(forest.base_scores)
-        results = np.empty((table.n_rows, count_results(n_outputs, response)))
+        results = np.empty((table.n_rows, buffers.count_results(n_outputs, response)))
         trees = range(len(forest.roots))
         for rows, scores in self._walk(forest, table, trees, "scores", n_outputs, np.float64):
             self._gpu.download(results[rows], self.link_on_device(scores, response))
@@ -133,23 +135,16 @@ class CudaBackend:
 
     def explain(self, explanation: Explanation, bins: BinCuts, table: Table) -> None:
         gpu, prediction = self._gpu, explanation.prediction
-        if bins.needs_sparse_bins(table):
-            prediction.update(entries=self._reader.make_sparse_bins(table, bins))
-        else:
-            prediction.update(bins=empty_bins(gpu, table.n_rows, table.n_columns))
-            self._reader.bin_table(
-                table, gpu.ascontiguousarray(bins.edges), prediction.array("bins")
-            )
-        prediction.update(n_rows=table.n_rows)
+        self._reader.bin_whole(prediction, bins, table)
         block_bytes = 24 * explanation.n_depths * explanation.max_points * ROW_THREADS
         n_blocks = gpu.blocks_for(table.n_rows * explanation.n_groups * prediction.n_outputs)
         n_blocks = min(n_blocks, max(_PREDICTION_BYTES // block_bytes, 1))
-        allocate_shap_sums(gpu, explanation, n_blocks * ROW_THREADS)
+        buffers.allocate_shap_sums(gpu, explanation, n_blocks * ROW_THREADS)
         gpu.launch("explain_rows", n_blocks, explanation)
 
     def link(self, scores: FloatArray, response: int) -> FloatArray:
-        results = np.empty((len(scores), count_results(scores.shape[1], response)))
-        for rows in spans(len(scores), _PREDICTION_BYTES // (16 * results.shape[1])):
+        results = np.empty((len(scores), buffers.count_results(scores.shape[1], response)))
+        for rows in buffers.spans(len(scores), _PREDICTION_BYTES // (16 * results.shape[1])):
             on_device = self._gpu.ascontiguousarray(scores[rows])
             self._gpu.download(results[rows], self.link_on_device(on_device, response))
         return results
@@ -157,48 +152,69 @@ class CudaBackend:
     def link_on_device(self, scores: Any, response: int) -> Any:
         if response == RAW_SCORES:
             return scores
-        linking = describe_link(self._gpu, scores, response)
+        linking = buffers.describe_link(self._gpu, scores, response)
         self._gpu.launch("link_scores", self._gpu.blocks_for(len(scores)), linking)
         return linking.array("results")
 
     def _walk(
         self, forest: PackedTrees, table: Table, trees: range, field: str, width: int, dtype: Any
     ) -> Iterator[tuple[slice, Any]]:
-        gpu, has_sparse_bins = self._gpu, forest.bins.needs_sparse_bins(table)
-        prediction = forest.describe(gpu, trees, has_sparse_bins, wants_leaves=field == "leaves")
-
-        n_blocks = count_blocks(table.n_columns)
-        shared = n_blocks * BLOCK_FEATURES * ROW_THREADS
-        is_narrow = field == "scores" and not has_sparse_bins and shared <= _MAX_SHARED_BYTES
-        if is_narrow:
+        """Yield each block of rows, with its "scores" or "leaves" on the device."""
+        gpu, is_sparse = self._gpu, forest.bins.needs_sparse_bins(table)
+        prediction = forest.describe(gpu, trees, is_sparse, wants_leaves=field == "leaves")
+        n_blocks = np.int32(buffers.count_blocks(table.n_columns))
+        shared = int(n_blocks) * BLOCK_FEATURES * ROW_THREADS
+        caches_bins = field == "scores" and not is_sparse and shared <= _MAX_SHARED_BYTES
+        if caches_bins:
             prediction.update(short_nodes=gpu.ascontiguousarray(forest.short_nodes))
-
-        def walk(rows: slice) -> tuple[slice, Any]:
-            out = gpu.empty((rows.stop - rows.start, width), dtype)
-            prediction.update(n_rows=len(out), **{field: out})
-            grid = -(-len(out) // ROW_THREADS)
-            if is_narrow:
-                gpu.launch(
-                    "predict_narrow_rows", grid, prediction, np.int32(n_blocks), shared=shared
-                )
+        n_values = buffers.count_values(table) + table.n_rows
+        share = _PREDICTION_BYTES / max(16 * (n_values + width * table.n_rows), 1)
+        max_values = int(share * n_values)
+        max_rows = max(_PREDICTION_BYTES // (table.n_columns + 32 + 16 * width), 1)
+        for rows in self._reader.bin_blocks(prediction, forest.bins, table, max_rows, max_values):
+            out = gpu.empty((prediction.n_rows, width), dtype)
+            grid = -(-prediction.n_rows // ROW_THREADS)
+            prediction.update(**{field: out})
+            if caches_bins:
+                gpu.launch("predict_cached_rows", grid, prediction, n_blocks, shared=shared)
             else:
                 gpu.launch("predict_rows", grid, prediction)
-            return rows, out
+            yield rows, out
 
-        if has_sparse_bins:
-            n_values = count_values(table) + table.n_rows
-            share = _PREDICTION_BYTES / (16 * (n_values + width * table.n_rows))
-            for rows, block in in_blocks(table, int(share * n_values)):
-                prediction.update(entries=self._reader.make_sparse_bins(block, forest.bins))
-                yield walk(rows)
-            return
-        step = min(max(_PREDICTION_BYTES // (table.n_columns + 32 + 16 * width), 1), table.n_rows)
-        edges = gpu.ascontiguousarray(forest.bins.edges)
-        bins = empty_bins(gpu, step, table.n_columns)
-        prediction.update(bins=bins)
-        for rows in spans(table.n_rows, step):
-            self._reader.bin_table(table, edges, bins, rows=rows)
-            yield walk(rows)
+
+def _release(owner: int, held: tuple[Any, ...]) -> None:
+    """Free a forest, unless this is a forked child."""
+    if os.getpid() != owner:
+        _inherited.append(held)
+
+
+class CudaFewRows:
+    """A forest kept on a GPU. Its one kernel reads and writes pinned memory, to spare copies."""
+
+    def __init__(self, ordinal: int, forest: PackedTrees) -> None:
+        self._ordinal, self._lock = ordinal, threading.Lock()
+        with cupy.cuda.Device(ordinal):
+            load_module(ordinal, CORE)
+            gpu = Gpu(ordinal)
+            with gpu.current():
+                few = forest.describe_few(gpu)
+                buffer = gpu.pinned(8 * FEW_ROWS * few.row_size).view(np.float64)
+                scratch = gpu.empty((FEW_ROWS, few.row_size))
+                gpu.stream.synchronize()
+            self._kernel, self._stream = gpu.kernel("predict_few"), gpu.stream
+        self._buffer, self._n_outputs = buffer.reshape(FEW_ROWS, -1), few.prediction.n_outputs
+        self._arguments = by_value(few), np.uint64(address_of(buffer)), scratch
+        weakref.finalize(self, _release, os.getpid(), (few, buffer, scratch, gpu)).atexit = False
+
+    def predict(self, X: AnyArray, response: int) -> FloatArray:
+        n_rows, n_columns = X.shape
+        start = n_columns + self._n_outputs
+        with self._lock, cupy.cuda.Device(self._ordinal), self._stream:
+            self._buffer[:n_rows, :n_columns] = X
+            self._kernel((n_rows,), (FEW_ROW_THREADS,), (*self._arguments, np.int32(response)))
+            self._stream.synchronize()
+            stop = start + buffers.count_results(self._n_outputs, response)
+            return self._buffer[:n_rows, start:stop].copy()
 
 
 def _as_cupy(array: Any) -> Any:

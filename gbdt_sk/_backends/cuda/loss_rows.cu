@@ -5,7 +5,7 @@
 template <class Emit> __device__ void evaluate_row(const DeviceData &rows, i64 row, Emit emit) {
 #if defined(LOSS)
   double target = READS_LABELS ? rows.labels[row] : rows.targets[row];
-  Triple terms = LOSS(target, rows.scores[row], rows.loss_parameter);
+  auto terms = LOSS(target, rows.scores[row], rows.loss_parameter);
   emit(0, terms.first);
   if (rows.n_quantities == 1) return;
   emit(1, terms.second);
@@ -19,7 +19,7 @@ template <class Emit> __device__ void evaluate_row(const DeviceData &rows, i64 r
   emit(0, softmax_loss(score_of(label), highest, total));
   if (rows.n_quantities == 1) return;
   for (int output = 0; output < rows.n_outputs; output++) {
-    Pair terms = softmax_derivatives(exponential(score_of(output) - highest), total, label == output);
+    auto terms = softmax_derivatives(exponential(score_of(output) - highest), total, label == output);
     emit(1 + 2 * output, terms.first);
     emit(2 + 2 * output, terms.second);
   }
@@ -42,7 +42,7 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS, 4) evaluate_loss(Devic
   __shared__ i64 peaks[ROW_THREADS];
   __shared__ double scales[GUESSED_QUANTITIES];
   peaks[threadIdx.x] = 0;
-  if (threadIdx.x < GUESSED_QUANTITIES) scales[threadIdx.x] = scale_for_peak(rows, rows.guesses[threadIdx.x]);
+  if (threadIdx.x < GUESSED_QUANTITIES) scales[threadIdx.x] = total_scale(rows, rows.guesses[threadIdx.x]);
   __syncthreads();
   i64 own_peaks[GUESSED_QUANTITIES] = {}, own_sums[GUESSED_QUANTITIES] = {};  // most losses have no other quantities
   // Whole warps stay in the loop. Lanes past the end repeat the last row, and store nothing.

@@ -1,11 +1,5 @@
 // Sums of the rows' losses and derivatives. With loss_rows.cu, the twin of cpu/losses.py.
 
-__device__ double scale_for_peak(const DeviceData &rows, i64 peak) {
-  return power_of_two(62 - rows.count_bits - exponent_above(float_from_bits(peak)));
-}
-
-__device__ double total_scale(const DeviceData &rows, i64 quantity) { return scale_for_peak(rows, rows.peaks[quantity]); }
-
 __device__ i64 repeats_of(const DeviceData &rows, i64 row) {
   return rows.weighting == REPEATED ? (int)rows.weights[row] : 1;
 }
@@ -32,8 +26,8 @@ extern "C" __global__ void start_evaluation(DeviceData rows) {
 extern "C" __global__ void __launch_bounds__(ROW_THREADS) sum_quantities(DeviceData rows) {
   for (i64 quantity = 0; quantity < rows.n_quantities; quantity++) {
     const double *values = rows.quantities + quantity * rows.n_rows;
-    double scale = total_scale(rows, quantity);
-    if (quantity < GUESSED_QUANTITIES && scale == scale_for_peak(rows, rows.guesses[quantity])) {
+    double scale = total_scale(rows, rows.peaks[quantity]);
+    if (quantity < GUESSED_QUANTITIES && scale == total_scale(rows, rows.guesses[quantity])) {
       if (grid_index() == 0) rows.totals[quantity] = rows.guesses[GUESSED_QUANTITIES + quantity];
       continue;
     }

@@ -1,14 +1,10 @@
 // Positions within queries, and the losses of pairs of rows. Twin of cpu/ranking.py.
 
-__device__ double mean_discount(const Ranking &ranking, i64 start, i64 stop) {
-  return (ranking.discount_sums[stop] - ranking.discount_sums[start]) / (stop - start);
-}
-
 // Each row counts those above it, which beats a sort for queries of any usual length.
 extern "C" __global__ void find_discounts(Ranking ranking) {
   for (i64 place = grid_index(); place < ranking.n_rows; place += grid_threads()) {
     const i64 *bounds = ranking.query_starts + ranking.query_at[place];
-    double score = ranking.scores[ranking.row_at[place]], highest = score, tie_gap = 0.0;
+    double score = ranking.scores[ranking.row_at[place]], highest = score;
     i64 above = 0, through = 0;
     for (i64 other = bounds[0], stop = bounds[1]; other < stop; other++) {
       double other_score = ranking.scores[ranking.row_at[other]];
@@ -17,24 +13,17 @@ extern "C" __global__ void find_discounts(Ranking ranking) {
       above += other_score > score ? size : 0;
       through += other_score >= score ? size : 0;
     }
-    i64 middle = (above + through) >> 1;
-    if (middle > above) {
-      tie_gap = mean_discount(ranking, above, middle) - mean_discount(ranking, middle, through);
-    }
-    ranking.discounts[place] = mean_discount(ranking, above, through);
-    ranking.tie_gaps[place] = greater(tie_gap, 0.0) * (2.0 / 3);
-    ranking.odds[place] = exponential(score - highest);
+    set_discount(ranking, place, above, through, score - highest);
   }
 }
 
 extern "C" __global__ void sum_pairs(Ranking ranking) {
-  i64 n_rows = ranking.n_rows;
-  for (i64 place = grid_index(); place < n_rows; place += grid_threads()) {
-    i64 query = ranking.query_at[place], row = ranking.row_at[place];
+  for (i64 place = grid_index(); place < ranking.n_rows; place += grid_threads()) {
+    i64 query = ranking.query_at[place];
     i64 start = ranking.query_starts[query], count = ranking.query_starts[query + 1] - start;
     double gain = ranking.gains[place], odds = ranking.odds[place];
     double discount = ranking.discounts[place], tie_gap = ranking.tie_gaps[place];
-    double factor = ranking.factors[query], loss = 0.0;
+    double loss = 0.0;
     bool samples = count > MAX_PARTNERS;
     i64 shift = samples ? integer_below(splitmix(bits_of(odds), place), count) : 0;
     i64 gradient = 0, hessian = 0;
@@ -53,10 +42,6 @@ extern "C" __global__ void sum_pairs(Ranking ranking) {
       gradient += (i64)(weight * slope * PAIR_SCALE) * size;
       hessian += (i64)(weight * curvature * PAIR_SCALE) * size;
     }
-    if (samples) factor *= (double)count / MAX_PARTNERS;
-    ranking.quantities[row] = 0.5 * factor * loss;
-    if (ranking.n_quantities == 1) continue;
-    ranking.quantities[n_rows + row] = gradient / PAIR_SCALE * factor;
-    ranking.quantities[2 * n_rows + row] = greater(hessian / PAIR_SCALE * factor, MIN_HESSIAN);
+    store_pair_sums(ranking, place, loss, gradient, hessian);
   }
 }

@@ -19,13 +19,13 @@ class Expansion(Struct):
     child_depth: Int32
     start: Int32
     stop: Int32
-    left_stop: Int32  # these two meet when the partition is done
+    left_stop: Int32  # these two are equal when the partition is done
     right_start: Int32
     first_tile: Int32
     smaller_slot: Int32
     larger_slot: Int32
     subtracts: Int32  # `larger_slot` holds the parent's histogram
-    agreed_side: Int32  # 1 + the side that all processes take for the smaller; zero: count its rows
+    agreed_side: Int32  # 1 + the side that counts as the smaller; zero: count their rows
 
 
 class Progress(Struct):
@@ -62,10 +62,10 @@ class Grower(Struct):
     progress: Pointer[Progress]
     expansions: Pointer[Expansion]
     histograms: Pointer[Int64]
-    sort_size: Int64  # of each block's room for sorting categories: a power of two
+    sort_size: Int64  # of each block's scratch for sorting categories: a power of two
     category_keys: Pointer[Float64]
     category_order: Pointer[Int32]
     digit_bits: Int64
-    n_copies: Int64  # of the digits' sums, so that fewer atomics meet
+    n_copies: Int64  # of the digits' sums, so that fewer atomics collide
     digit_sums: Pointer[Int64]  # [node][copy][digit]
     selections: Pointer[Selection]

@@ -7,7 +7,7 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt_sk._backends.bins import BinCuts, describe_cutting, point_at, sparse_columns, split_edges
+from gbdt_sk._backends import bins
 from gbdt_sk._backends.buffers import count_blocks, describe_block, spans
 from gbdt_sk._backends.cuda.runtime.gpu import Gpu
 from gbdt_sk._backends.layout import SparseBinning, SparseBins
@@ -25,49 +25,40 @@ _SORTED_CELLS = 1 << 24
 
 # Some columns' starts, and on the device their sorted values and weights.
 _Sorted: TypeAlias = tuple[Int64Array, Any, Any]
+# Takes a block of values on the device, and the number of its first row.
+_Consumer: TypeAlias = Callable[[Any, int], None]
 
 
-class TableReader:
+class TableReader(bins.Binner):
     """Hands a table to a kernel block by block, wherever the table is."""
 
     def __init__(self, gpu: Gpu, max_threads: int) -> None:
-        self._gpu = gpu
+        self._gpu = self.arrays = gpu
         self._n_threads = min(max_threads, _MAX_STAGING_THREADS)
         self._staging: NDArray[np.uint8] = np.empty((0, 0), np.uint8)
 
-    def bin_table(
-        self, table: Table, edges: Any, bins: Any, columns: Any = None, rows: slice | None = None
-    ) -> None:
-        """Write the bins of `rows` (by default all), by blocks and, if asked, by columns."""
-        rows = rows or slice(0, table.n_rows)
-
+    def bin_dense(self, table: Table, rows: slice, **fields: Any) -> None:
         def bin_block(values: Any, first_row: int) -> None:
-            binning = describe_block(
-                values, first_row=first_row, n_rows=rows.stop - rows.start, edges=edges, bins=bins
-            )
-            if columns is not None:
-                binning.update(with_columns=True, columns=columns)
+            binning = describe_block(values, first_row=first_row, **fields)
             n_tasks = -(-len(values) // 32) * count_blocks(table.n_columns)
             self._gpu.launch("bin_rows", self._gpu.blocks_for(n_tasks, 1), binning)
 
-        self._for_each_block(table, rows, slice(0, table.n_columns), bin_block)
+        self._for_each_block(table, bin_block, rows)
 
-    def make_sparse_bins(self, table: Table, bins: BinCuts) -> SparseBins:
+    def bin_sparse(self, table: Table, cuts: bins.BinCuts) -> SparseBins:
         gpu = self._gpu
-        whole = bins.describe_sparse_bins(gpu, table)
+        whole = cuts.describe_sparse_bins(gpu, table)
 
         def bin_block(values: Any, first_row: int) -> None:
-            binning = SparseBinning(entries=whole.entries, cuts=whole.array("cuts"))
-            point_at(binning, cupy.ascontiguousarray(values), first_row)
+            binning = SparseBinning(sparse=whole.sparse, cuts=whole.array("cuts"))
+            bins.attach_values(binning, cupy.ascontiguousarray(values), first_row)
             gpu.launch("bin_entries", gpu.blocks_for(binning.n_values), binning)
 
         if table.sparse is None:
-            self._for_each_block(
-                table, slice(0, table.n_rows), slice(0, table.n_columns), bin_block
-            )
+            self._for_each_block(table, bin_block)
         else:
             gpu.launch("bin_entries", gpu.blocks_for(whole.n_values), whole)
-        return whole.entries
+        return whole.sparse
 
     def find_cuts(
         self, sample: Table, weights: Int64Array | None, max_value_bins: int
@@ -75,9 +66,9 @@ class TableReader:
         gpu, cuts = self._gpu, []
         sort = self._sort_dense if sample.sparse is None else self._sort_sparse
         for columns in sort(sample, weights):
-            cutting = describe_cutting(gpu, *columns, max_value_bins)
+            cutting = bins.describe_cutting(gpu, *columns, max_value_bins)
             gpu.launch("find_cuts", cutting.n_columns, cutting, n_threads=1)
-            cuts += split_edges(*(gpu.fetch(cutting.array(n)) for n in ("edges", "edge_starts")))
+            cuts += bins.cuts_by_column(cutting, gpu.fetch)
         return cuts
 
     def _sort_dense(self, sample: Table, weights: Int64Array | None) -> Iterator[_Sorted]:
@@ -94,7 +85,7 @@ class TableReader:
                 yield starts, cupy.ascontiguousarray(values), on_device[order]
 
     def _sort_sparse(self, sample: Table, row_weights: Int64Array | None) -> Iterator[_Sorted]:
-        starts, values, weights = sparse_columns(sample, row_weights)
+        starts, values, weights = bins.sparse_columns(sample, row_weights)
         on_device, values, weights = map(self._gpu.ascontiguousarray, (starts, values, weights))
         order = values.argsort()
         order = order[
@@ -111,7 +102,7 @@ class TableReader:
         def store_block(values: Any, first_row: int) -> None:
             placed[first_row : first_row + len(values)] = values
 
-        self._for_each_block(table, slice(0, table.n_rows), slice(0, table.n_columns), store_block)
+        self._for_each_block(table, store_block)
         return placed
 
     def _gather_columns(self, table: Table, columns: slice) -> Any:
@@ -129,12 +120,17 @@ class TableReader:
             selection = gpu.ascontiguousarray(table.selection.astype(np.int64, copy=False))
             gather(table.plain_matrix[:, columns], 0, selection)
         else:
-            self._for_each_block(table, slice(0, table.n_rows), columns, gather)
+            self._for_each_block(table, gather, columns=columns)
         return gathered
 
     def _for_each_block(
-        self, table: Table, rows: slice, columns: slice, consume: Callable[[Any, int], None]
+        self,
+        table: Table,
+        consume: _Consumer,
+        rows: slice | None = None,
+        columns: slice | None = None,
     ) -> None:
+        rows, columns = rows or slice(0, table.n_rows), columns or slice(0, table.n_columns)
         n_columns = columns.stop - columns.start
         row_bytes = n_columns * np.dtype(table.dtype).itemsize
         step = _DEVICE_BLOCK_CELLS // n_columns if table.on_gpu else _STAGED_BYTES // row_bytes
@@ -160,7 +156,7 @@ class TableReader:
         read: Callable[[slice], AnyArray],
         blocks: list[slice],
         block_bytes: int,
-        consume: Callable[[Any, int], None],
+        consume: _Consumer,
     ) -> None:
         """Each thread fills its own pinned buffer while the others' are on their way."""
         gpu = self._gpu

@@ -1,7 +1,9 @@
-"""The step of coordinate descent."""
+"""The step of coordinate descent, and the second derivatives that a Gram matrix weighs by."""
 
+from gbdt_sk._backends.layout import DeviceData
 from gbdt_sk._backends.linear_layout import MIN_RELATIVE_VARIANCE
 from gbdt_sk._backends.maths.primitives import greater
+from gbdt_sk._data.weights import UNWEIGHTED
 
 
 def coordinate_step(
@@ -46,3 +48,17 @@ def column_step(
     updated, gain = coordinate_step(gradient, curvature, coefficient, l1, l2, rate)
     fall = (coefficient - updated) * (gradient + 0.5 * curvature * (updated - coefficient))
     return updated, gain, fall
+
+
+def second_derivative(rows: DeviceData, row: int, first: int, second: int) -> float:
+    """Return the second derivative of a row's loss by two of its scores.
+
+    Between two classes of a softmax it is -p p', and a gradient plus its label gives p.
+    """
+    if first == second:
+        return rows.quantities[(2 + 2 * first) * rows.n_rows + row]
+    weight = 1.0 if rows.weighting == UNWEIGHTED else rows.weights[row]
+    label = rows.labels[row]
+    one = rows.quantities[(1 + 2 * first) * rows.n_rows + row] + weight * (label == first)
+    other = rows.quantities[(1 + 2 * second) * rows.n_rows + row] + weight * (label == second)
+    return -one * other / weight

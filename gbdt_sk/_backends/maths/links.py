@@ -1,8 +1,17 @@
 """From raw scores to what a prediction returns, and the softmax's loss."""
 
-from gbdt_sk._backends.layout import EXPONENTIALS, LOGARITHMS, MIN_HESSIAN, PROBABILITIES
+import numpy as np
+
+from gbdt_sk._backends.layout import (
+    EXPONENTIALS,
+    LOG_PROBABILITIES,
+    LOGARITHMS,
+    MIN_HESSIAN,
+    PROBABILITIES,
+)
 from gbdt_sk._backends.maths.elementary import exponential, log_clipped, log_positive
 from gbdt_sk._backends.maths.primitives import greater
+from gbdt_sk._backends.structs import Float64, Pointer
 
 
 def link_score(score: float, response: int) -> float:
@@ -40,3 +49,27 @@ def softmax_derivatives(odds: float, total_odds: float, is_true: bool) -> tuple[
     probability = odds / total_odds
     gradient = probability - (1.0 if is_true else 0.0)
     return gradient, greater(probability * (1.0 - probability), MIN_HESSIAN)
+
+
+def link_rows(
+    scores: Pointer[Float64], n_rows: int, n_outputs: int, response: int, results: Pointer[Float64]
+) -> None:
+    """Turn [row][output] raw scores into [row][result] values of a response."""
+    if response != PROBABILITIES and response != LOG_PROBABILITIES:
+        for cell in range(n_rows * n_outputs):
+            results[cell] = link_score(scores[cell], response)
+        return
+    if n_outputs == 1:
+        for row in range(n_rows):
+            results[2 * row], results[2 * row + 1] = link_two_classes(scores[row], response)
+        return
+    for row in range(n_rows):
+        start, stop = row * n_outputs, (row + 1) * n_outputs
+        highest, total = -np.inf, 0.0
+        for cell in range(start, stop):
+            highest = greater(highest, scores[cell])
+        for cell in range(start, stop):
+            results[cell] = exponential(scores[cell] - highest)
+            total += results[cell]
+        for cell in range(start, stop):
+            results[cell] = link_class(scores[cell] - highest, results[cell], total, response)

@@ -1,4 +1,4 @@
-"""The operations that each device has built in. These bodies serve only plain Python."""
+"""The operations that each device has built in. Twin of cuda/runtime/primitives.cu."""
 
 from typing import Any
 
@@ -22,3 +22,8 @@ def bits_of(value: float) -> Any:
 
 def float_from_bits(bits: int) -> Any:
     return np.int64(bits).view(np.float64)
+
+
+def quotient(dividend: int, divisor: int) -> int:
+    """Divide whole numbers that are not negative. On others, C's rounding is not Python's."""
+    return dividend // divisor

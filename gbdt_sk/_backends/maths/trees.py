@@ -1,18 +1,9 @@
-"""Cut points, leaf values and the gains of splits, from sums of gradients and hessians."""
+"""Leaf values and the gains of splits, from sums of gradients and hessians."""
 
 import math
 
 from gbdt_sk._backends.layout import MIN_RELATIVE_GAIN
 from gbdt_sk._backends.maths.primitives import greater, lesser
-
-_LARGEST = 1.7976931348623157e308
-
-
-def cut_between(lower: float, upper: float) -> float:
-    """Return a finite point that `lower` is at most and `upper` exceeds, midway if possible."""
-    lower = greater(lower, -_LARGEST)
-    middle = lower * 0.5 + lesser(upper, _LARGEST) * 0.5
-    return (middle if lower <= middle and middle < upper else lower) + 0.0  # never -0.0
 
 
 def leaf_step(

@@ -1,58 +1,61 @@
-"""Where a growing tree meets the other processes. `grow_tree` calls back into Python for these."""
+"""Summing a growing tree across workers, in callbacks from `grow_tree`."""
 
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-from gbdt_sk._backends.allreduce import HistogramSums
+from gbdt_sk._backends.allreduce import AllReduce
 from gbdt_sk._backends.cpu.grow.state import Grower
 from gbdt_sk._backends.cpu.grow.tree import grow_tree
 from gbdt_sk._backends.cpu.runtime.jit import Callback
 from gbdt_sk._backends.layout import N_BINS
-from gbdt_sk._backends.scored import ScoredData, combine_in_place
+from gbdt_sk._backends.protocol import TreeProblem
 from gbdt_sk._data.weights import REPEATED
 from gbdt_sk._peers import as_keys, from_keys, select_keys
 
 
-class AllReduce:
-    def __init__(self, train: ScoredData, grower: Grower) -> None:
-        device, peers = train.device, train.data.all_rows.peers
-        self._device, self._peers, self._grower = device, peers, grower
-        growth = grower.growth
-        is_used = np.arange(N_BINS) < growth.array("n_bins")[:, None, None].repeat(2, axis=1)
-        self._sums = HistogramSums(device, peers, growth, grower.array("histograms"), is_used)
+def choose_grow(problem: TreeProblem, grower: Grower) -> Callable[[], None]:
+    """Return the function that grows one tree, with the other workers if there are any."""
+    if problem.train.data.all_rows.is_distributed:
+        return CpuAllReduce(problem, grower).grow_tree
+    return partial(grow_tree, grower)
+
+
+class CpuAllReduce(AllReduce):
+    """Grows a tree with callbacks that sum its histograms and leaves across workers."""
+
+    def __init__(self, problem: TreeProblem, grower: Grower) -> None:
+        is_used = np.arange(N_BINS) < problem.binned.cuts.counts[:, None, None].repeat(2, axis=1)
+        super().__init__(problem, grower, is_used)
+        grower.update(after_build_kernel=0)
 
     def grow_tree(self) -> None:
         grower, errors = self._grower, list[BaseException]()
 
-        def guard(meet: Callable[[], None]) -> None:
+        def guard(reduction: Callable[[], None]) -> None:
             try:
-                meet()
+                reduction()
             except BaseException as error:  # it cannot pass through the kernel
                 errors.append(error)
                 grower.update(is_abandoned=True)
 
-        meet_leaves = self._find_quantiles if grower.quantile_kernel else self._sum_leaves
-        callbacks = [Callback(partial(guard, each)) for each in (self._sum_histograms, meet_leaves)]
-        grower.update(meet_histograms=callbacks[0].address, meet_leaves=callbacks[1].address)
+        on_leaves = self._find_quantiles if grower.quantile_kernel else self.sum_leaves
+        callbacks = [Callback(partial(guard, each)) for each in (self._sum_histograms, on_leaves)]
+        grower.update(histogram_callback=callbacks[0].address, leaf_callback=callbacks[1].address)
         grow_tree(grower)
         if errors:
             raise errors.pop()
 
-    def _read(self, name: str) -> int:
+    def _count(self, name: str) -> int:
         return int(self._grower.memory[name][0])
 
     def _sum_histograms(self) -> None:
-        built = self._grower.array("builds")["node"][: self._read("n_builds")]
-        self._sums.sum(self._grower.growth.array("nodes")["slot"][built])
-
-    def _sum_leaves(self) -> None:
-        sums = self._grower.growth.array("leaf_sums")[: self._read("n_nodes")]
-        combine_in_place(self._device, sums, self._peers.sum)
+        built = self._grower.array("builds")["node"][: self._count("n_builds")]
+        self._sum_slots(self._grower.growth.array("nodes")["slot"][built])
 
     def _find_quantiles(self) -> None:
-        """Twin of `quantiles.find_quantiles`."""
+        """Do what `quantiles.find_quantiles` does, over the rows of all workers."""
         growth, train, peers = self._grower.growth, self._grower.growth.train, self._peers
         rows = growth.array("packed") != 0 if growth.rules.subsample < 1.0 else slice(None)
         leaves = growth.array("leaf_of_row")[: train.n_rows][rows].astype(np.int64)
@@ -61,7 +64,7 @@ class AllReduce:
         weights = np.maximum((train.array("quantities")[2][rows] * scale).astype(np.int64), 1)
         if train.weighting == REPEATED:
             weights *= train.array("weights")[rows].astype(np.int64)
-        totals = np.zeros(self._read("n_nodes"), np.int64)
+        totals = np.zeros(self._count("n_nodes"), np.int64)
         np.add.at(totals, leaves, weights)
         totals = peers.sum(totals)
         wanted = np.maximum((train.loss_parameter * totals).astype(np.int64), 1)

@@ -1,52 +1,15 @@
-"""From real gradients to integers: magnitudes, scales and rounding."""
+"""From real gradients to integers. Twin of cuda/grow/gradients.cu."""
 
 import numpy as np
 
 from gbdt_sk._backends.cpu.grow.partition import SPAN_ROWS, place_rows
 from gbdt_sk._backends.cpu.grow.state import Grower
-from gbdt_sk._backends.cpu.losses import total_scale
-from gbdt_sk._backends.cpu.runtime.inlining import inline
-from gbdt_sk._backends.cpu.runtime.intrinsics import advance, atomic_add, stack_array
-from gbdt_sk._backends.cpu.runtime.jit import Kernel
-from gbdt_sk._backends.layout import (
-    DITHER_STREAM,
-    HEADROOM,
-    MAX_NARROW_PENALTY,
-    NARROW_ROWS,
-    ROW_STREAM,
-    DeviceData,
-    Growth,
-    Scales,
-)
-from gbdt_sk._backends.maths.elementary import exponent_above, power_of_two
+from gbdt_sk._backends.cpu.runtime import Kernel, advance, stack_array
+from gbdt_sk._backends.cpu.runtime.intrinsics import atomic_add
+from gbdt_sk._backends.layout import DITHER_STREAM, ROW_STREAM
 from gbdt_sk._backends.maths.hashing import dither, splitmix, unit_interval
-from gbdt_sk._backends.maths.primitives import float_from_bits, greater, lesser
+from gbdt_sk._backends.maths.primitives import greater, lesser
 from gbdt_sk._data.weights import REPEATED
-
-
-@inline
-def _quantity_scales(rows: DeviceData, quantity: int) -> tuple[float, float]:
-    """Return the narrow scale, for the sum of a chunk of rows, and the wide one, for all."""
-    total = np.float64(rows.totals[quantity]) / total_scale(rows, quantity)
-    chunk = lesser(NARROW_ROWS * float_from_bits(rows.peaks[quantity]), total)
-    narrow = power_of_two(31 - exponent_above(chunk * HEADROOM))
-    return narrow, power_of_two(62 - exponent_above(total))
-
-
-@inline
-def set_scales(scales: Scales, growth: Growth, output: int) -> None:
-    rows, rules = growth.train, growth.rules
-    gradient, scales.wide_gradient = _quantity_scales(rows, 1 + 2 * output)
-    hessian, scales.wide_hessian = _quantity_scales(rows, 2 + 2 * output)
-    scales.gradient = gradient
-    scales.hessian = hessian
-    scales.reg_lambda = lesser(rules.reg_lambda * hessian, MAX_NARROW_PENALTY)
-    scales.reg_alpha = lesser(rules.reg_alpha * gradient, MAX_NARROW_PENALTY)
-    scales.min_hessian = greater(rules.min_child_weight * hessian, 1.0)
-    scales.min_gain = rules.min_split_gain * gradient / hessian * gradient
-    scales.max_step = rules.max_delta_step * gradient / hessian
-    is_bounded = growth.is_monotonic or rules.max_delta_step != np.inf
-    scales.is_plain_newton = rules.reg_alpha == 0.0 and not is_bounded
 
 
 @Kernel

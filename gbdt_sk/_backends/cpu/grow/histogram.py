@@ -8,18 +8,15 @@ import numpy as np
 
 from gbdt_sk._backends.cpu.grow.partition import row_list
 from gbdt_sk._backends.cpu.grow.state import Grower
-from gbdt_sk._backends.cpu.runtime.inlining import inline
+from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array
 from gbdt_sk._backends.cpu.runtime.intrinsics import (
-    advance,
     atomic_add,
     atomic_swap,
     call_kernel,
     prefetch,
-    stack_array,
     struct_address,
     yield_core,
 )
-from gbdt_sk._backends.cpu.runtime.jit import Kernel
 from gbdt_sk._backends.layout import BLOCK_FEATURES, N_BINS
 from gbdt_sk._backends.maths.primitives import lesser
 from gbdt_sk._backends.structs import Float64, Int64, Pointer, UInt8, UInt32
@@ -30,11 +27,11 @@ _BLOCK_CELLS = BLOCK_FEATURES * N_BINS
 _PASS_FEATURES = 16
 _PASS_ROWS = 2048
 _PREFETCH_ROWS = 24
-# Parts add into a histogram a stripe at a time, each behind its own gate, so that few must wait.
+# Parts add into a histogram a stripe at a time, each behind its own lock, so that few must wait.
 _STRIPE_FEATURES = 4
 _STRIPES = BLOCK_FEATURES // _STRIPE_FEATURES
 _EMPTY, _LOCKED, _FILLED = range(3)
-GATE_WORDS = 2 * _STRIPES + 1  # [kind of histogram][stripe], then how many parts are in
+LOCK_WORDS = 2 * _STRIPES + 1  # [gradients or counts][stripe], then how many parts are done
 
 
 @inline
@@ -65,6 +62,7 @@ def _add_rows(
 
 @inline
 def _flush(cells: Pointer[Int64], histogram: Pointer[Float64], n_bins: int, adds: bool) -> None:
+    """Make narrow cells cumulative, and write or add them into a histogram."""
     running = 0
     for bin in range(n_bins):
         running += cells[bin]
@@ -102,10 +100,10 @@ def build_histogram(grower: Grower, task: int) -> None:
     n_bins = advance(growth.n_bins, first_feature)
 
     cells = stack_array(_BLOCK_CELLS, np.int64)
-    gates = advance(grower.gates, (index * n_groups + group) * GATE_WORDS)
+    locks = advance(grower.locks, (index * n_groups + group) * LOCK_WORDS)
     is_shared, n_stripes = build.n_parts > 1, (n_features - 1) // _STRIPE_FEATURES + 1
-    for kind in range(2 if growth.rules.min_count else 1):
-        packed, slot = growth.counts if kind else growth.packed, node.slot + kind * growth.n_slots
+    for which in range(2 if growth.rules.min_count else 1):
+        packed, slot = growth.counts if which else growth.packed, node.slot + which * growth.n_slots
         for lane in range(n_features):
             for bin in range(n_bins[lane]):
                 cells[lane * N_BINS + bin] = 0
@@ -126,17 +124,17 @@ def build_histogram(grower: Grower, task: int) -> None:
 
         for turn in range(n_stripes):
             stripe = (part + turn) % n_stripes
-            gate = advance(gates, kind * _STRIPES + stripe)
-            found = atomic_swap(gate, 0, _LOCKED) if is_shared else _EMPTY
+            lock = advance(locks, which * _STRIPES + stripe)
+            found = atomic_swap(lock, 0, _LOCKED) if is_shared else _EMPTY
             while found == _LOCKED:
                 yield_core()
-                found = atomic_swap(gate, 0, _LOCKED)
+                found = atomic_swap(lock, 0, _LOCKED)
             first = stripe * _STRIPE_FEATURES
             for lane in range(first, lesser(first + _STRIPE_FEATURES, n_features)):
                 histogram = histogram_of(grower, slot, first_feature + lane)
                 _flush(advance(cells, lane * N_BINS), histogram, n_bins[lane], found == _FILLED)
             if is_shared:
-                atomic_swap(gate, 0, _FILLED)
-    is_last = not is_shared or atomic_add(gates, GATE_WORDS - 1, 1) + 1 == build.n_parts
-    if is_last and not growth.is_distributed:
-        call_kernel(grower.search_kernel, struct_address(grower), index * n_groups + group)
+                atomic_swap(lock, 0, _FILLED)
+    is_last = not is_shared or atomic_add(locks, LOCK_WORDS - 1, 1) + 1 == build.n_parts
+    if is_last and grower.after_build_kernel:
+        call_kernel(grower.after_build_kernel, struct_address(grower), index * n_groups + group)

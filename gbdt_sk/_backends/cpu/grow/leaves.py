@@ -4,14 +4,12 @@ import numpy as np
 
 from gbdt_sk._backends.cpu.grow.partition import SPAN_ROWS, expand_sides, row_list
 from gbdt_sk._backends.cpu.grow.state import Grower
-from gbdt_sk._backends.cpu.predict.sparse_walk import prefetch_row, sparse_side, walk_sparse
-from gbdt_sk._backends.cpu.predict.walk import WALK_ROWS, walk_rows
-from gbdt_sk._backends.cpu.runtime.inlining import inline
-from gbdt_sk._backends.cpu.runtime.intrinsics import advance, atomic_add, stack_array
-from gbdt_sk._backends.cpu.runtime.jit import Kernel
+from gbdt_sk._backends.cpu.predict.walk import WALK_ROWS, prefetch_row, walk_rows
+from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array
+from gbdt_sk._backends.cpu.runtime.intrinsics import atomic_add
 from gbdt_sk._backends.layout import N_BINS
+from gbdt_sk._backends.maths.binning import sparse_side
 from gbdt_sk._backends.maths.primitives import greater, lesser
-from gbdt_sk._backends.maths.trees import leaf_step
 from gbdt_sk._data.weights import REPEATED
 
 _LOCAL_SUMS = 8192
@@ -28,12 +26,12 @@ def label_span(grower: Grower, task: int) -> None:
         for position in range(span.start, span.stop):
             leaf_of_row[rows[position]] = left
         return
-    if growth.train.entries.n_features:
+    if growth.train.sparse.n_features:
         for position in range(span.start, span.stop):
-            prefetch_row(growth.train.entries, rows, position, span.stop)
+            prefetch_row(growth.train.sparse, rows, position, span.stop)
             row = rows[position]
             leaf_of_row[row] = left + sparse_side(
-                growth.train.entries, packed_node, growth.category_sets, row
+                growth.train.sparse, packed_node, growth.category_sets, row
             )
         return
     sides = stack_array(N_BINS, np.uint8)
@@ -62,10 +60,7 @@ def walk_other_rows(grower: Grower, task: int) -> None:
     left_out = advance(growth.row_lists, grower.n_sampled + start)
     for position in range(count):
         rows[position] = start + position if is_validation else left_out[position]
-    if data.entries.n_features:
-        walk_sparse(growth.packed_nodes, 0, data.entries, growth.category_sets, rows, leaves, count)
-    else:
-        walk_rows(growth.packed_nodes, 0, grower.depth, data.bins, data.n_rows, rows, leaves, count)
+    walk_rows(growth.packed_nodes, 0, grower.depth, data, growth.category_sets, rows, leaves, count)
     scores, values = advance(data.scores, grower.output * data.n_rows), growth.values
     for position in range(count):
         scores[rows[position]] += values[leaves[position]]
@@ -73,6 +68,7 @@ def walk_other_rows(grower: Grower, task: int) -> None:
 
 @Kernel
 def sum_leaves(grower: Grower, task: int) -> None:
+    """Add some rows' gradients and hessians to their leaves, in the wide scale."""
     growth, rows = grower.growth, grower.growth.train
     start = task * SPAN_ROWS
     gradients = advance(rows.quantities, (1 + 2 * grower.output) * rows.n_rows + start)
@@ -102,18 +98,6 @@ def sum_leaves(grower: Grower, task: int) -> None:
     for cell in range(n_local):
         if local_sums[cell]:
             atomic_add(leaf_sums, cell, local_sums[cell])
-
-
-@inline
-def set_leaf_values(grower: Grower) -> None:
-    growth, rules, scales = grower.growth, grower.growth.rules, grower.scales
-    for index in range(grower.n_nodes):
-        gradient = np.float64(growth.leaf_sums[2 * index]) / scales.wide_gradient
-        hessian = np.float64(growth.leaf_sums[2 * index + 1]) / scales.wide_hessian
-        node, unit = growth.nodes[index], scales.hessian / scales.gradient
-        lower, upper = node.lower * unit, node.upper * unit
-        step = leaf_step(gradient, hessian, rules.reg_lambda, rules.reg_alpha, lower, upper)
-        growth.values[index] = node.value = rules.learning_rate * step + 0.0  # never -0.0
 
 
 @Kernel

@@ -2,29 +2,14 @@
 
 Best-first growth splits one node at a time, which leaves many threads idle. So a step also works
 *ahead* on the next best nodes. The children of such a node wait beyond `node_capacity`, and join
-the tree only if their parent's turn comes. The tree is the same either way.
+the tree only if their parent becomes the best. The tree is the same either way.
 """
 
-from gbdt_sk._backends.cpu.grow.scan import bound_children, step_within
 from gbdt_sk._backends.cpu.grow.state import Grower
-from gbdt_sk._backends.cpu.runtime.inlining import inline, subroutine
-from gbdt_sk._backends.layout import N_BINS, NO_SLOT, Node, PackedNode
-from gbdt_sk._backends.maths.hashing import splitmix
+from gbdt_sk._backends.cpu.runtime import inline, subroutine
+from gbdt_sk._backends.layout import N_BINS, PackedNode
+from gbdt_sk._backends.maths.growth import make_children
 from gbdt_sk._backends.maths.primitives import greater, lesser
-from gbdt_sk._backends.structs import UInt64
-
-
-@inline
-def start_node(
-    grower: Grower, node: Node, gradient: float, hessian: float, depth: int, key: UInt64
-) -> None:
-    node.sum_gradients = gradient
-    node.sum_hessians = hessian
-    node.cover = hessian / grower.scales.hessian
-    node.key = key
-    node.depth = depth
-    node.value = node.gain = node.left = node.is_open = node.start = node.stop = 0
-    node.slot = NO_SLOT
 
 
 @inline
@@ -47,25 +32,16 @@ def add_leaf(grower: Grower) -> None:
 
 @subroutine
 def _make_children(grower: Grower, index: int, place: int) -> None:
-    nodes, packed_node = grower.growth.nodes, grower.growth.packed_nodes[index]
-    node, left, right = nodes[index], nodes[place], nodes[place + 1]
-    node.left = place
-    packed_node.feature = node.split.feature
+    split, packed_node = grower.growth.nodes[index].split, grower.growth.packed_nodes[index]
+    packed_node.feature = split.feature
     for word in range(N_BINS // 32):
-        packed_node.right_bins[word] = node.split.right_bins[word]
-    gradient, hessian = node.split.left_gradient, node.split.left_hessian
-    for side in range(2):
-        key = splitmix(node.key, side)
-        start_node(grower, nodes[place + side], gradient, hessian, node.depth + 1, key)
-        gradient, hessian = node.sum_gradients - gradient, node.sum_hessians - hessian
-    left.parent = right.parent = index
-    middle = 0.5 * step_within(node, grower.scales, left.sum_gradients, left.sum_hessians)
-    middle += 0.5 * step_within(node, grower.scales, right.sum_gradients, right.sum_hessians)
-    bound_children(grower.growth, node, middle)
+        packed_node.right_bins[word] = split.right_bins[word]
+    make_children(grower.growth, grower.scales, index, place)
 
 
 @inline
 def apply_split(grower: Grower, index: int) -> None:
+    """Add a node's children to the tree, whether or not they were made ahead."""
     nodes = grower.growth.nodes
     node = nodes[index]
     if node.left:
@@ -104,7 +80,7 @@ def work_ahead(grower: Grower) -> int:
 
 @inline
 def drop_work_ahead(grower: Grower) -> None:
-    """Nodes whose turn never came are leaves. A partition only read their lists of rows."""
+    """Nodes that never became the best are leaves. A partition only read their lists of rows."""
     nodes = grower.growth.nodes
     for index in range(grower.n_nodes):
         node = nodes[index]

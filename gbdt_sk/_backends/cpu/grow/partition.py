@@ -3,11 +3,11 @@
 import numpy as np
 
 from gbdt_sk._backends.cpu.grow.state import Grower
-from gbdt_sk._backends.cpu.predict.sparse_walk import prefetch_row, sparse_side
-from gbdt_sk._backends.cpu.runtime.inlining import inline
-from gbdt_sk._backends.cpu.runtime.intrinsics import advance, atomic_add, stack_array
-from gbdt_sk._backends.cpu.runtime.jit import Kernel
+from gbdt_sk._backends.cpu.predict.walk import prefetch_row
+from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array
+from gbdt_sk._backends.cpu.runtime.intrinsics import atomic_add
 from gbdt_sk._backends.layout import N_BINS, Growth, Node, PackedNode
+from gbdt_sk._backends.maths.binning import sparse_side
 from gbdt_sk._backends.structs import Int64, Pointer, UInt8, UInt32
 
 SPAN_ROWS = 8192
@@ -16,6 +16,7 @@ CURSOR_STRIDE = 8  # a cache line for each node's pair
 
 @inline
 def row_list(growth: Growth, node: Node) -> Pointer[UInt32]:
+    """Return the list that has the node's rows."""
     return advance(growth.row_lists, (node.depth & 1) * growth.train.n_rows)
 
 
@@ -37,7 +38,7 @@ def place_rows(
     right_rows: Pointer[UInt32],
     n_rows: int,
 ) -> None:
-    """Reserve room for left rows from the front of a node's span, and right rows from its end."""
+    """Put left rows at the front of what is free in a node's span, and right rows at its end."""
     n_right = n_rows - n_left
     left_target = advance(target, atomic_add(cursors, 0, n_left))
     right_target = advance(target, atomic_add(cursors, 1, -n_right) - n_right)
@@ -51,15 +52,15 @@ def place_rows(
 def partition_span(grower: Grower, task: int) -> None:
     growth, span = grower.growth, grower.spans[task]
     node, packed_node = growth.nodes[span.node], growth.packed_nodes[span.node]
-    rows, entries = advance(row_list(growth, node), span.start), growth.train.entries
+    rows, sparse = advance(row_list(growth, node), span.start), growth.train.sparse
     left_rows, right_rows = stack_array(SPAN_ROWS, np.uint32), stack_array(SPAN_ROWS, np.uint32)
     count = span.stop - span.start
     n_right = 0
-    if entries.n_features:
+    if sparse.n_features:
         for position in range(count):  # writing to both sides avoids a branch
-            prefetch_row(entries, rows, position, count)
+            prefetch_row(sparse, rows, position, count)
             left_rows[position - n_right] = right_rows[n_right] = row = rows[position]
-            n_right += sparse_side(entries, packed_node, growth.category_sets, row)
+            n_right += sparse_side(sparse, packed_node, growth.category_sets, row)
     else:
         sides = stack_array(N_BINS, np.uint8)
         expand_sides(packed_node, sides)

@@ -3,11 +3,9 @@
 import numpy as np
 
 from gbdt_sk._backends.cpu.grow.partition import row_list
-from gbdt_sk._backends.cpu.grow.scan import bound_children
 from gbdt_sk._backends.cpu.grow.state import Grower
-from gbdt_sk._backends.cpu.runtime.inlining import inline
-from gbdt_sk._backends.cpu.runtime.intrinsics import advance
-from gbdt_sk._backends.cpu.runtime.jit import Kernel
+from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline
+from gbdt_sk._backends.maths.growth import order_quantiles, set_quantile_value
 from gbdt_sk._backends.maths.hashing import integer_below, splitmix
 from gbdt_sk._backends.maths.primitives import greater, lesser
 from gbdt_sk._backends.structs import Float64, Int64, Pointer
@@ -66,37 +64,9 @@ def find_quantiles(grower: Grower, index: int) -> None:
             growth.nodes[leaf].value = _select(values, weights, count, wanted)
 
 
-@inline
-def _put_in_order(grower: Grower) -> None:
-    """Give each split its leaves' mean, then keep its two sides apart at a value between theirs."""
-    growth, nodes = grower.growth, grower.growth.nodes
-    for index in range(grower.n_nodes - 1, -1, -1):
-        node = nodes[index]
-        if node.left and node.sum_hessians:
-            left, right = nodes[node.left], nodes[node.left + 1]
-            total = left.value * left.sum_hessians + right.value * right.sum_hessians
-            node.value = total / node.sum_hessians
-    nodes[0].lower, nodes[0].upper = -np.inf, np.inf
-    for index in range(grower.n_nodes):
-        node = nodes[index]
-        if node.left:
-            left, right = nodes[node.left], nodes[node.left + 1]
-            left.value = lesser(greater(left.value, node.lower), node.upper)
-            right.value = lesser(greater(right.value, node.lower), node.upper)
-            bound_children(growth, node, 0.5 * left.value + 0.5 * right.value)
-
-
 @Kernel
 def set_quantile_values(grower: Grower, _: int) -> None:
-    growth, rules = grower.growth, grower.growth.rules
-    if growth.is_monotonic:
-        _put_in_order(grower)
+    if grower.growth.is_monotonic:
+        order_quantiles(grower.growth, grower.n_nodes)
     for index in range(grower.n_nodes):
-        node = growth.nodes[index]
-        step = (
-            lesser(greater(node.value, node.lower), node.upper)
-            if growth.is_monotonic
-            else node.value
-        )
-        step = lesser(greater(step, -rules.max_quantile_step), rules.max_quantile_step)
-        growth.values[index] = node.value = rules.learning_rate * step + 0.0
+        set_quantile_value(grower.growth, index)

@@ -1,19 +1,17 @@
-"""Histograms and splits over `SparseBins`. Twin of cuda/sparse_search.cu.
+"""Histograms and splits over `SparseBins`. Twin of cuda/grow/sparse_search.cu.
 
 Rows that do not list a feature add nothing to its cells. Its bin of zero gets them by subtraction.
 """
 
 import numpy as np
 
+from gbdt_sk._backends.cpu.binning import sort_indices
 from gbdt_sk._backends.cpu.grow.partition import row_list
-from gbdt_sk._backends.cpu.grow.random_cuts import draw_cuts
-from gbdt_sk._backends.cpu.grow.scan import may_use, scan_feature
+from gbdt_sk._backends.cpu.grow.scan import draw_cuts, scan_feature
 from gbdt_sk._backends.cpu.grow.state import Grower
-from gbdt_sk._backends.cpu.predict.sparse_walk import first_entry_from, prefetch_row
-from gbdt_sk._backends.cpu.runtime.inlining import inline, subroutine
-from gbdt_sk._backends.cpu.runtime.intrinsics import advance, lowest_bit, prefetch
-from gbdt_sk._backends.cpu.runtime.jit import Kernel
-from gbdt_sk._backends.cpu.runtime.sorting import sort_indices
+from gbdt_sk._backends.cpu.predict.walk import prefetch_row
+from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, subroutine
+from gbdt_sk._backends.cpu.runtime.intrinsics import lowest_bit, prefetch
 from gbdt_sk._backends.layout import (
     CATEGORY_SET_WORD,
     LAST_LEFT_WORD,
@@ -22,6 +20,8 @@ from gbdt_sk._backends.layout import (
     Node,
     Split,
 )
+from gbdt_sk._backends.maths.binning import first_entry_from
+from gbdt_sk._backends.maths.growth import may_use
 from gbdt_sk._backends.maths.primitives import lesser
 from gbdt_sk._backends.maths.trees import category_key
 from gbdt_sk._backends.structs import Float64, Int32, Int64, Pointer
@@ -38,6 +38,7 @@ def _sums_of(grower: Grower, slot: int) -> Pointer[Int64]:
 
 @inline
 def _bits_of(grower: Grower, slot: int, group: int) -> Pointer[Int64]:
+    """Return a group's bits that say which of a slot's cells have rows."""
     return advance(
         grower.sparse_histograms.occupied, slot * grower.sparse_histograms.n_words + group
     )
@@ -45,7 +46,8 @@ def _bits_of(grower: Grower, slot: int, group: int) -> Pointer[Int64]:
 
 @inline
 def _words_of(grower: Grower, group: int) -> tuple[int, int]:
-    first_cells = grower.growth.train.entries.first_cells
+    """Return the range of those bits' words that covers the group."""
+    first_cells = grower.growth.train.sparse.first_cells
     features = grower.sparse_histograms.first_features
     return first_cells[features[group]] >> 6, ((first_cells[features[group + 1]] - 1) >> 6) + 1
 
@@ -53,14 +55,15 @@ def _words_of(grower: Grower, group: int) -> tuple[int, int]:
 @inline
 def _count_cell(grower: Grower, group: int) -> int:
     """Where in a slot's sums a group keeps the node's count."""
-    n_cells = grower.growth.train.entries.first_cells[grower.growth.n_features]
+    n_cells = grower.growth.train.sparse.first_cells[grower.growth.n_features]
     return (n_cells + group) * grower.sparse_histograms.width
 
 
 @inline
 def _build(grower: Grower, node: Node, group: int) -> None:
+    """Add the node's rows into one group's cells."""
     growth = grower.growth
-    entries = grower.growth.train.entries
+    sparse = grower.growth.train.sparse
     width = grower.sparse_histograms.width
     sums, bits = _sums_of(grower, node.slot), _bits_of(grower, node.slot, group)
     first_word, stop_word = _words_of(grower, group)
@@ -71,14 +74,12 @@ def _build(grower: Grower, node: Node, group: int) -> None:
             cell[0] = cell[1] = cell[width - 1] = 0
             remaining &= remaining - 1
     feature = grower.sparse_histograms.first_features[group]
-    stop_cell = entries.first_cells[grower.sparse_histograms.first_features[group + 1]]
-    rows, cells, total_count = row_list(growth, node), entries.cells, 0
+    stop_cell = sparse.first_cells[grower.sparse_histograms.first_features[group + 1]]
+    rows, cells, total_count = row_list(growth, node), sparse.cells, 0
     for position in range(node.start, node.stop):
-        prefetch_row(entries, rows, position, node.stop)
+        prefetch_row(sparse, rows, position, node.stop)
         ahead = rows[lesser(position + 2, node.stop - 1)]
-        for entry in range(
-            first_entry_from(entries, ahead, feature), entries.row_starts[ahead + 1]
-        ):
+        for entry in range(first_entry_from(sparse, ahead, feature), sparse.row_starts[ahead + 1]):
             if cells[entry] >= stop_cell:
                 break
             prefetch(sums, cells[entry] * width)
@@ -87,7 +88,7 @@ def _build(grower: Grower, node: Node, group: int) -> None:
         if width > 2:
             count = (growth.counts[row] >> 32 << LOW_COUNT_BITS) + (growth.counts[row] & 0xFFFFFFFF)
             total_count += count
-        for entry in range(first_entry_from(entries, row, feature), entries.row_starts[row + 1]):
+        for entry in range(first_entry_from(sparse, row, feature), sparse.row_starts[row + 1]):
             index = int(np.int64(cells[entry]))
             if index >= stop_cell:
                 break
@@ -165,20 +166,21 @@ def _keep_drawn(
 
 @inline
 def _search_feature(grower: Grower, node: Node, feature: int, group: int, split: Split) -> None:
+    """Replace `split` if this feature has a better one."""
     growth = grower.growth
-    entries = grower.growth.train.entries
+    sparse = grower.growth.train.sparse
     histograms = grower.sparse_histograms
     stride, width, reg_lambda = histograms.stride, histograms.width, grower.scales.reg_lambda
-    room = group * SEARCH_ARRAYS * stride
-    bins = advance(histograms.indices, room)
-    first = entries.first_cells[feature]
-    zero_bin = entries.zero_bins[feature]
+    scratch = group * SEARCH_ARRAYS * stride
+    bins = advance(histograms.indices, scratch)
+    first = sparse.first_cells[feature]
+    zero_bin = sparse.zero_bins[feature]
     bits = _bits_of(grower, node.slot, group)
-    count = _list_bins(bits, first, entries.first_cells[feature + 1], first + zero_bin, bins)
-    if count == 0 or not may_use(grower, node, feature):
+    count = _list_bins(bits, first, sparse.first_cells[feature + 1], first + zero_bin, bins)
+    if count == 0 or not may_use(growth, grower.key, node, feature):
         return
     cells = advance(_sums_of(grower, node.slot), first * width)
-    sums, counts = advance(histograms.floats, room), advance(histograms.integers, room)
+    sums, counts = advance(histograms.floats, scratch), advance(histograms.integers, scratch)
     keys, is_categorical = advance(sums, 2 * stride), growth.is_categorical[feature]
     if is_categorical:
         for index in range(count):
@@ -217,6 +219,7 @@ def _search_feature(grower: Grower, node: Node, feature: int, group: int, split:
 
 @Kernel
 def build_and_search(grower: Grower, group: int) -> None:
+    """Do a step's histograms, subtractions and searches for one group of features."""
     growth, features = grower.growth, grower.sparse_histograms.first_features
     for index in range(grower.n_builds):
         build = grower.builds[index]
@@ -239,7 +242,7 @@ def write_category_set(grower: Grower, index: int) -> None:
     """Mark the categories of a node's chosen split that go the other way from missing values."""
     growth, node, width = grower.growth, grower.growth.nodes[index], grower.sparse_histograms.width
     split, reg_lambda = node.split, grower.scales.reg_lambda
-    first_cell, last = growth.train.entries.first_cells[split.feature], split.last_left_bin
+    first_cell, last = growth.train.sparse.first_cells[split.feature], split.last_left_bin
     cells = advance(_sums_of(grower, node.slot), first_cell * width)
     words = advance(growth.category_sets, index * growth.n_category_words)
     split.right_bins[CATEGORY_SET_WORD] = 1 + index * growth.n_category_words

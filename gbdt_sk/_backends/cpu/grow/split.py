@@ -3,13 +3,11 @@
 import numpy as np
 
 from gbdt_sk._backends.cpu.grow.histogram import histogram_of
-from gbdt_sk._backends.cpu.grow.random_cuts import draw_cuts
-from gbdt_sk._backends.cpu.grow.scan import may_use, scan_feature
+from gbdt_sk._backends.cpu.grow.scan import draw_cuts, scan_feature
 from gbdt_sk._backends.cpu.grow.state import Grower
-from gbdt_sk._backends.cpu.runtime.inlining import inline, subroutine
-from gbdt_sk._backends.cpu.runtime.intrinsics import advance, stack_array
-from gbdt_sk._backends.cpu.runtime.jit import Kernel
+from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array, subroutine
 from gbdt_sk._backends.layout import LOW_COUNT_BITS, MISSING_BIN, N_BINS, Node, Split
+from gbdt_sk._backends.maths.growth import may_use
 from gbdt_sk._backends.maths.primitives import greater, lesser
 from gbdt_sk._backends.maths.trees import category_key
 from gbdt_sk._backends.structs import Float64, Int64, Pointer
@@ -19,6 +17,7 @@ HISTOGRAM_CELLS = 2 * N_BINS
 
 @inline
 def in_bin(cumulative: Pointer[Float64], bin: int) -> float:
+    """Return one bin's own sum."""
     return cumulative[bin] - (cumulative[bin - 1] if bin else 0.0)
 
 
@@ -93,7 +92,7 @@ def write_bins(
     order: Pointer[Int64],
     count: int,
 ) -> None:
-    """Missing values that the node has not seen take the heavier child, and unseen categories too."""
+    """Write `right_bins`. Missing values and categories that are unseen take the heavier child."""
     last, missing_right = split.last_left_bin, 2.0 * split.left_hessian < total_hessian
     if not grower.growth.is_categorical[split.feature]:
         if count < grower.growth.n_bins[split.feature]:
@@ -117,6 +116,7 @@ def write_bins(
 
 @subroutine
 def _search_feature(grower: Grower, node: Node, feature: int, split: Split) -> None:
+    """Replace `split` if this feature has a better one."""
     histogram, count = histogram_of(grower, node.slot, feature), grower.growth.n_bins[feature]
     order, ordered = stack_array(N_BINS, np.int64), stack_array(HISTOGRAM_CELLS, np.float64)
     counts, scores = stack_array(N_BINS, np.int64), stack_array(N_BINS, np.int64)
@@ -144,8 +144,8 @@ def search_group(grower: Grower, task: int) -> None:
     first_feature = group * grower.group_features
     stop_feature = lesser(first_feature + grower.group_features, growth.n_features)
     for feature in range(first_feature, stop_feature):
-        for kind in range(n_subtracted):
-            first_slot = kind * growth.n_slots
+        for which in range(n_subtracted):
+            first_slot = which * growth.n_slots
             built = histogram_of(grower, first_slot + growth.nodes[build.node].slot, feature)
             parent = histogram_of(grower, first_slot + growth.nodes[build.sibling].slot, feature)
             for bin in range(growth.n_bins[feature]):
@@ -153,5 +153,5 @@ def search_group(grower: Grower, task: int) -> None:
                 parent[N_BINS + bin] -= built[N_BINS + bin]
         for side in range(n_searched):
             node = growth.nodes[build.sibling if side else build.node]
-            if may_use(grower, node, feature):
+            if may_use(growth, grower.key, node, feature):
                 _search_feature(grower, node, feature, candidates[side * n_groups])

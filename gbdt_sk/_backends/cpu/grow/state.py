@@ -37,7 +37,7 @@ class SparseHistograms(Struct):
     n_words: Int64
     occupied: Pointer[Int64]  # [slot][word]
     stride: Int64  # the most bins of a feature, padded
-    floats: Pointer[Float64]  # room for each group's searches
+    floats: Pointer[Float64]  # scratch for each group's searches
     integers: Pointer[Int64]
     indices: Pointer[Int32]
 
@@ -62,22 +62,23 @@ class Grower(Struct):
     n_ahead: Int64  # open nodes whose children are ready
     n_free_slots: Int64
     n_builds: Int64
-    is_abandoned: Int64  # a meeting with the other processes failed
+    is_abandoned: Int64  # a callback failed
     group_features: Int64  # how many features a histogram task takes
     n_groups: Int64
     histograms: Pointer[Float64]
     sparse_histograms: SparseHistograms
-    residuals: Pointer[Float64]  # these two are room for finding quantiles
+    residuals: Pointer[Float64]  # these two are scratch for finding quantiles
     residual_weights: Pointer[Int64]
     batch: Pointer[Int64]
     builds: Pointer[Build]
-    gates: Pointer[Int64]  # [build][feature group][word]; see histogram.py
+    locks: Pointer[Int64]  # [build][feature group][word]; see histogram.py
     spans: Pointer[Span]
     cursors: Pointer[Int64]  # [node of the batch][next left place, last right place]
     root_sums: Pointer[Int64]
     quantise_kernel: Int64
     histogram_kernel: Int64
     search_kernel: Int64
+    after_build_kernel: Int64  # the search again, or zero if that must wait for the callback
     partition_kernel: Int64
     label_kernel: Int64
     walk_kernel: Int64
@@ -89,5 +90,5 @@ class Grower(Struct):
     split_depth_kernel: Int64
     quantile_kernel: Int64
     quantile_values_kernel: Int64
-    meet_histograms: Int64
-    meet_leaves: Int64
+    histogram_callback: Int64  # Python may change the histograms before they are searched,
+    leaf_callback: Int64  # and the leaves before they get their values

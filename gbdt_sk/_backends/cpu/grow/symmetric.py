@@ -7,12 +7,10 @@ So each depth has all the rows, and its histograms add up to the root's.
 import numpy as np
 
 from gbdt_sk._backends.cpu.grow.histogram import histogram_of
-from gbdt_sk._backends.cpu.grow.random_cuts import draw_cuts
 from gbdt_sk._backends.cpu.grow.scan import (
     VECTOR,
     counted_positions,
-    gain_terms,
-    may_use,
+    draw_cuts,
     score_prefixes,
     take_prefix,
 )
@@ -24,10 +22,9 @@ from gbdt_sk._backends.cpu.grow.split import (
     write_bins,
 )
 from gbdt_sk._backends.cpu.grow.state import Grower
-from gbdt_sk._backends.cpu.runtime.inlining import inline
-from gbdt_sk._backends.cpu.runtime.intrinsics import advance, stack_array
-from gbdt_sk._backends.cpu.runtime.jit import Kernel
+from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array
 from gbdt_sk._backends.layout import LOW_COUNT_BITS, MISSING_BIN, N_BINS, Split
+from gbdt_sk._backends.maths.growth import gain_terms, may_use
 from gbdt_sk._backends.maths.primitives import float_from_bits
 from gbdt_sk._backends.structs import Float64, Pointer
 
@@ -47,7 +44,7 @@ def search_depth(grower: Grower, feature: int) -> None:
     """Find the split whose gains, added in the order of the nodes, are highest."""
     growth, scales, split = grower.growth, grower.scales, grower.growth.candidates[feature]
     split.score = 0.0
-    if not may_use(grower, growth.nodes[grower.depth_stop], feature):
+    if not may_use(growth, grower.key, growth.nodes[grower.depth_stop], feature):
         return
     whole = stack_array(HISTOGRAM_CELLS, np.float64)
     gains = stack_array(HISTOGRAM_CELLS, np.float64)
@@ -77,9 +74,11 @@ def search_depth(grower: Grower, feature: int) -> None:
         sums = arrange(grower, node, feature, order, count, ordered, counts)
         unsplit, threshold = gain_terms(node, scales)
         for scan in range(2 if is_number and has_missing else 1):
-            takes_off = is_number and scan == 0
-            positions = counted_positions(counts, scan, count, takes_off, growth.rules.min_count)
-            score_prefixes(sums, N_BINS, positions, takes_off, node, scales, direction, scores)
+            skips_missing = is_number and scan == 0
+            positions = counted_positions(
+                counts, scan, count, skips_missing, growth.rules.min_count
+            )
+            score_prefixes(sums, N_BINS, positions, skips_missing, node, scales, direction, scores)
             for position in range(positions[1]):
                 gain = float_from_bits(scores[position]) - unsplit
                 gains[scan * N_BINS + position] += gain if gain > threshold else 0.0
@@ -120,9 +119,8 @@ def split_depth(grower: Grower, _: int) -> None:
         if min_count:
             high = histogram_of(grower, node.slot + growth.n_slots, feature)
             low = advance(high, N_BINS)
-            left = (int(_sum_left(high, n_bins, split)) << LOW_COUNT_BITS) + int(
-                _sum_left(low, n_bins, split)
-            )
+            left = int(_sum_left(high, n_bins, split)) << LOW_COUNT_BITS
+            left += int(_sum_left(low, n_bins, split))
             total = (int(high[n_bins - 1]) << LOW_COUNT_BITS) + int(low[n_bins - 1])
             score *= left >= min_count and total - left >= min_count
         unsplit, threshold = gain_terms(node, scales)

@@ -1,57 +1,52 @@
 """A fit's state on the CPU."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
 from gbdt_sk._backends.buffers import count_values
 from gbdt_sk._backends.cpu.grow import gradients, leaves, quantiles, sparse_search, symmetric
-from gbdt_sk._backends.cpu.grow.allreduce import AllReduce
-from gbdt_sk._backends.cpu.grow.histogram import GATE_WORDS, MIN_GROUP_FEATURES, build_histogram
+from gbdt_sk._backends.cpu.grow.allreduce import choose_grow
+from gbdt_sk._backends.cpu.grow.histogram import LOCK_WORDS, MIN_GROUP_FEATURES, build_histogram
 from gbdt_sk._backends.cpu.grow.partition import CURSOR_STRIDE, SPAN_ROWS, partition_span
 from gbdt_sk._backends.cpu.grow.scan import VECTOR
 from gbdt_sk._backends.cpu.grow.split import search_group
 from gbdt_sk._backends.cpu.grow.state import Build, Grower, Span, SparseHistograms
-from gbdt_sk._backends.cpu.grow.tree import grow_tree
 from gbdt_sk._backends.cpu.runtime.thread_pool import ThreadPool
-from gbdt_sk._backends.growth import aim_at, allocate_growths, count_kinds
+from gbdt_sk._backends.growth import allocate_growths, histograms_per_slot, select_output
 from gbdt_sk._backends.layout import N_BINS, Growth
 from gbdt_sk._backends.protocol import GrownTree, RoundReport, TreeProblem
 
 HISTOGRAM_POOL_BYTES = 256 << 20
-# Over entries, a cell takes about as long as this many entries, in all of a tree's searches.
+# Over sparse bins, a cell takes about as long as this many entries, in all of a tree's searches.
 _CELL_COST = 8
 _COST_SAMPLE_ENTRIES = 1 << 18
 
 
 class CpuTrainer:
+    """The `Trainer` protocol: each round is done before `start_round` returns."""
+
     lookahead = 0
 
-    def __init__(self, problem: TreeProblem, pool: ThreadPool) -> None:
+    def __init__(self, problem: TreeProblem, threads: ThreadPool) -> None:
         self._problem = problem
-        self._pool = pool
+        self._threads = threads
         # Threads share sparse bins by features alone, so working ahead would not help them.
-        batch = 1 if problem.has_sparse_bins else pool.n_threads
+        batch = 1 if problem.has_sparse_bins else threads.n_threads
         growths = allocate_growths(np, problem, HISTOGRAM_POOL_BYTES, batch)
-        self._growers = [_make_grower(problem, growth, pool) for growth in growths]
-        self._grow: list[Callable[[], None]] = [
-            AllReduce(problem.train, each).grow_tree
-            if each.growth.is_distributed
-            else partial(grow_tree, each)
-            for each in self._growers
-        ]
+        self._growers = [_make_grower(problem, growth, threads) for growth in growths]
+        self._grow = [choose_grow(problem, each) for each in self._growers]
         problem.train.evaluate()
 
     def start_round(self, keys: list[int], learning_rate: float) -> Callable[[], RoundReport]:
-        problem, turn = self._problem, next(self._problem.turns)
-        grower, growth = self._growers[turn], self._growers[turn].growth
-        self._pool.start()
+        problem, shape = self._problem, next(self._problem.rule_schedule)
+        grower, growth = self._growers[shape], self._growers[shape].growth
+        self._threads.start()
         trees = []
         for output, key in enumerate(keys):
-            within = aim_at(growth, problem, output, learning_rate)
+            within = select_output(growth, problem, output, learning_rate)
             grower.update(growth=growth, output=within, key=key)
-            self._grow[turn]()
+            self._grow[shape]()
             nodes = growth.array("nodes")[: grower.memory["n_nodes"][0]]
             nodes = np.frombuffer(nodes.tobytes(), nodes.dtype)  # bytes copy far faster
             category_sets = None
@@ -64,12 +59,12 @@ class CpuTrainer:
         return lambda: RoundReport(trees, [part.mean_losses() for part in problem.parts])
 
 
-def _make_grower(problem: TreeProblem, growth: Growth, pool: ThreadPool) -> Grower:
-    """Only the kernels that this fit needs are compiled."""
+def _make_grower(problem: TreeProblem, growth: Growth, threads: ThreadPool) -> Grower:
+    """Allocate the CPU's own state. Only the kernels that this fit needs are compiled."""
     max_builds, n_rows = 2 * growth.max_batch, problem.train.data.table.n_rows
     grower = Grower(
         growth=growth,
-        queue=pool.queue,
+        queue=threads.queue,
         batch=np.empty(growth.max_batch, np.int64),
         builds=np.empty(max_builds, Build.dtype),
         spans=np.empty(n_rows // SPAN_ROWS + growth.node_capacity, Span.dtype),
@@ -83,7 +78,7 @@ def _make_grower(problem: TreeProblem, growth: Growth, pool: ThreadPool) -> Grow
     if problem.validation is not None or growth.rules.subsample < 1.0:
         grower.update(walk_kernel=leaves.walk_other_rows.address)
     if problem.has_sparse_bins:
-        histograms = _make_sparse_histograms(problem, growth, pool.n_threads)
+        histograms = _make_sparse_histograms(problem, growth, threads.n_threads)
         grower.update(
             sparse_histograms=histograms,
             n_groups=len(histograms.array("first_features")) - 1,
@@ -92,14 +87,15 @@ def _make_grower(problem: TreeProblem, growth: Growth, pool: ThreadPool) -> Grow
             and sparse_search.write_category_set.address,
         )
     else:
-        n_histograms = count_kinds(growth.rules) * growth.n_slots
+        n_histograms = histograms_per_slot(growth.rules) * growth.n_slots
         grower.update(
             histograms=np.zeros((n_histograms, growth.n_features, 2, N_BINS)),
-            gates=np.empty(
-                (max_builds, -(-growth.n_features // MIN_GROUP_FEATURES), GATE_WORDS), np.int64
+            locks=np.empty(
+                (max_builds, -(-growth.n_features // MIN_GROUP_FEATURES), LOCK_WORDS), np.int64
             ),
             histogram_kernel=build_histogram.address,
             search_kernel=search_group.address,
+            after_build_kernel=search_group.address,
         )
     if growth.rules.is_symmetric:
         grower.update(
@@ -124,14 +120,14 @@ def _make_sparse_histograms(
     """Each group of features reads every row, so there is only one for each thread."""
     first_cells, n_entries = problem.binned.cuts.first_cells, count_values(problem.train.data.table)
     step = n_entries // _COST_SAMPLE_ENTRIES | 1
-    sample = np.sort(problem.train.heads[0].entries.array("cells")[::step])
+    sample = np.sort(problem.train.heads[0].sparse.array("cells")[::step])
     cost_before = step * np.searchsorted(sample, first_cells) + _CELL_COST * first_cells
     shares = np.linspace(0, cost_before[-1], min(n_threads, growth.n_groups) + 1)
     first_features = np.unique(np.searchsorted(cost_before, shares))
-    n_groups, width = len(first_features) - 1, 1 + count_kinds(growth.rules)
+    n_groups, width = len(first_features) - 1, 1 + histograms_per_slot(growth.rules)
     n_words = growth.slot_cells // 64 + n_groups
     stride = int(problem.binned.cuts.counts.max()) + VECTOR
-    room = (n_groups, sparse_search.SEARCH_ARRAYS, stride)
+    scratch = (n_groups, sparse_search.SEARCH_ARRAYS, stride)
     return SparseHistograms(
         first_features=first_features,
         width=width,
@@ -139,7 +135,7 @@ def _make_sparse_histograms(
         n_words=n_words,
         occupied=np.zeros((growth.n_slots, n_words), np.int64),
         stride=stride,
-        floats=np.zeros(room),
-        integers=np.zeros(room, np.int64),
-        indices=np.zeros(room, np.int32),
+        floats=np.zeros(scratch),
+        integers=np.zeros(scratch, np.int64),
+        indices=np.zeros(scratch, np.int32),
     )

@@ -4,24 +4,16 @@ A step takes a batch of open nodes, partitions their rows, and searches their ch
 Nodes are numbered in the order of splitting, which does not depend on the size of a batch.
 """
 
-from gbdt_sk._backends.cpu.grow.gradients import set_scales
-from gbdt_sk._backends.cpu.grow.histogram import GATE_WORDS, MIN_GROUP_FEATURES, histogram_of
-from gbdt_sk._backends.cpu.grow.leaves import count_walks, set_leaf_values
-from gbdt_sk._backends.cpu.grow.nodes import (
-    add_leaf,
-    apply_split,
-    drop_work_ahead,
-    start_node,
-    work_ahead,
-)
+from gbdt_sk._backends.cpu.grow.histogram import LOCK_WORDS, MIN_GROUP_FEATURES, histogram_of
+from gbdt_sk._backends.cpu.grow.leaves import count_walks
+from gbdt_sk._backends.cpu.grow.nodes import add_leaf, apply_split, drop_work_ahead, work_ahead
 from gbdt_sk._backends.cpu.grow.partition import CURSOR_STRIDE, SPAN_ROWS
-from gbdt_sk._backends.cpu.grow.scan import gain_terms
 from gbdt_sk._backends.cpu.grow.state import Grower
-from gbdt_sk._backends.cpu.runtime.inlining import inline, subroutine
+from gbdt_sk._backends.cpu.runtime import Kernel, inline, subroutine
 from gbdt_sk._backends.cpu.runtime.intrinsics import call_kernel, struct_address
-from gbdt_sk._backends.cpu.runtime.jit import Kernel
 from gbdt_sk._backends.cpu.runtime.thread_pool import run_tasks
 from gbdt_sk._backends.layout import BLOCK_FEATURES, N_BINS, NO_SLOT, NODE_STREAM
+from gbdt_sk._backends.maths.growth import gain_terms, set_leaf_value, set_scales, start_node
 from gbdt_sk._backends.maths.hashing import splitmix
 from gbdt_sk._backends.maths.primitives import greater, lesser
 
@@ -42,6 +34,7 @@ def _take_slot(grower: Grower) -> int:
 
 @inline
 def _add_build(grower: Grower, node: int, sibling: int) -> None:
+    """Give a node a slot, and list its histogram to be built from its rows."""
     build = grower.builds[grower.n_builds]
     build.node = node
     build.sibling = sibling
@@ -51,6 +44,7 @@ def _add_build(grower: Grower, node: int, sibling: int) -> None:
 
 @subroutine
 def _add_spans(grower: Grower, index: int, cursors: int, n_spans: int) -> int:
+    """Cut a node's rows into tasks. Return the new number of those."""
     node = grower.growth.nodes[index]
     for start in range(node.start, node.stop, SPAN_ROWS):
         span = grower.spans[n_spans]
@@ -80,13 +74,11 @@ def _plan_builds(grower: Grower) -> int:
         build.n_parts = greater((node.stop - node.start + part_rows - 1) // part_rows, 1)
         build.first_task = n_parts
         n_parts += build.n_parts
-    if not growth.train.entries.n_features:
+    if not growth.train.sparse.n_features:
         grower.group_features = 2 * BLOCK_FEATURES
         while True:
             grower.group_features //= 2
-            grower.n_groups = (
-                growth.n_features + grower.group_features - 1
-            ) // grower.group_features
+            grower.n_groups = (growth.n_features - 1) // grower.group_features + 1
             # No task is much more than a thread's share.
             widest = lesser(grower.group_features, growth.n_features)
             is_enough = 5 * n_parts * growth.n_features >= 4 * grower.queue.n_threads * widest
@@ -98,11 +90,11 @@ def _plan_builds(grower: Grower) -> int:
         build.first_task *= n_groups
         build.first_candidate = n_candidates
         n_candidates += 2 * n_groups if build.sibling else n_groups
-    if growth.train.entries.n_features:
+    if growth.train.sparse.n_features:
         return n_groups
     for index in range(grower.n_builds):
-        for word in range(n_groups * GATE_WORDS if grower.builds[index].n_parts > 1 else 0):
-            grower.gates[index * n_groups * GATE_WORDS + word] = 0
+        for word in range(n_groups * LOCK_WORDS if grower.builds[index].n_parts > 1 else 0):
+            grower.locks[index * n_groups * LOCK_WORDS + word] = 0
     return n_parts * n_groups
 
 
@@ -124,7 +116,7 @@ def _choose_split(grower: Grower, index: int, first_candidate: int) -> None:
             call_kernel(grower.category_set_kernel, struct_address(grower), index)
     will_subtract = node.is_open and node.depth + 1 < growth.rules.max_depth
     is_small = (node.stop - node.start) * 4 * growth.n_slots < grower.n_sampled
-    if is_small and growth.train.entries.n_features:  # slots are few, and the splits lopsided
+    if is_small and growth.train.sparse.n_features:  # slots are few, and the splits lopsided
         will_subtract = False
     if not will_subtract or grower.n_free_slots < 2 * growth.max_batch:
         growth.free_slots[grower.n_free_slots] = node.slot
@@ -133,9 +125,9 @@ def _choose_split(grower: Grower, index: int, first_candidate: int) -> None:
 
 
 @inline
-def _search_summed(grower: Grower) -> None:
-    """Sum the built histograms across processes, and only then search them."""
-    call_kernel(grower.meet_histograms, struct_address(grower), 0)
+def _search_after_callback(grower: Grower) -> None:
+    """Let the callback change the built histograms, and only then search them."""
+    call_kernel(grower.histogram_callback, struct_address(grower), 0)
     if grower.n_nodes == 1:
         root, last = grower.growth.nodes[0], grower.growth.n_bins[0] - 1
         cumulative = histogram_of(grower, root.slot, 0)
@@ -146,9 +138,10 @@ def _search_summed(grower: Grower) -> None:
 
 @inline
 def _search_builds(grower: Grower) -> None:
+    """Build the listed histograms, and open the nodes that have a good split."""
     _run(grower, grower.histogram_kernel, _plan_builds(grower))
-    if grower.growth.is_distributed:
-        _search_summed(grower)
+    if grower.histogram_callback:
+        _search_after_callback(grower)
     if grower.growth.rules.is_symmetric:
         _run(grower, grower.search_depth_kernel, grower.growth.n_features)
         call_kernel(grower.split_depth_kernel, struct_address(grower), 0)
@@ -163,6 +156,7 @@ def _search_builds(grower: Grower) -> None:
 
 @inline
 def _select_best(grower: Grower) -> int:
+    """Make a batch of the open node of highest gain. Return its size, 0 or 1."""
     nodes, best = grower.growth.nodes, -1
     for index in range(grower.n_nodes):
         if nodes[index].is_open and (best < 0 or nodes[index].gain > nodes[best].gain):
@@ -188,6 +182,7 @@ def _trim_depth(grower: Grower, n_allowed: int) -> None:
 
 @inline
 def _select_from_depth(grower: Grower) -> int:
+    """Make a batch of the next open nodes of one depth. Return its size."""
     growth, count = grower.growth, 0
     while count == 0 and grower.next_node < grower.n_nodes:
         if grower.next_node == grower.depth_stop:
@@ -216,7 +211,7 @@ def _partition_batch(grower: Grower, count: int) -> None:
         nodes[node.left].stop = nodes[node.left + 1].start = middle
         nodes[node.left + 1].stop = node.stop
         left_is_smaller = middle - node.start <= node.stop - middle
-        if grower.growth.is_distributed:
+        if grower.growth.smaller_by_hessian:
             left_is_smaller = nodes[node.left].sum_hessians <= nodes[node.left + 1].sum_hessians
         smaller, larger = node.left + 1 - left_is_smaller, node.left + left_is_smaller
         nodes[larger].slot = node.slot
@@ -242,12 +237,11 @@ def grow_tree(grower: Grower, _: int) -> None:
     grower.cursors[1] = n_rows
     _run(grower, grower.quantise_kernel, n_row_tasks)
     root_gradient, root_hessian = float(grower.root_sums[0]), float(grower.root_sums[1])
-    start_node(
-        grower, growth.nodes[0], root_gradient, root_hessian, 0, splitmix(grower.key, NODE_STREAM)
-    )
+    root, root_key = growth.nodes[0], splitmix(grower.key, NODE_STREAM)
+    start_node(root, grower.scales, root_gradient, root_hessian, 0, root_key)
     add_leaf(grower)
-    growth.nodes[0].lower, growth.nodes[0].upper = -grower.scales.max_step, grower.scales.max_step
-    growth.nodes[0].stop = grower.n_sampled = grower.cursors[0]
+    root.lower, root.upper = -grower.scales.max_step, grower.scales.max_step
+    root.stop = grower.n_sampled = grower.cursors[0]
     _add_build(grower, 0, 0)
 
     while grower.n_nodes < growth.node_capacity:
@@ -271,15 +265,16 @@ def grow_tree(grower: Grower, _: int) -> None:
         n_spans = _add_spans(grower, index, 0, n_spans)
     _run(grower, grower.label_kernel, n_spans)
     if grower.quantile_kernel:
-        _run(grower, grower.quantile_kernel, 0 if growth.is_distributed else grower.n_nodes)
+        _run(grower, grower.quantile_kernel, 0 if grower.leaf_callback else grower.n_nodes)
     else:
         _run(grower, grower.sum_leaves_kernel, n_row_tasks)
-    if growth.is_distributed:
-        call_kernel(grower.meet_leaves, struct_address(grower), 0)
+    if grower.leaf_callback:
+        call_kernel(grower.leaf_callback, struct_address(grower), 0)
     if grower.quantile_kernel:
         call_kernel(grower.quantile_values_kernel, struct_address(grower), 0)
     else:
-        set_leaf_values(grower)
+        for index in range(grower.n_nodes):
+            set_leaf_value(growth, grower.scales, index)
     _run(grower, grower.add_leaves_kernel, n_row_tasks)
     n_walks = count_walks(n_rows - grower.n_sampled) + count_walks(growth.validation.n_rows)
     _run(grower, grower.walk_kernel, n_walks)

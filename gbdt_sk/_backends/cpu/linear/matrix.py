@@ -4,22 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_sk._backends.cpu.runtime.inlining import inline
+from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array
 from gbdt_sk._backends.cpu.runtime.intrinsics import (
     PRODUCT_COLUMNS,
     PRODUCT_ROWS,
     add_outer_products,
-    advance,
     pointer_at,
     prefetch,
-    stack_array,
 )
-from gbdt_sk._backends.cpu.runtime.jit import Kernel
-from gbdt_sk._backends.layout import DeviceData
 from gbdt_sk._backends.linear_layout import DEALT_ROWS, Matrix, Moments, Product
+from gbdt_sk._backends.maths.linear import second_derivative
 from gbdt_sk._backends.maths.primitives import lesser
 from gbdt_sk._backends.structs import Float64, Pointer
-from gbdt_sk._data.weights import UNWEIGHTED
 
 TILE_ROWS = DEALT_ROWS // 4
 PRODUCT_TASK_ROWS = 32 * TILE_ROWS
@@ -113,6 +109,7 @@ def multiply_rows(product: Product, task: int) -> None:
 
 @inline
 def _expand_row(moments: Moments, values: Pointer[Any], row: int, terms: Pointer[Float64]) -> None:
+    """Write a row's terms, scaled and centred."""
     matrix, scales, centres = moments.matrix, moments.scales, moments.centres
     stride, cells = matrix.column_stride, advance(values, row * matrix.row_stride)
     if matrix.is_sparse or matrix.has_categories:
@@ -133,18 +130,6 @@ def _expand_row(moments: Moments, values: Pointer[Any], row: int, terms: Pointer
         for term in range(1, matrix.n_terms):
             terms[term] = _or_zero(cells[(term - 1) * stride]) * scales[term] - centres[term]
     terms[0] = 1.0
-
-
-@inline
-def _second_derivative(rows: DeviceData, row: int, first: int, second: int) -> float:
-    """Between two classes of a softmax it is -p p', and a gradient plus its label gives p."""
-    if first == second:
-        return rows.quantities[(2 + 2 * first) * rows.n_rows + row]
-    weight = 1.0 if rows.weighting == UNWEIGHTED else rows.weights[row]
-    label = rows.labels[row]
-    one = rows.quantities[(1 + 2 * first) * rows.n_rows + row] + weight * (label == first)
-    other = rows.quantities[(1 + 2 * second) * rows.n_rows + row] + weight * (label == second)
-    return -one * other / weight
 
 
 @Kernel
@@ -172,7 +157,7 @@ def sum_moments(moments: Moments, part: int) -> None:
         for pair in range(moments.n_pairs):
             first, second = moments.pairs[2 * pair], moments.pairs[2 * pair + 1]
             for row in range(count):
-                weight = _second_derivative(rows, start + row, first, second)
+                weight = second_derivative(rows, start + row, first, second)
                 for cell in range(row * width, (row + 1) * width):
                     weighted[cell] = weight * tile[cell]
             for top in range(0, n_terms, PRODUCT_ROWS):

@@ -2,9 +2,7 @@
 
 import math
 
-from gbdt_sk._backends.cpu.runtime.inlining import inline
-from gbdt_sk._backends.cpu.runtime.intrinsics import advance
-from gbdt_sk._backends.cpu.runtime.jit import Kernel
+from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline
 from gbdt_sk._backends.maths.linear import coordinate_step
 from gbdt_sk._backends.maths.primitives import greater
 from gbdt_sk._backends.structs import Float64, Int32, Int64, Pointer, Struct
@@ -33,6 +31,7 @@ class Quadratic(Struct):
 
 @inline
 def _propose(model: Quadratic, index: int, rate: float) -> tuple[float, float]:
+    """Return a variable's next coefficient, and its gain."""
     gradient, curvature = model.gradient[index], model.hessian[index * (model.size + 1)]
     l1, l2 = model.l1[index], model.l2[index]
     return coordinate_step(gradient, curvature, model.coefficients[index], l1, l2, rate)
@@ -55,6 +54,7 @@ def _move(model: Quadratic, index: int, new: float) -> None:
 
 @Kernel
 def descend(model: Quadratic, n_steps: int) -> None:
+    """Step on the variables in `order`, in turn."""
     for step in range(n_steps):
         _move(model, model.order[step], _propose(model, model.order[step], model.learning_rate)[0])
 
@@ -103,12 +103,13 @@ def _remove(model: Quadratic, count: int, removed: int) -> None:
 
 @inline
 def _newton_step(model: Quadratic, count: int) -> None:
+    """Solve for `step` with the Cholesky factor."""
     step = model.step
     for row in range(count):
         index = model.order[row]
         coefficient = model.coefficients[index]
-        pull = model.l2[index] * coefficient + math.copysign(model.l1[index], coefficient)
-        step[row] = -(model.gradient[index] + pull)
+        penalty_slope = model.l2[index] * coefficient + math.copysign(model.l1[index], coefficient)
+        step[row] = -(model.gradient[index] + penalty_slope)
     for row in range(count):
         upper = advance(model.factor, row * count + row)
         step[row] = step[row] / upper[0] if upper[0] > 0.0 else 0.0

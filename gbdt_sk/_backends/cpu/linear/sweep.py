@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from gbdt_sk._backends.cpu.runtime.inlining import inline
-from gbdt_sk._backends.cpu.runtime.intrinsics import advance, stack_array, struct_address
-from gbdt_sk._backends.cpu.runtime.jit import Kernel
+from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array
+from gbdt_sk._backends.cpu.runtime.intrinsics import struct_address
 from gbdt_sk._backends.cpu.runtime.thread_pool import TaskQueue, run_tasks
 from gbdt_sk._backends.linear_layout import CHUNK_ENTRIES, LANES, Sweep
 from gbdt_sk._backends.maths.linear import column_step
@@ -19,6 +18,8 @@ _LANE_CELLS = 3 * LANES
 
 
 class Sweeper(Struct):
+    """A sweep, and what it needs to share long columns among threads."""
+
     sweep: Sweep
     queue: TaskQueue
     sum_kernel: Int64
@@ -32,6 +33,7 @@ def _count_entries(sweep: Sweep, term: int) -> int:
 
 @inline
 def _fold(lanes: Pointer[Float64]) -> float:
+    """Sum the lanes in halves, in the order that a GPU does."""
     for lane in range(64):
         lanes[lane] += lanes[64 + lane]
     for lane in range(32):
@@ -91,6 +93,7 @@ def _propose(
 
 @inline
 def _update(sweep: Sweep, term: int, change: float, start: int, stop: int) -> None:
+    """Bring the residuals up to date with a coefficient's change."""
     values, residuals = advance(sweep.values, sweep.value_starts[term]), sweep.residuals
     rows = advance(sweep.row_indices, sweep.index_starts[term])
     for entry in range(start, stop):
@@ -117,6 +120,7 @@ def update_shared_column(sweep: Sweep, task: int) -> None:
 
 @Kernel
 def sweep_columns(sweeper: Sweeper, n_steps: int) -> None:
+    """Step on the columns in `order`, in turn."""
     sweep, totals = sweeper.sweep, sweeper.sweep.totals
     for step in range(n_steps):
         term = sweep.shared_term = sweep.order[step]

@@ -1,12 +1,10 @@
-"""Shapley values, for a tile of rows at a time. Twin of cuda/predict/shap.cu; see ../shapley.py."""
+"""Shapley values by tiles of rows: see _predict/shap_paths.py. Twin of cuda/predict/shap.cu."""
 
 from typing import TypeAlias
 
-from gbdt_sk._backends.cpu.predict.sparse_walk import sparse_side
-from gbdt_sk._backends.cpu.runtime.inlining import inline
-from gbdt_sk._backends.cpu.runtime.intrinsics import advance
-from gbdt_sk._backends.cpu.runtime.jit import Kernel
+from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline
 from gbdt_sk._backends.layout import BLOCK_FEATURES, Edge, Explanation, PackedNode, Prediction
+from gbdt_sk._backends.maths.binning import sparse_side
 from gbdt_sk._backends.maths.primitives import lesser
 from gbdt_sk._backends.structs import Float64, Pointer, UInt8
 
@@ -14,26 +12,26 @@ SHAP_ROWS = 128
 _PRODUCT, _LEAVES, _SLOPE = range(3)
 _FOLLOWS, _SIDE = range(2)
 
-# The task's room, its sums from the tile's first row on, that row, and how many rows there are.
+# The task's scratch, its sums from the tile's first row on, that row, and how many rows there are.
 Tile: TypeAlias = tuple[Pointer[Float64], Pointer[UInt8], Pointer[Float64], int, int]
 
 
 @inline
-def _floats(work: Explanation, tile: Tile, depth: int, point: int, kind: int) -> Pointer[Float64]:
-    return advance(tile[0], ((depth * work.max_points + point) * 3 + kind) * SHAP_ROWS)
+def _floats(work: Explanation, tile: Tile, depth: int, point: int, field: int) -> Pointer[Float64]:
+    return advance(tile[0], ((depth * work.max_points + point) * 3 + field) * SHAP_ROWS)
 
 
 @inline
-def _flags(tile: Tile, depth: int, kind: int) -> Pointer[UInt8]:
-    return advance(tile[1], (2 * depth + kind) * SHAP_ROWS)
+def _flags(tile: Tile, depth: int, field: int) -> Pointer[UInt8]:
+    return advance(tile[1], (2 * depth + field) * SHAP_ROWS)
 
 
 @inline
 def _find_sides(data: Prediction, packed_node: PackedNode, tile: Tile, depth: int) -> None:
     sides, start, count = _flags(tile, depth, _SIDE), tile[3], tile[4]
-    if data.entries.n_features:
+    if data.sparse.n_features:
         for row in range(count):
-            sides[row] = sparse_side(data.entries, packed_node, data.category_sets, start + row)
+            sides[row] = sparse_side(data.sparse, packed_node, data.category_sets, start + row)
         return
     block, lane = packed_node.feature // BLOCK_FEATURES, packed_node.feature % BLOCK_FEATURES
     bins = advance(data.bins, (block * data.n_rows + start) * BLOCK_FEATURES + lane)
@@ -46,7 +44,7 @@ def _find_sides(data: Prediction, packed_node: PackedNode, tile: Tile, depth: in
 def _enter(
     work: Explanation, tile: Tile, edge: Edge, side: int, depth: int, n_points: int, value: float
 ) -> None:
-    """`value` is zero in a split."""
+    """Go down an edge, to a node whose `value` is zero unless it is a leaf."""
     follows, sides = _flags(tile, depth, _FOLLOWS), _flags(tile, depth - 1, _SIDE)
     followed, count = _flags(tile, edge.earlier_depth, _FOLLOWS), tile[4]
     for row in range(count):
@@ -73,6 +71,7 @@ def _enter(
 
 @inline
 def _leave(work: Explanation, tile: Tile, edge: Edge, depth: int, n_points: int) -> None:
+    """Go back up an edge, crediting its player with the leaves below."""
     n_rows, n_players, count = work.prediction.n_rows, work.n_players, tile[4]
     sums = advance(tile[2], edge.player * n_rows)
     for point in range(n_points):
@@ -96,6 +95,7 @@ def _leave(work: Explanation, tile: Tile, edge: Edge, depth: int, n_points: int)
 
 @inline
 def _explain_tree(work: Explanation, tile: Tile, tree: int) -> None:
+    """Visit every node, depth first."""
     data, n_points = work.prediction, work.n_points[tree]
     node, depth, side, packed_nodes = int(data.roots[tree]), 0, 0, data.packed_nodes
     while n_points:

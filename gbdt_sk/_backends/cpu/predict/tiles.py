@@ -1,4 +1,4 @@
-"""Predicting a tile of rows at a time, by the tests of ranges.py, in vector registers."""
+"""Predicting tiles of rows in vector registers, by the tests of _predict/range_tests.py."""
 
 from typing import Any
 
@@ -9,9 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gbdt_sk._backends.cpu.binning import BINNING_TASK_ROWS, bin_column
-from gbdt_sk._backends.cpu.runtime.inlining import inline
-from gbdt_sk._backends.cpu.runtime.intrinsics import advance, stack_array
-from gbdt_sk._backends.cpu.runtime.jit import Kernel
+from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array
 from gbdt_sk._backends.layout import N_BINS, Binning, RangeTest
 from gbdt_sk._backends.maths.primitives import lesser
 from gbdt_sk._backends.structs import Float64, Int32, Int64, Pointer, Struct, UInt8
@@ -23,7 +21,9 @@ _BYTE, _WORD, _INDEX = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 
 class Tiling(Struct):
-    binning: Binning  # with the edges of the used features only
+    """A block of rows to bin, and a forest as range tests."""
+
+    binning: Binning  # with the cuts of the used features only
     n_used: Int64
     used: Pointer[Int32]
     n_tasks: Int64
@@ -68,9 +68,9 @@ def _emit_tests(
     with cgutils.for_range(builder, count) as loop:
         test = builder.bitcast(builder.gep(tests, [loop.index]), _BYTE.as_pointer())
 
-        def load(name: str, kind: Any) -> Any:
+        def load(name: str, item_type: Any) -> Any:
             address = builder.gep(test, [_INDEX(fields[name][1])])
-            return builder.load(builder.bitcast(address, kind.as_pointer()))
+            return builder.load(builder.bitcast(address, item_type.as_pointer()))
 
         def broadcast(name: str) -> Any:
             first = builder.insert_element(vector(None), load(name, _BYTE), _WORD(0))
@@ -98,6 +98,7 @@ _move_rows, _set_bits = _test_taker(sets_bits=False), _test_taker(sets_bits=True
 def _add_trees(
     tiling: Tiling, output: int, columns: Pointer[UInt8], sums: Pointer[Float64], count: int
 ) -> None:
+    """Add all of one output's trees to a tile's sums, in their order."""
     leaves, n_outputs = stack_array(_LEAF_CELLS, np.uint8), tiling.n_outputs
     values, starts = tiling.leaf_values, advance(tiling.first_leaves, output)
     n_rounds, done = tiling.n_trees // n_outputs, 0
@@ -135,9 +136,9 @@ def predict_tiles(tiling: Tiling, task: int) -> None:
     for start in range(task * TILE_ROWS, n_rows, tiling.n_tasks * TILE_ROWS):
         count = lesser(TILE_ROWS, n_rows - start)
         for index in range(tiling.n_used):
-            edges = advance(binning.edges, index * N_BINS)
+            cuts = advance(binning.cuts, index * N_BINS)
             column = advance(columns, index * TILE_ROWS)
-            bin_column(binning, tiling.used[index], edges, start, count, bins)
+            bin_column(binning, tiling.used[index], cuts, start, count, bins)
             for row in range(count):
                 column[row] = bins[row]
         for output in range(tiling.n_outputs):

@@ -1,16 +1,39 @@
-"""Walking trees over binned rows."""
+"""Walking trees over binned rows, and linking their scores. Twin of cuda/predict/walk.cu."""
 
 import numpy as np
 
-from gbdt_sk._backends.cpu.predict.sparse_walk import walk_sparse
-from gbdt_sk._backends.cpu.runtime.inlining import inline
-from gbdt_sk._backends.cpu.runtime.intrinsics import advance, stack_array
-from gbdt_sk._backends.cpu.runtime.jit import Kernel
-from gbdt_sk._backends.layout import BLOCK_FEATURES, PackedNode, Prediction
+from gbdt_sk._backends.buffers import count_results
+from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array
+from gbdt_sk._backends.cpu.runtime.intrinsics import pointer_at, prefetch
+from gbdt_sk._backends.layout import (
+    BLOCK_FEATURES,
+    MISSING_BIN,
+    N_BINS,
+    DeviceData,
+    FewRows,
+    Linking,
+    PackedNode,
+    Prediction,
+    SparseBins,
+)
+from gbdt_sk._backends.maths.binning import walk_sparse
+from gbdt_sk._backends.maths.links import link_rows
 from gbdt_sk._backends.maths.primitives import lesser
-from gbdt_sk._backends.structs import Pointer, UInt8, UInt32
+from gbdt_sk._backends.protocol import PackedTrees
+from gbdt_sk._backends.structs import Pointer, UInt32
+from gbdt_sk._utils import AnyArray, FloatArray
 
 WALK_ROWS = 512
+_PREFETCH_ROWS = 8
+LINK_TASK_ROWS = 4096
+_TREES_AT_ONCE = 32
+_RESPONSE_BITS = 3
+
+
+@inline
+def side_of(packed_node: PackedNode, bin: int) -> int:
+    """Return 1 if the node sends this bin right, else 0."""
+    return (packed_node.right_bins[np.uint64(bin >> 5)] >> (bin & 31)) & 1
 
 
 @inline
@@ -18,13 +41,20 @@ def walk_rows(
     packed_nodes: Pointer[PackedNode],
     root: int,
     depth: int,
-    bins: Pointer[UInt8],
-    n_rows: int,
+    data: DeviceData | Prediction,
+    category_sets: Pointer[UInt32],
     rows: Pointer[UInt32],
     leaves: Pointer[UInt32],
     count: int,
 ) -> None:
-    """Take all rows down one depth at a time: no branch, and no row waits for another."""
+    """Write each row's leaf. Dense rows descend together, so that no row waits for another."""
+    if data.sparse.n_features:
+        for position in range(count):
+            leaves[position] = walk_sparse(
+                packed_nodes, root, data.sparse, category_sets, rows[position]
+            )
+        return
+    bins, n_rows = data.bins, data.n_rows
     for position in range(count):
         leaves[position] = root
     for _ in range(depth):
@@ -34,9 +64,7 @@ def walk_rows(
             block = packed_node.feature // BLOCK_FEATURES
             lane = packed_node.feature % BLOCK_FEATURES
             bin = bins[(block * n_rows + rows[position]) * BLOCK_FEATURES + lane]
-            child = packed_node.left + (
-                (packed_node.right_bins[np.uint64(bin >> 5)] >> (bin & 31)) & 1
-            )
+            child = packed_node.left + side_of(packed_node, bin)
             moved |= child ^ leaves[position]
             leaves[position] = child
         if not moved:
@@ -57,12 +85,8 @@ def predict_rows(prediction: Prediction, task: int) -> None:
     for index in range(prediction.n_trees):
         tree = prediction.first_tree + index
         root, depth = prediction.roots[tree], prediction.depths[tree]
-        bins, n_rows = prediction.bins, prediction.n_rows
-        packed_nodes, entries = prediction.packed_nodes, prediction.entries
-        if entries.n_features:
-            walk_sparse(packed_nodes, root, entries, prediction.category_sets, rows, leaves, count)
-        else:
-            walk_rows(packed_nodes, root, depth, bins, n_rows, rows, leaves, count)
+        nodes, category_sets = prediction.packed_nodes, prediction.category_sets
+        walk_rows(nodes, root, depth, prediction, category_sets, rows, leaves, count)
         if prediction.wants_leaves:
             for position in range(count):
                 at = (start + position) * prediction.n_trees + index
@@ -71,3 +95,74 @@ def predict_rows(prediction: Prediction, task: int) -> None:
             output_scores = advance(scores, tree % n_outputs)
             for position in range(count):
                 output_scores[position * n_outputs] += values[leaves[position]]
+
+
+@inline
+def prefetch_row(sparse: SparseBins, rows: Pointer[UInt32], position: int, stop: int) -> None:
+    """Ask for the entries of a row further on in a list, and the start of one further still."""
+    prefetch(sparse.row_starts, rows[lesser(position + 2 * _PREFETCH_ROWS, stop - 1)])
+    row = rows[lesser(position + _PREFETCH_ROWS, stop - 1)]
+    prefetch(sparse.cells, sparse.row_starts[row])
+    prefetch(sparse.cells, sparse.row_starts[row + 1] - 1)
+
+
+@Kernel
+def link_scores(linking: Linking, task: int) -> None:
+    start, n_outputs = task * LINK_TASK_ROWS, linking.n_outputs
+    scores = advance(linking.scores, start * n_outputs)
+    results = advance(linking.results, start * linking.n_results)
+    count = lesser(LINK_TASK_ROWS, linking.n_rows - start)
+    link_rows(scores, count, n_outputs, linking.response, results)
+
+
+@Kernel
+def _predict_row(few: FewRows, task: int) -> None:
+    """The task is the address of the row's buffer, with the response in its low bits."""
+    prediction, n_outputs = few.prediction, few.prediction.n_outputs
+    values = pointer_at(task >> _RESPONSE_BITS << _RESPONSE_BITS, np.float64)
+    scores = advance(values, few.n_columns)
+    bins = pointer_at(advance(values, few.row_size - few.n_columns // 8 - 1), np.uint8)
+    bins[0] = MISSING_BIN  # a leaf reads it
+    for index in range(few.n_used):
+        value, edges, below = values[few.used[index]], advance(few.edges, index * N_BINS), 0
+        for power in range(7, -1, -1):
+            below += (edges[below + (1 << power) - 1] < value) << power
+        bins[few.used[index]] = below + 1 if value == value else MISSING_BIN
+    for output in range(n_outputs):
+        scores[output] = prediction.base_scores[output]
+    nodes, output = stack_array(_TREES_AT_ONCE, np.int64), 0
+    for first in range(0, prediction.n_trees, _TREES_AT_ONCE):
+        count, moved = lesser(_TREES_AT_ONCE, prediction.n_trees - first), 1
+        for index in range(count):
+            nodes[index] = prediction.roots[first + index]
+        while moved:  # a depth of every tree at a time, so that no load waits for another
+            moved = 0
+            for index in range(count):
+                packed_node = prediction.packed_nodes[nodes[index]]
+                bin = bins[packed_node.feature]
+                child = packed_node.left + side_of(packed_node, bin)
+                moved |= child ^ nodes[index]
+                nodes[index] = child
+        for index in range(count):
+            scores[output] += prediction.values[nodes[index]]
+            output = output + 1 if output + 1 < n_outputs else 0
+    link_rows(scores, 1, n_outputs, task & ((1 << _RESPONSE_BITS) - 1), advance(scores, n_outputs))
+
+
+class CpuFewRows:
+    """Predicts a few rows with the least delay: one kernel call each, and no threads."""
+
+    def __init__(self, forest: PackedTrees) -> None:
+        self._few = few = forest.describe_few(np)
+        self._predict_row = _predict_row.bind(few)
+        self._n_outputs = few.prediction.n_outputs
+
+    def predict(self, X: AnyArray, response: int) -> FloatArray:
+        (n_rows, n_columns), size, n_outputs = X.shape, self._few.row_size, self._n_outputs
+        buffer = np.empty((n_rows, size))
+        buffer[:, :n_columns] = X
+        first = buffer.ctypes.data + response
+        for task in range(first, first + 8 * size * n_rows, 8 * size):
+            self._predict_row(task)
+        start = n_columns + n_outputs
+        return buffer[:, start : start + count_results(n_outputs, response)].copy()

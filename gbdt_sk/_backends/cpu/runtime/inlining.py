@@ -16,13 +16,16 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, type_callable
 
 from gbdt_sk._backends import maths
-from gbdt_sk._backends.maths.hashing import shuffled_position
-from gbdt_sk._backends.maths.primitives import bits_of, float_from_bits, greater, lesser
+from gbdt_sk._backends.maths.primitives import bits_of, float_from_bits, greater, lesser, quotient
+
+_LARGE_MATHS = ("shuffled_position", "may_interact", "run_reaching")
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class _Unassembled(JITCodeLibrary):
+    """A library that is only linked into others, so it skips its own last stages."""
+
     def _optimize_final_module(self) -> None:
         pass
 
@@ -84,8 +87,8 @@ def _choose(function: Callable[..., Any], comparison: str) -> None:
     @type_callable(function)
     def make_typer(typing: Any) -> Any:
         def typer(first: Any, second: Any) -> Any:
-            kind = typing.unify_types(types.unliteral(first), types.unliteral(second))
-            return kind(kind, kind)
+            common = typing.unify_types(types.unliteral(first), types.unliteral(second))
+            return common(common, common)
 
         return typer
 
@@ -100,5 +103,6 @@ _reinterpret(bits_of, types.float64, types.int64)
 _reinterpret(float_from_bits, types.int64, types.float64)
 _choose(lesser, "<")
 _choose(greater, ">")
+inline(quotient)
 for _function in maths.FUNCTIONS:
-    _register(_function, inlines=_function is not shuffled_position)
+    _register(_function, inlines=_function.__name__ not in _LARGE_MATHS)

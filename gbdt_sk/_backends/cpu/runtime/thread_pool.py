@@ -34,6 +34,8 @@ class TaskQueue(Struct):
 
 
 class _Job(Struct):
+    """A kernel and its state, as addresses."""
+
     queue: TaskQueue
     kernel: Int64
     state: Int64
@@ -41,6 +43,7 @@ class _Job(Struct):
 
 @inline
 def _run_one_task(signals: Pointer[Int64]) -> bool:
+    """Claim a task and run it. Return False if none was on offer."""
     ticket = atomic_load(signals, _TICKET)
     if ticket & 0xFFFFFFFF >= ticket >> 32:
         return False

@@ -1,27 +1,4 @@
-// From real gradients to integers: magnitudes, scales and rounding. Twin of cpu/grow/gradients.py.
-
-__device__ void quantity_scales(const DeviceData &rows, i64 quantity, double &narrow, double &wide) {
-  double total = (double)rows.totals[quantity] / total_scale(rows, quantity);
-  double chunk = lesser(NARROW_ROWS * float_from_bits(rows.peaks[quantity]), total);
-  narrow = power_of_two(31 - exponent_above(chunk * HEADROOM));
-  wide = power_of_two(62 - exponent_above(total));
-}
-
-__device__ Scales find_scales(const Growth &growth, i64 output) {
-  const DeviceData &rows = growth.train;
-  const TreeRules &rules = growth.rules;
-  Scales scales;
-  quantity_scales(rows, 1 + 2 * output, scales.gradient, scales.wide_gradient);
-  quantity_scales(rows, 2 + 2 * output, scales.hessian, scales.wide_hessian);
-  scales.reg_lambda = lesser(rules.reg_lambda * scales.hessian, MAX_NARROW_PENALTY);
-  scales.reg_alpha = lesser(rules.reg_alpha * scales.gradient, MAX_NARROW_PENALTY);
-  scales.min_hessian = greater(rules.min_child_weight * scales.hessian, 1.0);
-  scales.min_gain = rules.min_split_gain * scales.gradient / scales.hessian * scales.gradient;
-  scales.max_step = rules.max_delta_step * scales.gradient / scales.hessian;
-  bool is_bounded = growth.is_monotonic || rules.max_delta_step != infinity();
-  scales.is_plain_newton = rules.reg_alpha == 0.0 && !is_bounded;
-  return scales;
-}
+// From real gradients to integers. Twin of cpu/grow/gradients.py.
 
 // Packs each row's gradient and hessian, and lists the sampled rows as the root's.
 extern "C" __global__ void __launch_bounds__(ROW_THREADS) quantise(Grower grower) {

@@ -67,7 +67,7 @@ __device__ void add_rows(int *cells, const uint2 *words, const int2 *packed, con
   }
 }
 
-// Adds the cells into a wide histogram, and clears them.
+// Adds the cells into a 64-bit histogram, and clears them.
 __device__ void flush_cells(int *cells, i64 *histogram) {
   __syncthreads();
   for (int index = threadIdx.x; index < 2 * BLOCK_CELLS; index += HISTOGRAM_THREADS) {

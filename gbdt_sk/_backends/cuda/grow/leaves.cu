@@ -17,7 +17,7 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS, 4) sum_leaves(Grower g
   const double *gradients = train.quantities + (1 + 2 * progress.output) * train.n_rows;
   const double *hessians = gradients + train.n_rows;
   double gradient_scale = progress.scales.wide_gradient, hessian_scale = progress.scales.wide_hessian;
-  // A small tree's sums are held several times over, so that few lanes meet on one cell.
+  // A small tree's sums are held several times over, so that few lanes collide on one cell.
   i64 n_sums = 2LL * progress.n_nodes;
   int copies = 32;
   while (copies > 1 && n_sums * copies > LOCAL_SUMS) copies /= 2;
@@ -53,20 +53,12 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS, 4) sum_leaves(Grower g
 }
 
 extern "C" __global__ void set_leaf_values(Grower grower) {
-  const Growth &growth = grower.growth;
-  const TreeRules &rules = growth.rules;
-  const Scales &scales = grower.progress->scales;
   for (i64 index = grid_index(); index < grower.progress->n_nodes; index += grid_threads()) {
-    double gradient = growth.leaf_sums[2 * index] / scales.wide_gradient;
-    double hessian = growth.leaf_sums[2 * index + 1] / scales.wide_hessian;
-    double unit = scales.hessian / scales.gradient;
-    Node &node = growth.nodes[index];
-    double step = leaf_step(gradient, hessian, rules.reg_lambda, rules.reg_alpha, node.lower * unit, node.upper * unit);
-    growth.values[index] = node.value = rules.learning_rate * step + 0.0;
+    set_leaf_value(grower.growth, grower.progress->scales, index);
   }
 }
 
-extern "C" __global__ void __launch_bounds__(ROW_THREADS) add_leaves(Grower grower) {
+extern "C" __global__ void __launch_bounds__(ROW_THREADS, 8) add_leaves(Grower grower) {
   const Growth &growth = grower.growth;
   const DeviceData &train = growth.train, &validation = growth.validation;
   i64 output = grower.progress->output;

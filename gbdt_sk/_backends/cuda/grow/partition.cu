@@ -12,7 +12,7 @@ __device__ longlong2 *histogram_in(const Grower &grower, int slot, i64 block) {
   return (longlong2 *)grower.histograms + slot * grower.growth.slot_cells + block * BLOCK_CELLS;
 }
 
-__device__ int count_kinds(const Growth &growth) { return growth.rules.min_count ? 2 : 1; }
+__device__ int histograms_per_slot(const Growth &growth) { return growth.rules.min_count ? 2 : 1; }
 
 // Left rows fill the node's span from its start, and right rows from its end.
 __device__ void place_rows(u32 *target, Expansion &expansion, const u32 (&rows)[TILE_ITEMS],
@@ -54,11 +54,11 @@ __device__ int place_in_tile(int item) {
 
 // Clears the histograms that this step will build from rows.
 __device__ void clear_histograms(const Grower &grower) {
-  int per_histogram = grower.growth.slot_cells / TILE_ROWS, n_kinds = count_kinds(grower.growth);
-  int n_tasks = grower.progress->n_expansions * n_kinds * per_histogram;
+  int per_histogram = grower.growth.slot_cells / TILE_ROWS, per_slot = histograms_per_slot(grower.growth);
+  int n_tasks = grower.progress->n_expansions * per_slot * per_histogram;
   for (int task = gridDim.x - 1 - blockIdx.x; task < n_tasks; task += gridDim.x) {
-    const Expansion &expansion = grower.expansions[task / per_histogram / n_kinds];
-    int first_slot = task / per_histogram % n_kinds * grower.growth.n_slots;
+    const Expansion &expansion = grower.expansions[task / per_histogram / per_slot];
+    int first_slot = task / per_histogram % per_slot * grower.growth.n_slots;
     longlong2 *smaller = histogram_in(grower, first_slot + expansion.smaller_slot, 0);
     longlong2 *larger = histogram_in(grower, first_slot + expansion.larger_slot, 0);
     bool builds_both = !expansion.subtracts && expansion.node >= 0;
@@ -70,7 +70,7 @@ __device__ void clear_histograms(const Grower &grower) {
   }
 }
 
-template <bool HAS_ENTRIES> __device__ void partition_tiles(const Grower &grower) {
+template <bool IS_SPARSE> __device__ void partition_tiles(const Grower &grower) {
   const Growth &growth = grower.growth;
   int n_expansions = grower.progress->n_expansions, n_tiles = grower.progress->n_tiles;
   clear_histograms(grower);
@@ -93,10 +93,10 @@ template <bool HAS_ENTRIES> __device__ void partition_tiles(const Grower &grower
       rows[item] = source[lesser(place_in_tile(item), count - 1)];
     }
 #pragma unroll
-    for (int item = 0; item < TILE_ITEMS; item++) bins[item] = HAS_ENTRIES ? 0 : column[rows[item]];
+    for (int item = 0; item < TILE_ITEMS; item++) bins[item] = IS_SPARSE ? 0 : column[rows[item]];
 #pragma unroll
     for (int item = 0; item < TILE_ITEMS; item++) {
-      int side = HAS_ENTRIES ? sparse_side(growth.train.entries, packed_node, growth.category_sets, rows[item])
+      int side = IS_SPARSE ? sparse_side(growth.train.sparse, packed_node, growth.category_sets, rows[item])
                              : side_of(packed_node.right_bins, bins[item]);
       sides[item] = place_in_tile(item) < count ? side : NO_SIDE;
     }

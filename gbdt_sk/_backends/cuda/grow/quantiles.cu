@@ -67,31 +67,9 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS) find_next_keys(Grower 
   }
 }
 
-// Gives each split its leaves' mean, then keeps its two sides apart at a value between theirs.
-__device__ void put_in_order(const Growth &growth, int n_nodes) {
-  Node *nodes = growth.nodes;
-  for (int index = n_nodes - 1; index >= 0; index--) {
-    Node &node = nodes[index];
-    if (!node.left || !node.sum_hessians) continue;
-    const Node &left = nodes[node.left], &right = nodes[node.left + 1];
-    node.value = (left.value * left.sum_hessians + right.value * right.sum_hessians) / node.sum_hessians;
-  }
-  nodes[0].lower = -infinity();
-  nodes[0].upper = infinity();
-  for (int index = 0; index < n_nodes; index++) {
-    const Node &node = nodes[index];
-    if (!node.left) continue;
-    Node &left = nodes[node.left], &right = nodes[node.left + 1];
-    left.value = lesser(greater(left.value, node.lower), node.upper);
-    right.value = lesser(greater(right.value, node.lower), node.upper);
-    bound_children(growth, node, 0.5 * left.value + 0.5 * right.value);
-  }
-}
-
 // On one block.
 extern "C" __global__ void __launch_bounds__(ROW_THREADS) set_quantile_values(Grower grower) {
   const Growth &growth = grower.growth;
-  const TreeRules &rules = growth.rules;
   int n_nodes = grower.progress->n_nodes;
   for (int index = threadIdx.x; index < n_nodes; index += ROW_THREADS) {
     double value = 0.0;
@@ -103,12 +81,9 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS) set_quantile_values(Gr
     growth.nodes[index].value = value;
   }
   __syncthreads();
-  if (growth.is_monotonic && threadIdx.x == 0) put_in_order(growth, n_nodes);
+  if (growth.is_monotonic && threadIdx.x == 0) order_quantiles(growth, n_nodes);
   __syncthreads();
   for (int index = threadIdx.x; index < n_nodes; index += ROW_THREADS) {
-    Node &node = growth.nodes[index];
-    double step = growth.is_monotonic ? lesser(greater(node.value, node.lower), node.upper) : node.value;
-    step = lesser(greater(step, -rules.max_quantile_step), rules.max_quantile_step);
-    growth.values[index] = node.value = rules.learning_rate * step + 0.0;
+    set_quantile_value(growth, index);
   }
 }

@@ -19,8 +19,8 @@ __device__ Sums read_cell(const Grower &grower, int slot, i64 cell) {
 
 // Turns one cell of the parent's histogram into the larger child's.
 __device__ void subtract_cell(const Grower &grower, const Expansion &expansion, i64 cell) {
-  for (int kind = 0; expansion.subtracts && kind < count_kinds(grower.growth); kind++) {
-    int first_slot = kind * grower.growth.n_slots;
+  for (int which = 0; expansion.subtracts && which < histograms_per_slot(grower.growth); which++) {
+    int first_slot = which * grower.growth.n_slots;
     longlong2 smaller = histogram_in(grower, first_slot + expansion.smaller_slot, 0)[cell];
     longlong2 &larger = histogram_in(grower, first_slot + expansion.larger_slot, 0)[cell];
     if (smaller.x || smaller.y) larger = {larger.x - smaller.x, larger.y - smaller.y};
@@ -44,16 +44,6 @@ __device__ void set_root_sums(const Grower &grower, Sums total) {
   root.cover = total.hessian / grower.progress->scales.hessian;
 }
 
-// Returns the best step for these sums, within the node's bounds.
-__device__ double step_within(const Node &node, const Scales &scales, double gradient, double hessian) {
-  return leaf_step(gradient, hessian, scales.reg_lambda, scales.reg_alpha, node.lower, node.upper);
-}
-
-__device__ double unsplit_score(const Node &node, const Scales &scales, double gradient, double hessian) {
-  double step = step_within(node, scales, gradient, hessian);
-  return leaf_score(gradient, hessian, scales.reg_lambda, scales.reg_alpha, step);
-}
-
 // Returns the score's bits, or zero if the split is not allowed.
 __device__ i64 score_split(const Grower &grower, const Node &node, int feature, Sums left_sums, Sums total) {
   const Scales &scales = grower.progress->scales;
@@ -73,9 +63,9 @@ __device__ i64 score_split(const Grower &grower, const Node &node, int feature, 
 
 // Returns zero if the score does not gain enough.
 __device__ double gain_of(i64 score, const Node &node, const Scales &scales) {
-  double unsplit = unsplit_score(node, scales, node.sum_gradients, node.sum_hessians);
-  double gain = float_from_bits(score) - (scales.is_plain_newton ? unsplit : 0.0);
-  return score > 0 && gain > least_gain(scales.min_gain, unsplit) ? gain : 0.0;
+  auto [unsplit, threshold] = gain_terms(node, scales);
+  double gain = float_from_bits(score) - unsplit;
+  return score > 0 && gain > threshold ? gain : 0.0;
 }
 
 // Numbers are scanned with the missing bin, which comes first, taken off, then left in. Missing
@@ -103,46 +93,18 @@ __device__ double category_key(Sums sums, double reg_lambda) {
   return category_key(sums.gradient, sums.hessian, reg_lambda);
 }
 
-__device__ bool is_sampled(const Grower &grower, const Node &node, i64 feature) {
-  const TreeRules &rules = grower.growth.rules;
-  i64 n_features = grower.growth.n_features;
-  if (rules.n_tree_features < n_features) {
-    feature = shuffled_position(splitmix(grower.progress->key, COLUMN_STREAM), feature, n_features);
-    if (feature >= rules.n_tree_features) return false;
-  }
-  if (rules.n_node_features == rules.n_tree_features) return true;
-  return shuffled_position(node.key, feature, rules.n_tree_features) < rules.n_node_features;
-}
+// The cuts that a node tries: see `random_cuts` in maths/growth.py.
+struct DrawnCuts {
+  int first, last, stride;
 
-// Whether the feature and those split on above the node are few enough, and share a group.
-__device__ bool may_interact(const Growth &growth, const Node &node, int feature) {
-  const Node *above = &node;
-  for (int second = feature; growth.max_path_features && above->depth; above = growth.nodes + above->parent) {
-    int other = growth.packed_nodes[above->parent].feature;
-    if (other == feature || other == second) continue;
-    if (second != feature || growth.max_path_features == 1) return false;
-    second = other;
+  __device__ DrawnCuts(const Growth &growth, const Node &node, int feature) {
+    auto drawn = random_cuts(growth, node, feature);
+    first = drawn.first;
+    stride = drawn.second;
+    last = growth.n_bins[feature] - 1;
   }
-  i64 n_words = growth.n_group_words;
-  for (i64 word = 0; word < n_words; word++) {
-    i64 shared = growth.groups[feature * n_words + word];
-    for (above = &node; above->depth; above = growth.nodes + above->parent) {
-      shared &= growth.groups[growth.packed_nodes[above->parent].feature * n_words + word];
-    }
-    if (shared) return true;
+
+  __device__ bool allows(int bin) const {
+    return stride == 0 || bin == last || (bin >= first && bin < last && (bin - first) % stride == 0);
   }
-  return n_words == 0;
-}
-
-__device__ bool may_use(const Grower &grower, const Node &node, int feature) {
-  return is_sampled(grower, node, feature) && may_interact(grower.growth, node, feature);
-}
-
-// Under a monotonic split, nothing below one child may pass anything below the other.
-__device__ void bound_children(const Growth &growth, const Node &node, double middle) {
-  Node *children = growth.nodes + node.left;
-  children[0].lower = children[1].lower = node.lower;
-  children[0].upper = children[1].upper = node.upper;
-  int direction = children[1].sum_hessians ? growth.directions[node.split.feature] : 0;
-  if (direction) children[direction < 0].upper = children[direction > 0].lower = middle;
-}
+};

@@ -1,4 +1,4 @@
-// Histograms and splits over `SparseBins`. Twin of cpu/sparse_search.py.
+// Histograms and splits over `SparseBins`. Twin of cpu/grow/sparse_search.py.
 // Rows that do not list a feature add nothing to its cells. Its bin of zero gets them by subtraction.
 
 constexpr int LANES_PER_ROW = 8;
@@ -13,12 +13,12 @@ __device__ void add_to_cell(longlong2 *cell, i64 gradient, i64 hessian) {
 }
 
 __device__ i64 totals_cell(const Growth &growth) {
-  return growth.train.entries.first_cells[growth.n_features];
+  return growth.train.sparse.first_cells[growth.n_features];
 }
 
 extern "C" __global__ void __launch_bounds__(ROW_THREADS) build_sparse_histograms(Grower grower) {
   const Growth &growth = grower.growth;
-  const SparseBins &entries = growth.train.entries;
+  const SparseBins &sparse = growth.train.sparse;
   // Each build starts at the thread where the last one ended, so that small ones spread out.
   i64 first_item = grid_index();
   for (int index = 0; index < 2 * grower.progress->n_expansions; index++) {
@@ -31,8 +31,8 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS) build_sparse_histogram
       i64 row = rows[item / LANES_PER_ROW], lane = item % LANES_PER_ROW;
       i64 gradient = growth.packed[row] >> 32, hessian = growth.packed[row] & 0xFFFFFFFF;
       if (lane == 0) total = total + Sums{gradient, hessian, 0};
-      for (i64 entry = entries.row_starts[row] + lane; entry < entries.row_starts[row + 1]; entry += LANES_PER_ROW) {
-        add_to_cell(histogram + entries.cells[entry], gradient, hessian);
+      for (i64 entry = sparse.row_starts[row] + lane; entry < sparse.row_starts[row + 1]; entry += LANES_PER_ROW) {
+        add_to_cell(histogram + sparse.cells[entry], gradient, hessian);
       }
     }
     first_item = item - n_items;
@@ -47,7 +47,7 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS) build_sparse_histogram
   }
 }
 
-// A bitonic sort of the bins by key, then by bin, in this block's room.
+// A bitonic sort of the bins by key, then by bin, in this block's scratch.
 __device__ const int *sort_categories(const Grower &grower, int slot, i64 first_cell, int n_bins) {
   double *keys = grower.category_keys + blockIdx.x * grower.sort_size;
   int *order = grower.category_order + blockIdx.x * grower.sort_size, size = 1;
@@ -76,20 +76,20 @@ __device__ const int *sort_categories(const Grower &grower, int slot, i64 first_
 }
 
 // Replaces `split` if this feature beats the score `to_beat`. Returns the better score.
-__device__ i64 search_entries(const Grower &grower, const Node &node, int slot, int feature, i64 to_beat,
+__device__ i64 search_sparse_feature(const Grower &grower, const Node &node, int slot, int feature, i64 to_beat,
                               Split &split) {
   const Growth &growth = grower.growth;
-  i64 first_cell = growth.train.entries.first_cells[feature];
-  int n_bins = growth.n_bins[feature], zero_bin = growth.train.entries.zero_bins[feature];
+  i64 first_cell = growth.train.sparse.first_cells[feature];
+  int n_bins = growth.n_bins[feature], zero_bin = growth.train.sparse.zero_bins[feature];
   Sums total = read_cell(grower, slot, totals_cell(growth)), mine = {}, listed;
   for (int bin = threadIdx.x; bin < n_bins; bin += blockDim.x) {
     mine = mine + read_cell(grower, slot, first_cell + bin);
   }
   prefix_sums(growth, mine, listed);
-  if (listed.hessian == 0 || !may_use(grower, node, feature)) return to_beat;
+  if (listed.hessian == 0 || !may_use(growth, grower.progress->key, node, feature)) return to_beat;
 
   const int *order = growth.is_categorical[feature] ? sort_categories(grower, slot, first_cell, n_bins) : nullptr;
-  Sums missing = read_cell(grower, slot, first_cell + MISSING_BIN), taken_off = order ? Sums{} : missing;
+  Sums missing = read_cell(grower, slot, first_cell + MISSING_BIN), skipped = order ? Sums{} : missing;
   Sums before = {}, left = {};
   DrawnCuts drawn(growth, node, feature);
   Ranked best = {0, 0};
@@ -101,9 +101,9 @@ __device__ i64 search_entries(const Grower &grower, const Node &node, int slot, 
     Sums prefix = before + prefix_sums(growth, sums, chunk);
     before = before + chunk;
     if (drawn.stride ? !drawn.allows(position) : sums.hessian == 0) continue;
-    best.challenge(score_position(grower, node, feature, position, prefix, taken_off, total));
+    best.challenge(score_position(grower, node, feature, position, prefix, skipped, total));
     if (best.score == 0 || best.index % SECOND_SCAN != position) continue;
-    left = best.index < SECOND_SCAN ? prefix - taken_off : prefix;
+    left = best.index < SECOND_SCAN ? prefix - skipped : prefix;
     last = bin;
   }
   Ranked winner = block_best(best);
@@ -125,9 +125,9 @@ __device__ i64 search_entries(const Grower &grower, const Node &node, int slot, 
 }
 
 // A block, of any size, searches one group of features for both children of a node.
-extern "C" __global__ void __launch_bounds__(ROW_THREADS) search_sparse_splits(Grower grower) {
+extern "C" __global__ void __launch_bounds__(ROW_THREADS, 3) search_sparse_splits(Grower grower) {
   const Growth &growth = grower.growth;
-  const i64 *first_cells = growth.train.entries.first_cells;
+  const i64 *first_cells = growth.train.sparse.first_cells;
   i64 n_groups = growth.n_groups, n_tasks = grower.progress->n_expansions * n_groups;
   for (i64 task = blockIdx.x; task < n_tasks; task += gridDim.x) {
     i64 index = task / n_groups, group = task % n_groups;
@@ -146,7 +146,7 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS) search_sparse_splits(G
       Split &split = growth.candidates[(2 * index + side) * n_groups + group];
       i64 score = 0;
       for (int feature = first; feature < stop; feature++) {
-        score = search_entries(grower, node, slot_of(expansion, side), feature, score, split);
+        score = search_sparse_feature(grower, node, slot_of(expansion, side), feature, score, split);
       }
       if (score == 0 && threadIdx.x == 0) split.score = 0.0;
     }
@@ -154,11 +154,11 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS) search_sparse_splits(G
 }
 
 // On one warp: marks the categories of a node's split that go the other way from missing values.
-// Returns the route's word for them.
+// Returns the node's CATEGORY_SET_WORD.
 __device__ u32 write_category_set(const Grower &grower, i64 index, int slot, const Split &split) {
   const Growth &growth = grower.growth;
   auto key_of = [&](int bin) {
-    Sums sums = read_cell(grower, slot, growth.train.entries.first_cells[split.feature] + bin);
+    Sums sums = read_cell(grower, slot, growth.train.sparse.first_cells[split.feature] + bin);
     return category_key(sums, grower.progress->scales.reg_lambda);
   };
   double last_key = key_of(split.last_left_bin);

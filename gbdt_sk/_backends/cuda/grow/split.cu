@@ -79,7 +79,7 @@ extern "C" __global__ void __launch_bounds__(N_BINS, 4) search_splits(Grower gro
     for (int side = 0; side < (is_root ? 1 : 2) && !growth.rules.is_symmetric; side++) {
       const Node &node = growth.nodes[expansion.left + side];
       Split &split = growth.candidates[(2LL * index + side) * n_features + feature];
-      if (may_use(grower, node, feature)) {
+      if (may_use(growth, grower.progress->key, node, feature)) {
         Sums sums = read_cell(grower, slot_of(expansion, side), cell);
         Scan scan(growth, feature, sums, rank_bin(grower, feature, sums));
         Ranked best = score_position(grower, node, feature, threadIdx.x, scan.prefix, scan.missing, scan.total);

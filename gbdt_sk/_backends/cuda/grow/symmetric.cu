@@ -8,7 +8,7 @@ extern "C" __global__ void __launch_bounds__(N_BINS) search_depth(Grower grower)
   int n_children = expansions[0].node < 0 ? 1 : 2 * grower.progress->n_expansions;
   const Node *nodes = growth.nodes + expansions[0].left;
   for (int feature = blockIdx.x; feature < growth.n_features; feature += gridDim.x) {
-    if (!may_use(grower, nodes[0], feature)) {
+    if (!may_use(growth, grower.progress->key, nodes[0], feature)) {
       if (threadIdx.x == 0) growth.candidates[feature].score = 0.0;
       continue;
     }

@@ -1,14 +1,14 @@
 // Getting values to the host with less delay than a plain copy has.
 
 // Labels are numbers of `size` bytes, four or eight. `is_inexact` is set if a byte cannot hold one.
-extern "C" __global__ void narrow_labels(const char *labels, i64 stride, i64 count, int size, int is_float,
-                                         u8 *narrow, int *is_inexact) {
+extern "C" __global__ void labels_as_bytes(const char *labels, i64 stride, i64 count, int size, int is_float,
+                                         u8 *bytes, int *is_inexact) {
   for (i64 row = grid_index(); row < count; row += grid_threads()) {
     const char *label = labels + row * stride;
     double value = is_float ? (size == 8 ? *(const double *)label : widen(*(const float *)label))
                             : (double)(size == 8 ? *(const u64 *)label : *(const u32 *)label);
-    narrow[row] = value >= 0.0 && value < 256.0 ? (int)value : 0;
-    if (narrow[row] != value) *is_inexact = 1;
+    bytes[row] = value >= 0.0 && value < 256.0 ? (int)value : 0;
+    if (bytes[row] != value) *is_inexact = 1;
   }
 }
 

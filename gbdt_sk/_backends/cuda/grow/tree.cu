@@ -1,17 +1,8 @@
 // Deciding a tree's growth, on one block. Twin of cpu/grow/tree.py.
 // A step is partition, build_histograms, search_splits and plan_step.
 
-__device__ void add_node(const Grower &grower, int index, double gradient, double hessian, int depth,
-                         u64 key) {
-  const Growth &growth = grower.growth;
-  Node &node = growth.nodes[index];
-  node.sum_gradients = gradient;
-  node.sum_hessians = hessian;
-  node.cover = hessian / grower.progress->scales.hessian;
-  node.key = key;
-  node.depth = depth;
-  node.gain = node.left = node.is_open = 0;
-  node.slot = NO_SLOT;
+// Counts a started node as part of the tree.
+__device__ void add_leaf(const Growth &growth, int index) {
   growth.packed_nodes[index] = {0, index, {}};
   growth.leaf_sums[2LL * index] = growth.leaf_sums[2LL * index + 1] = 0;
 }
@@ -25,9 +16,10 @@ extern "C" __global__ void start_tree(Grower grower, int output, u64 key) {
   progress.n_free_slots = growth.n_slots - 1;
   progress.output = output;
   progress.key = key;
-  progress.scales = find_scales(growth, output);
+  set_scales(progress.scales, growth, output);
   *grower.progress = progress;
-  add_node(grower, 0, 0.0, 0.0, 0, splitmix(key, NODE_STREAM));
+  start_node(growth.nodes[0], progress.scales, 0.0, 0.0, 0, splitmix(key, NODE_STREAM));
+  add_leaf(growth, 0);
   growth.nodes[0].lower = -progress.scales.max_step;
   growth.nodes[0].upper = progress.scales.max_step;
   Expansion root = {};
@@ -133,24 +125,15 @@ __device__ int select_from_depth(const Growth &growth, int n_nodes, int &next_no
 
 __device__ void apply_split(const Grower &grower, int index, int left) {
   const Growth &growth = grower.growth;
-  const Node node = growth.nodes[index];
-  const Split &split = node.split;
-  PackedNode &packed_node = growth.packed_nodes[index];
+  const Split split = growth.nodes[index].split;  // a copy, so that no load waits for a store
+  make_children(growth, grower.progress->scales, index, left);
   growth.nodes[index].is_open = false;
-  growth.nodes[index].left = packed_node.left = left;
+  PackedNode &packed_node = growth.packed_nodes[index];
+  packed_node.left = left;
   packed_node.feature = split.feature;
   for (int word = 0; word < N_BINS / 32; word++) packed_node.right_bins[word] = split.right_bins[word];
-  add_node(grower, left, split.left_gradient, split.left_hessian, node.depth + 1, splitmix(node.key, 0));
-  add_node(grower, left + 1, node.sum_gradients - split.left_gradient,
-           node.sum_hessians - split.left_hessian, node.depth + 1, splitmix(node.key, 1));
-  Node *children = growth.nodes + left;
-  double middle = 0.0;
-  for (int side = 0; side < 2; side++) {
-    Node &child = children[side];
-    child.parent = index;
-    middle += 0.5 * step_within(node, grower.progress->scales, child.sum_gradients, child.sum_hessians);
-  }
-  bound_children(growth, growth.nodes[index], middle);
+  add_leaf(growth, left);
+  add_leaf(growth, left + 1);
 }
 
 __device__ int take_slot(const Grower &grower) {
@@ -168,7 +151,8 @@ __device__ void list_expansions(const Grower &grower, const int *batch, int coun
     expansion.start = expansion.left_stop = node.start;
     expansion.stop = expansion.right_start = node.stop;
     const Node *children = grower.growth.nodes + node.left;
-    if (grower.growth.is_distributed) expansion.agreed_side = 1 + (children[0].sum_hessians > children[1].sum_hessians);
+    bool right_is_lighter = children[0].sum_hessians > children[1].sum_hessians;
+    if (grower.growth.smaller_by_hessian) expansion.agreed_side = 1 + right_is_lighter;
     expansion.subtracts = node.slot != NO_SLOT;
     expansion.smaller_slot = take_slot(grower);
     expansion.larger_slot = expansion.subtracts ? node.slot : take_slot(grower);

@@ -4,18 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from gbdt_sk._backends import linear_layout
 from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.cuda.runtime.gpu import Gpu
 from gbdt_sk._backends.cuda.state import MOMENT_TILE, PLAN_THREADS, ROW_THREADS
 from gbdt_sk._backends.cuda.tables import TableReader
-from gbdt_sk._backends.linear_layout import (
-    CHUNK_ENTRIES,
-    DEALT_ROWS,
-    LANES,
-    Moments,
-    Product,
-    Sweep,
-)
+from gbdt_sk._backends.linear_layout import CHUNK_ENTRIES, LANES, Moments, Product, Sweep
 from gbdt_sk._data import Table
 from gbdt_sk._utils import FloatArray, Int32Array, Int64Array
 
@@ -26,6 +20,8 @@ _SHARED_ENTRIES = 2 * CHUNK_ENTRIES
 
 
 class CudaLinearKernels:
+    """The `LinearKernels` protocol on one GPU."""
+
     def __init__(self, gpu: Gpu, reader: TableReader) -> None:
         self._gpu = gpu
         self._reader = reader
@@ -43,7 +39,7 @@ class CudaLinearKernels:
         height = width if moments.n_pairs else MOMENT_TILE
         n_weightings = moments.n_pairs or moments.rows.n_outputs
         n_blocks = n_weightings * (height // MOMENT_TILE) * (width // MOMENT_TILE)
-        n_parts, deal = moments.n_parts, moments.n_parts * DEALT_ROWS
+        n_parts, deal = moments.n_parts, moments.n_parts * linear_layout.DEALT_ROWS
         step = min(max(_TILE_BYTES // (8 * width * deal), 1) * deal, n_rows)
         sums = gpu.zeros((n_parts, n_weightings, height, width))
         tiles = gpu.empty((step, width))

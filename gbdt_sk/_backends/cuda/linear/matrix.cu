@@ -47,15 +47,6 @@ extern "C" __global__ void expand_rows(Moments moments) {
   }
 }
 
-// Between two classes of a softmax it is -p p', and a gradient plus its label gives p.
-__device__ double second_derivative(const DeviceData &rows, i64 row, int first, int second) {
-  if (first == second) return rows.quantities[(2 + 2 * first) * rows.n_rows + row];
-  double weight = rows.weighting == UNWEIGHTED ? 1.0 : rows.weights[row], label = rows.labels[row];
-  double one = rows.quantities[(1 + 2 * first) * rows.n_rows + row] + weight * (label == first);
-  double other = rows.quantities[(1 + 2 * second) * rows.n_rows + row] + weight * (label == second);
-  return -one * other / weight;
-}
-
 // A block adds one part of the expanded rows into one tile of that part's sums.
 extern "C" __global__ void __launch_bounds__(MOMENT_TILE *MOMENT_TILE) sum_moments(Moments moments) {
   constexpr int DEPTH = DEALT_ROWS / 3;

@@ -50,13 +50,9 @@ __device__ double3 sum_column(const Sweep &sweep, const Column &column, SumChunk
   return total;
 }
 
-struct Proposal {
-  double coefficient, gain, fall;
-};
-
-__device__ Proposal propose(const Column &column, double old, double3 sums, double3 totals, double rate) {
-  Triple step = column_step(sums.x, sums.y, sums.z, totals.x, totals.y, old, column.l1, column.l2, rate);
-  return {step.first, step.second, step.third};
+// See `column_step` in maths/linear.py.
+__device__ auto propose(const Column &column, double old, double3 sums, double3 totals, double rate) {
+  return column_step(sums.x, sums.y, sums.z, totals.x, totals.y, old, column.l1, column.l2, rate);
 }
 
 // Returns the new coefficient, and brings the totals up to date.
@@ -66,11 +62,11 @@ __device__ double take_step(const Sweep &sweep, const Column &column, double old
     totals = {sums.x, sums.y, 0.5 * sums.x * sums.x / sums.y};
     return old;
   }
-  Proposal proposal = propose(column, old, sums, totals, sweep.learning_rate);
-  if (proposal.coefficient == old) return old;
-  totals.x += sums.y * (proposal.coefficient - old);
-  totals.z += proposal.fall;
-  return proposal.coefficient;
+  auto [coefficient, gain, fall] = propose(column, old, sums, totals, sweep.learning_rate);
+  if (coefficient == old) return old;
+  totals.x += sums.y * (coefficient - old);
+  totals.z += fall;
+  return coefficient;
 }
 
 __device__ void update_rows(const Sweep &sweep, const Column &column, double change, i64 start, i64 stop) {
@@ -148,9 +144,9 @@ extern "C" __global__ void __launch_bounds__(LANES) rank_columns(Sweep sweep) {
   if (blockIdx.x == 0) return;
   Column column = column_of(sweep, blockIdx.x);
   double3 sums = sum_column(sweep, column, [&](i64 at) { return sum_chunk(sweep, column, at); });
-  Proposal proposal = propose(column, sweep.coefficients[column.term], sums, totals_of(sweep), 1.0);
+  double gain = propose(column, sweep.coefficients[column.term], sums, totals_of(sweep), 1.0).second;
   if (threadIdx.x > 0) return;
-  sweep.gains[column.term] = greater(proposal.gain, 0.0);
+  sweep.gains[column.term] = greater(gain, 0.0);
   if (!sweep.has_sums) ((double3 *)sweep.column_sums)[column.term] = sums;
 }
 

@@ -1,4 +1,5 @@
-// Shapley values: a thread for each row and group of trees. Twin of cpu/predict/shap.py; see ../shapley.py.
+// Shapley values: a thread for each row and group of trees.
+// Twin of cpu/predict/shap.py; _predict/shap_paths.py has the method.
 
 struct Explainer {
   enum { PRODUCT, LEAVES, SLOPE };
@@ -7,16 +8,16 @@ struct Explainer {
   double *sums;
   i64 row;
 
-  __device__ double &number(int depth, int point, int kind) const {
-    return work.floats[((depth * work.max_points + point) * 3 + kind) * work.n_lanes + grid_index()];
+  __device__ double &number(int depth, int point, int field) const {
+    return work.floats[((depth * work.max_points + point) * 3 + field) * work.n_lanes + grid_index()];
   }
-  __device__ u8 &flag(int depth, int kind) const {
-    return work.flags[(2 * depth + kind) * work.n_lanes + grid_index()];
+  __device__ u8 &flag(int depth, int field) const {
+    return work.flags[(2 * depth + field) * work.n_lanes + grid_index()];
   }
 
   __device__ int find_side(const PackedNode &packed_node) const {
     const Prediction &data = work.prediction;
-    if (data.entries.n_features) return sparse_side(data.entries, packed_node, data.category_sets, row);
+    if (data.sparse.n_features) return sparse_side(data.sparse, packed_node, data.category_sets, row);
     u32 block = packed_node.feature / BLOCK_FEATURES, lane = packed_node.feature % BLOCK_FEATURES;
     return side_of(packed_node.right_bins, data.bins[(block * data.n_rows + row) * BLOCK_FEATURES + lane]);
   }

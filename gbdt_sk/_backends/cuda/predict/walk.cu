@@ -1,4 +1,4 @@
-// Walking trees over binned rows.
+// Walking trees over binned rows, and turning scores into responses. Twin of cpu/predict/walk.py.
 
 __device__ int side_of(const u32 *right_bins, u32 bin) {
   return (right_bins[bin >> 5] >> (bin & 31)) & 1;
@@ -7,7 +7,7 @@ __device__ int side_of(const u32 *right_bins, u32 bin) {
 // `data` is `DeviceData` or a `Prediction`.
 template <class Data>
 __device__ int find_leaf(const PackedNode *packed_nodes, int node, const Data &data, const u32 *category_sets, i64 row) {
-  if (data.entries.n_features) return walk_sparse(packed_nodes, node, data.entries, category_sets, row);
+  if (data.sparse.n_features) return walk_sparse(packed_nodes, node, data.sparse, category_sets, row);
   const u8 *bins = data.bins;
   i64 n_rows = data.n_rows;
   while (true) {
@@ -44,9 +44,9 @@ extern "C" __global__ void predict_rows(Prediction prediction) {
   }
 }
 
-// The scores of narrow tables. A thread keeps its row's bins in shared memory, in a bank of its
+// The scores of few columns. A thread keeps its row's bins in shared memory, in a bank of its
 // own, and walks several trees at once so that no load waits for another.
-extern "C" __global__ void __launch_bounds__(ROW_THREADS) predict_narrow_rows(Prediction prediction,
+extern "C" __global__ void __launch_bounds__(ROW_THREADS) predict_cached_rows(Prediction prediction,
                                                                               int n_blocks) {
   constexpr int WORDS = BLOCK_FEATURES / 4, TREES = 4;
   extern __shared__ i64 shared[];
@@ -92,13 +92,20 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS) predict_narrow_rows(Pr
   }
 }
 
-// A block takes one row, and a thread one tree. `buffer` is the host's; `room` is laid out alike.
+extern "C" __global__ void link_scores(Linking linking) {
+  for (i64 row = grid_index(); row < linking.n_rows; row += grid_threads()) {
+    link_rows(linking.scores + row * linking.n_outputs, 1, linking.n_outputs, linking.response,
+              linking.results + row * linking.n_results);
+  }
+}
+
+// A block takes one row, and a thread one tree. `buffer` is the host's; `scratch` is laid out alike.
 extern "C" __global__ void __launch_bounds__(FEW_ROW_THREADS) predict_few(FewRows few, double *buffer,
-                                                                          double *room, int response) {
+                                                                          double *scratch, int response) {
   __shared__ double leaf_values[FEW_ROW_THREADS];
   const Prediction &prediction = few.prediction;
   int n_outputs = prediction.n_outputs;
-  double *values = buffer + blockIdx.x * few.row_size, *scores = room + blockIdx.x * few.row_size;
+  double *values = buffer + blockIdx.x * few.row_size, *scores = scratch + blockIdx.x * few.row_size;
   u8 *bins = (u8 *)(scores + n_outputs);
   for (i64 index = threadIdx.x; index < few.n_used; index += FEW_ROW_THREADS) {
     double value = values[few.used[index]];
@@ -125,5 +132,11 @@ extern "C" __global__ void __launch_bounds__(FEW_ROW_THREADS) predict_few(FewRow
     }
   }
   __syncthreads();
-  if (threadIdx.x == 0) link_row(scores, n_outputs, response, values + few.n_columns + n_outputs);
+  if (threadIdx.x > 0) return;
+  double *results = scores + n_outputs;  // over the bins: the host's memory is slow to read back
+  link_rows(scores, 1, n_outputs, response, results);
+  bool is_by_class = response == PROBABILITIES || response == LOG_PROBABILITIES;
+  for (int result = 0; result < greater(n_outputs, is_by_class ? 2 : 1); result++) {
+    values[few.n_columns + n_outputs + result] = results[result];
+  }
 }

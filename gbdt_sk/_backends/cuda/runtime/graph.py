@@ -18,6 +18,8 @@ from gbdt_sk.exceptions import DeviceError
 
 @dataclass(frozen=True)
 class Launch:
+    """A kernel with its grid and arguments, to call or to put in a graph."""
+
     kernel: Any
     n_blocks: int
     n_threads: int
@@ -53,7 +55,7 @@ def _call(name: str, *arguments: Any) -> None:
 
 
 class Graph:
-    """The launches' arguments are copied as they are now."""
+    """Launches in a chain, whose arguments are copied as they are now."""
 
     def __init__(self, launches: list[Launch], stream: int) -> None:
         graph = ctypes.c_void_p()

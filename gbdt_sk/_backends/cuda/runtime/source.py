@@ -9,10 +9,10 @@ from typing import Any
 
 from gbdt_sk._backends import layout, linear_layout, maths
 from gbdt_sk._backends.cuda import state
-from gbdt_sk._backends.cuda.runtime.translate import cuda_name, translate
+from gbdt_sk._backends.cuda.runtime.translate import c_type, cuda_name, translate
 from gbdt_sk._backends.maths.links import softmax_derivatives
 from gbdt_sk._backends.scored import LossKernel
-from gbdt_sk._backends.structs import Struct, dtype_of, is_struct, pointee
+from gbdt_sk._backends.structs import Struct, dtype_of, is_struct
 from gbdt_sk._data import weights
 
 # A fused multiply-add rounds once where the CPU rounds twice.
@@ -22,14 +22,11 @@ _LOSS_FILES = ("runtime/collectives", "losses")
 _FILES = (
     *_LOSS_FILES,
     "binning",
-    "predict/links",
     "ranking",
-    "predict/sparse_walk",
     "predict/walk",
     "grow/partition",
     "grow/gradients",
     "grow/histogram",
-    "grow/random_cuts",
     "grow/scan",
     "grow/split",
     "grow/symmetric",
@@ -67,13 +64,8 @@ _SCALARS = {
 
 
 def _declare_field(name: str, annotation: Any) -> str:
-    if pointee(annotation) is not None:
-        return _declare_field(f"*{name}", pointee(annotation))
-    if is_struct(annotation):
-        return f"{annotation.__name__} {name};"
-    dtype = dtype_of(annotation)
-    extent = "".join(f"[{length}]" for length in dtype.shape)
-    return f"{dtype.base.kind}{8 * dtype.base.itemsize} {name}{extent};"
+    extent = "".join(f"[{length}]" for length in dtype_of(annotation).shape)
+    return f"{c_type(annotation)} {name}{extent};"
 
 
 def _declare_struct(struct: type[Struct]) -> str:
@@ -83,6 +75,7 @@ def _declare_struct(struct: type[Struct]) -> str:
 
 
 def _declarations(module: ModuleType) -> list[str]:
+    """Declare a module's upper-case numbers and its structs."""
     lines = []
     for name, value in vars(module).items():
         if name.isupper() and name[0] != "_" and isinstance(value, int | float):
@@ -109,8 +102,9 @@ def modules_of_kernels() -> dict[str, str]:
 
 @functools.cache
 def maths_source() -> str:
-    """Return the scalar types and `maths`. Nothing in this text needs a GPU."""
+    """Return the shared types and `maths`. Nothing in this text needs a GPU."""
     parts = [f"using {short} = {name};" for short, name in _SCALARS.items()]
+    parts += chain(*map(_declarations, (weights, layout, linear_layout)))
     parts += [_read("runtime/primitives"), '#line 1 "maths"']
     return "\n".join([*parts, *map(translate, maths.FUNCTIONS)])
 
@@ -120,7 +114,7 @@ def kernel_source(module: str | LossKernel) -> str:
 
     The kernels of other modules become templates that nothing uses, which cost no time.
     """
-    parts = [maths_source(), *chain(*map(_declarations, (weights, layout, linear_layout, state)))]
+    parts = [maths_source(), *_declarations(state)]
     for file in _FILES if isinstance(module, str) else _LOSS_FILES:
         opening = _KERNEL if _module_with(file) == module else "template <int> __global__"
         parts += [_read(file).replace(_KERNEL, opening)]
@@ -130,6 +124,7 @@ def kernel_source(module: str | LossKernel) -> str:
 
 
 def _define_loss(loss: LossKernel) -> str:
+    """Define the macros that loss_rows.cu reads."""
     if loss.derivatives is None or loss.derivatives is softmax_derivatives:
         return "#define SOFTMAX" if loss.derivatives else ""
     name, reads_labels = cuda_name(loss.derivatives), int(loss.reads_labels)

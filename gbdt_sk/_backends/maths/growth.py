@@ -1,0 +1,186 @@
+"""The sequential steps of growing a tree: scales, allowed features, new nodes and leaf values."""
+
+import numpy as np
+
+from gbdt_sk._backends.layout import (
+    COLUMN_STREAM,
+    CUT_STREAM,
+    DRAWN_CUTS,
+    HEADROOM,
+    MAX_NARROW_PENALTY,
+    NARROW_ROWS,
+    NO_SLOT,
+    DeviceData,
+    Growth,
+    Node,
+    Scales,
+)
+from gbdt_sk._backends.maths.elementary import exponent_above, power_of_two
+from gbdt_sk._backends.maths.hashing import shuffled_position, splitmix, unit_interval
+from gbdt_sk._backends.maths.primitives import float_from_bits, greater, lesser, quotient
+from gbdt_sk._backends.maths.trees import leaf_score, leaf_step, least_gain
+from gbdt_sk._backends.structs import UInt64
+
+
+def total_scale(rows: DeviceData, peak: int) -> float:
+    """Return the largest scale at which a quantity with this peak surely sums below 2 ** 62."""
+    return power_of_two(62 - rows.count_bits - exponent_above(float_from_bits(peak)))
+
+
+def quantity_scales(rows: DeviceData, quantity: int) -> tuple[float, float]:
+    """Return the narrow scale, for the sum of a chunk of rows, and the wide one, for all."""
+    total = np.float64(rows.totals[quantity]) / total_scale(rows, rows.peaks[quantity])
+    chunk = lesser(NARROW_ROWS * float_from_bits(rows.peaks[quantity]), total)
+    narrow = power_of_two(31 - exponent_above(chunk * HEADROOM))
+    return narrow, power_of_two(62 - exponent_above(total))
+
+
+def set_scales(scales: Scales, growth: Growth, output: int) -> None:
+    """Choose how one output's gradients become integers, and put the rules in those units."""
+    rows, rules = growth.train, growth.rules
+    gradient, scales.wide_gradient = quantity_scales(rows, 1 + 2 * output)
+    hessian, scales.wide_hessian = quantity_scales(rows, 2 + 2 * output)
+    scales.gradient = gradient
+    scales.hessian = hessian
+    scales.reg_lambda = lesser(rules.reg_lambda * hessian, MAX_NARROW_PENALTY)
+    scales.reg_alpha = lesser(rules.reg_alpha * gradient, MAX_NARROW_PENALTY)
+    scales.min_hessian = greater(rules.min_child_weight * hessian, 1.0)
+    scales.min_gain = rules.min_split_gain * gradient / hessian * gradient
+    scales.max_step = rules.max_delta_step * gradient / hessian
+    is_bounded = growth.is_monotonic or rules.max_delta_step != np.inf
+    scales.is_plain_newton = rules.reg_alpha == 0.0 and not is_bounded
+
+
+def step_within(node: Node, scales: Scales, gradient: float, hessian: float) -> float:
+    """Return the best step for these sums, within the node's bounds."""
+    return leaf_step(gradient, hessian, scales.reg_lambda, scales.reg_alpha, node.lower, node.upper)
+
+
+def unsplit_score(node: Node, scales: Scales, gradient: float, hessian: float) -> float:
+    """Return the score of the node as a leaf with these sums."""
+    step = step_within(node, scales, gradient, hessian)
+    return leaf_score(gradient, hessian, scales.reg_lambda, scales.reg_alpha, step)
+
+
+def gain_terms(node: Node, scales: Scales) -> tuple[float, float]:
+    """Return what to subtract from a split's score to get its gain, and what that must exceed."""
+    unsplit = unsplit_score(node, scales, node.sum_gradients, node.sum_hessians)
+    return unsplit if scales.is_plain_newton else 0.0, least_gain(scales.min_gain, unsplit)
+
+
+def may_interact(growth: Growth, node: Node, feature: int) -> bool:
+    """Whether the feature and those split on above the node are few enough, and share a group."""
+    second, above = feature, int(node.parent)
+    for _ in range(node.depth if growth.max_path_features else 0):
+        other, above = growth.packed_nodes[above].feature, growth.nodes[above].parent
+        if other != feature and other != second:
+            if second != feature or growth.max_path_features == 1:
+                return False
+            second = other
+    n_words = growth.n_group_words
+    for word in range(n_words):
+        shared, above = growth.groups[feature * n_words + word], node.parent
+        for _ in range(node.depth):
+            shared &= growth.groups[growth.packed_nodes[above].feature * n_words + word]
+            above = growth.nodes[above].parent
+        if shared:
+            return True
+    return n_words == 0
+
+
+def may_use(growth: Growth, tree_key: UInt64, node: Node, feature: int) -> bool:
+    """Whether column sampling and the interaction constraints let a node split on the feature."""
+    rules, position = growth.rules, feature
+    if rules.n_tree_features < growth.n_features:
+        position = shuffled_position(splitmix(tree_key, COLUMN_STREAM), feature, growth.n_features)
+    if position < rules.n_tree_features and rules.n_node_features != rules.n_tree_features:
+        position = shuffled_position(node.key, position, rules.n_tree_features)
+    return position < rules.n_node_features and may_interact(growth, node, feature)
+
+
+def random_cuts(growth: Growth, node: Node, feature: int) -> tuple[int, int]:
+    """Return the first bin of the cuts that a node draws, and their stride: zero to try all."""
+    if growth.rules.random_cuts == 0.0 or growth.is_categorical[feature]:
+        return 0, 0
+    key = splitmix(node.key, CUT_STREAM)
+    if unit_interval(key) >= growth.rules.random_cuts:
+        return 0, 0
+    stride = quotient(growth.n_bins[feature] - 3 + DRAWN_CUTS, DRAWN_CUTS)
+    return 1 + int(unit_interval(splitmix(key, feature)) * stride), stride
+
+
+def bound_children(growth: Growth, node: Node, middle: float) -> None:
+    """Under a monotonic split, nothing below one child may pass anything below the other."""
+    left, right = growth.nodes[node.left], growth.nodes[node.left + 1]
+    lower, upper = node.lower, node.upper
+    direction = growth.directions[node.split.feature] if right.sum_hessians else 0
+    left.lower = middle if direction < 0 else lower
+    left.upper = middle if direction > 0 else upper
+    right.lower = middle if direction > 0 else lower
+    right.upper = middle if direction < 0 else upper
+
+
+def start_node(
+    node: Node, scales: Scales, gradient: float, hessian: float, depth: int, key: UInt64
+) -> None:
+    """Make the node a leaf with these sums, and with no rows or histogram yet."""
+    node.cover = hessian / scales.hessian
+    node.sum_gradients, node.sum_hessians = gradient, hessian
+    node.key, node.depth, node.slot = key, depth, NO_SLOT
+    node.value, node.gain = 0.0, 0.0
+    node.left, node.is_open, node.start, node.stop = 0, 0, 0, 0
+
+
+def make_children(growth: Growth, scales: Scales, index: int, place: int) -> None:
+    """Start the children of a node's split, at `place` and the next."""
+    node, left, right = growth.nodes[index], growth.nodes[place], growth.nodes[place + 1]
+    left_gradient, left_hessian = node.split.left_gradient, node.split.left_hessian
+    right_gradient = node.sum_gradients - left_gradient
+    right_hessian = node.sum_hessians - left_hessian
+    middle = 0.5 * step_within(node, scales, left_gradient, left_hessian)
+    middle += 0.5 * step_within(node, scales, right_gradient, right_hessian)
+    depth, key = node.depth + 1, node.key
+    start_node(left, scales, left_gradient, left_hessian, depth, splitmix(key, 0))
+    start_node(right, scales, right_gradient, right_hessian, depth, splitmix(key, 1))
+    node.left, left.parent, right.parent = place, index, index
+    bound_children(growth, node, middle)
+
+
+def set_leaf_value(growth: Growth, scales: Scales, index: int) -> None:
+    """Give a node its Newton step, from the wide sums of its rows."""
+    node, rules, unit = growth.nodes[index], growth.rules, scales.hessian / scales.gradient
+    gradient = np.float64(growth.leaf_sums[2 * index]) / scales.wide_gradient
+    hessian = np.float64(growth.leaf_sums[2 * index + 1]) / scales.wide_hessian
+    lower, upper = node.lower * unit, node.upper * unit
+    step = leaf_step(gradient, hessian, rules.reg_lambda, rules.reg_alpha, lower, upper)
+    node.value = rules.learning_rate * step + 0.0  # never -0.0
+    growth.values[index] = node.value
+
+
+def order_quantiles(growth: Growth, n_nodes: int) -> None:
+    """Give each split its leaves' mean, then keep its two sides apart at a value between theirs."""
+    nodes = growth.nodes
+    for index in range(n_nodes - 1, -1, -1):
+        node = nodes[index]
+        if node.left and node.sum_hessians:
+            left, right = nodes[node.left], nodes[node.left + 1]
+            total = left.value * left.sum_hessians + right.value * right.sum_hessians
+            node.value = total / node.sum_hessians
+    nodes[0].lower, nodes[0].upper = -np.inf, np.inf
+    for index in range(n_nodes):
+        node = nodes[index]
+        if node.left:
+            left, right = nodes[node.left], nodes[node.left + 1]
+            left.value = lesser(greater(left.value, node.lower), node.upper)
+            right.value = lesser(greater(right.value, node.lower), node.upper)
+            bound_children(growth, node, 0.5 * left.value + 0.5 * right.value)
+
+
+def set_quantile_value(growth: Growth, index: int) -> None:
+    """Turn the quantile in a node's `value` into its step, within all its limits."""
+    node, limit = growth.nodes[index], growth.rules.max_quantile_step
+    step = node.value
+    if growth.is_monotonic:
+        step = lesser(greater(step, node.lower), node.upper)
+    node.value = growth.rules.learning_rate * lesser(greater(step, -limit), limit) + 0.0
+    growth.values[index] = node.value
