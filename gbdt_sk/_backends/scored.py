@@ -38,7 +38,7 @@ class Evaluator(Protocol):
         """Return a copy on the host."""
 
     def evaluate_loss(self, rows: DeviceData, loss: LossKernel) -> None:
-        """Compute each row's loss, gradient and hessian from its scores, and the largest of each."""
+        """Compute each row's loss, gradient and hessian, and the largest of each."""
 
     def sum_quantities(self, rows: DeviceData) -> None:
         """Sum the magnitudes of each of those, once after each `evaluate_loss`."""

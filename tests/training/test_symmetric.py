@@ -14,7 +14,7 @@ def symmetric(**params):
 
 
 def plain_tree(X, residuals, depth, least):
-    """Try every test on every category. A node takes the category's test only if it gains and may."""
+    """Try every test at every depth. A node takes its depth's test only if it gains and may."""
 
     def score(rows):
         return residuals[rows].sum() ** 2 / (rows.sum() + 1)

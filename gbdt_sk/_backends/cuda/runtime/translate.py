@@ -130,10 +130,10 @@ class _Translator:
             case ast.For(ast.Name(name), ast.Call(ast.Name("range"), bounds), body, []) if (
                 name not in known
             ):
-                start, stop = map(text, bounds[:2] if bounds[1:] else [ast.Constant(0), *bounds])
+                start, end = map(text, bounds[:2] if bounds[1:] else [ast.Constant(0), *bounds])
                 step = ast.literal_eval(bounds[2]) if bounds[2:] else 1
-                test = f"{name} {'<' if step > 0 else '>'} {name}_end"
-                loop = f"for (i64 {name} = {start}, {name}_end = {stop}; {test}; {name} += {step})"
+                more = f"{name} {'<' if step > 0 else '>'} {name}_end"
+                loop = f"for (i64 {name} = {start}, {name}_end = {end}; {more}; {name} += {step})"
                 return f"{loop} {self.block(body, known | {name: None})}"
             case ast.Return(ast.Tuple(values)):
                 return f"return {{{', '.join(map(text, values))}}};"
