@@ -17,6 +17,6 @@ low, high = model.predict(X_spare).T
 margin = np.quantile(np.maximum(low - y_spare, y_spare - high), 0.8, method="higher")
 
 low, high = model.predict(X_test).T
-print(f"On {len(y_test)} test rows, so give or take 0.1:")
+print(f"On {len(y_test)} test rows, with a standard error of 0.05:")
 print(f"Coverage as fitted: {np.mean((low <= y_test) & (y_test <= high)):.2f}")
 print(f"Coverage widened: {np.mean((low - margin <= y_test) & (y_test <= high + margin)):.2f}")

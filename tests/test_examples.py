@@ -39,9 +39,11 @@ def test_the_intervals_cover_what_they_claim_and_beat_a_constant_interval(capsys
         """The width, plus the penalty for misses that makes the true 80% interval the best."""
         return np.mean(high - low + 10 * (np.maximum(low - y, 0) + np.maximum(y - high, 0)))
 
-    # The margin is the least that covers 80% of the spare rows, and that carries over.
+    # The margin is the least that covers 80% of the spare rows.
     assert coverage("spare", margin + 1e-9) == pytest.approx(0.8, abs=2 / len(names["y_spare"]))
-    assert coverage("test", 0) < coverage("test", margin) == pytest.approx(0.8, abs=0.1)
+    # On new rows, conformal coverage is 0.8 on average, with the error of both samples.
+    error = np.sqrt(0.8 * 0.2 * (1 / len(y) + 1 / len(names["y_spare"])))
+    assert coverage("test", 0) < coverage("test", margin) == pytest.approx(0.8, abs=3 * error)
     printed = re.findall(r"Coverage .*: (.*)", capsys.readouterr().out)
     assert printed == [f"{coverage('test', each):.2f}" for each in (0, margin)]
 

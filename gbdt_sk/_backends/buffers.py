@@ -6,20 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_sk._backends.layout import (
-    BLOCK_FEATURES,
-    LOG_PROBABILITIES,
-    PROBABILITIES,
-    Binning,
-    Explanation,
-    Linking,
-)
+from gbdt_sk._backends import layout
+from gbdt_sk._backends.layout import Binning, Explanation, Linking
 from gbdt_sk._backends.structs import Arrays, address_of
 from gbdt_sk._data import Table
 
 
 def count_blocks(n_features: int) -> int:
-    return -(-n_features // BLOCK_FEATURES)
+    return -(-n_features // layout.BLOCK_FEATURES)
 
 
 def spans(length: int, step: int) -> Iterator[slice]:
@@ -37,7 +31,7 @@ def aligned(xp: Arrays, shape: tuple[int, ...], dtype: Any = np.float64) -> Any:
 
 
 def empty_bins(xp: Arrays, n_rows: int, n_features: int) -> Any:
-    return aligned(xp, (count_blocks(n_features), n_rows, BLOCK_FEATURES), np.uint8)
+    return aligned(xp, (count_blocks(n_features), n_rows, layout.BLOCK_FEATURES), np.uint8)
 
 
 def describe_block(values: Any, **fields: Any) -> Binning:
@@ -55,7 +49,7 @@ def describe_block(values: Any, **fields: Any) -> Binning:
 
 def count_results(n_outputs: int, response: int) -> int:
     """Return how many values a response has for each row: one log-odds gives two classes."""
-    is_by_class = response in (PROBABILITIES, LOG_PROBABILITIES)
+    is_by_class = response in (layout.PROBABILITIES, layout.LOG_PROBABILITIES)
     return max(n_outputs, 2) if is_by_class else n_outputs
 
 
@@ -75,9 +69,8 @@ def describe_link(xp: Arrays, scores: Any, response: int) -> Linking:
 
 def in_blocks(table: Table, n_values: int) -> Iterator[tuple[slice, Table]]:
     """Yield runs of rows that have about this many stored values."""
-    for rows in spans(
-        table.n_rows, table.n_rows * n_values // (count_values(table) + table.n_rows)
-    ):
+    step = table.n_rows * n_values // (count_values(table) + table.n_rows)
+    for rows in spans(table.n_rows, step):
         is_whole = rows.stop - rows.start == table.n_rows
         yield rows, table if is_whole else table.take(np.arange(rows.start, rows.stop))
 

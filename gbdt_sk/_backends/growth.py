@@ -1,25 +1,18 @@
 """Sizing and allocating what growing a tree needs, on either device."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from gbdt_sk._backends import layout
 from gbdt_sk._backends.buffers import count_blocks
-from gbdt_sk._backends.layout import (
-    BLOCK_FEATURES,
-    LOW_COUNT_BITS,
-    N_BINS,
-    Growth,
-    Node,
-    PackedNode,
-    Split,
-    TreeRules,
-)
+from gbdt_sk._backends.layout import Growth, Node, PackedNode, Split, TreeRules
 from gbdt_sk._backends.protocol import TreeProblem
 from gbdt_sk._backends.structs import Arrays
 
 CELL_BYTES = 16
-BLOCK_CELLS = BLOCK_FEATURES * N_BINS
+BLOCK_CELLS = layout.BLOCK_FEATURES * layout.N_BINS
 _MAX_BATCH = 256
 _MAX_LEAVES_AHEAD = 1 << 14  # working ahead triples the memory for nodes
 # A depth is one batch, and the last depth's nodes have no children to search.
@@ -56,38 +49,30 @@ def allocate_growths(
             shared["row_numbers"] = xp.ascontiguousarray(all_rows.numbers())
             shared["has_row_numbers"] = True
     if problem.counts is not None:
-        high, low = np.divmod(problem.counts, 1 << LOW_COUNT_BITS)
+        high, low = np.divmod(problem.counts, 1 << layout.LOW_COUNT_BITS)
         shared["counts"] = xp.ascontiguousarray(high << 32 | low)
-    return [
-        _allocate(xp, problem, rules, pool_bytes, best_first_batch, shared)
-        for rules in problem.rules
-    ]
+    allocate = partial(_allocate, xp, problem, pool_bytes, best_first_batch, shared)
+    return [*map(allocate, problem.rules)]
 
 
 def _allocate(
     xp: Arrays,
     problem: TreeProblem,
-    rules: TreeRules,
     pool_bytes: int,
     best_first_batch: int,
     shared: dict[str, Any],
+    rules: TreeRules,
 ) -> Growth:
     n_features, has_sparse_bins = problem.train.data.table.n_columns, problem.has_sparse_bins
     n_blocks, node_capacity = count_blocks(n_features), 2 * rules.max_leaves - 1
     slot_cells, n_groups, n_category_words = n_blocks * BLOCK_CELLS, n_features, 0
     if has_sparse_bins:  # with spare cells for a node's totals
         n_groups = min(n_features, _MAX_ENTRY_GROUPS)
-        slot_cells = (
-            -(-(int(problem.binned.cuts.first_cells[-1]) + n_groups) // BLOCK_CELLS) * BLOCK_CELLS
-        )
-        n_category_words = int(
-            count_words(problem.binned.cuts.counts[problem.is_categorical].max(initial=0))
-        )
-    n_slots, max_batch = _size_pool(
-        rules,
-        pool_bytes // (slot_cells * CELL_BYTES * histograms_per_slot(rules)),
-        best_first_batch,
-    )
+        cuts = problem.binned.cuts
+        slot_cells = -(-(int(cuts.first_cells[-1]) + n_groups) // BLOCK_CELLS) * BLOCK_CELLS
+        n_category_words = int(count_words(cuts.counts[problem.is_categorical].max(initial=0)))
+    slot_bytes = slot_cells * CELL_BYTES * histograms_per_slot(rules)
+    n_slots, max_batch = _size_pool(rules, pool_bytes // slot_bytes, best_first_batch)
     works_ahead = rules.best_first and max_batch > 1
     return Growth(
         rules=rules,

@@ -78,9 +78,7 @@ class ScoredData:
         chunk_rows = NARROW_ROWS
         if weights.values is not None and weights.weighting == REPEATED:
             chunk_rows //= int(weights.values.max(initial=1))
-        row_weights = (
-            xp.empty(1) if weights.values is None else xp.ascontiguousarray(weights.values)
-        )
+        row_weights = xp.ascontiguousarray(np.ones(1) if weights.values is None else weights.values)
         # Each head's peaks and totals.
         self.sums = xp.zeros((len(losses), 2, n_quantities), np.int64)
         field = "labels" if data.targets.dtype == np.uint16 else "targets"

@@ -4,25 +4,15 @@ In Python a struct owns its memory and keeps alive the arrays that its pointers 
 kernel it is a reference to that memory, with the same field names.
 """
 
-from typing import (
-    Annotated,
-    Any,
-    ClassVar,
-    Generic,
-    Protocol,
-    TypeAlias,
-    TypeVar,
-    get_args,
-    get_origin,
-    get_type_hints,
-)
+import typing
+from typing import Annotated, Any, ClassVar, Generic, Protocol, TypeAlias, get_args, get_origin
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gbdt_sk._utils import AnyArray, cached_property
 
-Item = TypeVar("Item")
+Item = typing.TypeVar("Item")
 
 UInt8: TypeAlias = Annotated[int, np.uint8]
 UInt16: TypeAlias = Annotated[int, np.uint16]
@@ -85,16 +75,13 @@ class Struct:
     memory: AnyArray
 
     def __init_subclass__(cls) -> None:
-        hints = get_type_hints(cls, include_extras=True)
+        hints = typing.get_type_hints(cls, include_extras=True)
         cls.fields = {k: v for k, v in hints.items() if k not in Struct.__annotations__}
         cls.dtype = np.dtype([(k, dtype_of(v)) for k, v in cls.fields.items()], align=True)
-        cls._extents = {
-            k: slice(v[1], v[1] + v[0].itemsize) for k, v in (cls.dtype.fields or {}).items()
-        }
+        placed = (cls.dtype.fields or {}).items()
+        cls._extents = {k: slice(v[1], v[1] + v[0].itemsize) for k, v in placed}
         cls._zeros = {k: 0 for k, v in cls.fields.items() if get_origin(v) is Annotated}
-        cls._pointee_dtypes = {
-            k: dtype_of(pointee(v)) for k, v in cls.fields.items() if pointee(v) is not None
-        }
+        cls._pointee_dtypes = {k: dtype_of(pointee(v)) for k, v in cls.fields.items() if pointee(v)}
 
     def __init__(self, **values: Any) -> None:
         data = np.zeros(self.dtype.itemsize, np.uint8)

@@ -8,16 +8,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from gbdt_sk._data import scalars
 from gbdt_sk._data.messages import quote
-from gbdt_sk._data.scalars import (
-    Category,
-    Content,
-    content_of_type,
-    is_missing,
-    times_to_microseconds,
-    to_category,
-    to_number,
-)
+from gbdt_sk._data.scalars import Category, Content
 from gbdt_sk._utils import cached_property
 
 Array: TypeAlias = Any  # NumPy's or CuPy's
@@ -46,7 +39,7 @@ def code_dtype(n_values: int) -> np.dtype:
 def check_types(types: Iterable[type], values: Iterable[Any], label: str) -> None:
     """Refuse values that are neither numbers, times nor categories."""
     for cls in sorted(types, key=str):
-        content = content_of_type(cls)
+        content = scalars.content_of_type(cls)
         if content in ("complex", "unusable"):
             example = quote(next(value for value in values if type(value) is cls))
             if content == "complex":
@@ -71,7 +64,7 @@ class Factors:
 
     @cached_property
     def categories(self) -> list[Category | None]:
-        return [to_category(value) for value in self.values]
+        return [scalars.to_category(value) for value in self.values]
 
     def count(self, rows: np.ndarray | None = None, repeats: np.ndarray | None = None) -> Array:
         """How often each value occurs among `rows`, as a NumPy array."""
@@ -86,7 +79,7 @@ class Factors:
     def values_in_use(self) -> list[Any]:
         """The values that some row has, missing ones aside."""
         values = (self.values[code] for code in np.flatnonzero(self.count()))
-        return [value for value in values if not is_missing(value)]
+        return [value for value in values if not scalars.is_missing(value)]
 
 
 class Column:
@@ -207,7 +200,7 @@ class BlockColumn(Column):
 
 def as_numbers(block: Array) -> Array:
     """Times as microseconds, and numbers as they are."""
-    return times_to_microseconds(block) if block.dtype.kind in "Mm" else block
+    return scalars.times_to_microseconds(block) if block.dtype.kind in "Mm" else block
 
 
 def factorise_numbers(numbers: Array, content: Content) -> Factors:
@@ -233,7 +226,7 @@ def read_objects(
     """Make a column of a 1-D object array. A frame library can lend its own factoriser."""
     types = set(map(type, objects))
     check_types(types, objects, label)
-    contents = {content_of_type(cls) for cls in types} - {"missing"}
+    contents = {scalars.content_of_type(cls) for cls in types} - {"missing"}
     if "text" in contents:
         # Hashing takes True for 1, so a library's answer would depend on which came first.
         if factorise_text is not None and not types & {bool, np.bool_}:
@@ -243,7 +236,9 @@ def read_objects(
     if contents == {"number"}:
         return ConvertedColumn(_objects_to_numbers(objects), "number", objects, types)
     # NaN is a float and NaT a time, so here the types alone do not tell.
-    contents = {content_of_type(type(value)) for value in objects if not is_missing(value)}
+    contents = {
+        scalars.content_of_type(type(value)) for value in objects if not scalars.is_missing(value)
+    }
     if not contents:
         return MissingColumn(len(objects))
     if len(contents) > 1:
@@ -261,17 +256,15 @@ def _objects_to_numbers(objects: np.ndarray) -> np.ndarray:
 
 
 def _convert_each(objects: np.ndarray) -> np.ndarray:
-    return np.fromiter(map(to_number, objects), np.float64, len(objects))
+    return np.fromiter(map(scalars.to_number, objects), np.float64, len(objects))
 
 
 def _factorise_objects(objects: np.ndarray, types: set[type]) -> Factors:
     values = objects.tolist()
     if not types <= {str, int, type(None)}:
         # Otherwise True and 1 would be one key, and every NaN a key of its own.
-        categories = map(to_category, values)
-        values = [
-            (category,) if isinstance(category, bool) else category for category in categories
-        ]
+        categories = map(scalars.to_category, values)
+        values = [(each,) if isinstance(each, bool) else each for each in categories]
     code_of = {value: code for code, value in enumerate(dict.fromkeys(values))}
     codes = np.fromiter(map(code_of.__getitem__, values), code_dtype(len(code_of)), len(values))
     return Factors([key[0] if isinstance(key, tuple) else key for key in code_of], codes)

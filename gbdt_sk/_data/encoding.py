@@ -6,15 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_sk._data.columns import (
-    WINDOW_ROWS,
-    Column,
-    Factors,
-    MissingColumn,
-    Reader,
-    array_module,
-    fits_float32,
-)
+from gbdt_sk._data import columns
+from gbdt_sk._data.columns import Column, Factors, MissingColumn, Reader
 from gbdt_sk._data.messages import quote, warn_user
 from gbdt_sk._data.reading import Source
 from gbdt_sk._data.scalars import Category, content_of_type, to_number
@@ -42,7 +35,7 @@ def encode(source: Source, schema: Schema, *, estimator_name: str) -> Table:
     if (sparse := source.sparse) is not None and schema.is_all_numbers:
         return Table(source.n_rows, source.n_columns, False, sparse.dtype, None, None, {}, sparse)
     matrix = source.matrix
-    is_narrow = matrix is None or fits_float32(matrix.dtype)
+    is_narrow = matrix is None or columns.fits_float32(matrix.dtype)
     readers: dict[int, Reader] = {}
     if matrix is None or not schema.is_all_numbers:
         for position, feature in enumerate(schema.features):
@@ -67,16 +60,11 @@ def _check_columns(source: Source, schema: Schema, estimator_name: str) -> None:
             f"{source.name} has {source.n_columns} features, but {estimator_name} is expecting "
             f"{len(schema.features)} features as input."
         )
+    but = f"but {estimator_name} was fitted"
     if source.names is None and schema.names is not None:
-        warn_user(
-            f"{source.name} does not have valid feature names, but {estimator_name} was fitted "
-            "with feature names"
-        )
+        warn_user(f"{source.name} does not have valid feature names, {but} with feature names")
     elif source.names is not None and schema.names is None:
-        warn_user(
-            f"{source.name} has feature names, but {estimator_name} was fitted without feature "
-            "names"
-        )
+        warn_user(f"{source.name} has feature names, {but} without feature names")
 
 
 def _describe_other_names(table: str, names: tuple[str, ...], fitted: tuple[str, ...]) -> str:
@@ -86,18 +74,15 @@ def _describe_other_names(table: str, names: tuple[str, ...], fitted: tuple[str,
         return heading + "\n" + "".join(f"- {item}\n" for item in shown) if items else ""
 
     details = listing("Feature names unseen at fit time:", sorted({*names} - {*fitted}))
-    details += listing(
-        "Feature names seen at fit time, yet now missing:", sorted({*fitted} - {*names})
-    )
+    missing = sorted({*fitted} - {*names})
+    details += listing("Feature names seen at fit time, yet now missing:", missing)
     if not details:
         details = listing(
             "Feature names must be in the same order as they were in fit.",
             [f"{a} is where {b} was" for a, b in zip(names, fitted, strict=True) if a != b],
         )
-    return (
-        "The feature names should match those that were passed during fit.\n"
-        f"{details}Check the columns of {table}."
-    )
+    heading = "The feature names should match those that were passed during fit."
+    return f"{heading}\n{details}Check the columns of {table}."
 
 
 def _number_reader(source: Source, position: int, feature: Feature) -> tuple[Reader, bool]:
@@ -109,10 +94,8 @@ def _number_reader(source: Source, position: int, feature: Feature) -> tuple[Rea
     expected = _PLURAL[feature.kind]
     if column.content != "text":
         if not _is_all_missing(column, source.n_rows):
-            raise ValueError(
-                f"Cannot use {label}: it holds {_PLURAL[column.content]}, but held {expected} "
-                "in fit."
-            )
+            found = _PLURAL[column.content]
+            raise ValueError(f"Cannot use {label}: it holds {found}, but held {expected} in fit.")
         return column.read if source.on_gpu else MissingColumn(source.n_rows).read, True
 
     # A category dtype can hold numbers or times, and a text dtype can hold nothing.
@@ -141,8 +124,8 @@ def _worst_example(values: list[Any]) -> Any:
 
 
 def _is_all_missing(column: Column, n_rows: int) -> bool:
-    for start in range(0, n_rows, WINDOW_ROWS):
-        window = column.read(slice(start, min(start + WINDOW_ROWS, n_rows)))
+    for start in range(0, n_rows, columns.WINDOW_ROWS):
+        window = column.read(slice(start, min(start + columns.WINDOW_ROWS, n_rows)))
         if (window == window).any():
             return False
     return True
@@ -168,25 +151,18 @@ def _category_reader(source: Source, position: int, feature: Feature) -> Reader:
     if position_of and not source.is_training_data:
         _warn_if_all_unknown(label, column.factors, position_of, feature.categories[0])
     if column.content == "text" and not (column.has_category_dtype or source.is_training_data):
-        unseen = [
-            category
-            for category in categories
-            if isinstance(category, str) and category not in position_of
-        ]
+        unseen = [each for each in categories if isinstance(each, str) and each not in position_of]
         warn_if_respelt(label, unseen, feature.categories)
-    positions = (
-        np.nan if category is None else position_of.get(str(category), np.nan)
-        for category in categories
-    )
+    keys = (None if category is None else str(category) for category in categories)
+    positions = (np.nan if key is None else position_of.get(key, np.nan) for key in keys)
     return _lookup_reader(column.factors, positions, _FLOAT32)
 
 
 def _warn_if_all_unknown(
     label: str, factors: Factors, position_of: dict[str, int], example: Category
 ) -> None:
-    if len(factors.codes) < _MANY_ROWS or any(
-        str(each) in position_of for each in factors.categories
-    ):
+    keys = map(str, factors.categories)
+    if len(factors.codes) < _MANY_ROWS or not position_of.keys().isdisjoint(keys):
         return
     values = factors.values_in_use()
     # One new category may fill a batch, and ids are always new.
@@ -229,5 +205,5 @@ def _positions_by_key(categories: tuple[Category, ...]) -> dict[str, int]:
 def _lookup_reader(factors: Factors, numbers: Iterable[float], dtype: np.dtype) -> Reader:
     """A reader that gives each row its value's number. Code -1 picks the NaN at the end."""
     codes = factors.codes
-    lookup = array_module(codes).asarray(np.array([*numbers, np.nan], dtype=dtype))
+    lookup = columns.array_module(codes).asarray(np.array([*numbers, np.nan], dtype=dtype))
     return lambda rows: lookup.take(codes[rows])

@@ -10,51 +10,43 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from gbdt_sk._data.columns import (
-    ArrayColumn,
-    BlockColumn,
-    Column,
-    Factors,
-    MissingColumn,
-    TextColumn,
-    code_dtype,
-    fits_float32,
-    read_objects,
-)
+from gbdt_sk._data import columns
 
 _FEW_ROWS = 1_000  # Below this, starting polars' queries takes longer than a Python loop.
 _FIT_FLOAT32 = (nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16, nw.Float32)
 _NUMPY_NUMBERS = (*_FIT_FLOAT32[1:], nw.Int32, nw.UInt32, nw.Int64, nw.UInt64, nw.Float64)
 
 
-def read_series(series: nw.Series[Any], label: str) -> Column:
+def read_series(series: nw.Series[Any], label: str) -> columns.Column:
     """Make a column of a narwhals series, as a view where its memory allows."""
     series = series.alias("x")  # polars would take a name such as "^a.*$" for a pattern.
     dtype = series.dtype
     if isinstance(dtype, _NUMPY_NUMBERS):
         if _is_one_plain_buffer(series):
-            return ArrayColumn(series.to_numpy())
+            return columns.ArrayColumn(series.to_numpy())
         is_narrow = isinstance(dtype, _FIT_FLOAT32)
         factorise = _factorise if dtype.is_integer() else None
-        return BlockColumn(series, "number", nw.Series.to_numpy, is_narrow, factorise)
+        return columns.BlockColumn(series, "number", nw.Series.to_numpy, is_narrow, factorise)
     if isinstance(dtype, nw.String | nw.Categorical | nw.Enum):
         is_category = not isinstance(dtype, nw.String)
-        return TextColumn(_factorise(series), label, has_category_dtype=is_category)
+        return columns.TextColumn(_factorise(series), label, has_category_dtype=is_category)
     if isinstance(dtype, nw.Datetime | nw.Date):
-        return BlockColumn(series, "datetime", nw.Series.to_numpy)
+        return columns.BlockColumn(series, "datetime", nw.Series.to_numpy)
     if isinstance(dtype, nw.Duration):
-        return BlockColumn(series, "duration", nw.Series.to_numpy)
+        return columns.BlockColumn(series, "duration", nw.Series.to_numpy)
     if isinstance(dtype, nw.Boolean):
-        return BlockColumn(
+        return columns.BlockColumn(
             series, "number", _to_floats, fits_float32=True, factorise_array=_factorise
         )
     if isinstance(dtype, nw.Decimal):
-        return BlockColumn(series, "number", _decimals_to_floats, factorise_array=_factorise)
+        return columns.BlockColumn(
+            series, "number", _decimals_to_floats, factorise_array=_factorise
+        )
     if dtype.is_numeric():
-        return BlockColumn(series, "number", _to_floats, fits_float32=dtype.is_float())
+        return columns.BlockColumn(series, "number", _to_floats, fits_float32=dtype.is_float())
     if series.null_count() == len(series):
-        return MissingColumn(len(series))
-    return read_objects(np.fromiter(series.to_list(), object, len(series)), label)
+        return columns.MissingColumn(len(series))
+    return columns.read_objects(np.fromiter(series.to_list(), object, len(series)), label)
 
 
 def _is_one_plain_buffer(series: nw.Series[Any]) -> bool:
@@ -76,23 +68,23 @@ def _decimals_to_floats(block: nw.Series[Any]) -> np.ndarray:
     return _to_floats(block.cast(nw.String))
 
 
-def _factorise(series: nw.Series[Any]) -> Factors:
+def _factorise(series: nw.Series[Any]) -> columns.Factors:
     if series.implementation.is_pyarrow():
         return _factorise_arrow(series.to_native())
     if len(series) < _FEW_ROWS:
         code_of: dict[Any, int] = {}
         few_codes = [code_of.setdefault(value, len(code_of)) for value in series.to_list()]
-        return Factors(list(code_of), np.array(few_codes))
+        return columns.Factors(list(code_of), np.array(few_codes))
     if isinstance(series.dtype, nw.Categorical | nw.Enum):
         series = series.cast(nw.String)
     values = series.unique().drop_nulls().to_list()
     if not values:
-        return Factors([], np.full(len(series), -1, dtype=np.int8))
+        return columns.Factors([], np.full(len(series), -1, dtype=np.int8))
     codes = series.replace_strict(values, range(len(values)), default=-1, return_dtype=nw.Int32)
-    return Factors(values, codes.to_numpy())
+    return columns.Factors(values, codes.to_numpy())
 
 
-def _factorise_arrow(chunked: Any) -> Factors:
+def _factorise_arrow(chunked: Any) -> columns.Factors:
     """Read Arrow's own codes, which narwhals hides. Each chunk can have its own dictionary."""
     chunks = chunked.dictionary_encode().chunks
     values: list[Any] = []
@@ -103,12 +95,12 @@ def _factorise_arrow(chunked: Any) -> Factors:
             values += chunk.dictionary.to_pylist()
         first_codes.append(first_code)
 
-    dtype = code_dtype(len(values))
+    dtype = columns.code_dtype(len(values))
     parts = []
     for chunk, first_code in zip(chunks, first_codes, strict=True):
         codes = chunk.indices.cast(dtype.name).fill_null(-1).to_numpy()
         parts.append(np.where(codes < 0, codes, codes + first_code))
-    return Factors(values, np.concatenate(parts))
+    return columns.Factors(values, np.concatenate(parts))
 
 
 def view_as_matrix(frame: Any) -> np.ndarray | None:
@@ -124,43 +116,44 @@ def view_as_matrix(frame: Any) -> np.ndarray | None:
     return None
 
 
-def read_pandas_series(series: Any, label: str) -> Column:
+def read_pandas_series(series: Any, label: str) -> columns.Column:
     """Make a column of a pandas series, through its own methods."""
     dtype = series.dtype
     if dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {label} has dtype {dtype}.")
     if isinstance(dtype, np.dtype):
         if dtype.kind in "biufMm":
-            return ArrayColumn(series.to_numpy())
-        return read_objects(
-            series.to_numpy(dtype=object), label, partial(_factorise_pandas, series)
-        )
+            return columns.ArrayColumn(series.to_numpy())
+        factorise = partial(_factorise_pandas, series)
+        return columns.read_objects(series.to_numpy(dtype=object), label, factorise)
 
     array = series.array
     if dtype.name == "category":
-        factors = Factors(array.categories.tolist(), array.codes)
-        return TextColumn(factors, label, has_category_dtype=True)
+        factors = columns.Factors(array.categories.tolist(), array.codes)
+        return columns.TextColumn(factors, label, has_category_dtype=True)
     if hasattr(dtype, "pyarrow_dtype"):
         return read_series(nw.from_native(array.__arrow_array__(), series_only=True), label)
     if dtype.type is str or dtype.name.startswith("interval"):
-        return TextColumn(_factorise_pandas(array), label, has_category_dtype=dtype.type is not str)
+        return columns.TextColumn(
+            _factorise_pandas(array), label, has_category_dtype=dtype.type is not str
+        )
     if dtype.name.startswith("period"):
-        return BlockColumn(array, "datetime", lambda block: block.to_timestamp().to_numpy())
+        return columns.BlockColumn(array, "datetime", lambda block: block.to_timestamp().to_numpy())
     if hasattr(dtype, "tz"):
-        return ArrayColumn(array.tz_convert(None).to_numpy())
+        return columns.ArrayColumn(array.tz_convert(None).to_numpy())
     if dtype.kind in "biuf":
-        is_narrow = fits_float32(np.dtype(dtype.type))
-        return BlockColumn(array, "number", _pandas_to_floats, is_narrow, _factorise_pandas)
-    return read_objects(series.to_numpy(dtype=object), label)
+        is_narrow = columns.fits_float32(np.dtype(dtype.type))
+        return columns.BlockColumn(array, "number", _pandas_to_floats, is_narrow, _factorise_pandas)
+    return columns.read_objects(series.to_numpy(dtype=object), label)
 
 
 def _pandas_to_floats(block: Any) -> np.ndarray:
     return np.asarray(block.to_numpy(dtype=np.float64, na_value=np.nan))
 
 
-def _factorise_pandas(array: Any) -> Factors:
+def _factorise_pandas(array: Any) -> columns.Factors:
     codes, values = array.factorize()
-    return Factors(values.tolist(), codes)
+    return columns.Factors(values.tolist(), codes)
 
 
 def has_data_in_index(frame: Any) -> bool:

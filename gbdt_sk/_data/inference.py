@@ -51,14 +51,12 @@ def infer_schema(
         if content == "text" and categorical_features is None:
             _refuse_categories(column, source.label(position))
         elif content == "text" or position in declared:
-            tally = source.peers.merge(
-                _count_categories(column.factors, rows, repeats), _join_tallies
-            )
+            own = _count_categories(column.factors, rows, repeats)
+            tally = source.peers.merge(own, _join_tallies)
             categories = _rank_categories(tally, min_level_count)
             is_encoded = encoded_above is not None and len(categories) > encoded_above
-            categories = sorted(
-                categories[: _MAX_ENCODED_CATEGORIES if is_encoded else max_categories], key=str
-            )
+            n_kept = _MAX_ENCODED_CATEGORIES if is_encoded else max_categories
+            categories = sorted(categories[:n_kept], key=str)
             features[position] = Feature("category", tuple(categories))
             if position not in declared and not column.has_category_dtype:
                 undeclared_text.append(position)
@@ -90,9 +88,8 @@ def _count_categories(
 ) -> _Tally:
     count_of: dict[str, float] = {}
     category_of: dict[str, Category] = {}
-    for category, count in zip(
-        factors.categories, factors.count(rows, repeats).tolist(), strict=True
-    ):
+    counts = factors.count(rows, repeats).tolist()
+    for category, count in zip(factors.categories, counts, strict=True):
         if category is None or count == 0:
             continue
         key = str(category)

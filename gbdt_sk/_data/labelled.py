@@ -67,8 +67,8 @@ class CheckedData:
     sample_weights: FloatArray | None = None
     offsets: FloatArray | None = None  # [row][output]
     queries: Int64Array | None = None
-    rows: Int64Array | None = None  # None: all
     label_type: np.dtype | None = None  # the user's, where `targets` may be narrower
+    rows: Int64Array | None = None  # None: all
 
     @property
     def n_rows(self) -> int:
@@ -111,13 +111,8 @@ class CheckedData:
             raise ValueError(f"{self.source.name} has more than the limit of {_MAX_ROWS:,} rows.")
         table = encode(self.source, schema, estimator_name=estimator_name)
         table = table if self.rows is None else table.take(self.rows)
-        return EncodedData(
-            table,
-            self.targets,
-            describe_weights(self.weights, self.all_rows),
-            offsets,
-            self.queries,
-        )
+        weights = describe_weights(self.weights, self.all_rows)
+        return EncodedData(table, self.targets, weights, offsets, self.queries)
 
 
 def copy_rows(data: EncodedData, n_copies: int) -> EncodedData:

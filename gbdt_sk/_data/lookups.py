@@ -38,19 +38,6 @@ class Lookup:
     values: FloatArray  # [fold][key][place]; the last key's are zero
     places: tuple[int, ...]  # the columns that the values become, or that lookups add them up in
 
-    @classmethod
-    def of(
-        cls,
-        schema: Schema,
-        columns: tuple[int, ...],
-        keys: Int64Array,
-        values: FloatArray,
-        places: tuple[int, ...],
-    ) -> "Lookup":
-        keys = np.append(keys, count_keys(schema, columns))
-        values = np.pad(values, ((0, 0), (0, 1), (0, 0)))
-        return cls(columns, count_keys(schema, columns[-1:]), keys, values, places)
-
     def find(self, numbered: Sequence[Array], folds: Any) -> Array:
         """Return [row][place]. Categories that are not among the keys give zeros."""
         wanted = combine_categories(numbered, self.radix)
@@ -74,15 +61,8 @@ class LookupTable(Table):
     ) -> "LookupTable":
         shape = base.n_rows, 1 + lookups[-1].places[-1]
         unused: tuple[Any, Any, Any] = None, None, {}
-        return cls(
-            *shape,
-            base.on_gpu,
-            np.dtype(np.float64),
-            *unused,
-            base=base,
-            lookups=lookups,
-            folds=folds,
-        )
+        dtype = np.dtype(np.float64)
+        return cls(*shape, base.on_gpu, dtype, *unused, base=base, lookups=lookups, folds=folds)
 
     def take(self, rows: np.ndarray) -> "LookupTable":
         folds = None if self.folds is None else self.folds[rows]

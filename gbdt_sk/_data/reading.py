@@ -12,13 +12,8 @@ import numpy as np
 from narwhals.dependencies import is_pandas_dataframe
 from scipy.sparse import csr_array, issparse
 
+from gbdt_sk._data import frame_columns
 from gbdt_sk._data.columns import Array, ArrayColumn, Column, fits_float32, read_objects
-from gbdt_sk._data.frame_columns import (
-    has_data_in_index,
-    read_pandas_series,
-    read_series,
-    view_as_matrix,
-)
 from gbdt_sk._data.messages import column_label
 from gbdt_sk._peers import ALONE, Peers
 
@@ -199,16 +194,16 @@ def _read_sparse(X: Any, name: str) -> Source:
 def _read_pandas(frame: Any, name: str) -> Source:
     _check_shape(frame.shape, name)
     names = _check_names(frame.columns.tolist(), name)
-    matrix = view_as_matrix(frame)
+    matrix = frame_columns.view_as_matrix(frame)
     series = [column for _, column in frame.items()] if matrix is None else []
 
     def open_column(position: int, label: str) -> Column:
         if matrix is not None:
             return _open_array_column(matrix, None, position, label)
-        return read_pandas_series(series[position], label)
+        return frame_columns.read_pandas_series(series[position], label)
 
     source = Source(name, frame.shape, open_column, names=names, matrix=matrix)
-    source.has_data_in_index = has_data_in_index(frame)
+    source.has_data_in_index = frame_columns.has_data_in_index(frame)
     return source
 
 
@@ -217,7 +212,7 @@ def _read_frame(frame: nw.DataFrame[Any], name: str) -> Source:
     headers = frame.columns
 
     def open_column(position: int, label: str) -> Column:
-        return read_series(frame.get_column(headers[position]), label)
+        return frame_columns.read_series(frame.get_column(headers[position]), label)
 
     return Source(name, frame.shape, open_column, names=_check_names(headers, name))
 

@@ -15,14 +15,7 @@ Content: TypeAlias = Literal["missing", "number", "datetime", "duration", "text"
 _MISSING_TYPE_NAMES = frozenset({"NoneType", "NAType", "NaTType", "MaskedConstant"})
 _EPOCH = dt.datetime(1970, 1, 1)
 _MICROSECOND = dt.timedelta(microseconds=1)
-_MICROSECONDS_PER_UNIT = {
-    "W": 604_800e6,
-    "D": 86_400e6,
-    "h": 3_600e6,
-    "m": 60e6,
-    "s": 1e6,
-    "ms": 1e3,
-}
+_MICROSECONDS_PER_UNIT = {"W": 6048e8, "D": 864e8, "h": 36e8, "m": 6e7, "s": 1e6, "ms": 1e3}
 
 
 def content_of_type(cls: type) -> Content | Literal["complex", "unusable"]:

@@ -139,9 +139,8 @@ def _header_problems(
     numbers = [float(name) for name in numeric]
     is_scale = sorted(numbers) in (numbers, numbers[::-1]) or all(map(str.isdigit, numeric))
     is_data = not is_scale and 2 * len(numeric) >= len(names)
-    if is_data or (
-        numeric and any(names[i] in source.column(i).factors.categories for i in text_positions)
-    ):
+    in_own_column = (names[i] in source.column(i).factors.categories for i in text_positions)
+    if is_data or (numeric and any(in_own_column)):
         yield (
             f"Check column {numeric[0]!r} of {source.name}: the column names look like a row of "
             "data. If the file has no header, say so when reading it; otherwise rename them."
@@ -158,12 +157,8 @@ def _text_problem(source: Source, position: int) -> str | None:
     stray_row = _totals_row(counts, factors) or _repeated_header(source, position)
     if dates := _dates_as_text(counts, name):  # converting them would hide a stray row
         return f"{dates} Also, {stray_row}" if stray_row else dates
-    return (
-        _numbers_as_text(counts, name, factors)
-        or stray_row
-        or _near_duplicates(counts)
-        or _missing_as_text(counts)
-    )
+    problem = _numbers_as_text(counts, name, factors) or stray_row
+    return problem or _near_duplicates(counts) or _missing_as_text(counts)
 
 
 def _commonest_texts(factors: Factors) -> Counter[str]:
@@ -186,9 +181,8 @@ def _is_filler(text: str, name: str | None) -> bool:
 
 def _majority(pattern: re.Pattern[str], counts: Counter[str], name: str | None) -> list[str]:
     """The texts that match, if they fill most of the rows that hold a real value."""
-    matches = [
-        text for text in counts if len(text) <= _MAX_TEXT_LENGTH and pattern.fullmatch(text.strip())
-    ]
+    short = (text for text in counts if len(text) <= _MAX_TEXT_LENGTH)
+    matches = [text for text in short if pattern.fullmatch(text.strip())]
     if not matches:
         return []
     n_values = sum(count for text, count in counts.items() if not _is_filler(text, name))

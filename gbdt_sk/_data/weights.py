@@ -53,9 +53,8 @@ def describe_weights(values: FloatArray | None, all_rows: RowPartition) -> Weigh
     if values is None or peers.all((values == 1).all()):
         return unweighted
     most = float(peers.max(values.max(initial=0)))
-    is_cheap = most <= _CHEAP_REPEATS or (
-        most <= _MAX_REPEATS and most * n_rows <= _MAX_ROWS_TIMES_REPEATS
-    )
+    is_small = most <= _MAX_REPEATS and most * n_rows <= _MAX_ROWS_TIMES_REPEATS
+    is_cheap = most <= _CHEAP_REPEATS or is_small
     if is_cheap and are_whole(values, peers):
         return Weights(values, REPEATED, float(peers.sum(values.sum())), all_rows)
     return Weights(values, SCALED, weighted_sum(values, unweighted), all_rows)

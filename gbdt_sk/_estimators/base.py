@@ -17,16 +17,9 @@ from gbdt_sk._backends.protocol import Backend, on_host, open_source
 from gbdt_sk._data import is_on_gpu
 from gbdt_sk._data.labelled import CheckedData, RawData
 from gbdt_sk._data.targets import read_offsets, read_queries, read_vector, read_weights
+from gbdt_sk._estimators import parameters
 from gbdt_sk._estimators.constructors import CommonParameters
-from gbdt_sk._estimators.parameters import (
-    RANDOM_STATE,
-    VERBOSE,
-    Allowed,
-    check_callbacks,
-    check_eval_metric,
-    check_parameters,
-    check_random_state,
-)
+from gbdt_sk._estimators.parameters import Allowed
 from gbdt_sk._estimators.saving import save_estimator
 from gbdt_sk._losses import CUSTOM
 from gbdt_sk._model.document import read_model, stamp, unstamp, write_model
@@ -41,18 +34,8 @@ from gbdt_sk._training.state import ProgressStore
 from gbdt_sk._utils import AnyArray, FloatArray
 
 _PICKLED_MODEL = "_gbdt_sk"
-_FITTED = (
-    "_predictor",
-    "best_score_",
-    "classes_",
-    "coef_",
-    "evals_result_",
-    "intercept_",
-    "feature_names_in_",
-    "n_features_in_",
-    "n_iter_",
-    "resolved_params_",
-)
+_FITTED = {"_predictor", "best_score_", "classes_", "coef_", "evals_result_", "intercept_"}
+_FITTED |= {"feature_names_in_", "n_features_in_", "n_iter_", "resolved_params_"}
 
 
 class Booster(CommonParameters, BaseEstimator):
@@ -116,8 +99,8 @@ class Booster(CommonParameters, BaseEstimator):
 
     def _check_call(self, given: RawData, given_val: RawData) -> dict[str, Any]:
         """Check the parameters and the arguments' presence. Return those that shape the model."""
-        params = check_parameters(self)
-        VERBOSE.check("verbose", self.verbose)
+        params = parameters.check_parameters(self)
+        parameters.VERBOSE.check("verbose", self.verbose)
         if params["loss"] == CUSTOM and not callable(self.loss):
             raise ValueError(
                 'loss="custom" marks a function that a model file could not hold. Set loss to that '
@@ -131,15 +114,14 @@ class Booster(CommonParameters, BaseEstimator):
     ) -> Model:
         """Check everything, hold the device, and fit. The estimator is left as it was."""
         started, params = time.monotonic(), self._check_call(given, given_val)
-        eval_metrics = check_eval_metric(self.eval_metric)
-        callbacks = check_callbacks(self.callbacks)
-        seed = draw_seed(check_random_state(self.random_state))
+        eval_metrics = parameters.check_eval_metric(self.eval_metric)
+        callbacks = parameters.check_callbacks(self.callbacks)
+        seed = draw_seed(parameters.check_random_state(self.random_state))
         context = resolve_context(self.device, self.n_jobs, seed)
         with select(context) as backend:
             train = self._check_data(backend, "", given)
-            validation = (
-                None if given_val.X is None else self._check_data(backend, "_val", given_val)
-            )
+            has_val = given_val.X is not None
+            validation = self._check_data(backend, "_val", given_val) if has_val else None
             train, validation, classes = self._encode_targets(params, train, validation)
             request = FitRequest(
                 train=train,
@@ -176,9 +158,7 @@ class Booster(CommonParameters, BaseEstimator):
         offsets = read(read_offsets, given.offset, "offset")
         queries = read(read_queries, given.qid, "qid") if self._has_queries else None
         all_rows = given.all_rows or RowPartition.alone(source.n_rows)
-        data = CheckedData(
-            source, all_rows, y, weights, weights, offsets, queries, None, label_type
-        )
+        data = CheckedData(source, all_rows, y, weights, weights, offsets, queries, label_type)
         return data if weights is None else data.where(weights > 0)
 
     @property
@@ -282,12 +262,11 @@ class Booster(CommonParameters, BaseEstimator):
         )
         require(suits, f"it is not a model of {type(self).__name__}")
         # A warm start would use these.
-        rules = self._allowed | {"random_state": RANDOM_STATE}
+        rules = self._allowed | {"random_state": parameters.RANDOM_STATE}
         for name, value in model.resolved_params.items():
             is_decided = value != AUTO and (name != "random_state" or value is not None)
-            require(
-                is_decided and (name not in rules or rules[name].allows(value)), f"{name} is wrong"
-            )
+            is_allowed = name not in rules or rules[name].allows(value)
+            require(is_decided and is_allowed, f"{name} is wrong")
         if model.resolved_params["loss"] == "quantile":
             quantile = model.resolved_params.get("quantile")
             fits = len(quantile) == model.n_targets if isinstance(quantile, list) else quantile
@@ -325,9 +304,8 @@ def _check_together(given: RawData, given_val: RawData, name: str) -> None:
     """Refuse arguments of `fit` that lack those that they go with."""
     if given.y is None:
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
-    if (given_val.X is None) != (given_val.y is None) or (
-        given_val.X is None and given_val.weights is not None
-    ):
+    has_X = given_val.X is not None
+    if has_X == (given_val.y is None) or (not has_X and given_val.weights is not None):
         raise ValueError("X_val and y_val go together, and sample_weight_val needs them both.")
     if (given_val.offset is None) == (given.offset is not None and given_val.X is not None):
         raise ValueError("offset_val is needed when, and only when, offset and X_val are given.")

@@ -34,16 +34,14 @@ def with_parameters(cls: Class) -> Class:
     target._declared = []
     for name, kind in inspect.get_annotations(cls).items():
         value = getattr(cls, name)
-        target._declared.append(
-            (name, kind, *(value if type(value) is _Parameter else (value, None)))
-        )
+        default, limits = value if type(value) is _Parameter else (value, None)
+        target._declared.append((name, kind, default, limits))
         delattr(cls, name)
     declared = [each for base in cls.__mro__ for each in vars(base).get("_declared", [])]
     holder = make_dataclass(cls.__name__, [each[:3] for each in declared], kw_only=True)
     target.__init__ = vars(holder)["__init__"]
-    target._allowed = {
-        name: Allowed.of(kind, **limits) for name, kind, _, limits in declared if limits is not None
-    }
+    checked = [each for each in declared if each[3] is not None]
+    target._allowed = {name: Allowed.of(kind, **limits) for name, kind, _, limits in checked}
     return cls
 
 

@@ -139,10 +139,8 @@ def _as_typed_labels(y: AnyArray, name: str) -> AnyArray:
 
 def check_class_weight(class_weight: Any) -> Any:
     if isinstance(class_weight, Mapping):
-        return {
-            label: CLASS_WEIGHT.check(f"class_weight[{label!r}]", weight)
-            for label, weight in class_weight.items()
-        }
+        check = CLASS_WEIGHT.check
+        return {key: check(f"class_weight[{key!r}]", value) for key, value in class_weight.items()}
     if class_weight is None or (isinstance(class_weight, str) and class_weight == "balanced"):
         return class_weight
     raise ValueError(f'class_weight must be None, "balanced" or a dict; got {class_weight!r}.')

@@ -7,13 +7,8 @@ from typing import Any
 import numpy as np
 
 from gbdt_sk._backends import count_threads
+from gbdt_sk._estimators import parameters
 from gbdt_sk._estimators.labels import check_class_weight
-from gbdt_sk._estimators.parameters import (
-    VERBOSE,
-    check_eval_metric,
-    check_parameters,
-    check_random_state,
-)
 from gbdt_sk._losses import CUSTOM
 from gbdt_sk._model.document import stamp, unstamp, write_model
 from gbdt_sk._model.files import SCALARS, is_scalar, items, read_file, require, write_file
@@ -29,9 +24,8 @@ def save_estimator(estimator: Any, model: Model, path: str | os.PathLike[str]) -
     public = next(cls for cls in type(estimator).__mro__ if cls.__module__ == "gbdt_sk")
     _check_all(estimator)
     names = [name for name in public().get_params() if name != "device"]
-    params = {
-        name: _write_param(name, _without_code(name, getattr(estimator, name))) for name in names
-    }
+    values = {name: _without_code(name, getattr(estimator, name)) for name in names}
+    params = {name: _write_param(name, value) for name, value in values.items()}
     write_file(path, stamp(estimator=public.__name__, params=params, model=write_model(model)))
 
 
@@ -56,18 +50,20 @@ def load_estimator(path: str | os.PathLike[str], classes: Mapping[str, Any], dev
 
 def _check_all(estimator: Any) -> None:
     """Check every parameter, as `fit` would."""
-    check_parameters(estimator)
-    check_eval_metric(estimator.eval_metric)
-    check_random_state(estimator.random_state)
+    parameters.check_parameters(estimator)
+    parameters.check_eval_metric(estimator.eval_metric)
+    parameters.check_random_state(estimator.random_state)
     check_class_weight(getattr(estimator, "class_weight", None))
-    VERBOSE.check("verbose", estimator.verbose)
+    parameters.VERBOSE.check("verbose", estimator.verbose)
     count_threads(estimator.n_jobs)
 
 
 def _without_code(name: str, value: Any) -> Any:
     """Return a parameter's value without the functions and objects that a file cannot hold."""
     if name == "eval_metric" and not isinstance(value, str):
-        return [each for each in check_eval_metric(value) if isinstance(each, str)] or None
+        return [
+            each for each in parameters.check_eval_metric(value) if isinstance(each, str)
+        ] or None
     if name == "loss" and callable(value):
         return CUSTOM
     return None if name == "callbacks" else value

@@ -43,10 +43,8 @@ class Regressor(RegressorMixin, Booster):
         loss, quantiles = params["loss"], params.get("quantile")
         uses = [("loss", loss), *(("eval_metric", m) for m in check_eval_metric(self.eval_metric))]
         train = with_numeric_targets(train, "y", uses)
-        if (
-            loss_types()[loss].link == EXPONENTIALS
-            and not train.source.largest(train.targets).all()
-        ):
+        has_log_link = loss_types()[loss].link == EXPONENTIALS
+        if has_log_link and not train.source.largest(train.targets).all():
             raise ValueError(f'loss="{loss}" needs a positive target, but y is all zero.')
         validation = validation and with_numeric_targets(validation, "y_val", uses)
         _check_same_columns(train, validation)

@@ -49,10 +49,16 @@ def sums_by_output(
     """Yield each output's sums for Newton steps, and then for ranks; see `effect_kinds`."""
     weights, (has_steps, has_ranks) = data.weights.or_ones(), effect_kinds(losses[0], data)
     if has_steps:
-        yield from _newton_sums(backend, data, losses, base_scores, weights, folds)
+        scored = score_rows(backend, data, losses, base_scores, trains=True)
+        scored.evaluate()
+        repeats = weights if data.weights.weighting == REPEATED else 1.0
+        for head, within in map(scored.head_of, range(len(base_scores))):
+            first = 1 + 2 * within
+            gradients, hessians = backend.fetch(head.array("quantities")[first : first + 2])
+            yield CategorySums(-gradients * repeats, hessians * repeats, folds, data.all_rows)
     for output in map(data.one_target, range(len(base_scores)) if has_ranks else []):
         targets = output.targets if data.queries is not None else residuals_of(output)
-        yield _RankSums(targets, weights, folds, data.all_rows, seed)
+        yield _RankSums(targets, folds, data, seed)
 
 
 def choose_folds(data: EncodedData, seed: int, n_folds: int, copy: int) -> Grouping:
@@ -75,25 +81,6 @@ def group_by_key(
     places = inverse if anywhere is here else np.searchsorted(anywhere, here)[inverse]
     counts = peers.sum(np.bincount(places, minlength=len(anywhere)))
     return anywhere, counts, Grouping(places, len(anywhere))
-
-
-def _newton_sums(
-    backend: Backend,
-    data: EncodedData,
-    losses: list[Loss],
-    base_scores: FloatArray,
-    weights: FloatArray,
-    folds: Grouping,
-) -> Iterator["CategorySums"]:
-    scored = score_rows(backend, data, losses, base_scores, trains=True)
-    scored.evaluate()
-    repeats = weights if data.weights.weighting == REPEATED else 1.0
-    for output in range(len(base_scores)):
-        head, within = scored.head_of(output)
-        gradients, hessians = backend.fetch(
-            head.array("quantities")[1 + 2 * within : 3 + 2 * within]
-        )
-        yield CategorySums(-gradients * repeats, hessians * repeats, folds, data.all_rows)
 
 
 def _as_integers(values: FloatArray, all_rows: RowPartition) -> tuple[FloatArray, int]:
@@ -168,14 +155,8 @@ class _RankSums(CategorySums):
     Targets between two of a sample's count as tied, so that no process needs them all.
     """
 
-    def __init__(
-        self,
-        targets: AnyArray,
-        weights: FloatArray,
-        folds: Grouping,
-        all_rows: RowPartition,
-        seed: int,
-    ) -> None:
+    def __init__(self, targets: AnyArray, folds: Grouping, data: EncodedData, seed: int) -> None:
+        weights, all_rows = data.weights.or_ones(), data.all_rows
         super().__init__(weights, weights, folds, all_rows)
         is_large = all_rows.n_rows > SAMPLE_ROWS
         sample = targets[sample_rows(seed, all_rows, SAMPLE_ROWS)] if is_large else targets

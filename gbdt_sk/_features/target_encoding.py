@@ -14,8 +14,9 @@ import numpy as np
 
 from gbdt_sk._backends import Backend
 from gbdt_sk._backends.protocol import Constraints, read_on_host
-from gbdt_sk._data import LookupTable, Schema, combine_categories, count_keys, number_categories
+from gbdt_sk._data import Schema
 from gbdt_sk._data.labelled import EncodedData, copy_rows
+from gbdt_sk._data.lookups import LookupTable, combine_categories, count_keys, number_categories
 from gbdt_sk._features.category_sums import (
     CategorySums,
     Grouping,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gbdt_sk._data import Lookup, LookupTable, Schema, Table
+from gbdt_sk._data import Lookup, LookupTable, Schema, Table, count_keys
 from gbdt_sk._features.pipeline import FeaturePipeline
 from gbdt_sk._utils import FloatArray, Int64Array, cached_property
 
@@ -80,7 +80,10 @@ class TargetStatistics:
         lookups, sums = [], self.sum_positions
         for each, values, own in zip(self.statistics, by_fold, self.positions, strict=True):
             used = values[:, :, [*range(len(own)), *range(-len(sums), 0)]]
-            lookups.append(Lookup.of(self.schema, each.columns, each.keys, used, (*own, *sums)))
+            used = np.pad(used, ((0, 0), (0, 1), (0, 0)))
+            keys = np.append(each.keys, count_keys(self.schema, each.columns))
+            radix = count_keys(self.schema, each.columns[-1:])
+            lookups.append(Lookup(each.columns, radix, keys, used, (*own, *sums)))
         return tuple(lookups)
 
     def shares_of_sums(self, n_columns: int) -> FloatArray:

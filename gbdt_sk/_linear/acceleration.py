@@ -98,7 +98,6 @@ class Extrapolation:
             cosines = products / lengths / lengths[:, None] + _RIDGE * np.eye(len(lengths))
             shares = np.linalg.solve(cosines, lengths[-1] / lengths) / lengths
             shares /= shares.sum()
-            mixed = result + sum(
-                share * (each - result) for share, each in zip(shares, self._results, strict=True)
-            )
+            pairs = zip(shares, self._results, strict=True)
+            mixed = result + sum(share * (each - result) for share, each in pairs)
         return np.where(result == 0, 0.0, mixed) if np.isfinite(mixed).all() else None

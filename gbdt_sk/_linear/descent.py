@@ -31,8 +31,7 @@ class Descent:
 
     def __init__(
         self,
-        train: LinearScores,
-        validation: LinearScores | None,
+        parts: list[LinearScores],  # the training rows, and the validation rows if there are any
         loss: Loss,
         passes: Passes,
         rules: PassRules,
@@ -41,11 +40,9 @@ class Descent:
         tol: float,
     ) -> None:
         """Start from the `kept` coefficients, unless the best `constant` model is better."""
-        self.train, self.validation, self.coefficients = train, validation, constant
+        (self.train, *self.validation), self.coefficients = parts, constant
         self._loss, self._passes, self._rules, self._tol = loss, passes, rules, tol
-        self.mean_loss = train.evaluate_first(constant)
-        if validation is not None:
-            validation.evaluate_first(constant)
+        self.mean_loss, *_ = [part.evaluate_first(constant) for part in parts]
         if math.isinf(self.mean_loss):
             raise ValueError("The loss overflows before the first round. Check y and offset.")
         self._objective = self._objective_of(constant, self.mean_loss)
@@ -157,7 +154,7 @@ class LinearTrainer:
         for descent in descents:
             if not descent.has_converged:
                 descent.advance(keys[: len(descent.coefficients)])
-        held = [each.validation.evaluate(each.coefficients) for each in descents if each.validation]
+        held = [part.evaluate(each.coefficients) for each in descents for part in each.validation]
         report = RoundReport(
             outputs=[row for descent in descents for row in descent.coefficients],
             losses=[[descent.mean_loss for descent in descents], *([held] if held else [])],
@@ -167,5 +164,5 @@ class LinearTrainer:
 
     def scores(self) -> list[Any]:
         train = [each.train.scores for each in self._descents]
-        held = [each.validation.scores for each in self._descents if each.validation]
+        held = [part.scores for each in self._descents for part in each.validation]
         return [self._xp.concatenate(part) for part in (train, held) if part]

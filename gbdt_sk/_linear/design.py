@@ -217,9 +217,8 @@ class Design:
                 n_values += n_rows
                 continue
             order = xp.argsort(column, kind="stable")  # missing values last
-            bounds = self.backend.fetch(
-                xp.searchsorted(column[order], xp.arange(stop - first + 1.0))
-            )
+            positions = xp.arange(stop - first + 1.0)
+            bounds = self.backend.fetch(xp.searchsorted(column[order], positions))
             lengths[first:stop], index_starts[first:stop] = np.diff(bounds), n_indices + bounds[:-1]
             n_present = int(bounds[-1])
             row_lists.append(order[:n_present].astype(np.int32))
@@ -240,9 +239,8 @@ def _sum_terms(backend: Backend, table: Table, terms: Terms, shares: FloatArray)
     values, stops = read_floats(backend, table, slice(None)), [*terms.first[1:], terms.count]
     for column in np.flatnonzero(terms.is_categorical):
         first, stop = terms.first[column], stops[column]
-        means[first:stop] = np.bincount(
-            number_categories(values[:, column]), shares, 1 + stop - first
-        )[1:]
+        numbered = number_categories(values[:, column])
+        means[first:stop] = np.bincount(numbered, shares, 1 + stop - first)[1:]
     values[np.isnan(values)] = 0
     values *= shares[:, None]
     means[terms.first[~terms.is_categorical]] = values.sum(axis=0)[~terms.is_categorical]

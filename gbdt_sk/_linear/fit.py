@@ -88,16 +88,11 @@ def _make_trainer(
         constant = np.zeros((n_outputs, n_terms))
         constant[:, 0] = loss.best_constant(fold.train.one_target(target), backend)
         start = None if past is None else past[target * n_outputs :][:n_outputs]
-        train, *held = (
-            LinearScores(
-                design, part.one_target(target), loss, n_outputs, trains=part is fold.train
-            )
-            for design, part in zip(designs, fold.parts, strict=True)
-        )
-        validation = held[0] if held else None
-        descents.append(
-            Descent(train, validation, loss, passes, rules, constant, start, settings.tol)
-        )
+        scores = [
+            LinearScores(design, part.one_target(target), loss, n_outputs, trains=at == 0)
+            for at, (design, part) in enumerate(zip(designs, fold.parts, strict=True))
+        ]
+        descents.append(Descent(scores, loss, passes, rules, constant, start, settings.tol))
     return LinearTrainer(descents, rules, backend.xp)
 
 

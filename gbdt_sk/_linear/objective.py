@@ -47,9 +47,8 @@ class LinearScores:
         if weights.values is not None:  # the kernels expect weighted derivatives
             weights = replace(weights, weighting=SCALED)
         data = replace(data, weights=weights, offsets=None)
-        self._scored = ScoredData(
-            design.backend, data, [loss.kernel], np.zeros(n_outputs), trains=trains
-        )
+        zeros = np.zeros(n_outputs)
+        self._scored = ScoredData(design.backend, data, [loss.kernel], zeros, trains=trains)
         self.rows, self.scores = self._scored.heads[0], self._scored.scores
 
     def evaluate(self, coefficients: Coefficients, changed: slice = slice(None)) -> float:

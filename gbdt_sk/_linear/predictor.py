@@ -26,9 +26,8 @@ class LinearPredictor(Predictor):
     ) -> FloatArray:
         coefficients, n_values = self.model.linear.coefficients, count_values(table)
         scores = np.empty((table.n_rows, len(coefficients)))
-        for rows, block in in_blocks(
-            table, _BLOCK_VALUES * (n_values + 1) // (n_values + scores.size)
-        ):
+        block_values = _BLOCK_VALUES * (n_values + 1) // (n_values + scores.size)
+        for rows, block in in_blocks(table, block_values):
             design = Design(backend, block, self._terms, "X")
             on_device = backend.arrays.empty((len(coefficients), block.n_rows))
             design.multiply(coefficients, on_device)
@@ -54,8 +53,6 @@ class LinearPredictor(Predictor):
             is_category = terms.is_categorical & ~np.isnan(values)
             places = np.where(is_category, values, 0).astype(np.intp) + terms.first
             factors = np.where(terms.is_categorical, is_category, np.nan_to_num(values))
-            found = coefficients.take(
-                places, axis=0, mode="clip"
-            )  # a column may have no categories
+            found = coefficients.take(places, 0, mode="clip")  # a column may have no categories
             results[rows, :-1] = factors[..., None] * found - expected
         return results

@@ -65,9 +65,8 @@ class LossSettings:
 
 
 def best_constants(backend: Backend, data: EncodedData, losses: list[Loss]) -> FloatArray:
-    return np.concatenate(
-        [loss.best_constant(loss.select(data, head), backend) for head, loss in enumerate(losses)]
-    )
+    heads = [(loss, loss.select(data, head)) for head, loss in enumerate(losses)]
+    return np.concatenate([loss.best_constant(rows, backend) for loss, rows in heads])
 
 
 def score_rows(

@@ -64,14 +64,12 @@ class Loss:
 
 
 class LogLinkLoss(Loss):
-    """A deviance of positive means, whose raw scores are logarithms."""
+    """A deviance of positive means, with a log link. The variance is `mean ** parameter`."""
 
     link = EXPONENTIALS
     share_of_metric = 0.5
 
-    def best_log_mean(self, power: float, data: EncodedData, backend: Backend) -> list[float]:
-        """Return the best constant where the variance goes as this power of the mean."""
-
+    def best_constant(self, data: EncodedData, backend: Backend) -> list[float]:
         def log_mean(values: Any, exponent: float) -> float:
             """The log of the mean of `values * exp(exponent * offset)`."""
             highest = 0.0
@@ -81,6 +79,7 @@ class LogLinkLoss(Loss):
                 values = values * backend.link(logs - highest, EXPONENTIALS)[:, 0]
             return highest + exact_log(weighted_mean(values, data.weights) or MIN_SHARE)
 
+        power = self.parameter
         return [log_mean(data.targets, 1 - power) - log_mean(np.ones_like(data.targets), 2 - power)]
 
 

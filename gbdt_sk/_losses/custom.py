@@ -86,9 +86,8 @@ class CustomLoss(Loss):
         def fill(rows: DeviceData) -> None:
             if rows.n_quantities > 1:
                 quantities = rows.array("quantities")
-                gradients, hessians = self._derive(
-                    backend, data.all_rows.peers, targets, rows.array("scores").T
-                )
+                scores = rows.array("scores").T
+                gradients, hessians = self._derive(backend, data.all_rows.peers, targets, scores)
                 # Zero hessians must not divide a step; those of a tiny scale must keep it.
                 floor = MIN_HESSIAN * min(data.largest(np.array(_highest(hessians))), 1.0)
                 quantities[0] = 0
@@ -106,9 +105,8 @@ class CustomLoss(Loss):
         offsets = np.zeros((len(targets), self.n_outputs)) if data.offsets is None else data.offsets
 
         def means(constant: FloatArray) -> list[FloatArray]:
-            derivatives = self._derive(
-                backend, data.all_rows.peers, targets, upload(offsets + constant)
-            )
+            scores = upload(offsets + constant)
+            derivatives = self._derive(backend, data.all_rows.peers, targets, scores)
             return [
                 np.array([weighted_mean(column, data.weights) for column in backend.fetch(each).T])
                 for each in derivatives
@@ -125,15 +123,12 @@ class CustomLoss(Loss):
                 for search in searches:
                     search.retreat()
                 continue
-            for search, slope, curvature in zip(
-                searches, slopes.tolist(), curvatures.tolist(), strict=True
-            ):
+            sums = slopes.tolist(), curvatures.tolist()
+            for search, slope, curvature in zip(searches, *sums, strict=True):
                 search.advance(slope, curvature)
             if all(search.is_done for search in searches):
                 break
-        return [
-            search.trial if search.is_done or search.is_bracketed else 0.0 for search in searches
-        ]
+        return [each.trial if each.is_done or each.is_bracketed else 0.0 for each in searches]
 
     def _derive(self, backend: Backend, peers: Peers, targets: Any, scores: Any) -> tuple[Any, Any]:
         """Return [row][output] gradients and hessians. If any process cannot, all raise."""

@@ -2,9 +2,7 @@
 
 import math
 
-from gbdt_sk._backends import Backend
 from gbdt_sk._backends.maths.elementary import exponential, log_clipped
-from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._losses.base import LogLinkLoss
 
 
@@ -12,6 +10,7 @@ class Gamma(LogLinkLoss):
     """Fits the mean of positive amounts."""
 
     name = "gamma"
+    parameter = 2.0
     least_target, refused_targets = math.ulp(0.0), "zero or negative amount"
     xgboost_objective = "reg:gamma", "reg_loss_param"
 
@@ -20,6 +19,3 @@ class Gamma(LogLinkLoss):
         log_ratio = log_clipped(target) - score
         ratio = exponential(log_ratio)
         return 2.0 * ((ratio - 1.0) - log_ratio), 1.0 - ratio, ratio
-
-    def best_constant(self, data: EncodedData, backend: Backend) -> list[float]:
-        return self.best_log_mean(2.0, data, backend)

@@ -42,18 +42,16 @@ class LogLoss(Loss):
 
     def best_constant(self, data: EncodedData, backend: Backend) -> list[float]:
         totals = class_totals(data.targets, data.weights, self.n_classes)
-        logs = _as_scores(
-            [exact_log(max(share, MIN_SHARE)) for share in (totals / totals.sum()).tolist()]
-        )
+        shares = (totals / totals.sum()).tolist()
+        logs = _as_scores([exact_log(max(share, MIN_SHARE)) for share in shares])
         if data.offsets is None:
             return list(logs)
         # Scale each class's odds until the mean probabilities are the classes' shares.
         scores = np.zeros(len(logs))
         for _ in range(_MAX_SCALINGS):
             probabilities = backend.link(data.offsets + scores, PROBABILITIES)
-            change = logs - _as_scores(
-                [exact_log(weighted_mean(each, data.weights)) for each in probabilities.T]
-            )
+            means = [weighted_mean(each, data.weights) for each in probabilities.T]
+            change = logs - _as_scores([*map(exact_log, means)])
             scores += change
             if np.abs(change).max() < 1e-6:
                 break

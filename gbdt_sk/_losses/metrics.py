@@ -70,9 +70,8 @@ def _mean_loss(
             scores = backend.xp.sort(scores, axis=0)[ranks.tolist()]
         if losses[0].link != responses.predicted:
             cells = backend.xp.ascontiguousarray(scores).reshape(-1, 1)
-            cells = backend.link_on_device(
-                cells, LOGARITHMS if losses[0].link == EXPONENTIALS else EXPONENTIALS
-            )
+            response = LOGARITHMS if losses[0].link == EXPONENTIALS else EXPONENTIALS
+            cells = backend.link_on_device(cells, response)
             scores = cells.reshape(scores.shape)
         scored.scores[...] = scores
         scored.evaluate()
@@ -104,9 +103,8 @@ def _area_under_curve(
     assert responses.classes is not None
     n_classes, targets = len(responses.classes), data.targets
     is_softmax = n_classes > 2
-    is_positive = (
-        targets == np.arange(n_classes)[:, None] if is_softmax else np.atleast_2d(targets.T > 0)
-    )
+    classes = np.arange(n_classes)[:, None]
+    is_positive = targets == classes if is_softmax else np.atleast_2d(targets.T > 0)
     outputs = np.flatnonzero(is_positive.any(axis=1) & ~is_positive.all(axis=1)).tolist()
     if not outputs:
         raise ValueError(

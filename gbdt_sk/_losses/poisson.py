@@ -1,8 +1,6 @@
 """The Poisson deviance."""
 
-from gbdt_sk._backends import Backend
 from gbdt_sk._backends.maths.elementary import exponential, log_clipped
-from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._losses.base import LogLinkLoss
 
 
@@ -10,6 +8,7 @@ class Poisson(LogLinkLoss):
     """Fits the mean of counts."""
 
     name = "poisson"
+    parameter = 1.0
     least_target, refused_targets = 0.0, "negative count"
     xgboost_objective = "count:poisson", "poisson_regression_param"
 
@@ -18,6 +17,3 @@ class Poisson(LogLinkLoss):
         mean = exponential(score)
         deviance = 2.0 * (target * (log_clipped(target) - score) + (mean - target))
         return deviance, mean - target, mean
-
-    def best_constant(self, data: EncodedData, backend: Backend) -> list[float]:
-        return self.best_log_mean(1.0, data, backend)

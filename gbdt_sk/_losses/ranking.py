@@ -97,9 +97,8 @@ class Pairwise(Loss):
         weighs_by_ndcg, queries = self.name == "ndcg", _Queries(data, backend)
         factors = queries.inverse_ideals() if weighs_by_ndcg else 1 / queries.lengths
         ranking = queries.ranking
-        ranking.update(
-            weighs_by_ndcg=weighs_by_ndcg, factors=backend.arrays.ascontiguousarray(factors)
-        )
+        on_device = backend.arrays.ascontiguousarray(factors)
+        ranking.update(weighs_by_ndcg=weighs_by_ndcg, factors=on_device)
 
         def fill(rows: DeviceData) -> None:
             if rows.n_quantities > 1 or not weighs_by_ndcg:

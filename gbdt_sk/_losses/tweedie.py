@@ -1,8 +1,6 @@
 """The Tweedie deviance."""
 
-from gbdt_sk._backends import Backend
 from gbdt_sk._backends.maths.elementary import exponential, log_clipped
-from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._losses.base import LogLinkLoss
 
 
@@ -23,6 +21,3 @@ class Tweedie(LogLinkLoss):
         at_best = target * exponential(low * log_clipped(target))  # either term, in a perfect fit
         deviance = 2.0 * ((at_best - target_term) / low + (mean_term - at_best) / high)
         return deviance, mean_term - target_term, high * mean_term - low * target_term
-
-    def best_constant(self, data: EncodedData, backend: Backend) -> list[float]:
-        return self.best_log_mean(self.parameter, data, backend)

@@ -77,9 +77,8 @@ def callable_metric(function: Callable[..., Any], responses: Responses) -> Metri
     bind = partial(_bind, function, name, responses)
     if name.endswith("_score"):  # scikit-learn's convention
         return Metric(name, True, bind)
-    return Metric(
-        name, False, bind, f"{name} is minimised. If higher is better, end its name in _score."
-    )
+    hint = f"{name} is minimised. If higher is better, end its name in _score."
+    return Metric(name, False, bind, hint)
 
 
 def _is_scorer(function: Any) -> bool:
@@ -108,9 +107,7 @@ def _bind(
         kind = _RegressorAnswers if classes is None else _ClassifierAnswers
         answers = kind(responses, backend, np.ascontiguousarray(backend.fetch(scores).T))
         try:
-            value = (
-                call(answers) if weights is None else call(answers, sample_weight=weights.copy())
-            )
+            value = call(answers, **{} if weights is None else {"sample_weight": weights.copy()})
         except TypeError as error:  # a scorer's signature does not show what its metric takes
             if weights is None or "keyword argument 'sample_weight'" not in str(error):
                 raise

@@ -10,16 +10,9 @@ import numpy as np
 
 from gbdt_sk._data import Feature, Kind, Schema
 from gbdt_sk._losses.responses import count_outputs
+from gbdt_sk._model import parts
 from gbdt_sk._model.files import SCALARS, array, is_scalar, items, record, require
 from gbdt_sk._model.fitted import MAX_CLASSES, History, Linear, Model
-from gbdt_sk._model.parts import (
-    read_forest,
-    read_linear,
-    read_pipeline,
-    write_forest,
-    write_linear,
-    write_pipeline,
-)
 from gbdt_sk._utils import AnyArray
 from gbdt_sk._version import __version__
 from gbdt_sk.exceptions import ModelFormatError
@@ -29,18 +22,8 @@ FORMAT_VERSION = 3
 # NumPy pads every text label to the longest.
 MAX_LABEL_CHARACTERS = 1 << 26
 
-_MODEL_FIELDS = (
-    "feature_names",
-    "features",
-    "classes",
-    "n_targets",
-    "has_offset",
-    "has_queries",
-    "resolved_params",
-    "history",
-    "best_score",
-    "statistics",
-)
+_SHAPE_FIELDS = ("feature_names", "features", "classes", "n_targets", "has_offset", "has_queries")
+_MODEL_FIELDS = (*_SHAPE_FIELDS, "resolved_params", "history", "best_score", "statistics")
 _NUMBER_TYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 _TIME_UNITS = ("Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns")
 TIME_TYPES = {f"{kind}64[{unit}]" for kind in ("datetime", "timedelta") for unit in _TIME_UNITS}
@@ -96,11 +79,11 @@ def write_model(model: Model) -> dict[str, Any]:
         "resolved_params": model.resolved_params,
         "history": model.history,
         "best_score": model.best_score,
-        "statistics": write_pipeline(model.pipeline),
+        "statistics": parts.write_pipeline(model.pipeline),
     } | (
-        {"linear": write_linear(model.core)}
+        {"linear": parts.write_linear(model.core)}
         if isinstance(model.core, Linear)
-        else {"forest": write_forest(model.core)}
+        else {"forest": parts.write_forest(model.core)}
     )
 
 
@@ -118,9 +101,9 @@ def read_model(document: Any) -> Model:
     for value in resolved.values():
         items(value if type(value) is list else [value], "resolved_params", *SCALARS, type(None))
     require(is_scalar(best_score, float, type(None)), "best_score is not a number")
-    read_core = read_linear if kind == "linear" else read_forest
+    read_core = parts.read_linear if kind == "linear" else parts.read_forest
     n_outputs = count_outputs(labels, n_targets)
-    pipeline = read_pipeline(statistics, schema, n_outputs)
+    pipeline = parts.read_pipeline(statistics, schema, n_outputs)
     require(kind == "forest" or not statistics, "a linear model has statistics")
     return Model(
         pipeline=pipeline,
@@ -142,9 +125,7 @@ def _read_schema(names: Any, features: Any) -> Schema:
         kind, categories = record(feature, "a feature", "kind", "levels")
         categories = items(categories, "levels", *SCALARS)
         require(kind in get_args(Kind), "a feature's kind is unknown")
-        require(
-            kind == "category" or not categories, "a feature that is not categorical has categories"
-        )
+        require(kind == "category" or not categories, "a numeric feature has categories")
         read.append(Feature(kind, tuple(categories)))
     if names is not None:
         names = tuple(items(names, "feature_names", str))

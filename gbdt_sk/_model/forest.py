@@ -47,9 +47,7 @@ class Forest:
     def followed_by(self, other: "Forest") -> "Forest":
         """Return these trees and then the other's, which has the same cuts."""
         names = {field.name for field in fields(self)} - {"base_scores", "cuts"}
-        joined: dict[str, Any] = {
-            name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in names
-        }
+        joined: Any = {name: np.append(getattr(self, name), getattr(other, name)) for name in names}
         return replace(self, **joined)
 
     def first_rounds(self, n_rounds: int) -> "Forest":

@@ -48,9 +48,7 @@ def show_time(microseconds: float, kind: str) -> str:
 def tree_table(model: Model, trees: range) -> dict[str, Any]:
     """Return the nodes of some trees, as the columns that `get_tree_table` describes."""
     forest, roots = model.forest, model.forest.roots()
-    tree = np.repeat(
-        np.arange(trees.start, trees.stop), forest.tree_sizes[trees.start : trees.stop]
-    )
+    tree = np.repeat(np.array(trees, np.int64), forest.tree_sizes[trees.start : trees.stop])
     nodes = roots[trees.start] + np.arange(len(tree))
     feature, left = forest.feature[nodes], forest.left[nodes]
     labels, is_leaf = [*model.pipeline.labels(output_labels(model)), None], feature == LEAF
@@ -81,7 +79,6 @@ def _left_categories(model: Model, nodes: Int64Array) -> list[list[str] | None]:
         categories = model.schema.features[forest.feature[node]].categories
         is_listed = np.zeros(len(categories), np.bool_)
         is_listed[listed[int(node)]] = True
-        found[index] = [
-            str(categories[at]) for at in np.flatnonzero(is_listed ^ forest.missing_left[node])
-        ]
+        goes_left = is_listed ^ forest.missing_left[node]
+        found[index] = [str(categories[at]) for at in np.flatnonzero(goes_left)]
     return found

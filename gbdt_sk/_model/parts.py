@@ -29,11 +29,10 @@ _NODE_FIELDS = {
     "cover": np.float64,
 }
 _FIELDS = ("base_scores", "cuts", "tree_sizes", "listed_levels", *_NODE_FIELDS)
+_STATISTIC_FIELDS = "columns", "keys", "values", "has_joint"
 # The format calls a category a level.
-_ATTRIBUTES = {name: name for name in _FIELDS} | {
-    "level_counts": "category_counts",
-    "listed_levels": "listed_categories",
-}
+_RENAMED = {"level_counts": "category_counts", "listed_levels": "listed_categories"}
+_ATTRIBUTES = {name: _RENAMED.get(name, name) for name in _FIELDS}
 
 
 def write_forest(forest: Forest) -> dict[str, Any]:
@@ -67,15 +66,11 @@ def read_forest(document: Any, schema: Schema, n_outputs: int) -> Forest:
 
 def _check_cuts(forest: Forest, schema: Schema) -> None:
     for points, feature in zip(forest.cuts, schema.features, strict=True):
-        require(
-            len(points) <= _MAX_CUTS, f"a feature has more than the limit of {_MAX_CUTS:,} cuts"
-        )
+        require(len(points) <= _MAX_CUTS, f"a feature is over the limit of {_MAX_CUTS:,} cuts")
         require((points[:-1] <= points[1:]).all(), "a feature's cuts are not sorted")
         if feature.kind == "category":
             expected = category_cuts(len(feature.categories))
-            require(
-                np.array_equal(points, expected), "a feature's cuts do not match its categories"
-            )
+            require(np.array_equal(points, expected), "a feature's cuts do not suit its categories")
 
 
 def _check_splits(forest: Forest, schema: Schema) -> None:
@@ -86,16 +81,10 @@ def _check_splits(forest: Forest, schema: Schema) -> None:
     n_cuts = np.array([len(points) for points in forest.cuts])[feature]
     is_right_cut = np.where(is_split & ~on_categories, (cut >= 0) & (cut <= n_cuts), cut == -1)
     require(is_right_cut.all(), "a cut is out of range")
-    require(
-        counts.min() >= 0 and not counts[~on_categories].any(), "a count of categories is wrong"
-    )
+    require(counts.min() >= 0 and not counts[~on_categories].any(), "level_counts is wrong")
     categories = forest.listed_categories
-    require(
-        counts.sum(dtype=np.int64) == len(categories), "listed_levels does not match its counts"
-    )
-    n_categories = np.repeat(
-        np.array([len(f.categories) for f in schema.features])[feature], counts
-    )
+    require(counts.sum(dtype=np.int64) == len(categories), "listed_levels has the wrong length")
+    n_categories = np.array([len(f.categories) for f in schema.features])[feature].repeat(counts)
     require(((categories >= 0) & (categories < n_categories)).all(), "a category is out of range")
     require(forest.gain.min() >= 0 and forest.cover.min() >= 0, "a gain or a cover is negative")
 
@@ -116,11 +105,8 @@ def _check_shape(forest: Forest) -> None:
 
 
 def write_linear(linear: Linear) -> dict[str, Any]:
-    return {
-        "coefficients": linear.coefficients.ravel(),
-        "n_rounds": linear.n_rounds,
-        "means": linear.means,
-    }
+    flat = linear.coefficients.ravel()
+    return {"coefficients": flat, "n_rounds": linear.n_rounds, "means": linear.means}
 
 
 def read_linear(document: Any, schema: Schema, n_outputs: int) -> Linear:
@@ -150,9 +136,7 @@ def read_pipeline(document: Any, schema: Schema, n_outputs: int) -> FeaturePipel
     categorical = {place for place, each in enumerate(schema.features) if each.kind == "category"}
     statistics = []
     for each in document:
-        columns, keys, values, has_joint = record(
-            each, "a statistic", "columns", "keys", "values", "has_joint"
-        )
+        columns, keys, values, has_joint = record(each, "a statistic", *_STATISTIC_FIELDS)
         is_right = type(has_joint) is bool and has_joint == document[0]["has_joint"]
         require(is_right, "has_joint is not true in every statistic, or false in every one")
         columns, keys = tuple(items(columns, "columns", int)), array(keys, "keys", np.int64)
@@ -165,8 +149,6 @@ def read_pipeline(document: Any, schema: Schema, n_outputs: int) -> FeaturePipel
         widths = 1 + n_outputs + n_joint, 1 + 2 * n_outputs + n_joint
         require(len(values) / len(keys) in widths, "a statistic's values do not match its keys")
         statistics.append(Statistic(columns, keys, values.reshape(len(keys), -1), n_joint))
-    require(
-        len({each.columns for each in statistics}) == len(statistics), "a statistic is repeated"
-    )
+    require(len({each.columns for each in statistics}) == len(document), "a statistic is repeated")
     steps = (TargetStatistics(schema, tuple(statistics)),) if statistics else ()
     return FeaturePipeline(schema, steps)

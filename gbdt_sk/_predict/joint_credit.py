@@ -65,9 +65,8 @@ class JointCredit:
     ) -> FloatArray:
         """Return [row][output], between the sum with only its falling and only its rising parts."""
         place, mean = self._sums[which], math.fsum(each[which] for each in self._means)
-        low, high = (
-            sum(keep(each, 0.0) for each in distances) for keep in (np.minimum, np.maximum)
-        )
+        low = sum(np.minimum(each, 0.0) for each in distances)
+        high = sum(np.maximum(each, 0.0) for each in distances)
         moved, scores = features.copy(), []
         for distance in (low, high):
             moved[:, [place]] = mean + distance

@@ -5,18 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gbdt_sk._backends import layout
 from gbdt_sk._backends.bins import BinCuts
 from gbdt_sk._backends.growth import allocate_category_sets, count_words
-from gbdt_sk._backends.layout import (
-    CATEGORY_SET_WORD,
-    LAST_LEFT_WORD,
-    MISSING_BIN,
-    N_BINS,
-    FewRows,
-    PackedNode,
-    Prediction,
-    ShortNode,
-)
+from gbdt_sk._backends.layout import FewRows, PackedNode, Prediction, ShortNode
 from gbdt_sk._backends.structs import Arrays
 from gbdt_sk._model.forest import LEAF, Forest
 from gbdt_sk._predict.range_tests import RangeTests, find_range_tests
@@ -73,10 +65,12 @@ class PackedForest:
     def short_nodes(self) -> AnyArray:
         """Every node as a `ShortNode`."""
         forest, packed_nodes = self.forest, np.zeros(len(self.values), ShortNode.dtype)
-        width = np.where(forest.cut < 0, 0, N_BINS - 1 - forest.cut - forest.missing_left)
+        width = np.where(forest.cut < 0, 0, layout.N_BINS - 1 - forest.cut - forest.missing_left)
         packed_nodes["left"] = forest.left_children()
         packed_nodes["feature"] = np.maximum(forest.feature, 0)
-        packed_nodes["low"] = np.where(width, (forest.cut + 2) % N_BINS, forest.feature != LEAF)
+        packed_nodes["low"] = np.where(
+            width, (forest.cut + 2) % layout.N_BINS, forest.feature != LEAF
+        )
         packed_nodes["width"] = width
         return packed_nodes
 
@@ -89,7 +83,7 @@ class PackedForest:
     def _dense_nodes(self) -> AnyArray:
         forest, packed_nodes = self.forest, self._bare_nodes()
         # Row c has the value bins above cut c; the last row, which cut -1 selects, is empty.
-        above_cut = np.arange(N_BINS) > np.arange(1, N_BINS + 1)[:, None]
+        above_cut = np.arange(layout.N_BINS) > np.arange(1, layout.N_BINS + 1)[:, None]
         words = np.packbits(above_cut, axis=1, bitorder="little").view("<u4")[forest.cut]
         self._list_categories(words.reshape(-1), np.arange(len(words)) * words.shape[1])
         words[(packed_nodes["right_bins"][:, 0] != 0) & (forest.cut < 0)] ^= np.uint32(0xFFFFFFFF)
@@ -104,8 +98,10 @@ class PackedForest:
         starts = n_words.cumsum(dtype=np.int64) - n_words
         category_sets = allocate_category_sets(np, int(n_words.sum(dtype=np.int64)))
         self._list_categories(category_sets, starts)
-        packed_nodes["right_bins"][:, LAST_LEFT_WORD] = forest.cut + 1
-        packed_nodes["right_bins"][:, CATEGORY_SET_WORD] = np.where(on_categories, 1 + starts, 0)
+        packed_nodes["right_bins"][:, layout.LAST_LEFT_WORD] = forest.cut + 1
+        packed_nodes["right_bins"][:, layout.CATEGORY_SET_WORD] = np.where(
+            on_categories, 1 + starts, 0
+        )
         return {"packed_nodes": packed_nodes, "category_sets": category_sets}
 
     def _bare_nodes(self) -> AnyArray:
@@ -114,9 +110,8 @@ class PackedForest:
         packed_nodes = np.zeros(len(forest.feature), PackedNode.dtype)
         packed_nodes["feature"] = np.maximum(forest.feature, 0)
         packed_nodes["left"] = forest.left_children()
-        packed_nodes["right_bins"][(forest.feature != LEAF) & ~forest.missing_left, 0] = (
-            1 << MISSING_BIN
-        )
+        missing_right = (forest.feature != LEAF) & ~forest.missing_left
+        packed_nodes["right_bins"][missing_right, 0] = 1 << layout.MISSING_BIN
         return packed_nodes
 
     def _list_categories(self, words: NDArray[np.uint32], starts: Int64Array) -> None:

@@ -72,13 +72,11 @@ def _distinct_splits(forest: Forest, packed_nodes: AnyArray) -> tuple[AnyArray, 
         return splits, bits + _MAX_BITS
     keys = packed_nodes[splits]
     keys["left"] = trees
-    _, firsts, kinds = np.unique(
-        keys.view(f"V{keys.itemsize}"), return_index=True, return_inverse=True
-    )
+    as_bytes = keys.view(f"V{keys.itemsize}")
+    _, firsts, kinds = np.unique(as_bytes, return_index=True, return_inverse=True)
     distinct = np.sort(firsts)
-    bits[splits] = np.searchsorted(distinct, firsts)[kinds] - np.searchsorted(
-        trees[distinct], trees
-    )
+    first_of_tree = np.searchsorted(trees[distinct], trees)
+    bits[splits] = np.searchsorted(distinct, firsts)[kinds] - first_of_tree
     return splits[distinct], bits
 
 
@@ -100,12 +98,10 @@ def _runs(forest: Forest, splits: AnyArray, right_bins: NDArray[np.uint32]) -> t
     runs: list[Any] = [(numeric[lows <= highs], lows[lows <= highs], highs[lows <= highs])]
     on_categories = splits[forest.cut[splits] < 0]
     for span in spans(len(on_categories), _UNPACKED_NODES):
-        bits = np.unpackbits(
-            right_bins[on_categories[span]].view(np.uint8), axis=1, bitorder="little"
-        )
-        steps = np.diff(
-            np.roll(bits, -1, axis=1).view(np.int8), prepend=np.int8(0), append=np.int8(0)
-        )
+        sets = right_bins[on_categories[span]].view(np.uint8)
+        bits = np.unpackbits(sets, axis=1, bitorder="little")
+        missing_last = np.roll(bits, -1, axis=1).view(np.int8)
+        steps = np.diff(missing_last, prepend=np.int8(0), append=np.int8(0))
         (places, starts), (_, stops) = np.nonzero(steps > 0), np.nonzero(steps < 0)
         runs.append((on_categories[span][places], starts + 1, stops))
     nodes, lows, highs = map(np.concatenate, zip(*runs, strict=True))

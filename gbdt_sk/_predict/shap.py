@@ -26,9 +26,8 @@ class ForestExplainer:
 
     def __init__(self, model: Model, packed: PackedForest) -> None:
         self._packed, self._n_columns = packed, len(model.schema.features)
-        sources, player_of_feature = np.unique(
-            model.pipeline.sources(), axis=0, return_inverse=True
-        )
+        of_inputs = model.pipeline.sources()
+        sources, player_of_feature = np.unique(of_inputs, axis=0, return_inverse=True)
         self._paths = Paths(model.forest, player_of_feature.ravel())
         n_players = len(self._paths.players)
         places = sources[self._paths.players].ravel(), np.repeat(np.arange(n_players), 2)

@@ -33,9 +33,8 @@ class Paths:
         self._forest, n_nodes = forest, len(forest.feature)
         splits = np.flatnonzero(forest.feature != LEAF)
         # Only the players that have a split get sums.
-        self.players, of_split = np.unique(
-            player_of_feature[forest.feature[splits]], return_inverse=True
-        )
+        split_players = player_of_feature[forest.feature[splits]]
+        self.players, of_split = np.unique(split_players, return_inverse=True)
         parents, players = np.full(n_nodes, -1), np.full(n_nodes, -1)
         shares, left = np.ones(n_nodes), forest.left_children()[splits]
         cover = forest.cover[left] + forest.cover[left + 1]

@@ -117,9 +117,7 @@ def _trees(given: dict[str, Any], shape: Shape, rate: float) -> dict[str, Any]:
 def _regularisation(loss: str, shape: Shape) -> dict[str, Any]:
     is_softmax = _is_softmax(loss, shape)
     least_hessian = 1.0 if loss_types()[loss].is_of_residuals else 0.001
-    if loss_types()[
-        loss
-    ].has_quantile_leaves:  # a quantile of few rows is noisy, and no penalty shrinks it
+    if loss_types()[loss].has_quantile_leaves:  # noisy on few rows, and no penalty shrinks them
         least_hessian = 5.0 if shape.is_tiny else 20.0
     return {
         "min_child_weight": shape.unit_weight * least_hessian,
@@ -137,9 +135,8 @@ def _categories(given: dict[str, Any], shape: Shape) -> dict[str, Any]:
     encodes = not (shape.is_tiny or counts_rows or shape.n_outputs > _MAX_ENCODED_OUTPUTS)
     above = given.get("target_encoding_above", 16 if encodes else None)
     n_pairs = min(_MAX_PAIR_EFFECTS // shape.n_outputs, _MAX_PAIR_KEYS // shape.n_rows)
-    is_small = shape.n_rows < _MAX_REFINED_ROWS and (
-        shape.n_rows * shape.n_columns * shape.n_outputs <= _MAX_REFINED_CELLS
-    )
+    n_cells = shape.n_rows * shape.n_columns * shape.n_outputs
+    is_small = shape.n_rows < _MAX_REFINED_ROWS and n_cells <= _MAX_REFINED_CELLS
     may_refine = given["early_stopping"] and is_small and not shape.has_queries
     # These are about whole rows, and a user's loss may count on being given each row once.
     needs_rows = counts_rows or "min_child_weight" in given or given.get("subsample", 1) < 1

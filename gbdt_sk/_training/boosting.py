@@ -41,10 +41,8 @@ class BoostingLoop:
     def advance(self, state: TrainingState) -> None:
         """Run the rounds that are left."""
         settings, patience = self.settings, self.settings.n_iter_no_change
-        indices = range(
-            state.n_run,
-            state.n_run if state.patience_exhausted(patience) else settings.n_estimators,
-        )
+        is_over = state.patience_exhausted(patience)
+        indices = range(state.n_run, state.n_run if is_over else settings.n_estimators)
         with progress_bar(len(indices), self.request.verbose) as show:
             for index, report in zip(indices, self._reports(indices), strict=True):
                 metrics = self.monitor.read(index, report, self.scores)
@@ -57,11 +55,8 @@ class BoostingLoop:
                 elif state.n_kept == state.n_run:
                     state.outputs = {index: report.outputs}
                 state.stopped_by_callback = self._call_back(index, metrics)
-                state.ran_out = not (
-                    state.stopped_by_callback
-                    or state.patience_exhausted(patience)
-                    or report.has_converged
-                )
+                is_over = state.patience_exhausted(patience) or report.has_converged
+                state.ran_out = not (state.stopped_by_callback or is_over)
                 if self.save:
                     self.save(state, not state.ran_out or index == indices[-1])
                 if not state.ran_out:

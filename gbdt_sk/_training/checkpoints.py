@@ -77,9 +77,8 @@ class CheckpointFile:
             if is_last or state.n_run % self._options.every == 0:
                 best = state.best and dataclasses.asdict(state.best)
                 model = write_model(make_model(state, state.n_run))
-                write_file(
-                    self._path, stamp(fingerprints=self._fingerprints, best=best, model=model)
-                )
+                document = stamp(fingerprints=self._fingerprints, best=best, model=model)
+                write_file(self._path, document)
 
         return save
 
@@ -101,9 +100,7 @@ def fingerprint(*values: Any) -> str:
 
 def fingerprint_data(backend: Backend, schema: Schema, parts: list[EncodedData]) -> str:
     """Digest the columns and the rows. Checkpoints hold the result, so the text is fixed."""
-    features = [
-        f"Feature(kind={each.kind!a}, levels={each.categories!a})" for each in schema.features
-    ]
+    features = [f"Feature(kind={f.kind!a}, levels={f.categories!a})" for f in schema.features]
     listed = ", ".join(features) + "," * (len(features) == 1)
     rows = [_fingerprint_rows(backend, part) for part in parts]
     text = f"Schema(features=({listed}), names={schema.names!a}){rows!a}"

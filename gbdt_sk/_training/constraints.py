@@ -92,6 +92,5 @@ def for_inputs(constraints: Constraints, pipeline: FeaturePipeline) -> Constrain
     is_single = (first == second) & (first < len(constraints.directions))
     if constraints.max_path_features and not is_single.all():
         groups = is_single[:, None].astype(np.int64)
-    return replace(
-        constraints, directions=np.pad(constraints.directions, (0, 1))[first], groups=groups
-    )
+    directions = np.pad(constraints.directions, (0, 1))[first]
+    return replace(constraints, directions=directions, groups=groups)

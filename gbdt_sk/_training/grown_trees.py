@@ -29,9 +29,7 @@ class ForestMaker:
     is_categorical: BoolArray
 
     def __call__(self, state: TrainingState, n_rounds: int) -> Model:
-        trees = [
-            tree for index, trees in state.outputs.items() if index < n_rounds for tree in trees
-        ]
+        trees = [tree for at, trees in state.outputs.items() if at < n_rounds for tree in trees]
         if self.past and not trees:
             forest = self.past.first_rounds(n_rounds)
         else:
@@ -58,9 +56,8 @@ def _unpack_trees(
         batch = category_nodes[span]
         is_listed = np.unpackbits(sets[batch].view(np.uint8), axis=1, bitorder="little").view(bool)
         if not category_sets:
-            is_listed ^= missing_right[batch, None] & (
-                np.arange(N_BINS) < bins.counts[feature[batch], None]
-            )
+            is_bin = np.arange(N_BINS) < bins.counts[feature[batch], None]
+            is_listed ^= missing_right[batch, None] & is_bin
         category_counts[batch] = is_listed.sum(axis=1)
         listed_categories.append(np.nonzero(is_listed)[1].astype(np.int32) - 1)
     return Forest(

@@ -45,9 +45,8 @@ def choose_metrics(request: FitRequest, settings: Settings) -> list[Metric]:
             copy += 1
             name = f"{metric.name} {copy}"
         if settings.loss == CUSTOM and not request.eval_metrics:
-            metric = replace(
-                metric, early_stop_hint=f"{name} may not suit your loss. Set eval_metric."
-            )
+            hint = f"{name} may not suit your loss. Set eval_metric."
+            metric = replace(metric, early_stop_hint=hint)
         metrics.append(replace(metric, name=name))
     return metrics
 
@@ -66,9 +65,8 @@ class Monitor:
             # Each target counts by its share of the best constant's loss, whatever its scale.
             losses = request.losses(settings)
             constants = best_constants(backend, parts[0], losses)
-            self._scales = [
-                loss or math.inf for loss in mean_losses(backend, parts[0], losses, constants)
-            ]
+            at_constants = mean_losses(backend, parts[0], losses, constants)
+            self._scales = [loss or math.inf for loss in at_constants]
 
     def read(
         self, index: int, report: RoundReport, scores: Callable[[], list[Any]]

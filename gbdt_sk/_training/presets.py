@@ -38,14 +38,8 @@ _PLAIN = LATER_PARAMETERS | {
     "validation_fraction": 0.1,
     "n_iter_no_change": 10,
 }
-_FIXED_BY_FIRST_FIT = (
-    "loss",
-    "max_bin",
-    "min_level_count",
-    "target_encoding_above",
-    "target_encoding_pairs",
-    *_SINCE_VERSION_3,
-)
+_ENCODING = ("min_level_count", "target_encoding_above", "target_encoding_pairs")
+_FIXED_BY_FIRST_FIT = ("loss", "max_bin", *_ENCODING, *_SINCE_VERSION_3)
 _MIN_QUERIES = 500
 _MAX_LINEAR_CATEGORIES = 2**16 - 1
 

@@ -56,9 +56,8 @@ def plan_features(
         columns = [each.columns for each in earlier.statistics] if earlier else []
     else:
         above, n_pairs = settings.target_encoding_above, settings.target_encoding_pairs
-        columns = choose_columns(
-            fold.schema, above, n_pairs, make_constraints(request, fold.schema)
-        )
+        constraints = make_constraints(request, fold.schema)
+        columns = choose_columns(fold.schema, above, n_pairs, constraints)
     if columns:
         losses, n_added = request.losses(settings), sum(each.n_added for each in fitters)
         encoder = TargetEncoder(
@@ -92,14 +91,12 @@ def prepare(
     parts = [train, *as_new[1:]]
     if past:
         packed, base_scores = PackedForest(past), np.zeros(request.n_outputs)
-        scores = [
-            _scores_so_far(backend, packed, part) for part in (as_new if hides_inputs else parts)
-        ]
+        as_read = as_new if hides_inputs else parts
+        scores = [_scores_so_far(backend, packed, part) for part in as_read]
         parts = [replace(part, offsets=each) for part, each in zip(parts, scores, strict=True)]
     n_copies = train.n_rows // fold.train.n_rows
-    return PreparedData(
-        pipeline, parts, base_scores, for_inputs(constraints, pipeline), past, n_copies
-    )
+    constraints = for_inputs(constraints, pipeline)
+    return PreparedData(pipeline, parts, base_scores, constraints, past, n_copies)
 
 
 def bin_parts(backend: Backend, settings: TreeSettings, prepared: PreparedData) -> list[BinnedData]:

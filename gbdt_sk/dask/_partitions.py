@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import dask
@@ -83,10 +84,8 @@ class Placement:
     def _measure(self) -> None:
         """Wait for every partition, and check its columns and its number of rows."""
         client = self.cluster.client
-        counts = [
-            client.map(_measure, futures, name=name, pure=False)
-            for name, futures in self._partitions.items()
-        ]
+        measure = partial(client.map, _measure, pure=False)
+        counts = [measure(futures, name=name) for name, futures in self._partitions.items()]
         everything = client.submit(list, counts)
         try:
             measures = dict(zip(self._partitions, self.cluster.result(everything), strict=True))

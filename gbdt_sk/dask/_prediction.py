@@ -46,12 +46,8 @@ class _PartitionPredictor:
     """Predicts one partition. As one object in the graph, a worker loads the model only once."""
 
     def __init__(self, local: Any, method: str, empty: Any, local_ranks: dict[str, int]) -> None:
-        self._local, self._method, self._empty, self._local_ranks = (
-            local,
-            method,
-            empty,
-            local_ranks,
-        )
+        self._local, self._method, self._empty = local, method, empty
+        self._local_ranks = local_ranks
 
     def __call__(self, X: Any, offset: Any) -> Any:
         if np.ndim(offset) and len(offset) != X.shape[0]:

@@ -10,18 +10,8 @@ from gbdt_sk._estimators.functions import ESTIMATORS
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._utils import AnyArray, import_optional
 from gbdt_sk._version import __version__
-from gbdt_sk.export._onnx_graph import (
-    DOUBLE,
-    FLOAT,
-    INT64,
-    OPSETS,
-    STRING,
-    Graph,
-    Input,
-    Operation,
-    add_scores,
-    has_text,
-)
+from gbdt_sk.export import _onnx_graph as graphs
+from gbdt_sk.export._onnx_graph import DOUBLE, FLOAT, INT64, OPSETS, STRING, Graph, Input
 
 _IR_VERSION = 8
 _CLASSIFIER_OPTIONS = {
@@ -58,7 +48,7 @@ def to_onnx(model: Any, *, dtype: Any = np.float64) -> Any:
     if dtype not in (np.float32, np.float64, "float32", "float64"):
         raise ValueError(f"dtype must be numpy.float64 or numpy.float32; got {dtype!r}.")
     schema, describe = fitted.schema, onnx.helper.make_tensor_value_info
-    texts = [has_text(feature) for feature in schema.features]
+    texts = [graphs.has_text(feature) for feature in schema.features]
     inputs = [Input(name, 1, text) for name, text in zip(schema.labels, texts, strict=True)]
     if schema.names is None:
         inputs = [Input("X", len(texts), any(texts))]
@@ -72,7 +62,7 @@ def to_onnx(model: Any, *, dtype: Any = np.float64) -> Any:
     described = [
         describe(i.name, STRING if i.is_text else number, [None, i.n_columns]) for i in inputs
     ]
-    scores = add_scores(graph, fitted, inputs)
+    scores = graphs.add_scores(graph, fitted, inputs)
     if fitted.has_offset:
         described.append(describe(unused("offset"), number, [None, fitted.n_outputs]))
         scores = graph.add("Add", scores, graph.add("Cast", described[-1].name, to=DOUBLE))
@@ -100,7 +90,7 @@ def to_onnx(model: Any, *, dtype: Any = np.float64) -> Any:
     )
 
 
-def _attributes(onnx: Any, operation: Operation) -> dict[str, Any]:
+def _attributes(onnx: Any, operation: graphs.Operation) -> dict[str, Any]:
     """Return a node's attributes, with arrays as ONNX tensors."""
     return {
         name: onnx.numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
@@ -145,9 +135,8 @@ def register_converters() -> None:
     skl2onnx = import_optional("skl2onnx", "onnx")
     for name, cls in ESTIMATORS.items():
         options = _CLASSIFIER_OPTIONS if name.endswith("Classifier") else None
-        skl2onnx.update_registered_converter(
-            cls, f"GbdtSk{name}", _set_shapes, _convert, options=options
-        )
+        alias = f"GbdtSk{name}"
+        skl2onnx.update_registered_converter(cls, alias, _set_shapes, _convert, options=options)
 
 
 def _has_doubles(operator: Any) -> bool:
@@ -177,16 +166,12 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
         )
     if container.target_opset < OPSETS[""]:
         raise ValueError(f"Converting this model needs a target_opset of at least {OPSETS['']}.")
-    inputs = [
-        Input(
-            each.full_name,
-            each.type.shape[1] or len(model.schema.features),
-            type(each.type).__name__ == "StringTensorType",
-        )
-        for each in operator.inputs
-    ]
+    inputs = []
+    for each in operator.inputs:
+        width = each.type.shape[1] or len(model.schema.features)
+        inputs.append(Input(each.full_name, width, type(each.type).__name__ == "StringTensorType"))
     graph = Graph(scope.get_unique_variable_name("gbdt_sk") + "_")
-    *labels, numbers = _add_responses(graph, model, add_scores(graph, model, inputs))
+    *labels, numbers = _add_responses(graph, model, graphs.add_scores(graph, model, inputs))
     names = [each.full_name for each in operator.outputs]
     graph.add("Cast", numbers, to=DOUBLE if _has_doubles(operator) else FLOAT, output=names[-1])
     if model.classes is not None:

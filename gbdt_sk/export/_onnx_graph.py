@@ -206,9 +206,8 @@ def _nodes(forest: Forest) -> tuple[dict[str, Any], Any]:
     left, missing_left = forest.left_children()[node], forest.missing_left[node]
     is_swapped = on_categories & missing_left
     if_true = ids[left + is_swapped]
-    if_false = np.where(
-        link + 1 < lengths[node], ids[node] + link + 1, ids[left + (~is_swapped & ~is_leaf)]
-    )
+    other_child = ids[left + (~is_swapped & ~is_leaf)]
+    if_false = np.where(link + 1 < lengths[node], ids[node] + link + 1, other_child)
     values = np.nan_to_num(forest.thresholds(), nan=-1.0, posinf=np.inf)[node]
     values[forest.category_counts[node] > 0] = forest.listed_categories + 0.5
     modes = np.array(["BRANCH_LEQ", "BRANCH_EQ", "LEAF"])[on_categories + 2 * is_leaf]

@@ -131,9 +131,8 @@ def plot_shap_summary(
         is_grey = np.isnan(values[:, column]) | (fitted.schema.features[column].kind == "category")
         ranks = (rankdata(values[~is_grey, column]) - 0.5) / max((~is_grey).sum(), 1)
         ax.scatter(x[is_grey], y[is_grey], color="0.55", **style)
-        points = ax.scatter(
-            x[~is_grey], y[~is_grey], c=ranks, vmin=0, vmax=1, cmap="plasma", **style
-        )
+        colours: dict[str, Any] = {"c": ranks, "vmin": 0, "vmax": 1, "cmap": "plasma"}
+        points = ax.scatter(x[~is_grey], y[~is_grey], **colours, **style)
     ax.axvline(0, color="0.7", linewidth=0.8, zorder=0)
     bar = ax.figure.colorbar(points, ax=ax, aspect=40)
     bar.set_ticks([0, 1], labels=["Low", "High"])
@@ -256,11 +255,7 @@ def _describe_tests(
             categories = table["left_levels"][node]
             others = sorted({str(category) for category in feature.categories} - set(categories))
             is_shorter = len(categories) <= len(others)
-            test = (
-                _list_categories("in", categories)
-                if is_shorter
-                else _list_categories("not in", others)
-            )
+            test = _list_categories(*(("in", categories) if is_shorter else ("not in", others)))
         elif threshold == math.inf:
             test = "is not missing"
         elif feature.kind == "number":

@@ -12,17 +12,30 @@ import numba
 import numpy as np
 import pytest
 
-from gbdt_sk._backends import maths
+from gbdt_sk import GBDTRegressor
+from gbdt_sk._backends import bins, maths
+from gbdt_sk._backends.cpu.grow.trainer import CpuTrainer
+from gbdt_sk._backends.cpu.runtime import Kernel
 from gbdt_sk._backends.cpu.runtime.inlining import inline
-from gbdt_sk._backends.cuda.runtime.source import maths_source
+from gbdt_sk._backends.cuda.runtime.source import _declare_struct, maths_source
 from gbdt_sk._backends.cuda.runtime.translate import cuda_name, translate
+from gbdt_sk._backends.layout import Cutting, Growth, Scales
+from gbdt_sk._backends.maths import binning
+from gbdt_sk._backends.maths import growth as steps
+from gbdt_sk._backends.structs import Float64, Pointer, Struct, UInt64
 from gbdt_sk._losses import loss_names, loss_types
 
 N_CALLS = 20_000
 LOSSES = [
     loss_types()[name].derivatives for name in loss_names("regressor") + loss_names("classifier")
 ]
-FUNCTIONS = [*maths.FUNCTIONS, *LOSSES]
+SCALARS = (float, int, bool, UInt64)
+# Those that take structs are compared below, on the state of real fits.
+FUNCTIONS = [
+    function
+    for function in (*maths.FUNCTIONS, *LOSSES)
+    if all(hint in SCALARS for hint in list(function.__annotations__.values())[:-1])
+]
 HOST_PRELUDE = """
 #include <cmath>
 #include <cstring>
@@ -63,11 +76,47 @@ def c_loop(function):
     }}"""
 
 
+class Trial(Struct):
+    growth: Growth
+    scales: Pointer[Scales]
+    results: Pointer[Float64]
+
+
+def grow_on(trial: Trial, n_nodes: int) -> None:
+    """Take each sequential step of growth again, on a finished tree."""
+    growth, scales = trial.growth, trial.scales[0]
+    steps.set_scales(scales, growth, 0)
+    for index in range(n_nodes):
+        node = growth.nodes[index]
+        trial.results[3 * index], trial.results[3 * index + 1] = steps.gain_terms(node, scales)
+        for feature in range(growth.n_features):
+            first, stride = steps.random_cuts(growth, node, feature)
+            is_allowed = steps.may_use(growth, node.key, node, feature)
+            trial.results[3 * index + 2] += (feature + 1) * (first + 7 * stride + 999 * is_allowed)
+        steps.set_leaf_value(growth, scales, index)
+    steps.order_quantiles(growth, n_nodes)
+    steps.set_quantile_value(growth, n_nodes - 1)
+    steps.make_children(growth, scales, 0, 1)
+
+
+def cut_columns(cutting: Cutting, n_columns: int) -> None:
+    for column in range(n_columns):
+        binning.cut_column(cutting, column)
+
+
+def c_kernel(function):
+    name, struct = cuda_name(function), next(iter(function.__annotations__.values())).__name__
+    call = f"{{ {name}(*state, task); }}"
+    text = translate(function).replace(f"const {struct} &", f"{struct} &")
+    return f'{text}\nextern "C" void call_{name}({struct} *state, i64 task) {call}'
+
+
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
     if not (compiler := shutil.which("c++")):
         pytest.skip("needs a C++ compiler")
     parts = [HOST_PRELUDE, maths_source(), *map(translate, LOSSES), *map(c_loop, FUNCTIONS)]
+    parts += [_declare_struct(Trial), *map(c_kernel, (grow_on, cut_columns))]
     path = tmp_path_factory.mktemp("translation") / "maths.so"
     options = ["-std=c++17", "-O1", "-ffp-contract=off", "-fwrapv", "-shared", "-fPIC"]
     command = [compiler, *options, "-o", path, "-x", "c++", "-"]
@@ -108,6 +157,50 @@ def test_the_generated_text_gives_numbas_bits(library, function):
         assert is_number.mean() > 0.9
         np.testing.assert_array_equal(np.isnan(found.view(np.float64)), ~is_number)
         np.testing.assert_array_equal(found[is_number], expected.view(np.uint64)[is_number])
+
+
+def assert_same_effect(library, function, state, task, arrays):
+    """Run a function both ways from one state, and compare the arrays that it changes."""
+
+    def run_generated(state, task):
+        call = getattr(library, f"call_{cuda_name(function)}")
+        call(ctypes.c_void_p(state.address), ctypes.c_int64(task))
+
+    before, outcomes = [each.tobytes() for each in arrays], []
+    for run in (run_generated, Kernel(function, __file__)):
+        for array, content in zip(arrays, before, strict=True):
+            array.view(np.uint8)[:] = np.frombuffer(content, np.uint8)
+        run(state, task)
+        outcomes.append([each.tobytes() for each in arrays])
+    assert outcomes[0] == outcomes[1]
+    assert all(old != new for old, new in zip(before, outcomes[0], strict=True))
+
+
+def test_the_generated_steps_of_growth_give_numbas_bits(library, monkeypatch):
+    trainers, start_round = [], CpuTrainer.start_round
+    monkeypatch.setattr(
+        CpuTrainer, "start_round", lambda *args: trainers.append(args[0]) or start_round(*args)
+    )
+    X = np.random.default_rng(0).random((500, 6))
+    limits = {"monotonic_cst": [1, -1, 0, 0, 0, 0], "interaction_cst": [[0, 1, 2], [2, 3, 4, 5]]}
+    draws = {"random_cuts": 0.5, "colsample_bytree": 0.9, "colsample_bynode": 0.7}
+    model = GBDTRegressor(preset="plain", n_estimators=1, reg_alpha=0.1, **limits, **draws)
+    n_nodes = len(model.fit(X, X @ [1, -1, 1, 1, 1, 1]).get_tree_table()["node"])
+    growth = trainers[0]._growers[0].growth
+    scales, results = np.zeros(1, Scales.dtype), np.zeros(3 * n_nodes)
+    trial = Trial(growth=growth, scales=scales, results=results)
+    arrays = [scales, results, growth.array("nodes"), growth.array("values")]
+    assert_same_effect(library, grow_on, trial, n_nodes, arrays)
+
+
+def test_the_generated_search_for_cuts_gives_numbas_bits(library):
+    rng = np.random.default_rng(0)
+    columns = rng.normal(size=(3, 400)).round(1) * [[0.1], [1], [1]] // [[0.1], [1e-9], [0.3]]
+    columns[1, :150], columns[2, :30] = 0.0, np.nan
+    weights = rng.integers(1, 9, columns.size)
+    cutting = bins.describe_cutting(np, np.arange(4) * 400, np.sort(columns).ravel(), weights, 12)
+    cutting.array("cuts").fill(0)
+    assert_same_effect(library, cut_columns, cutting, 3, [cutting.array("cuts")])
 
 
 def uses_libm(x: float) -> float:

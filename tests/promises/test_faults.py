@@ -105,7 +105,9 @@ def test_running_out_of_host_memory(run_script):
 @on_linux
 def test_thirty_kept_models_leave_host_memory_flat(device, run_script):
     script = f"""
-    import gc, resource
+    import ctypes, gc, resource
+    # With a fixed M_MMAP_THRESHOLD, malloc returns large blocks instead of keeping some for reuse.
+    assert ctypes.CDLL(None).mallopt(-3, 65536)
     gc.disable()
     X, y = np.tile(X, (25, 1)), np.tile(y, 25)
     kept, resident = [], []
@@ -115,8 +117,7 @@ def test_thirty_kept_models_leave_host_memory_flat(device, run_script):
         resident.append(int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize())
     print(min(resident[-5:]) - max(resident[:5]))
     """
-    # With a fixed threshold, malloc returns large blocks instead of keeping some for reuse.
-    growth = int(run_script(script, MALLOC_MMAP_THRESHOLD_="65536"))
+    growth = int(run_script(script))
     assert growth < 10 << 20  # what a leak of 2 bytes a row comes to
 
 

@@ -161,9 +161,8 @@ class CpuBackend:
         step = -(-tables.block_rows(table, 1) // (n_tasks * TILE_ROWS)) * n_tasks * TILE_ROWS
         for rows in buffers.spans(table.n_rows, step):
             values = table.read(rows)
-            tiling.update(
-                binning=buffers.describe_block(values, cuts=forest.used_edges), scores=scores[rows]
-            )
+            binning = buffers.describe_block(values, cuts=forest.used_edges)
+            tiling.update(binning=binning, scores=scores[rows])
             threads.run(predict_tiles, tiling, n_tasks)
 
     def _walk(

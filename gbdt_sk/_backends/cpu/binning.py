@@ -5,16 +5,10 @@ A value's bin is 1 plus the number of cut points below it; a missing value's is 
 
 import numpy as np
 
+from gbdt_sk._backends import layout
 from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array
 from gbdt_sk._backends.cpu.runtime.intrinsics import pointer_at
-from gbdt_sk._backends.layout import (
-    BLOCK_FEATURES,
-    MISSING_BIN,
-    N_BINS,
-    Binning,
-    Cutting,
-    SparseBinning,
-)
+from gbdt_sk._backends.layout import Binning, Cutting, SparseBinning
 from gbdt_sk._backends.maths.binning import cut_column
 from gbdt_sk._backends.maths.primitives import greater, lesser
 from gbdt_sk._backends.structs import Float64, Int32, Int64, Pointer, Struct
@@ -64,9 +58,8 @@ def sort_column(sorting: Sorting, column: int) -> None:
     count, order = sorting.starts[column + 1] - start, advance(sorting.order, start)
     for index in range(count):
         order[index] = index
-    order = sort_indices(
-        advance(sorting.values, start), order, advance(sorting.spare, start), count
-    )
+    keys, spare = advance(sorting.values, start), advance(sorting.spare, start)
+    order = sort_indices(keys, order, spare, count)
     for index in range(count):
         sorting.sorted_values[start + index] = sorting.values[start + order[index]]
         sorting.sorted_weights[start + index] = sorting.weights[start + order[index]]
@@ -97,7 +90,7 @@ def bin_column(
             values[row] = pointer_at(address + row * row_stride, np.float64)[0]
 
     # One step of the binary search for all rows at a time: no branch, and no row waits.
-    step = N_BINS // 2
+    step = layout.N_BINS // 2
     while step and cuts[step - 1] == np.inf:
         step >>= 1
     for row in range(count):
@@ -107,7 +100,7 @@ def bin_column(
             below[row] += step * (cuts[below[row] + step - 1] < values[row])
         step >>= 1
     for row in range(count):
-        below[row] = below[row] + 1 if values[row] == values[row] else MISSING_BIN
+        below[row] = below[row] + 1 if values[row] == values[row] else layout.MISSING_BIN
 
 
 @Kernel
@@ -118,14 +111,16 @@ def bin_rows(binning: Binning, task: int) -> None:
     first_row = binning.first_row + start
     below = stack_array(BINNING_TASK_ROWS, np.int64)
     for feature in range(binning.n_features):
-        bin_column(binning, feature, advance(binning.cuts, feature * N_BINS), start, count, below)
-        block, lane = feature // BLOCK_FEATURES, feature % BLOCK_FEATURES
-        bins = advance(binning.bins, (block * binning.n_rows + first_row) * BLOCK_FEATURES)
+        bin_column(
+            binning, feature, advance(binning.cuts, feature * layout.N_BINS), start, count, below
+        )
+        block, lane = feature // layout.BLOCK_FEATURES, feature % layout.BLOCK_FEATURES
+        bins = advance(binning.bins, (block * binning.n_rows + first_row) * layout.BLOCK_FEATURES)
         if lane == 0:  # lanes past the last feature are read too
-            for cell in range(count * BLOCK_FEATURES):
-                bins[cell] = MISSING_BIN
+            for cell in range(count * layout.BLOCK_FEATURES):
+                bins[cell] = layout.MISSING_BIN
         for row in range(count):
-            bins[row * BLOCK_FEATURES + lane] = below[row]
+            bins[row * layout.BLOCK_FEATURES + lane] = below[row]
         if binning.with_columns:
             column = advance(binning.columns, feature * binning.n_rows + first_row)
             for row in range(count):
@@ -146,11 +141,8 @@ def bin_entries(binning: SparseBinning, task: int) -> None:
             values[index] = pointer_at(binning.values, np.float32)[start + index]
         else:
             values[index] = pointer_at(binning.values, np.float64)[start + index]
-        feature = (
-            binning.features[start + index]
-            if binning.is_sparse
-            else (start + index) % sparse.n_features
-        )
+        place = start + index
+        feature = binning.features[place] if binning.is_sparse else place % sparse.n_features
         first_cell = sparse.first_cells[feature]
         below[index] = first_cell - 2 * feature
         left[index] = sparse.first_cells[feature + 1] - first_cell - 1  # bins that it may be in

@@ -6,13 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array
-from gbdt_sk._backends.cpu.runtime.intrinsics import (
-    atomic_add,
-    atomic_max,
-    call_kernel,
-    struct_address,
-)
+from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, intrinsics, stack_array
 from gbdt_sk._backends.cpu.runtime.thread_pool import ThreadPool
 from gbdt_sk._backends.layout import DeviceData
 from gbdt_sk._backends.maths.elementary import exponential
@@ -102,7 +96,7 @@ def _evaluate_loss(evaluation: Evaluation, task: int) -> None:
     """Compute and weight the quantities, and raise their peaks."""
     rows = evaluation.rows
     if evaluation.loss_kernel:
-        call_kernel(evaluation.loss_kernel, struct_address(rows), task)
+        intrinsics.call_kernel(evaluation.loss_kernel, intrinsics.struct_address(rows), task)
     start = task * LOSS_TASK_ROWS
     count = lesser(LOSS_TASK_ROWS, rows.n_rows - start)
     weights = advance(rows.weights, start)
@@ -114,7 +108,7 @@ def _evaluate_loss(evaluation: Evaluation, task: int) -> None:
         peak = 0
         for row in range(count):
             peak = greater(peak, bits_of(abs(values[row])))
-        atomic_max(rows.peaks, quantity, peak)
+        intrinsics.atomic_max(rows.peaks, quantity, peak)
 
 
 @Kernel
@@ -130,7 +124,7 @@ def _sum_quantities(rows: DeviceData, task: int) -> None:
         for row in range(count):
             repeats = int(np.int32(weights[row])) if is_repeated else 1
             total += int(np.ceil(abs(values[row]) * scale)) * repeats
-        atomic_add(rows.totals, quantity, total)
+        intrinsics.atomic_add(rows.totals, quantity, total)
 
 
 def evaluate_loss(threads: ThreadPool, rows: DeviceData, loss: LossKernel) -> None:

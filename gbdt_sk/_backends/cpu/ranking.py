@@ -21,9 +21,8 @@ def _rank_query(ranking: Ranking, start: int, count: int) -> None:
     for index in range(count):
         keys[index] = -scores[rows[index]]
         places[start + index] = index
-    order = sort_indices(
-        keys, advance(places, start), advance(places, ranking.n_rows + start), count
-    )
+    spare = advance(places, ranking.n_rows + start)
+    order = sort_indices(keys, advance(places, start), spare, count)
     highest, first, above = scores[rows[order[0]]], 0, 0
     while first < count:
         score, last, through = scores[rows[order[first]]], first + 1, above + sizes[order[first]]

@@ -44,9 +44,8 @@ class CpuBinner(bins.Binner):
         for rows in spans(table.n_rows, block_rows(table, 1) if is_dense else table.n_rows):
             if is_dense:
                 bins.attach_values(binning, np.ascontiguousarray(table.read(rows)), rows.start)
-            self._threads.run(
-                kernels.bin_entries, binning, -(-binning.n_values // BINNING_TASK_ROWS)
-            )
+            n_tasks = -(-binning.n_values // BINNING_TASK_ROWS)
+            self._threads.run(kernels.bin_entries, binning, n_tasks)
         return binning.sparse
 
 
@@ -60,9 +59,8 @@ def find_dense_cuts(
     native, doubles = np.empty(shape, sample.dtype), np.empty(shape)
 
     def cut_columns(columns: slice, worker: int) -> None:
-        values, widened = (
-            each[worker, : columns.stop - columns.start] for each in (native, doubles)
-        )
+        width = columns.stop - columns.start
+        values, widened = native[worker, :width], doubles[worker, :width]
         for rows in spans(sample.n_rows, _GATHERED_CELLS // len(values)):
             values[:, rows] = sample.read(rows, columns).T
         if weights is None:

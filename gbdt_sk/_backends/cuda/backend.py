@@ -10,7 +10,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from gbdt_sk._backends import buffers
+from gbdt_sk._backends import buffers, layout
 from gbdt_sk._backends.bins import BinCuts, BinnedData
 from gbdt_sk._backends.cuda.grow.trainer import CudaTrainer
 from gbdt_sk._backends.cuda.linear.kernels import CudaLinearKernels
@@ -18,14 +18,7 @@ from gbdt_sk._backends.cuda.runtime.gpu import Gpu, by_value, hold_gpu, load_mod
 from gbdt_sk._backends.cuda.runtime.source import CORE, MODULES
 from gbdt_sk._backends.cuda.state import FEW_ROW_THREADS, ROW_THREADS
 from gbdt_sk._backends.cuda.tables import TableReader
-from gbdt_sk._backends.layout import (
-    BLOCK_FEATURES,
-    FEW_ROWS,
-    RAW_SCORES,
-    DeviceData,
-    Explanation,
-    Ranking,
-)
+from gbdt_sk._backends.layout import DeviceData, Explanation, Ranking
 from gbdt_sk._backends.protocol import PackedTrees, TreeProblem
 from gbdt_sk._backends.scored import LossKernel
 from gbdt_sk._backends.structs import Arrays, address_of
@@ -98,9 +91,8 @@ class CudaBackend:
             as_bytes, is_inexact = gpu.empty(len(array), np.uint8), gpu.zeros(1, np.int32)
             place = np.uint64(address_of(array)), np.int64(array.strides[0]), np.int64(len(array))
             item = np.int32(array.itemsize), np.int32(array.dtype.kind == "f")
-            gpu.run(
-                "labels_as_bytes", gpu.blocks_for(len(array)), *place, *item, as_bytes, is_inexact
-            )
+            grid = gpu.blocks_for(len(array))
+            gpu.run("labels_as_bytes", grid, *place, *item, as_bytes, is_inexact)
             if not self.fetch(is_inexact)[0]:
                 return self.fetch(as_bytes), array.dtype
         return self.to_host(array, name), array.dtype
@@ -150,7 +142,7 @@ class CudaBackend:
         return results
 
     def link_on_device(self, scores: Any, response: int) -> Any:
-        if response == RAW_SCORES:
+        if response == layout.RAW_SCORES:
             return scores
         linking = buffers.describe_link(self._gpu, scores, response)
         self._gpu.launch("link_scores", self._gpu.blocks_for(len(scores)), linking)
@@ -163,7 +155,7 @@ class CudaBackend:
         gpu, is_sparse = self._gpu, forest.bins.needs_sparse_bins(table)
         prediction = forest.describe(gpu, trees, is_sparse, wants_leaves=field == "leaves")
         n_blocks = np.int32(buffers.count_blocks(table.n_columns))
-        shared = int(n_blocks) * BLOCK_FEATURES * ROW_THREADS
+        shared = int(n_blocks) * layout.BLOCK_FEATURES * ROW_THREADS
         caches_bins = field == "scores" and not is_sparse and shared <= _MAX_SHARED_BYTES
         if caches_bins:
             prediction.update(short_nodes=gpu.ascontiguousarray(forest.short_nodes))
@@ -198,11 +190,14 @@ class CudaFewRows:
             gpu = Gpu(ordinal)
             with gpu.current():
                 few = forest.describe_few(gpu)
-                buffer = gpu.pinned(8 * FEW_ROWS * few.row_size).view(np.float64)
-                scratch = gpu.empty((FEW_ROWS, few.row_size))
+                buffer = gpu.pinned(8 * layout.FEW_ROWS * few.row_size).view(np.float64)
+                scratch = gpu.empty((layout.FEW_ROWS, few.row_size))
                 gpu.stream.synchronize()
             self._kernel, self._stream = gpu.kernel("predict_few"), gpu.stream
-        self._buffer, self._n_outputs = buffer.reshape(FEW_ROWS, -1), few.prediction.n_outputs
+        self._buffer, self._n_outputs = (
+            buffer.reshape(layout.FEW_ROWS, -1),
+            few.prediction.n_outputs,
+        )
         self._arguments = by_value(few), np.uint64(address_of(buffer)), scratch
         weakref.finalize(self, _release, os.getpid(), (few, buffer, scratch, gpu)).atexit = False
 

@@ -88,9 +88,8 @@ class TableReader(bins.Binner):
         starts, values, weights = bins.sparse_columns(sample, row_weights)
         on_device, values, weights = map(self._gpu.ascontiguousarray, (starts, values, weights))
         order = values.argsort()
-        order = order[
-            cupy.argsort(cupy.searchsorted(on_device, order, side="right"), kind="stable")
-        ]
+        column_of_value = cupy.searchsorted(on_device, order, side="right")
+        order = order[cupy.argsort(column_of_value, kind="stable")]
         yield starts, values[order], weights[order]
 
     def place(self, table: Table) -> Any:

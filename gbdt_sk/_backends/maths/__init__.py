@@ -5,22 +5,14 @@ text, so both devices do the same operations in the same order. That module list
 Python that they may use. Those that take only numbers also run as plain Python.
 """
 
+import importlib
 import inspect
 
-from gbdt_sk._backends.maths import (
-    binning,
-    elementary,
-    growth,
-    hashing,
-    linear,
-    links,
-    ranking,
-    trees,
-)
-
+# A function may call only those before it.
+_MODULES = ("elementary", "hashing", "links", "linear", "ranking", "binning", "trees", "growth")
 FUNCTIONS = [
     function
-    for module in (elementary, hashing, links, linear, ranking, binning, trees, growth)
+    for module in (importlib.import_module(f"{__name__}.{name}") for name in _MODULES)
     for function in vars(module).values()
     if inspect.isfunction(function) and function.__module__ == module.__name__
 ]

@@ -2,14 +2,8 @@
 
 import numpy as np
 
-from gbdt_sk._backends.layout import (
-    CATEGORY_SET_WORD,
-    LAST_LEFT_WORD,
-    MISSING_BIN,
-    Cutting,
-    PackedNode,
-    SparseBins,
-)
+from gbdt_sk._backends import layout
+from gbdt_sk._backends.layout import Cutting, PackedNode, SparseBins
 from gbdt_sk._backends.maths.primitives import greater, lesser, quotient
 from gbdt_sk._backends.structs import Float64, Pointer, UInt32
 
@@ -130,10 +124,11 @@ def sparse_side(
     entry, bin = first_entry_from(sparse, row, feature), int(sparse.zero_bins[feature])
     if entry < sparse.row_starts[row + 1] and sparse.cells[entry] < sparse.first_cells[feature + 1]:
         bin = sparse.cells[entry] - sparse.first_cells[feature]
-    missing_side, category_set = node.right_bins[0] & 1, node.right_bins[CATEGORY_SET_WORD]
+    missing_side, category_set = node.right_bins[0] & 1, node.right_bins[layout.CATEGORY_SET_WORD]
     if category_set:
         return missing_side ^ ((category_sets[category_set - 1 + (bin >> 5)] >> (bin & 31)) & 1)
-    return missing_side if bin == MISSING_BIN else int(bin > node.right_bins[LAST_LEFT_WORD])
+    last_left = node.right_bins[layout.LAST_LEFT_WORD]
+    return missing_side if bin == layout.MISSING_BIN else int(bin > last_left)
 
 
 def walk_sparse(

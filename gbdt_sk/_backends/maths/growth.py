@@ -2,19 +2,8 @@
 
 import numpy as np
 
-from gbdt_sk._backends.layout import (
-    COLUMN_STREAM,
-    CUT_STREAM,
-    DRAWN_CUTS,
-    HEADROOM,
-    MAX_NARROW_PENALTY,
-    NARROW_ROWS,
-    NO_SLOT,
-    DeviceData,
-    Growth,
-    Node,
-    Scales,
-)
+from gbdt_sk._backends import layout
+from gbdt_sk._backends.layout import DeviceData, Growth, Node, Scales
 from gbdt_sk._backends.maths.elementary import exponent_above, power_of_two
 from gbdt_sk._backends.maths.hashing import shuffled_position, splitmix, unit_interval
 from gbdt_sk._backends.maths.primitives import float_from_bits, greater, lesser, quotient
@@ -30,8 +19,8 @@ def total_scale(rows: DeviceData, peak: int) -> float:
 def quantity_scales(rows: DeviceData, quantity: int) -> tuple[float, float]:
     """Return the narrow scale, for the sum of a chunk of rows, and the wide one, for all."""
     total = np.float64(rows.totals[quantity]) / total_scale(rows, rows.peaks[quantity])
-    chunk = lesser(NARROW_ROWS * float_from_bits(rows.peaks[quantity]), total)
-    narrow = power_of_two(31 - exponent_above(chunk * HEADROOM))
+    chunk = lesser(layout.NARROW_ROWS * float_from_bits(rows.peaks[quantity]), total)
+    narrow = power_of_two(31 - exponent_above(chunk * layout.HEADROOM))
     return narrow, power_of_two(62 - exponent_above(total))
 
 
@@ -42,8 +31,8 @@ def set_scales(scales: Scales, growth: Growth, output: int) -> None:
     hessian, scales.wide_hessian = quantity_scales(rows, 2 + 2 * output)
     scales.gradient = gradient
     scales.hessian = hessian
-    scales.reg_lambda = lesser(rules.reg_lambda * hessian, MAX_NARROW_PENALTY)
-    scales.reg_alpha = lesser(rules.reg_alpha * gradient, MAX_NARROW_PENALTY)
+    scales.reg_lambda = lesser(rules.reg_lambda * hessian, layout.MAX_NARROW_PENALTY)
+    scales.reg_alpha = lesser(rules.reg_alpha * gradient, layout.MAX_NARROW_PENALTY)
     scales.min_hessian = greater(rules.min_child_weight * hessian, 1.0)
     scales.min_gain = rules.min_split_gain * gradient / hessian * gradient
     scales.max_step = rules.max_delta_step * gradient / hessian
@@ -92,7 +81,9 @@ def may_use(growth: Growth, tree_key: UInt64, node: Node, feature: int) -> bool:
     """Whether column sampling and the interaction constraints let a node split on the feature."""
     rules, position = growth.rules, feature
     if rules.n_tree_features < growth.n_features:
-        position = shuffled_position(splitmix(tree_key, COLUMN_STREAM), feature, growth.n_features)
+        position = shuffled_position(
+            splitmix(tree_key, layout.COLUMN_STREAM), feature, growth.n_features
+        )
     if position < rules.n_tree_features and rules.n_node_features != rules.n_tree_features:
         position = shuffled_position(node.key, position, rules.n_tree_features)
     return position < rules.n_node_features and may_interact(growth, node, feature)
@@ -102,10 +93,10 @@ def random_cuts(growth: Growth, node: Node, feature: int) -> tuple[int, int]:
     """Return the first bin of the cuts that a node draws, and their stride: zero to try all."""
     if growth.rules.random_cuts == 0.0 or growth.is_categorical[feature]:
         return 0, 0
-    key = splitmix(node.key, CUT_STREAM)
+    key = splitmix(node.key, layout.CUT_STREAM)
     if unit_interval(key) >= growth.rules.random_cuts:
         return 0, 0
-    stride = quotient(growth.n_bins[feature] - 3 + DRAWN_CUTS, DRAWN_CUTS)
+    stride = quotient(growth.n_bins[feature] - 3 + layout.DRAWN_CUTS, layout.DRAWN_CUTS)
     return 1 + int(unit_interval(splitmix(key, feature)) * stride), stride
 
 
@@ -126,7 +117,7 @@ def start_node(
     """Make the node a leaf with these sums, and with no rows or histogram yet."""
     node.cover = hessian / scales.hessian
     node.sum_gradients, node.sum_hessians = gradient, hessian
-    node.key, node.depth, node.slot = key, depth, NO_SLOT
+    node.key, node.depth, node.slot = key, depth, layout.NO_SLOT
     node.value, node.gain = 0.0, 0.0
     node.left, node.is_open, node.start, node.stop = 0, 0, 0, 0
 

@@ -2,13 +2,7 @@
 
 import numpy as np
 
-from gbdt_sk._backends.layout import (
-    EXPONENTIALS,
-    LOG_PROBABILITIES,
-    LOGARITHMS,
-    MIN_HESSIAN,
-    PROBABILITIES,
-)
+from gbdt_sk._backends import layout
 from gbdt_sk._backends.maths.elementary import exponential, log_clipped, log_positive
 from gbdt_sk._backends.maths.primitives import greater
 from gbdt_sk._backends.structs import Float64, Pointer
@@ -16,9 +10,9 @@ from gbdt_sk._backends.structs import Float64, Pointer
 
 def link_score(score: float, response: int) -> float:
     """Return a response that needs no other score than this one."""
-    if response == LOGARITHMS:
+    if response == layout.LOGARITHMS:
         return log_clipped(score)
-    return exponential(score) if response == EXPONENTIALS else score
+    return exponential(score) if response == layout.EXPONENTIALS else score
 
 
 def link_class(shifted_score: float, odds: float, total_odds: float, response: int) -> float:
@@ -26,7 +20,7 @@ def link_class(shifted_score: float, odds: float, total_odds: float, response: i
 
     `shifted_score` is its score less the row's highest, and `odds` is the exponential of that.
     """
-    if response == PROBABILITIES:
+    if response == layout.PROBABILITIES:
         return odds / total_odds
     return shifted_score - log_positive(total_odds)
 
@@ -48,14 +42,14 @@ def softmax_derivatives(odds: float, total_odds: float, is_true: bool) -> tuple[
     """Return the gradient and the hessian of `softmax_loss`, by one class's score."""
     probability = odds / total_odds
     gradient = probability - (1.0 if is_true else 0.0)
-    return gradient, greater(probability * (1.0 - probability), MIN_HESSIAN)
+    return gradient, greater(probability * (1.0 - probability), layout.MIN_HESSIAN)
 
 
 def link_rows(
     scores: Pointer[Float64], n_rows: int, n_outputs: int, response: int, results: Pointer[Float64]
 ) -> None:
     """Turn [row][output] raw scores into [row][result] values of a response."""
-    if response != PROBABILITIES and response != LOG_PROBABILITIES:
+    if response != layout.PROBABILITIES and response != layout.LOG_PROBABILITIES:
         for cell in range(n_rows * n_outputs):
             results[cell] = link_score(scores[cell], response)
         return

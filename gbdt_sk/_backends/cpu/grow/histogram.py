@@ -8,15 +8,7 @@ import numpy as np
 
 from gbdt_sk._backends.cpu.grow.partition import row_list
 from gbdt_sk._backends.cpu.grow.state import Grower
-from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array
-from gbdt_sk._backends.cpu.runtime.intrinsics import (
-    atomic_add,
-    atomic_swap,
-    call_kernel,
-    prefetch,
-    struct_address,
-    yield_core,
-)
+from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, intrinsics, stack_array
 from gbdt_sk._backends.layout import BLOCK_FEATURES, N_BINS
 from gbdt_sk._backends.maths.primitives import lesser
 from gbdt_sk._backends.structs import Float64, Int64, Pointer, UInt8, UInt32
@@ -52,8 +44,8 @@ def _add_rows(
     """Add `count` rows into `width` features. Prefetching may look as far as row `last`."""
     for position in range(count):
         ahead = rows[lesser(position + _PREFETCH_ROWS, last)]
-        prefetch(bins, ahead * BLOCK_FEATURES)
-        prefetch(packed, ahead)
+        intrinsics.prefetch(bins, ahead * BLOCK_FEATURES)
+        intrinsics.prefetch(packed, ahead)
         row_bins = advance(bins, rows[position] * BLOCK_FEATURES)
         value = packed[rows[position]]
         for lane in range(width):
@@ -125,16 +117,18 @@ def build_histogram(grower: Grower, task: int) -> None:
         for turn in range(n_stripes):
             stripe = (part + turn) % n_stripes
             lock = advance(locks, which * _STRIPES + stripe)
-            found = atomic_swap(lock, 0, _LOCKED) if is_shared else _EMPTY
+            found = intrinsics.atomic_swap(lock, 0, _LOCKED) if is_shared else _EMPTY
             while found == _LOCKED:
-                yield_core()
-                found = atomic_swap(lock, 0, _LOCKED)
+                intrinsics.yield_core()
+                found = intrinsics.atomic_swap(lock, 0, _LOCKED)
             first = stripe * _STRIPE_FEATURES
             for lane in range(first, lesser(first + _STRIPE_FEATURES, n_features)):
                 histogram = histogram_of(grower, slot, first_feature + lane)
                 _flush(advance(cells, lane * N_BINS), histogram, n_bins[lane], found == _FILLED)
             if is_shared:
-                atomic_swap(lock, 0, _FILLED)
-    is_last = not is_shared or atomic_add(locks, LOCK_WORDS - 1, 1) + 1 == build.n_parts
+                intrinsics.atomic_swap(lock, 0, _FILLED)
+    is_last = not is_shared or intrinsics.atomic_add(locks, LOCK_WORDS - 1, 1) + 1 == build.n_parts
     if is_last and grower.after_build_kernel:
-        call_kernel(grower.after_build_kernel, struct_address(grower), index * n_groups + group)
+        intrinsics.call_kernel(
+            grower.after_build_kernel, intrinsics.struct_address(grower), index * n_groups + group
+        )

@@ -30,9 +30,8 @@ def label_span(grower: Grower, task: int) -> None:
         for position in range(span.start, span.stop):
             prefetch_row(growth.train.sparse, rows, position, span.stop)
             row = rows[position]
-            leaf_of_row[row] = left + sparse_side(
-                growth.train.sparse, packed_node, growth.category_sets, row
-            )
+            side = sparse_side(growth.train.sparse, packed_node, growth.category_sets, row)
+            leaf_of_row[row] = left + side
         return
     sides = stack_array(N_BINS, np.uint8)
     expand_sides(packed_node, sides)

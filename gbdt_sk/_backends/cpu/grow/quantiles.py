@@ -54,9 +54,8 @@ def find_quantiles(grower: Grower, index: int) -> None:
             if growth.leaf_of_row[row] == leaf:
                 repeats = np.int32(train.weights[row]) if train.weighting == REPEATED else 1
                 values[count] = train.targets[row] - train.scores[row] + 0.0
-                weights[count] = (
-                    greater(np.int64(hessians[row] * grower.scales.wide_hessian), 1) * repeats
-                )
+                hessian = np.int64(hessians[row] * grower.scales.wide_hessian)
+                weights[count] = greater(hessian, 1) * repeats
                 total += weights[count]
                 count += 1
         if count:

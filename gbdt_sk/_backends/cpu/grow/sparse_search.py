@@ -5,6 +5,7 @@ Rows that do not list a feature add nothing to its cells. Its bin of zero gets t
 
 import numpy as np
 
+from gbdt_sk._backends import layout
 from gbdt_sk._backends.cpu.binning import sort_indices
 from gbdt_sk._backends.cpu.grow.partition import row_list
 from gbdt_sk._backends.cpu.grow.scan import draw_cuts, scan_feature
@@ -12,14 +13,7 @@ from gbdt_sk._backends.cpu.grow.state import Grower
 from gbdt_sk._backends.cpu.predict.walk import prefetch_row
 from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, subroutine
 from gbdt_sk._backends.cpu.runtime.intrinsics import lowest_bit, prefetch
-from gbdt_sk._backends.layout import (
-    CATEGORY_SET_WORD,
-    LAST_LEFT_WORD,
-    LOW_COUNT_BITS,
-    MISSING_BIN,
-    Node,
-    Split,
-)
+from gbdt_sk._backends.layout import Node, Split
 from gbdt_sk._backends.maths.binning import first_entry_from
 from gbdt_sk._backends.maths.growth import may_use
 from gbdt_sk._backends.maths.primitives import lesser
@@ -39,9 +33,8 @@ def _sums_of(grower: Grower, slot: int) -> Pointer[Int64]:
 @inline
 def _bits_of(grower: Grower, slot: int, group: int) -> Pointer[Int64]:
     """Return a group's bits that say which of a slot's cells have rows."""
-    return advance(
-        grower.sparse_histograms.occupied, slot * grower.sparse_histograms.n_words + group
-    )
+    histograms = grower.sparse_histograms
+    return advance(histograms.occupied, slot * histograms.n_words + group)
 
 
 @inline
@@ -86,7 +79,9 @@ def _build(grower: Grower, node: Node, group: int) -> None:
         row = rows[position]
         gradient, hessian, count = growth.packed[row] >> 32, growth.packed[row] & 0xFFFFFFFF, 0
         if width > 2:
-            count = (growth.counts[row] >> 32 << LOW_COUNT_BITS) + (growth.counts[row] & 0xFFFFFFFF)
+            count = (growth.counts[row] >> 32 << layout.LOW_COUNT_BITS) + (
+                growth.counts[row] & 0xFFFFFFFF
+            )
             total_count += count
         for entry in range(first_entry_from(sparse, row, feature), sparse.row_starts[row + 1]):
             index = int(np.int64(cells[entry]))
@@ -210,11 +205,11 @@ def _search_feature(grower: Grower, node: Node, feature: int, group: int, split:
     if scan < 0:
         return
     last, missing_right = bins[split.last_left_bin], 2.0 * split.left_hessian < node.sum_hessians
-    if cells[MISSING_BIN * width + 1]:
-        missing_right = keys[MISSING_BIN] > keys[last] if is_categorical else scan == 0
-    split.last_left_bin = split.right_bins[LAST_LEFT_WORD] = last
+    if cells[layout.MISSING_BIN * width + 1]:
+        missing_right = keys[layout.MISSING_BIN] > keys[last] if is_categorical else scan == 0
+    split.last_left_bin = split.right_bins[layout.LAST_LEFT_WORD] = last
     split.right_bins[0] = missing_right
-    split.right_bins[CATEGORY_SET_WORD] = 0
+    split.right_bins[layout.CATEGORY_SET_WORD] = 0
 
 
 @Kernel
@@ -225,9 +220,8 @@ def build_and_search(grower: Grower, group: int) -> None:
         build = grower.builds[index]
         _build(grower, growth.nodes[build.node], group)
         if build.sibling:
-            _subtract(
-                grower, growth.nodes[build.node].slot, growth.nodes[build.sibling].slot, group
-            )
+            sibling = growth.nodes[build.sibling]
+            _subtract(grower, growth.nodes[build.node].slot, sibling.slot, group)
         for side in range(2 if build.sibling else 1):
             node = growth.nodes[build.sibling if side else build.node]
             split = growth.candidates[build.first_candidate + side * grower.n_groups + group]
@@ -245,7 +239,7 @@ def write_category_set(grower: Grower, index: int) -> None:
     first_cell, last = growth.train.sparse.first_cells[split.feature], split.last_left_bin
     cells = advance(_sums_of(grower, node.slot), first_cell * width)
     words = advance(growth.category_sets, index * growth.n_category_words)
-    split.right_bins[CATEGORY_SET_WORD] = 1 + index * growth.n_category_words
+    split.right_bins[layout.CATEGORY_SET_WORD] = 1 + index * growth.n_category_words
     for word in range(growth.n_category_words):
         words[word] = 0
     last_key = _category_key(cells, width, last, reg_lambda)

@@ -6,21 +6,11 @@ So each depth has all the rows, and its histograms add up to the root's.
 
 import numpy as np
 
+from gbdt_sk._backends.cpu.grow import scan as scans
+from gbdt_sk._backends.cpu.grow import split as splits
 from gbdt_sk._backends.cpu.grow.histogram import histogram_of
-from gbdt_sk._backends.cpu.grow.scan import (
-    VECTOR,
-    counted_positions,
-    draw_cuts,
-    score_prefixes,
-    take_prefix,
-)
-from gbdt_sk._backends.cpu.grow.split import (
-    HISTOGRAM_CELLS,
-    arrange,
-    in_bin,
-    order_categories,
-    write_bins,
-)
+from gbdt_sk._backends.cpu.grow.scan import VECTOR
+from gbdt_sk._backends.cpu.grow.split import HISTOGRAM_CELLS
 from gbdt_sk._backends.cpu.grow.state import Grower
 from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array
 from gbdt_sk._backends.layout import LOW_COUNT_BITS, MISSING_BIN, N_BINS, Split
@@ -35,7 +25,11 @@ _PAIRS = 2 * VECTOR
 def _sum_left(cumulative: Pointer[Float64], n_bins: int, split: Split) -> float:
     total = 0.0
     for bin in range(n_bins):
-        total += 0.0 if (split.right_bins[bin >> 5] >> (bin & 31)) & 1 else in_bin(cumulative, bin)
+        total += (
+            0.0
+            if (split.right_bins[bin >> 5] >> (bin & 31)) & 1
+            else splits.in_bin(cumulative, bin)
+        )
     return total
 
 
@@ -51,7 +45,7 @@ def search_depth(grower: Grower, feature: int) -> None:
     order, ordered = stack_array(N_BINS, np.int64), stack_array(HISTOGRAM_CELLS, np.float64)
     counts, scores = stack_array(N_BINS, np.int64), stack_array(N_BINS, np.int64)
     count, is_number = growth.n_bins[feature], not growth.is_categorical[feature]
-    n_drawn = draw_cuts(growth, growth.nodes[grower.depth_stop], feature, order)
+    n_drawn = scans.draw_cuts(growth, growth.nodes[grower.depth_stop], feature, order)
     count = n_drawn or count
     for bin in range(count):
         whole[bin] = whole[N_BINS + bin] = gains[bin] = gains[N_BINS + bin] = 0.0
@@ -65,20 +59,21 @@ def search_depth(grower: Grower, feature: int) -> None:
             whole[N_BINS + bin] += histogram[N_BINS + bin]
     has_missing, direction = whole[N_BINS + MISSING_BIN] > 0.0, float(growth.directions[feature])
     if not is_number:
-        count = order_categories(whole, count, scales.reg_lambda, order)
+        count = splits.order_categories(whole, count, scales.reg_lambda, order)
 
     for index in range(grower.depth_stop, grower.n_nodes):
         node = growth.nodes[index]
         if node.sum_hessians == 0.0:
             continue
-        sums = arrange(grower, node, feature, order, count, ordered, counts)
+        sums = splits.arrange(grower, node, feature, order, count, ordered, counts)
         unsplit, threshold = gain_terms(node, scales)
         for scan in range(2 if is_number and has_missing else 1):
             skips_missing = is_number and scan == 0
-            positions = counted_positions(
-                counts, scan, count, skips_missing, growth.rules.min_count
+            min_count = growth.rules.min_count
+            positions = scans.counted_positions(counts, scan, count, skips_missing, min_count)
+            scans.score_prefixes(
+                sums, N_BINS, positions, skips_missing, node, scales, direction, scores
             )
-            score_prefixes(sums, N_BINS, positions, skips_missing, node, scales, direction, scores)
             for position in range(positions[1]):
                 gain = float_from_bits(scores[position]) - unsplit
                 gains[scan * N_BINS + position] += gain if gain > threshold else 0.0
@@ -89,12 +84,14 @@ def search_depth(grower: Grower, feature: int) -> None:
             best = cell if gains[cell] > gains[best] else best
     if gains[best] > 0.0:
         scan, last = best // N_BINS, best % N_BINS
-        take_prefix(split, feature, gains[best], whole, N_BINS, last, is_number and scan == 0)
+        scans.take_prefix(split, feature, gains[best], whole, N_BINS, last, is_number and scan == 0)
         if not is_number:
             split.left_hessian = 0.0
             for rank in range(last + 1):
-                split.left_hessian += in_bin(advance(whole, N_BINS), order[rank])
-        write_bins(grower, split, scan, has_missing, growth.nodes[0].sum_hessians, order, count)
+                split.left_hessian += splits.in_bin(advance(whole, N_BINS), order[rank])
+        splits.write_bins(
+            grower, split, scan, has_missing, growth.nodes[0].sum_hessians, order, count
+        )
 
 
 @Kernel
@@ -115,7 +112,7 @@ def split_depth(grower: Grower, _: int) -> None:
         sums[0] = split.left_gradient = _sum_left(histogram, n_bins, split)
         sums[VECTOR] = split.left_hessian = _sum_left(advance(histogram, N_BINS), n_bins, split)
         direction = float(growth.directions[feature])
-        score = score_prefixes(sums, VECTOR, (0, 1), False, node, scales, direction, scores)
+        score = scans.score_prefixes(sums, VECTOR, (0, 1), False, node, scales, direction, scores)
         if min_count:
             high = histogram_of(grower, node.slot + growth.n_slots, feature)
             low = advance(high, N_BINS)

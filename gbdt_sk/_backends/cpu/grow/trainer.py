@@ -98,10 +98,8 @@ def _make_grower(problem: TreeProblem, growth: Growth, threads: ThreadPool) -> G
             after_build_kernel=search_group.address,
         )
     if growth.rules.is_symmetric:
-        grower.update(
-            search_depth_kernel=symmetric.search_depth.address,
-            split_depth_kernel=symmetric.split_depth.address,
-        )
+        grower.update(search_depth_kernel=symmetric.search_depth.address)
+        grower.update(split_depth_kernel=symmetric.split_depth.address)
     if problem.has_quantile_leaves:
         grower.update(
             residuals=np.empty(n_rows),

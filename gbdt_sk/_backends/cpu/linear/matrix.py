@@ -4,14 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array
-from gbdt_sk._backends.cpu.runtime.intrinsics import (
-    PRODUCT_COLUMNS,
-    PRODUCT_ROWS,
-    add_outer_products,
-    pointer_at,
-    prefetch,
-)
+from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, intrinsics, stack_array
+from gbdt_sk._backends.cpu.runtime.intrinsics import PRODUCT_COLUMNS, PRODUCT_ROWS, pointer_at
 from gbdt_sk._backends.linear_layout import DEALT_ROWS, Matrix, Moments, Product
 from gbdt_sk._backends.maths.linear import second_derivative
 from gbdt_sk._backends.maths.primitives import lesser
@@ -59,7 +53,7 @@ def _add_row_products(
     for row in range(0, TILE_ROWS, 4):
         a, b, c, d = sums[row], sums[row + 1], sums[row + 2], sums[row + 3]
         for ahead in range(0, 4 * stride if stride == matrix.n_features else 0, 8):
-            prefetch(values, (row + 8) * stride + ahead)
+            intrinsics.prefetch(values, (row + 8) * stride + ahead)
         for feature in range(matrix.n_features):
             cells, coefficient = advance(values, row * stride + feature), coefficients[1 + feature]
             a += _or_zero(cells[0]) * coefficient
@@ -164,4 +158,4 @@ def sum_moments(moments: Moments, part: int) -> None:
                 for left in range(top & -PRODUCT_COLUMNS, n_terms, PRODUCT_COLUMNS):
                     block = advance(sums, pair * size + top * width + left)
                     factors = advance(weighted, top)
-                    add_outer_products(block, factors, advance(tile, left), width, count)
+                    intrinsics.add_outer_products(block, factors, advance(tile, left), width, count)

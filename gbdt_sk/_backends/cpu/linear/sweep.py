@@ -103,9 +103,8 @@ def _update(sweep: Sweep, term: int, change: float, start: int, stop: int) -> No
 
 @Kernel
 def sum_shared_column(sweep: Sweep, task: int) -> None:
-    stop = lesser(
-        (task + 1) * _TASK_CHUNKS * CHUNK_ENTRIES, _count_entries(sweep, sweep.shared_term)
-    )
+    n_entries = _count_entries(sweep, sweep.shared_term)
+    stop = lesser((task + 1) * _TASK_CHUNKS * CHUNK_ENTRIES, n_entries)
     for start in range(task * _TASK_CHUNKS * CHUNK_ENTRIES, stop, CHUNK_ENTRIES):
         partial = advance(sweep.partial_sums, 3 * (start // CHUNK_ENTRIES))
         partial[0], partial[1], partial[2] = _sum_chunk(sweep, sweep.shared_term, start)
@@ -159,9 +158,8 @@ def sum_columns(sweep: Sweep, task: int) -> None:
 
 @Kernel
 def rank_columns(sweep: Sweep, task: int) -> None:
-    for term in range(
-        1 + task * RANKED_TERMS, lesser(1 + (task + 1) * RANKED_TERMS, sweep.n_terms)
-    ):
+    first = 1 + task * RANKED_TERMS
+    for term in range(first, lesser(first + RANKED_TERMS, sweep.n_terms)):
         sums, stored = _sum_column(sweep, term, False), advance(sweep.column_sums, 3 * term)
         stored[0], stored[1], stored[2] = sums
         sweep.gains[term] = greater(_propose(sweep, term, sums, 1.0)[1], 0.0)

@@ -64,9 +64,8 @@ def _enter(
             product = above[row] * (stays if is_on else parts if was_on else share)
             here[row] = product
             here[_LEAVES * SHAP_ROWS + row] = product * value
-            here[_SLOPE * SHAP_ROWS + row] = (
-                stays_slope if is_on else parts_slope if was_on else 0.0
-            )
+            off_slope = parts_slope if was_on else 0.0
+            here[_SLOPE * SHAP_ROWS + row] = stays_slope if is_on else off_slope
 
 
 @inline

@@ -49,10 +49,8 @@ def _test_taker(sets_bits: bool) -> Any:
             features = context.codegen().magic_tuple()[2]
             n_lanes = 512 if "+avx512bw" in features else 256 if "+avx2" in features else 128
             with cgutils.for_range(builder, _INDEX(TILE_ROWS // n_lanes)) as part:
-                rows = [
-                    builder.gep(each, [builder.mul(part.index, _INDEX(n_lanes))])
-                    for each in (columns, leaves)
-                ]
+                first_row = builder.mul(part.index, _INDEX(n_lanes))
+                rows = [builder.gep(each, [first_row]) for each in (columns, leaves)]
                 _emit_tests(builder, ir.VectorType(_BYTE, n_lanes), sets_bits, tests, count, *rows)
 
         return types.void(tests, types.int64, columns, leaves), generate
@@ -77,12 +75,10 @@ def _emit_tests(
             return builder.shuffle_vector(first, first, ir.VectorType(_WORD, vector.count)(None))
 
         column = builder.mul(builder.zext(load("column", _WORD), _INDEX), _INDEX(TILE_ROWS))
-        bins = builder.load(
-            builder.bitcast(builder.gep(columns, [column]), vector.as_pointer()), align=1
-        )
-        moves = builder.icmp_unsigned(
-            "<=", builder.sub(bins, broadcast("low")), broadcast("extent")
-        )
+        address = builder.bitcast(builder.gep(columns, [column]), vector.as_pointer())
+        bins = builder.load(address, align=1)
+        above_low = builder.sub(bins, broadcast("low"))
+        moves = builder.icmp_unsigned("<=", above_low, broadcast("extent"))
         before, change = builder.load(numbers), broadcast("right")
         if not sets_bits:
             moves = builder.and_(moves, builder.icmp_unsigned("==", before, broadcast("node")))
@@ -110,9 +106,8 @@ def _add_trees(
             if tiling.sets_bits:
                 _set_bits(tests, bounds[1] - bounds[0], columns, advance(leaves, index * TILE_ROWS))
             else:
-                _move_rows(
-                    tests, bounds[1] - bounds[0], columns, advance(leaves, index * TILE_ROWS)
-                )
+                of_tree = advance(leaves, index * TILE_ROWS)
+                _move_rows(tests, bounds[1] - bounds[0], columns, of_tree)
         first = advance(values, starts[done * n_outputs])
         if n_trees == 1:
             for row in range(count):

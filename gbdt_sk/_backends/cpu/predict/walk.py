@@ -2,20 +2,10 @@
 
 import numpy as np
 
+from gbdt_sk._backends import layout
 from gbdt_sk._backends.buffers import count_results
 from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array
 from gbdt_sk._backends.cpu.runtime.intrinsics import pointer_at, prefetch
-from gbdt_sk._backends.layout import (
-    BLOCK_FEATURES,
-    MISSING_BIN,
-    N_BINS,
-    DeviceData,
-    FewRows,
-    Linking,
-    PackedNode,
-    Prediction,
-    SparseBins,
-)
 from gbdt_sk._backends.maths.binning import walk_sparse
 from gbdt_sk._backends.maths.links import link_rows
 from gbdt_sk._backends.maths.primitives import lesser
@@ -31,17 +21,17 @@ _RESPONSE_BITS = 3
 
 
 @inline
-def side_of(packed_node: PackedNode, bin: int) -> int:
+def side_of(packed_node: layout.PackedNode, bin: int) -> int:
     """Return 1 if the node sends this bin right, else 0."""
     return (packed_node.right_bins[np.uint64(bin >> 5)] >> (bin & 31)) & 1
 
 
 @inline
 def walk_rows(
-    packed_nodes: Pointer[PackedNode],
+    packed_nodes: Pointer[layout.PackedNode],
     root: int,
     depth: int,
-    data: DeviceData | Prediction,
+    data: layout.DeviceData | layout.Prediction,
     category_sets: Pointer[UInt32],
     rows: Pointer[UInt32],
     leaves: Pointer[UInt32],
@@ -50,9 +40,8 @@ def walk_rows(
     """Write each row's leaf. Dense rows descend together, so that no row waits for another."""
     if data.sparse.n_features:
         for position in range(count):
-            leaves[position] = walk_sparse(
-                packed_nodes, root, data.sparse, category_sets, rows[position]
-            )
+            row = rows[position]
+            leaves[position] = walk_sparse(packed_nodes, root, data.sparse, category_sets, row)
         return
     bins, n_rows = data.bins, data.n_rows
     for position in range(count):
@@ -61,9 +50,9 @@ def walk_rows(
         moved = 0
         for position in range(count):
             packed_node = packed_nodes[leaves[position]]
-            block = packed_node.feature // BLOCK_FEATURES
-            lane = packed_node.feature % BLOCK_FEATURES
-            bin = bins[(block * n_rows + rows[position]) * BLOCK_FEATURES + lane]
+            block = packed_node.feature // layout.BLOCK_FEATURES
+            lane = packed_node.feature % layout.BLOCK_FEATURES
+            bin = bins[(block * n_rows + rows[position]) * layout.BLOCK_FEATURES + lane]
             child = packed_node.left + side_of(packed_node, bin)
             moved |= child ^ leaves[position]
             leaves[position] = child
@@ -72,7 +61,7 @@ def walk_rows(
 
 
 @Kernel
-def predict_rows(prediction: Prediction, task: int) -> None:
+def predict_rows(prediction: layout.Prediction, task: int) -> None:
     """Write the raw scores, or the leaves reached."""
     start, n_outputs = task * WALK_ROWS, prediction.n_outputs
     count = lesser(WALK_ROWS, prediction.n_rows - start)
@@ -98,7 +87,9 @@ def predict_rows(prediction: Prediction, task: int) -> None:
 
 
 @inline
-def prefetch_row(sparse: SparseBins, rows: Pointer[UInt32], position: int, stop: int) -> None:
+def prefetch_row(
+    sparse: layout.SparseBins, rows: Pointer[UInt32], position: int, stop: int
+) -> None:
     """Ask for the entries of a row further on in a list, and the start of one further still."""
     prefetch(sparse.row_starts, rows[lesser(position + 2 * _PREFETCH_ROWS, stop - 1)])
     row = rows[lesser(position + _PREFETCH_ROWS, stop - 1)]
@@ -107,7 +98,7 @@ def prefetch_row(sparse: SparseBins, rows: Pointer[UInt32], position: int, stop:
 
 
 @Kernel
-def link_scores(linking: Linking, task: int) -> None:
+def link_scores(linking: layout.Linking, task: int) -> None:
     start, n_outputs = task * LINK_TASK_ROWS, linking.n_outputs
     scores = advance(linking.scores, start * n_outputs)
     results = advance(linking.results, start * linking.n_results)
@@ -116,18 +107,18 @@ def link_scores(linking: Linking, task: int) -> None:
 
 
 @Kernel
-def _predict_row(few: FewRows, task: int) -> None:
+def _predict_row(few: layout.FewRows, task: int) -> None:
     """The task is the address of the row's buffer, with the response in its low bits."""
     prediction, n_outputs = few.prediction, few.prediction.n_outputs
     values = pointer_at(task >> _RESPONSE_BITS << _RESPONSE_BITS, np.float64)
     scores = advance(values, few.n_columns)
     bins = pointer_at(advance(values, few.row_size - few.n_columns // 8 - 1), np.uint8)
-    bins[0] = MISSING_BIN  # a leaf reads it
+    bins[0] = layout.MISSING_BIN  # a leaf reads it
     for index in range(few.n_used):
-        value, edges, below = values[few.used[index]], advance(few.edges, index * N_BINS), 0
+        value, edges, below = values[few.used[index]], advance(few.edges, index * layout.N_BINS), 0
         for power in range(7, -1, -1):
             below += (edges[below + (1 << power) - 1] < value) << power
-        bins[few.used[index]] = below + 1 if value == value else MISSING_BIN
+        bins[few.used[index]] = below + 1 if value == value else layout.MISSING_BIN
     for output in range(n_outputs):
         scores[output] = prediction.base_scores[output]
     nodes, output = stack_array(_TREES_AT_ONCE, np.int64), 0

@@ -56,6 +56,8 @@ def subroutine(function: Function) -> Function:
 
 def _register(function: Function, inlines: bool) -> Function:
     class Template(AbstractTemplate):
+        """Types a call by translating the function for its arguments."""
+
         key = function
 
         def generic(self, arguments: Any, _: Any) -> Any:

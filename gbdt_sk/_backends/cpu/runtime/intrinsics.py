@@ -95,13 +95,11 @@ def add_outer_products(
                 factors = builder.insert_element(vector(None), factor, _I32(0))
                 every_lane = ir.VectorType(_I32, PRODUCT_COLUMNS)(None)
                 factors = builder.shuffle_vector(factors, factors, every_lane)
-                builder.store(
-                    builder.call(multiply_add, [factors, right_row, builder.load(total)]), total
-                )
+                added = builder.call(multiply_add, [factors, right_row, builder.load(total)])
+                builder.store(added, total)
         for address, total in zip(addresses, running, strict=True):
-            builder.store(
-                builder.load(total), builder.bitcast(address, vector.as_pointer()), align=8
-            )
+            as_vector = builder.bitcast(address, vector.as_pointer())
+            builder.store(builder.load(total), as_vector, align=8)
 
     return types.void(sums, left, right, types.int64, types.int64), generate
 

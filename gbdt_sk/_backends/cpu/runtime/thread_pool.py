@@ -7,14 +7,8 @@ import threading
 
 import numpy as np
 
+from gbdt_sk._backends.cpu.runtime import intrinsics
 from gbdt_sk._backends.cpu.runtime.inlining import inline
-from gbdt_sk._backends.cpu.runtime.intrinsics import (
-    atomic_add,
-    atomic_load,
-    atomic_swap,
-    call_kernel,
-    yield_core,
-)
 from gbdt_sk._backends.cpu.runtime.jit import Kernel
 from gbdt_sk._backends.structs import Int64, Pointer, Struct
 from gbdt_sk._backends.threads import join_helpers, start_helper
@@ -44,13 +38,13 @@ class _Job(Struct):
 @inline
 def _run_one_task(signals: Pointer[Int64]) -> bool:
     """Claim a task and run it. Return False if none was on offer."""
-    ticket = atomic_load(signals, _TICKET)
+    ticket = intrinsics.atomic_load(signals, _TICKET)
     if ticket & 0xFFFFFFFF >= ticket >> 32:
         return False
-    ticket = atomic_add(signals, _TICKET, 1)
+    ticket = intrinsics.atomic_add(signals, _TICKET, 1)
     if ticket & 0xFFFFFFFF < ticket >> 32:
-        call_kernel(signals[_KERNEL], signals[_STATE], ticket & 0xFFFFFFFF)
-        atomic_add(signals, _FINISHED, 1)
+        intrinsics.call_kernel(signals[_KERNEL], signals[_STATE], ticket & 0xFFFFFFFF)
+        intrinsics.atomic_add(signals, _FINISHED, 1)
     return True
 
 
@@ -59,20 +53,20 @@ def run_tasks(queue: TaskQueue, kernel: int, state: int, n_tasks: int) -> None:
     """Run a kernel for tasks 0 to `n_tasks - 1`, the calling thread included, and wait."""
     if n_tasks <= 1 or queue.n_threads == 1:
         for task in range(n_tasks):
-            call_kernel(kernel, state, task)
+            intrinsics.call_kernel(kernel, state, task)
         return
     signals = queue.signals
     signals[_KERNEL] = kernel
     signals[_STATE] = state
     signals[_FINISHED] = 0
-    atomic_swap(signals, _TICKET, n_tasks << 32)
+    intrinsics.atomic_swap(signals, _TICKET, n_tasks << 32)
     while _run_one_task(signals):
         pass
     spins = 0
-    while atomic_load(signals, _FINISHED) < n_tasks:
+    while intrinsics.atomic_load(signals, _FINISHED) < n_tasks:
         spins += 1
         if spins > _SPINS_BEFORE_YIELD:
-            yield_core()
+            intrinsics.yield_core()
 
 
 @Kernel
@@ -85,10 +79,12 @@ def _serve(queue: TaskQueue, _: int) -> None:
     """Run tasks until told to stop, or until none has come for a while."""
     signals = queue.signals
     idle = 0
-    while idle < _SPINS_BEFORE_YIELD + _YIELDS_BEFORE_SLEEP and not atomic_load(signals, _STOP):
+    while idle < _SPINS_BEFORE_YIELD + _YIELDS_BEFORE_SLEEP and not intrinsics.atomic_load(
+        signals, _STOP
+    ):
         idle = 0 if _run_one_task(signals) else idle + 1
         if idle > _SPINS_BEFORE_YIELD:
-            yield_core()
+            intrinsics.yield_core()
 
 
 class ThreadPool:

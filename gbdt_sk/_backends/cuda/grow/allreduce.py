@@ -34,9 +34,8 @@ class CudaAllReduce(AllReduce):
         expansions = np.empty(self._count("n_expansions"), Expansion.dtype)
         self._gpu.download(expansions, self._grower.array("expansions"))
         builds_both = (expansions["subtracts"] == 0) & (expansions["node"] >= 0)
-        self._sum_slots(
-            np.append(expansions["smaller_slot"], expansions["larger_slot"][builds_both])
-        )
+        larger = expansions["larger_slot"][builds_both]
+        self._sum_slots(np.append(expansions["smaller_slot"], larger))
 
     def sum_digits(self) -> None:
         def into_first_copy(sums: Int64Array) -> Int64Array:

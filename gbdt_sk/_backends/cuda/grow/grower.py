@@ -36,9 +36,8 @@ class Launches:
 
     def __init__(self, gpu: Gpu, problem: TreeProblem, growth: Growth) -> None:
         self._gpu, self._problem, self._growth = gpu, problem, growth
-        histograms = gpu.empty(
-            (histograms_per_slot(growth.rules), growth.n_slots, growth.slot_cells, 2), np.int64
-        )
+        shape = histograms_per_slot(growth.rules), growth.n_slots, growth.slot_cells, 2
+        histograms = gpu.empty(shape, np.int64)
         self.grower = Grower(
             growth=growth,
             progress=gpu.empty(1, structs.Progress.dtype),
@@ -56,9 +55,7 @@ class Launches:
         n_rows = growth.train.n_rows
         n_tiles = n_rows // TILE_ROWS + 2 * growth.max_batch * growth.slot_cells // TILE_ROWS
         by_tiles = gpu.blocks_for(n_tiles, 1)
-        search = (
-            self._search_sparse(builders) if problem.has_sparse_bins else self._search(builders)
-        )
+        search = (self._search_sparse if problem.has_sparse_bins else self._search)(builders)
         search.append(self._launch("plan_step", 1, structs.PLAN_THREADS))
         partition = "partition_sparse" if problem.has_sparse_bins else "partition"
         self.first_step: list[Action] = [self._launch("quantise", by_tiles), *search]
@@ -94,19 +91,16 @@ class Launches:
             gpu.attribute(runtime.cudaDevAttrMaxThreadsPerMultiProcessor) // HISTOGRAM_THREADS,
         )
         n_blocks = max(resident, 1) * gpu.n_multiprocessors
+        build = "build_histograms", n_blocks, HISTOGRAM_THREADS
         launches: list[Action] = [
-            self._launch(
-                "build_histograms", n_blocks, HISTOGRAM_THREADS, shared=_SHARED_BYTES, state=each
-            )
-            for each in builders
+            self._launch(*build, shared=_SHARED_BYTES, state=each) for each in builders
         ]
         launches += self._reduce(CudaAllReduce.sum_histograms)
         by_features = gpu.blocks_for(growth.max_batch * growth.n_features, 1)
         launches.append(self._launch("search_splits", by_features, N_BINS))
         if growth.rules.is_symmetric:
-            launches.append(
-                self._launch("search_depth", gpu.blocks_for(growth.n_features, 1), N_BINS)
-            )
+            grid = gpu.blocks_for(growth.n_features, 1)
+            launches.append(self._launch("search_depth", grid, N_BINS))
         return launches
 
     def _search_sparse(self, builders: list[Grower]) -> list[Action]:
@@ -117,11 +111,8 @@ class Launches:
         if growth.n_category_words:
             size = 1 << (32 * growth.n_category_words - 1).bit_length()
             n_blocks = min(n_blocks, _SORTED_CATEGORIES // size)
-            self.grower.update(
-                sort_size=size,
-                category_keys=gpu.empty((n_blocks, size)),
-                category_order=gpu.empty((n_blocks, size), np.int32),
-            )
+            keys, order = gpu.empty((n_blocks, size)), gpu.empty((n_blocks, size), np.int32)
+            self.grower.update(sort_size=size, category_keys=keys, category_order=order)
         by_rows = gpu.blocks_for(growth.train.n_rows, 32)
         return [
             *(self._launch("build_sparse_histograms", by_rows, state=each) for each in builders),

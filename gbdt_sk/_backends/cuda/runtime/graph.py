@@ -66,12 +66,8 @@ class Graph:
             last = None
             for launch in launches:
                 last = _add_node(graph, last, launch)
-            _call(
-                "cuGraphInstantiateWithFlags",
-                ctypes.byref(self._ready),
-                graph,
-                ctypes.c_ulonglong(0),
-            )
+            no_flags = ctypes.c_ulonglong(0)
+            _call("cuGraphInstantiateWithFlags", ctypes.byref(self._ready), graph, no_flags)
         finally:
             _driver().cuGraphDestroy(graph)
         weakref.finalize(self, _driver().cuGraphExecDestroy, self._ready).atexit = False
@@ -88,8 +84,6 @@ def _add_node(
     shape = (launch.n_blocks, 1, 1), (launch.n_threads, 1, 1), launch.shared_bytes
     node = ctypes.c_void_p()
     description = _KernelNode(launch.kernel.kernel.ptr, *shape, addresses, None)
-    before = (
-        (None, ctypes.c_size_t(0)) if last is None else (ctypes.byref(last), ctypes.c_size_t(1))
-    )
+    before = None if last is None else ctypes.byref(last), ctypes.c_size_t(last is not None)
     _call("cuGraphAddKernelNode", ctypes.byref(node), graph, *before, ctypes.byref(description))
     return node

@@ -19,48 +19,17 @@ from gbdt_sk._data import weights
 OPTIONS = ("--std=c++17", "--fmad=false")
 
 _LOSS_FILES = ("runtime/collectives", "losses")
-_FILES = (
-    *_LOSS_FILES,
-    "binning",
-    "ranking",
-    "predict/walk",
-    "grow/partition",
-    "grow/gradients",
-    "grow/histogram",
-    "grow/scan",
-    "grow/split",
-    "grow/symmetric",
-    "grow/sparse_search",
-    "grow/tree",
-    "grow/leaves",
-    "grow/transfers",
-    "grow/quantiles",
-    "linear/matrix",
-    "linear/sweep",
-    "predict/shap",
-)
+_GROWING = "partition gradients histogram scan split symmetric sparse_search tree leaves transfers"
+_FILES: tuple[str, ...] = (*_LOSS_FILES, "binning", "ranking", "predict/walk")
+_FILES += tuple(f"grow/{name}" for name in (*_GROWING.split(), "quantiles"))
+_FILES += ("linear/matrix", "linear/sweep", "predict/shap")
 # A file that only some fits need is a module of its own, compiled on first use.
 CORE = "core"
-MODULES = (
-    CORE,
-    "ranking",
-    "grow/symmetric",
-    "grow/sparse_search",
-    "grow/quantiles",
-    "linear/matrix",
-    "linear/sweep",
-    "predict/shap",
-)
+MODULES: tuple[str, ...] = (CORE, "ranking", "grow/symmetric", "grow/sparse_search")
+MODULES += ("grow/quantiles", "linear/matrix", "linear/sweep", "predict/shap")
 _KERNEL = 'extern "C" __global__'
-_SCALARS = {
-    "u16": "unsigned short",
-    "u8": "unsigned char",
-    "i32": "int",
-    "u32": "unsigned",
-    "i64": "long long",
-    "u64": "unsigned long long",
-    "f64": "double",
-}
+_SCALARS = {"i32": "int", "i64": "long long", "f64": "double", "u8": "unsigned char"}
+_SCALARS |= {"u16": "unsigned short", "u32": "unsigned", "u64": "unsigned long long"}
 
 
 def _declare_field(name: str, annotation: Any) -> str:
@@ -128,6 +97,5 @@ def _define_loss(loss: LossKernel) -> str:
     if loss.derivatives is None or loss.derivatives is softmax_derivatives:
         return "#define SOFTMAX" if loss.derivatives else ""
     name, reads_labels = cuda_name(loss.derivatives), int(loss.reads_labels)
-    return (
-        f"{translate(loss.derivatives)}\n#define LOSS {name}\n#define READS_LABELS {reads_labels}"
-    )
+    macros = f"#define LOSS {name}\n#define READS_LABELS {reads_labels}"
+    return f"{translate(loss.derivatives)}\n{macros}"
