@@ -46,8 +46,8 @@ class CudaLinearKernels:
         moments.update(height=height, width=width, tiles=tiles, sums=sums)
         for rows in spans(n_rows, step):
             moments.update(first_row=rows.start, n_tile_rows=rows.stop - rows.start)
-            n_blocks = gpu.blocks_for(moments.n_tile_rows, ROW_THREADS // 32)
-            gpu.launch("expand_rows", n_blocks, moments)
+            n_row_blocks = gpu.blocks_for(moments.n_tile_rows, ROW_THREADS // 32)
+            gpu.launch("expand_rows", n_row_blocks, moments)
             gpu.launch("sum_moments", n_parts * n_blocks, moments, n_threads=MOMENT_TILE**2)
         gpu.launch("join_parts", gpu.blocks_for(sums[0].size), moments)
         return gpu.fetch(sums[0])[:, : n_terms if moments.n_pairs else 1, :n_terms]
