@@ -24,8 +24,8 @@ class FeatureStep(Protocol):
     def sources(self) -> dict[int, tuple[int, ...]]:
         """Return, by each input's position, the one or two columns that it is made of.
 
-        They share its importance, and give it their constraints. An empty tuple stands for all the
-        columns that have target statistics.
+        They share its importance, and give it their interaction constraints. An empty tuple stands
+        for all the columns that have target statistics.
         """
 
     def labels(self, columns: Sequence[str], outputs: Sequence[str]) -> dict[int, str]:

@@ -11,7 +11,7 @@ import numpy as np
 from gbdt_sk._data import Schema, count_keys
 from gbdt_sk._features.cuts import category_cuts
 from gbdt_sk._features.pipeline import FeaturePipeline
-from gbdt_sk._features.target_statistics import Statistic, TargetStatistics, target_statistics_of
+from gbdt_sk._features.target_statistics import Statistic, TargetStatistics, only_target_statistics
 from gbdt_sk._model.files import array, items, record, require
 from gbdt_sk._model.fitted import MAX_DEPTH, Linear, first_terms
 from gbdt_sk._model.forest import LEAF, Forest
@@ -119,7 +119,7 @@ def read_linear(document: Any, schema: Schema, n_outputs: int) -> Linear:
 
 
 def write_pipeline(pipeline: FeaturePipeline) -> list[dict[str, Any]]:
-    step = target_statistics_of(pipeline)
+    step = only_target_statistics(pipeline, "A model file")
     return [
         {
             "columns": list(each.columns),

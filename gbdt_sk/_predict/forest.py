@@ -107,5 +107,6 @@ class ForestPredictor(Predictor):
         """A row's shape, if an array of floats needs no checks and no encoding."""
         model = self.model
         is_plain = model.schema.is_all_numbers and not (model.schema.names or model.has_offset)
+        is_plain = is_plain and not model.pipeline.steps
         suits = is_plain and self.responses.is_one_link and self._suits_few_rows
         return (len(model.schema.features),) if suits else None

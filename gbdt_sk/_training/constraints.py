@@ -92,5 +92,8 @@ def for_inputs(constraints: Constraints, pipeline: FeaturePipeline) -> Constrain
     is_single = (first == second) & (first < len(constraints.directions))
     if constraints.max_path_features and not is_single.all():
         groups = is_single[:, None].astype(np.int64)
-    directions = np.pad(constraints.directions, (0, 1))[first]
-    return replace(constraints, directions=directions, groups=groups)
+    directions = np.pad(constraints.directions, (0, 1))
+    derived = [each for step in pipeline.steps for each in step.sources().values()]
+    if any(directions[column] for columns in derived for column in columns):
+        raise NotImplementedError("No input may be derived from a column of monotonic_cst.")
+    return replace(constraints, directions=directions[first], groups=groups)

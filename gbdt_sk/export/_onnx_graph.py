@@ -9,7 +9,7 @@ import numpy as np
 
 from gbdt_sk._data import Feature, Schema
 from gbdt_sk._data.messages import column_label
-from gbdt_sk._features.target_statistics import target_statistics_of
+from gbdt_sk._features.target_statistics import only_target_statistics
 from gbdt_sk._model.fitted import Linear, Model, first_terms
 from gbdt_sk._model.forest import LEAF, Forest
 from gbdt_sk._utils import AnyArray
@@ -151,7 +151,7 @@ def _tree_features(graph: Graph, model: Model, columns: _Columns) -> str:
     With whole numbers onnxruntime would try to merge a split's tests, in exponential time.
     """
     replaced: dict[int, str] = {}
-    statistics = target_statistics_of(model.pipeline)
+    statistics = only_target_statistics(model.pipeline, "ONNX")
     for lookup in statistics.lookups if statistics else ():
         first, *second = (columns.categories[column] for column in lookup.columns)
         keys = graph.add("Add", graph.add("Mul", first, lookup.radix), *second) if second else first
