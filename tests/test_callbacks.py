@@ -1,12 +1,11 @@
 """gbdt_sk.callbacks."""
 
-import json
-
 import numpy as np
 import pytest
 from sklearn.base import clone
 
 from gbdt_sk import GBDTClassifier, GBDTRanker, GBDTRegressor, LinearBooster, load_model
+from gbdt_sk._model.files import read_file, write_file
 from gbdt_sk.callbacks import Callback, Checkpoint, LearningRateSchedule, TimeBudget
 from gbdt_sk.exceptions import ModelFormatError
 from tests.compare import assert_same_model, digest
@@ -138,11 +137,17 @@ def test_a_damaged_checkpoint_is_refused(tmp_path):
     model = GBDTRegressor(callbacks=[Checkpoint(path, resume=True)], **STOPS).fit(X, Y)
     with pytest.raises(ModelFormatError, match="is a checkpoint"):
         load_model(path)
-    document = json.loads(path.read_text())
+    saved, document = path.read_text(), read_file(path)
     document["best"]["index"] = 999
-    for text in (json.dumps(document), path.read_text()[:-9]):
+    write_file(path, document)
+    damaged = {
+        "best round is out of range": path.read_text(),
+        "truncated": saved[:-9],
+        "checksum": saved.replace('"the data":"', '"the data":"0'),
+    }
+    for cause, text in damaged.items():
         path.write_text(text)
-        with pytest.raises(ModelFormatError):
+        with pytest.raises(ModelFormatError, match=cause):
             model.fit(X, Y)
 
 

@@ -56,6 +56,7 @@ class Factors:
 
     values: list[Any]
     codes: Array
+    texts: list[str] | None = None  # how each value was written, where the value does not tell
 
     def __post_init__(self) -> None:
         dtype = code_dtype(len(self.values))
@@ -88,6 +89,14 @@ class Column:
     content: Content
     fits_float32 = False
     has_category_dtype = False
+    has_periods = False
+    float_type: type | None = None  # NumPy's, if the values were rounded to one
+    order: list[Any] | None = None  # every category of an ordered dtype, the least first
+
+    @cached_property
+    def zones(self) -> frozenset[bool]:
+        """Holds True if some value is a time with a zone, and False if one is a time without."""
+        return frozenset([False] if self.content == "datetime" else [])
 
     def read(self, rows: RowSelection) -> Array:
         """The rows as numbers of any real type, with NaN for missing. Not for text."""
@@ -108,9 +117,16 @@ class TextColumn(Column):
     content = "text"
 
     def __init__(self, factors: Factors, label: str, *, has_category_dtype: bool = False) -> None:
-        check_types(set(map(type, factors.values)), factors.values, label)
+        self._types = set(map(type, factors.values))
+        check_types(self._types, factors.values, label)
         self.factors = factors
         self.has_category_dtype = has_category_dtype
+        self.has_periods = any(map(scalars.is_period, self._types))
+
+    @cached_property
+    def zones(self) -> frozenset[bool]:
+        has_times = "datetime" in map(scalars.content_of_type, self._types)
+        return _zones_of(self.factors.values_in_use() if has_times else (), self._types)
 
 
 class MissingColumn(Column):
@@ -137,6 +153,7 @@ class ArrayColumn(Column):
         self._mask = mask
         self.content = _TIME_CONTENT.get(values.dtype.kind, "number")
         self.fits_float32 = fits_float32(values.dtype)
+        self.float_type = float_type_of(values.dtype)
 
     def read(self, rows: RowSelection) -> Array:
         block = as_numbers(self._values[rows])
@@ -160,6 +177,13 @@ class ConvertedColumn(Column):
     content: Content
     objects: np.ndarray
     types: set[type]
+
+    def __post_init__(self) -> None:
+        self.has_periods = any(map(scalars.is_period, self.types))
+
+    @cached_property
+    def zones(self) -> frozenset[bool]:
+        return _zones_of(self.objects if self.content == "datetime" else (), self.types)
 
     def read(self, rows: RowSelection) -> Array:
         return self.numbers[rows]
@@ -196,6 +220,16 @@ class BlockColumn(Column):
         if self.factorise_array is not None:
             return self.factorise_array(self.array)
         return factorise_numbers(self.read(slice(0, len(self.array))), self.content)
+
+
+def float_type_of(dtype: Any) -> type | None:
+    return dtype.type if dtype.type in (np.float16, np.float32, np.float64) else None
+
+
+def _zones_of(values: Iterable[Any], types: set[type]) -> frozenset[bool]:
+    time_types = {cls for cls in types if scalars.content_of_type(cls) == "datetime"}
+    times = (value for value in values if type(value) in time_types and value == value)
+    return frozenset(map(scalars.has_zone, times))
 
 
 def as_numbers(block: Array) -> Array:
@@ -260,11 +294,14 @@ def _convert_each(objects: np.ndarray) -> np.ndarray:
 
 
 def _factorise_objects(objects: np.ndarray, types: set[type]) -> Factors:
-    values = objects.tolist()
+    values = keys = objects.tolist()
     if not types <= {str, int, type(None)}:
         # Otherwise True and 1 would be one key, and every NaN a key of its own.
         categories = map(scalars.to_category, values)
-        values = [(each,) if isinstance(each, bool) else each for each in categories]
-    code_of = {value: code for code, value in enumerate(dict.fromkeys(values))}
-    codes = np.fromiter(map(code_of.__getitem__, values), code_dtype(len(code_of)), len(values))
-    return Factors([key[0] if isinstance(key, tuple) else key for key in code_of], codes)
+        keys = [(each,) if isinstance(each, bool) else each for each in categories]
+    value_of = dict(zip(keys, values, strict=True))  # The value itself, since its type matters.
+    if str in types and len(types) > 1:  # Of a date and its text, the date, in any row order.
+        value_of |= {k: v for k, v in zip(keys, values, strict=True) if type(v) is not str}
+    code_of = {key: code for code, key in enumerate(value_of)}
+    codes = np.fromiter(map(code_of.__getitem__, keys), code_dtype(len(code_of)), len(keys))
+    return Factors(list(value_of.values()), codes)

@@ -1,7 +1,7 @@
 """Check a source against a schema, and say how each column becomes numbers."""
 
-import re
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,21 +9,17 @@ import numpy as np
 from gbdt_sk._data import columns
 from gbdt_sk._data.columns import Column, Factors, MissingColumn, Reader
 from gbdt_sk._data.messages import quote, warn_user
+from gbdt_sk._data.names import describe_other_names, match_headers
+from gbdt_sk._data.profiles import Batch, unknown_problems, zone_problems
 from gbdt_sk._data.reading import Source
-from gbdt_sk._data.scalars import Category, content_of_type, to_number
+from gbdt_sk._data.readings import read_number, read_value
+from gbdt_sk._data.scalars import content_of_type, to_number
 from gbdt_sk._data.table import Feature, Schema, Table
-from gbdt_sk._data.untidy import warn_if_respelt
 
-_MANY_ROWS = 100
+_MAX_RESPELT = 2_000  # Bounds the time spent on a column of new ids.
 _FLOAT32 = np.dtype(np.float32)
 _FLOAT64 = np.dtype(np.float64)
 _PLURAL = {"number": "numbers", "datetime": "dates", "duration": "durations", "text": "text"}
-# The keys that `to_category` gives to each content. A column can match no other category.
-_KEY_PATTERN = {
-    "number": re.compile(r"-?(\d+(\.\d+)?(e[-+]\d+)?|inf)|True|False"),
-    "datetime": re.compile(r"\d{4}-\d\d-\d\d(T[\d:.]+)?"),
-    "duration": re.compile(r"-?\d+ microseconds"),
-}
 
 
 def encode(source: Source, schema: Schema, *, estimator_name: str) -> Table:
@@ -31,58 +27,75 @@ def encode(source: Source, schema: Schema, *, estimator_name: str) -> Table:
 
     Every error about the data is raised here, so that reading the table cannot fail.
     """
-    _check_columns(source, schema, estimator_name)
+    source = _match_columns(source, schema, estimator_name)
     if (sparse := source.sparse) is not None and schema.is_all_numbers:
         return Table(source.n_rows, source.n_columns, False, sparse.dtype, None, None, {}, sparse)
     matrix = source.matrix
     is_narrow = matrix is None or columns.fits_float32(matrix.dtype)
     readers: dict[int, Reader] = {}
+    problems: dict[int, str] = {}  # the first of each column
     if matrix is None or not schema.is_all_numbers:
         for position, feature in enumerate(schema.features):
-            if feature.kind == "category":
-                readers[position] = _category_reader(source, position, feature)
+            found: list[str] = []
+            if feature.has_categories:
+                readers[position] = _category_reader(source, position, feature, found)
             elif matrix is None or feature.kind != "number":
                 readers[position], fits = _number_reader(source, position, feature)
                 is_narrow = is_narrow and fits
+            if feature.profile.has_zone is not None and not source.is_training_data:
+                found[:0] = _zone_problems(source, position, feature)
+            if found:
+                problems[position] = found[0]
         if len(readers) == source.n_columns and not source.on_gpu and matrix is not None:
             matrix, is_narrow = None, True  # Only categories and missing values are left.
+    if source.peers.count > 1 and not source.is_training_data:  # Only the first one is heard.
+        problems = {at: text for each in source.peers.gather(problems) for at, text in each.items()}
+    for problem in problems.values():
+        warn_user(problem)
     dtype = _FLOAT32 if is_narrow else _FLOAT64
     return Table(
         source.n_rows, source.n_columns, source.on_gpu, dtype, matrix, source.mask, readers
     )
 
 
-def _check_columns(source: Source, schema: Schema, estimator_name: str) -> None:
+def _match_columns(source: Source, schema: Schema, estimator_name: str) -> Source:
+    """Return the source with its columns in the schema's order."""
     if source.names is not None and schema.names is not None and source.names != schema.names:
-        raise ValueError(_describe_other_names(source.name, source.names, schema.names))
+        raise ValueError(describe_other_names(source.name, source.names, schema.names))
+    given, fitted = source.headers, schema.headers
     if source.n_columns != len(schema.features):
+        details = (
+            f"\n{describe_other_names(source.name, given, fitted)}" if given and fitted else ""
+        )
         raise ValueError(
             f"{source.name} has {source.n_columns} features, but {estimator_name} is expecting "
-            f"{len(schema.features)} features as input."
+            f"{len(schema.features)} features as input.{details}"
         )
     but = f"but {estimator_name} was fitted"
     if source.names is None and schema.names is not None:
         warn_user(f"{source.name} does not have valid feature names, {but} with feature names")
     elif source.names is not None and schema.names is None:
         warn_user(f"{source.name} has feature names, {but} without feature names")
+    if given is None or fitted is None or given == fitted:
+        return source
+    source = source.in_order_of(schema.names, schema.other_names)
+    if source.names is None and schema.names is None:
+        match_headers(source.name, source.headers, fitted)  # to warn, if they still differ
+    return source
 
 
-def _describe_other_names(table: str, names: tuple[str, ...], fitted: tuple[str, ...]) -> str:
-    def listing(heading: str, items: list[str]) -> str:
-        shown = items if len(items) <= 5 else [*items[:5], "..."]
-        shown = [item if item == item.strip() else repr(item) for item in shown]
-        return heading + "\n" + "".join(f"- {item}\n" for item in shown) if items else ""
-
-    details = listing("Feature names unseen at fit time:", sorted({*names} - {*fitted}))
-    missing = sorted({*fitted} - {*names})
-    details += listing("Feature names seen at fit time, yet now missing:", missing)
-    if not details:
-        details = listing(
-            "Feature names must be in the same order as they were in fit.",
-            [f"{a} is where {b} was" for a, b in zip(names, fitted, strict=True) if a != b],
-        )
-    heading = "The feature names should match those that were passed during fit."
-    return f"{heading}\n{details}Check the columns of {table}."
+def _zone_problems(source: Source, position: int, feature: Feature) -> list[str]:
+    column, had_zone = source.column(position), feature.profile.has_zone
+    zones = column.zones
+    if len(zones) == 1 and had_zone in zones:
+        return []
+    if column.content == "text" and feature.has_categories:  # Text is read as the time it spells.
+        readings = filter(None, map(read_value, column.factors.values_in_use()))
+        kinds = {each.kind for each in readings} & {"datetime", "instant"}
+        zones = frozenset(kind == "instant" for kind in kinds)
+    problems = list(zone_problems(source.label(position), zones, had_zone))
+    is_empty = problems and column.content != "text" and _is_all_missing(column, source.n_rows)
+    return [] if is_empty else problems
 
 
 def _number_reader(source: Source, position: int, feature: Feature) -> tuple[Reader, bool]:
@@ -119,8 +132,7 @@ def _number_reader(source: Source, position: int, feature: Feature) -> tuple[Rea
 
 def _worst_example(values: list[Any]) -> Any:
     """Prefer the "n/a" that made a column text to the "3.2" that came along with it."""
-    is_number = _KEY_PATTERN["number"].fullmatch
-    return next((value for value in values if not is_number(str(value))), values[0])
+    return next((value for value in values if not read_number(str(value))), values[0])
 
 
 def _is_all_missing(column: Column, n_rows: int) -> bool:
@@ -131,75 +143,67 @@ def _is_all_missing(column: Column, n_rows: int) -> bool:
     return True
 
 
-def _category_reader(source: Source, position: int, feature: Feature) -> Reader:
+def _category_reader(
+    source: Source, position: int, feature: Feature, problems: list[str]
+) -> Reader:
+    """A reader of each value's position among the categories. What is in doubt joins `problems`."""
     column = source.column(position)
-    label = source.label(position)
-    position_of = _positions_by_key(feature.categories)
-    content: str = column.content
-    if column.has_category_dtype and not source.is_training_data:
-        contents = {content_of_type(type(value)) for value in column.factors.values_in_use()}
-        content = contents.pop() if len(contents) == 1 else content
-    pattern = _KEY_PATTERN.get(content)
-    can_match = pattern is None or not position_of or any(map(pattern.fullmatch, position_of))
-    if not can_match and column.factors.values_in_use():
+    factors, index = column.factors, feature.index
+    if source.is_training_data or not feature.values:
+        keys = (None if category is None else str(category) for category in factors.categories)
+        found = (np.nan if key is None else index.position_of.get(key, np.nan) for key in keys)
+        return _lookup_reader(factors, found, _FLOAT32)
+
+    positions, others = index.look_up(column)
+    if not others and not feature.profile.missing_texts:
+        return _lookup_reader(factors, positions, _FLOAT32)
+
+    label, counts, doubts = source.label(position), factors.count(), []
+    others = [code for code in others if counts[code]]
+    for code in others:
+        at, doubt = index.match(column, code)
+        positions[code] = np.nan if at is None else at
+        doubts += [doubt] if doubt else []
+    unknown = [code for code in others if math.isnan(positions[code])]
+    batch = Batch(factors, counts, positions, unknown, index.position_of)
+    if unknown and not batch.n_known:
+        _check_content(label, {type(factors.values[code]) for code in unknown}, column, feature)
+    if column.content == "text" and not column.has_category_dtype:
+        problems += _respelling_problems(label, batch.unknown_keys(_MAX_RESPELT), feature)
+    if doubts:  # The least, since polars' order of values differs from run to run.
+        problems.append(f"Check {label}: {min(doubts)}")
+    if batch.n_unknown and feature.kind == "ordinal":
+        problems.append(
+            f"Check {label}: {quote(batch.commonest_unknown)} is not among the ordered categories "
+            "of fit, so it counts as missing, and monotonic_cst does not hold for it."
+        )
+    problems += unknown_problems(label, feature.profile, batch, feature.values[0])
+    return _lookup_reader(factors, positions, _FLOAT32)
+
+
+def _check_content(label: str, types: set[type], column: Column, feature: Feature) -> None:
+    """Refuse numbers or times that no category could be, such as codes in place of their text."""
+    contents = {content_of_type(cls) for cls in types}
+    if len(contents) != 1 or (content := contents.pop()) == "text":
+        return
+    # A period is matched by its text, and the next one is a new category.
+    if not (feature.index.can_hold(content) or column.has_periods):
         raise ValueError(
             f"Cannot use {label}: it holds {_PLURAL[content]}, but in fit it had categories "
-            f"such as {quote(feature.categories[0])}. Pass the values themselves, in the same form."
-        )
-
-    categories = column.factors.categories
-    if position_of and not source.is_training_data:
-        _warn_if_all_unknown(label, column.factors, position_of, feature.categories[0])
-    if column.content == "text" and not (column.has_category_dtype or source.is_training_data):
-        unseen = [each for each in categories if isinstance(each, str) and each not in position_of]
-        warn_if_respelt(label, unseen, feature.categories)
-    keys = (None if category is None else str(category) for category in categories)
-    positions = (np.nan if key is None else position_of.get(key, np.nan) for key in keys)
-    return _lookup_reader(column.factors, positions, _FLOAT32)
-
-
-def _warn_if_all_unknown(
-    label: str, factors: Factors, position_of: dict[str, int], example: Category
-) -> None:
-    keys = map(str, factors.categories)
-    if len(factors.codes) < _MANY_ROWS or not position_of.keys().isdisjoint(keys):
-        return
-    values = factors.values_in_use()
-    # One new category may fill a batch, and ids are always new.
-    if 1 < len(values) <= len(factors.codes) / 2:
-        warn_user(
-            f"No value in {label} is a category that fit saw, so all count as missing. It has "
-            f"{quote(values[0])}, and fit had categories such as {quote(example)}."
+            f"such as {quote(feature.values[0])}. Pass the values themselves, in the same form."
         )
 
 
-def _positions_by_key(categories: tuple[Category, ...]) -> dict[str, int]:
-    """Each category's position, under its key and the keys that a change of dtype would give it."""
-    position_of = {str(category): position for position, category in enumerate(categories)}
-    for position, category in enumerate(categories):
-        if isinstance(category, int):
-            aliases = [f"{category:d}", f"{category:d}.0"]
-            if category in (0, 1):
-                aliases += [str(bool(category)), str(bool(category)).lower()]
-        elif (
-            isinstance(category, str)
-            and category.endswith(".0")
-            and category[:-2].lstrip("-").isdigit()
-        ):
-            aliases = [category[:-2]]
-        elif isinstance(category, str) and category.isdecimal() and len(category) < 20:
-            aliases = [str(int(category))]  # "007", in a file where nothing keeps it text
-        elif isinstance(category, float):
-            with np.errstate(over="ignore"):
-                narrow = np.float32(category)
-            aliases = [str(float(narrow)), *([str(narrow)] if float(narrow) == category else [])]
-        elif category in ("true", "false"):
-            aliases = [str(category).title()]
-        else:
-            continue
-        for alias in aliases:
-            position_of.setdefault(alias, position)
-    return position_of
+def _respelling_problems(label: str, unknown: list[str], feature: Feature) -> Iterator[str]:
+    for text in unknown:
+        if (category := feature.index.respelling_of(text)) is not None:
+            yield (
+                f"Check {label}: {quote(text)} is not a category of the model and counts as "
+                f"missing, but differs from the category {quote(category)} only by space, case or "
+                "the like. Spell it as in fit. If it is meant as it is, give the column a category "
+                "dtype."
+            )
+            return
 
 
 def _lookup_reader(factors: Factors, numbers: Iterable[float], dtype: np.dtype) -> Reader:

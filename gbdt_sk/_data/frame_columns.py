@@ -21,6 +21,26 @@ def read_series(series: nw.Series[Any], label: str) -> columns.Column:
     """Make a column of a narwhals series, as a view where its memory allows."""
     series = series.alias("x")  # polars would take a name such as "^a.*$" for a pattern.
     dtype = series.dtype
+    column = _read_values(series, dtype, label)
+    if isinstance(dtype, nw.Datetime):
+        column.zones = frozenset([dtype.time_zone is not None])
+    elif dtype.is_float() and not isinstance(dtype, nw.Float64):
+        column.float_type = np.float32 if isinstance(dtype, nw.Float32) else np.float16
+    elif isinstance(dtype, nw.Enum):
+        column.order = list(dtype.categories)
+    elif isinstance(dtype, nw.Categorical) and series.implementation.is_pyarrow():
+        column.order = _arrow_order(series.to_native())
+    return column
+
+
+def _arrow_order(chunked: Any) -> list[Any] | None:
+    """The dictionary, if it is ordered and the same in every chunk."""
+    first, *others = [chunk.dictionary for chunk in chunked.chunks] or [None]
+    is_ordered = chunked.type.ordered and first is not None and all(map(first.equals, others))
+    return first.to_pylist() if is_ordered else None
+
+
+def _read_values(series: nw.Series[Any], dtype: Any, label: str) -> columns.Column:
     if isinstance(dtype, _NUMPY_NUMBERS):
         if _is_one_plain_buffer(series):
             return columns.ArrayColumn(series.to_numpy())
@@ -130,7 +150,10 @@ def read_pandas_series(series: Any, label: str) -> columns.Column:
     array = series.array
     if dtype.name == "category":
         factors = columns.Factors(array.categories.tolist(), array.codes)
-        return columns.TextColumn(factors, label, has_category_dtype=True)
+        column: columns.Column = columns.TextColumn(factors, label, has_category_dtype=True)
+        column.order = factors.values if dtype.ordered else None
+        column.float_type = columns.float_type_of(array.categories.dtype)
+        return column
     if hasattr(dtype, "pyarrow_dtype"):
         return read_series(nw.from_native(array.__arrow_array__(), series_only=True), label)
     if dtype.type is str or dtype.name.startswith("interval"):
@@ -138,13 +161,30 @@ def read_pandas_series(series: Any, label: str) -> columns.Column:
             _factorise_pandas(array), label, has_category_dtype=dtype.type is not str
         )
     if dtype.name.startswith("period"):
-        return columns.BlockColumn(array, "datetime", lambda block: block.to_timestamp().to_numpy())
+        column = columns.BlockColumn(array, "datetime", _starts, False, _factorise_periods)
+        column.has_periods = True
+        return column
     if hasattr(dtype, "tz"):
-        return columns.ArrayColumn(array.tz_convert(None).to_numpy())
+        column = columns.ArrayColumn(array.tz_convert(None).to_numpy())
+        column.zones = frozenset([True])
+        return column
     if dtype.kind in "biuf":
         is_narrow = columns.fits_float32(np.dtype(dtype.type))
-        return columns.BlockColumn(array, "number", _pandas_to_floats, is_narrow, _factorise_pandas)
+        column = columns.BlockColumn(
+            array, "number", _pandas_to_floats, is_narrow, _factorise_pandas
+        )
+        column.float_type = columns.float_type_of(dtype)
+        return column
     return columns.read_objects(series.to_numpy(dtype=object), label)
+
+
+def _starts(periods: Any) -> np.ndarray:
+    return np.asarray(periods.to_timestamp().to_numpy())
+
+
+def _factorise_periods(periods: Any) -> columns.Factors:
+    codes, distinct = periods.factorize()
+    return columns.Factors(list(_starts(distinct)), codes, [*map(str, distinct)])
 
 
 def _pandas_to_floats(block: Any) -> np.ndarray:

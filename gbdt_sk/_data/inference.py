@@ -1,13 +1,16 @@
 """Decide, at fit, what each column is and which categories it keeps."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gbdt_sk._data.columns import Column, Factors
-from gbdt_sk._data.messages import quote
+from gbdt_sk._data.columns import Column, ConvertedColumn, Factors
+from gbdt_sk._data.messages import quote, warn_user
+from gbdt_sk._data.names import find_column, is_integer
+from gbdt_sk._data.profiles import profile_categories, zone_problems
 from gbdt_sk._data.reading import Source
-from gbdt_sk._data.scalars import Category, Content
+from gbdt_sk._data.scalars import Category, Content, to_category
 from gbdt_sk._data.table import Feature, Schema
 from gbdt_sk._data.untidy import warn_if_untidy
 
@@ -43,12 +46,16 @@ def infer_schema(
     declared = _declared_positions(categorical_features, source)
     is_numeric = source.peers.all(source.matrix is not None or source.sparse is not None)
     positions = sorted(declared) if is_numeric else range(source.n_columns)
-    contents = {position: source.column(position).content for position in positions}
+    contents = {position: _content(source, position) for position in positions}
     features = [_NUMBER] * source.n_columns
     undeclared_text = []
+    n_counted = source.n_rows if rows is None else len(rows)
+    n_counted = n_counted if repeats is None else repeats.sum()
     for position, content in source.peers.merge(contents, _join_contents).items():
         column = source.column(position)
-        if content == "text" and categorical_features is None:
+        if content == "text" and (order := _constrained_order(source, position)):
+            features[position] = Feature("ordinal", order=order)
+        elif content == "text" and categorical_features is None:
             _refuse_categories(column, source.label(position))
         elif content == "text" or position in declared:
             own = _count_categories(column.factors, rows, repeats)
@@ -57,15 +64,46 @@ def infer_schema(
             is_encoded = encoded_above is not None and len(categories) > encoded_above
             n_kept = _MAX_ENCODED_CATEGORIES if is_encoded else max_categories
             categories = sorted(categories[:n_kept], key=str)
-            features[position] = Feature("category", tuple(categories))
+            has_missing = source.peers.any(sum(own.count_of.values()) < n_counted)
+            profile = profile_categories(tally.count_of, categories, has_missing)
+            features[position] = Feature("category", tuple(categories), profile=profile)
             if position not in declared and not column.has_category_dtype:
                 undeclared_text.append(position)
         elif content != "missing":
             features[position] = Feature(content)
+        if content in ("datetime", "text"):
+            features[position] = _with_zone(features[position], source, position)
     if source.n_rows and not source.is_training_data:
         warn_if_untidy(source, undeclared_text, declared)
     source.is_training_data = True
-    return Schema(tuple(features), source.names)
+    return Schema(tuple(features), source.names, source.other_names)
+
+
+def _content(source: Source, position: int) -> Content:
+    column = source.column(position)
+    has_period_objects = column.has_periods and isinstance(column, ConvertedColumn)
+    return "text" if has_period_objects and source.periods_are_categories else column.content
+
+
+def _constrained_order(source: Source, position: int) -> tuple[Category, ...]:
+    """Return the order of a column's categories, if it has one and `monotonic_cst` needs it."""
+    if position not in source.monotonic_columns:
+        return ()
+    categories = map(to_category, source.column(position).order or ())
+    own = tuple({str(each): each for each in categories if each is not None}.values())
+    orders = set(source.peers.gather(own if source.n_rows else None)) - {None}
+    return (len(orders) == 1 and orders.pop()) or ()
+
+
+def _with_zone(feature: Feature, source: Source, position: int) -> Feature:
+    """Note whether the column's times have a zone."""
+    own = source.column(position).zones if source.n_rows else frozenset()
+    zones = source.peers.merge(own, frozenset.union)
+    if not source.is_training_data:
+        for problem in zone_problems(source.label(position), zones, None):
+            warn_user(problem)
+    has_zone = True in zones if len(zones) == 1 else None
+    return replace(feature, profile=replace(feature.profile, has_zone=has_zone))
 
 
 def _join_contents(first: dict[int, Content], second: dict[int, Content]) -> dict[int, Content]:
@@ -140,24 +178,26 @@ def _declared_positions(categorical_features: Any, source: Source) -> set[int]:
                 f"({source.n_columns},), got ({len(items)},)."
             )
         return set(np.flatnonzero(items).tolist())
-    if any(is_flag) or not all(isinstance(item, int | np.integer) for item in items):
+    found = [find_column(item, source.other_names, source.n_columns) for item in items]
+    unknown = [item for item, position in zip(items, found, strict=True) if position is None]
+    if any(is_flag) or not all(map(is_integer, unknown)):
         raise TypeError(forms)
-    outside = [int(item) for item in items if not 0 <= item < source.n_columns]
+    outside = [int(item) for item in unknown]
     if outside:
         raise ValueError(
             "categorical_features set as integer indices must be in [0, n_features - 1] = "
             f"[0, {source.n_columns - 1}], got {outside}."
         )
-    return {int(item) for item in items}
+    return {position for position in found if position is not None}
 
 
 def _positions_of_names(names: list[str], source: Source) -> set[int]:
-    if source.names is None:
+    if source.headers is None:
         raise ValueError(
             f"categorical_features holds column names, but {source.name} has no feature names. "
             "Pass column positions or a boolean mask instead."
         )
-    position_of = {name: position for position, name in enumerate(source.names)}
+    position_of = {name: position for position, name in enumerate(source.headers)}
     unknown = [name for name in names if name not in position_of]
     if unknown:
         raise ValueError(

@@ -10,8 +10,15 @@ _LIBRARIES = frozenset({"gbdt_sk", "sklearn", "joblib", "contextlib"})
 WARNING_RELAY: ContextVar[Callable[[str, type[Warning]], None]] = ContextVar("warning_relay")
 
 
-def column_label(table_name: str, names: tuple[str, ...] | None, position: int) -> str:
+def column_label(
+    table_name: str,
+    names: tuple[str, ...] | None,
+    position: int,
+    other_names: tuple[str, ...] | None = None,
+) -> str:
     """For example "column 'age' of X", or "column 3 of X_val" in a table without names."""
+    if other_names is not None:
+        return f"column {other_names[position]} of {table_name}"
     return f"column {position if names is None else names[position]!r} of {table_name}"
 
 

@@ -3,7 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from scipy.sparse import csr_array, issparse
 from gbdt_sk._data import frame_columns
 from gbdt_sk._data.columns import Array, ArrayColumn, Column, fits_float32, read_objects
 from gbdt_sk._data.messages import column_label
+from gbdt_sk._data.names import Headers, order_by_name, to_headers
 from gbdt_sk._peers import ALONE, Peers
 
 _DLPACK_CUDA_DEVICES = (2, 13)  # kDLCUDA and kDLCUDAManaged
@@ -38,11 +39,33 @@ class Source:
     peers: Peers = ALONE  # the processes that have the table's other rows
     is_training_data: bool = False
     has_data_in_index: bool = False
+    other_names: Headers | None = None  # where the names are not text, and so are not `names`
+    # What the estimator's parameters say of the training table's columns.
+    monotonic_columns: frozenset[int] = frozenset()
+    periods_are_categories: bool = False
 
     def __post_init__(self) -> None:
         self.n_rows, self.n_columns = self.shape
         self.on_gpu = self.matrix is not None and not isinstance(self.matrix, np.ndarray)
         self._columns: dict[int, Column] = {}
+
+    @property
+    def headers(self) -> Headers | None:
+        return self.names or self.other_names
+
+    def in_order_of(self, names: Headers | None, other_names: Headers | None) -> "Source":
+        """Return the source with its columns in another table's order, if it has the same names.
+
+        Text names on both sides stay as they are, since scikit-learn's rule is to refuse those.
+        """
+        if self.names and names:
+            return self
+        if (order := order_by_name(self.name, self.headers, names or other_names)) is None:
+            return self
+        changes: dict[str, Any] = {"names" if self.names else "other_names": names or other_names}
+        return replace(
+            self, matrix=None, open_column=lambda at, _: self.column(order[at]), **changes
+        )
 
     def largest(self, values: np.ndarray) -> Any:
         """Return the maximum of per-row values, over the rows of all processes."""
@@ -53,7 +76,7 @@ class Source:
 
     def label(self, position: int) -> str:
         """How messages name a column."""
-        return column_label(self.name, self.names, position)
+        return column_label(self.name, self.names, position, self.other_names)
 
     def column(self, position: int) -> Column:
         if position not in self._columns:
@@ -193,7 +216,8 @@ def _read_sparse(X: Any, name: str) -> Source:
 
 def _read_pandas(frame: Any, name: str) -> Source:
     _check_shape(frame.shape, name)
-    names = _check_names(frame.columns.tolist(), name)
+    given = frame.columns.tolist()
+    names = _check_names(given, name)
     matrix = frame_columns.view_as_matrix(frame)
     series = [column for _, column in frame.items()] if matrix is None else []
 
@@ -203,6 +227,7 @@ def _read_pandas(frame: Any, name: str) -> Source:
         return frame_columns.read_pandas_series(series[position], label)
 
     source = Source(name, frame.shape, open_column, names=names, matrix=matrix)
+    source.other_names = None if names else to_headers(tuple(given))
     source.has_data_in_index = frame_columns.has_data_in_index(frame)
     return source
 
@@ -214,7 +239,9 @@ def _read_frame(frame: nw.DataFrame[Any], name: str) -> Source:
     def open_column(position: int, label: str) -> Column:
         return frame_columns.read_series(frame.get_column(headers[position]), label)
 
-    return Source(name, frame.shape, open_column, names=_check_names(headers, name))
+    names = _check_names(headers, name)
+    other_names = None if names else to_headers(tuple(headers))
+    return Source(name, frame.shape, open_column, names=names, other_names=other_names)
 
 
 def _check_shape(shape: tuple[int, ...], name: str) -> None:

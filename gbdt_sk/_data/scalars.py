@@ -5,6 +5,7 @@ import math
 import numbers
 from collections.abc import Collection
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -18,13 +19,28 @@ _MICROSECOND = dt.timedelta(microseconds=1)
 _MICROSECONDS_PER_UNIT = {"W": 6048e8, "D": 864e8, "h": 36e8, "m": 6e7, "s": 1e6, "ms": 1e3}
 
 
+def is_period(cls: type) -> bool:
+    """Whether this is pandas' Period, without importing pandas."""
+    return cls.__name__ == "Period" and hasattr(cls, "to_timestamp")
+
+
+def has_zone(time: Any) -> bool:
+    return getattr(time, "tzinfo", None) is not None
+
+
 def content_of_type(cls: type) -> Content | Literal["complex", "unusable"]:
-    """Classify a type. The order matters: NaT is a datetime, and timedelta64 an integer."""
+    """Classify a type. The answer is kept, since it is asked of every value."""
+    return _classify(cls)
+
+
+@lru_cache
+def _classify(cls: type) -> Content | Literal["complex", "unusable"]:
+    """The order matters: NaT is a datetime, and timedelta64 an integer."""
     if cls.__name__ in _MISSING_TYPE_NAMES:
         return "missing"
     if issubclass(cls, str | bytes):
         return "text"
-    if issubclass(cls, dt.date | np.datetime64):
+    if issubclass(cls, dt.date | np.datetime64) or is_period(cls):
         return "datetime"
     if issubclass(cls, dt.timedelta | dt.time | np.timedelta64):
         return "duration"
@@ -66,6 +82,8 @@ def to_number(value: Any) -> float:
         return math.nan
     if isinstance(value, np.datetime64 | np.timedelta64):
         return float(times_to_microseconds(np.array([value]))[0])
+    if is_period(type(value)):
+        value = value.to_timestamp()
     if isinstance(value, dt.time):
         value = dt.datetime.combine(_EPOCH, value)
     if isinstance(value, dt.datetime):
@@ -80,6 +98,11 @@ def to_number(value: Any) -> float:
         return float(value)
     except OverflowError:
         return math.inf if value > 0 else -math.inf
+
+
+def to_instant(time: Any) -> str:
+    """A date, a time or the start of a period, in UTC and in the shortest ISO form."""
+    return str(np.datetime_as_string(np.datetime64(int(to_number(time)), "us"), unit="auto"))
 
 
 def to_category(value: Any) -> Category | None:
@@ -99,8 +122,7 @@ def to_category(value: Any) -> Category | None:
         return value.decode(errors="backslashreplace")
     content = content_of_type(type(value))
     if content == "datetime":
-        instant = np.datetime64(int(to_number(value)), "us")
-        return str(np.datetime_as_string(instant, unit="auto"))
+        return str(value) if is_period(type(value)) else to_instant(value)
     if content == "duration":
         return f"{int(to_number(value))} microseconds"
     if content == "number":

@@ -1,24 +1,44 @@
 """The encoded table that the backends read, and the schema that says what its columns mean."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from gbdt_sk._data.columns import Array, Reader, RowSelection, array_module
+from gbdt_sk._data.matching import CategoryIndex
+from gbdt_sk._data.names import Headers
+from gbdt_sk._data.profiles import Profile
 from gbdt_sk._data.scalars import Category
 from gbdt_sk._utils import cached_property
 
-Kind: TypeAlias = Literal["number", "category", "datetime", "duration"]
+Kind: TypeAlias = Literal["number", "category", "ordinal", "datetime", "duration"]
 
 
 @dataclass(frozen=True)
 class Feature:
-    """One column. A categorical one is encoded as each value's position in `categories`."""
+    """One column. A categorical one is encoded as each value's position in `categories`.
+
+    An ordinal one is encoded as the position in `order`, which the trees then treat as a number.
+    """
 
     kind: Kind
     categories: tuple[Category, ...] = ()
+    order: tuple[Category, ...] = ()
+    profile: Profile = field(default=Profile(), compare=False)
+
+    @property
+    def has_categories(self) -> bool:
+        return self.kind in ("category", "ordinal")
+
+    @property
+    def values(self) -> tuple[Category, ...]:
+        return self.categories or self.order
+
+    @cached_property
+    def index(self) -> CategoryIndex:
+        return CategoryIndex(self.values, self.profile)
 
 
 @dataclass(frozen=True)
@@ -27,6 +47,11 @@ class Schema:
 
     features: tuple[Feature, ...]
     names: tuple[str, ...] | None = None
+    other_names: Headers | None = None  # of a frame whose names were not text
+
+    @property
+    def headers(self) -> Headers | None:
+        return self.names or self.other_names
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -9,6 +9,8 @@ from sklearn.exceptions import DataConversionWarning
 
 from gbdt_sk._data import Source
 from gbdt_sk._data.messages import warn_user
+from gbdt_sk._data.readings import read_number
+from gbdt_sk._data.untidy import header_hint
 from gbdt_sk._utils import AnyArray, FloatArray, Int64Array
 
 # Within these, sums of squares neither overflow nor vanish.
@@ -18,6 +20,8 @@ _MIN_HEAVIEST, _MAX_WEIGHT = 1e-50, 1e50
 
 def read_vector(values: Any, name: str, source: Source, *, may_be_2d: bool = False) -> AnyArray:
     """Return a value (or a row) for each row of the source, none missing or infinite."""
+    if issparse(values) and name.startswith("y"):
+        values = values.toarray()  # Every label has a score in every row, so nothing is lost.
     if issparse(values):
         raise TypeError(f"{name} is sparse. Pass a dense array.")
     if np.ma.is_masked(values):
@@ -28,7 +32,7 @@ def read_vector(values: Any, name: str, source: Source, *, may_be_2d: bool = Fal
         raise ValueError(f"{name} must hold one value for each row: {error}") from None
     if vector.dtype.kind in "UST" and not isinstance(values, np.ndarray):
         # NumPy turns a NaN in a list of text into "nan".
-        _check_present(np.asarray(values, dtype=object), name)
+        _check_present(np.asarray(values, dtype=object), name, source)
     is_table = may_be_2d and vector.ndim == 2 and vector.shape[1] > 0
     if not is_table and vector.shape[1:] == (1,) and name.startswith("y"):
         vector = only_column(vector, name)
@@ -41,7 +45,7 @@ def read_vector(values: Any, name: str, source: Source, *, may_be_2d: bool = Fal
         )
     if vector.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} has dtype {vector.dtype}.")
-    _check_present(vector, name)
+    _check_present(vector, name, source)
     return vector
 
 
@@ -52,7 +56,7 @@ def only_column(y: AnyArray, name: str) -> AnyArray:
     return y[:, 0]
 
 
-def _check_present(vector: AnyArray, name: str) -> None:
+def _check_present(vector: AnyArray, name: str, source: Source | None = None) -> None:
     width, vector = math.prod(vector.shape[1:]), vector.ravel()
     if vector.dtype.kind in "fMm":
         is_bad = ~np.isfinite(vector)
@@ -63,9 +67,11 @@ def _check_present(vector: AnyArray, name: str) -> None:
     if is_bad.any():
         first = int(is_bad.argmax())
         what = "infinity" if str(vector[first]).endswith("inf") else "NaN or another missing value"
+        hint = header_hint(source, np.flatnonzero(is_bad) // width) if source else ""
+        advice = "Otherwise drop" if hint else "Drop"
         raise ValueError(
-            f"Input {name} contains {what}, {is_bad.sum()} time(s), first in row {first // width}. "
-            "Drop those rows; blank rows in a file are a common cause."
+            f"Input {name} contains {what}, {is_bad.sum()} time(s), first in row {first // width}."
+            f"{hint} {advice} those rows; blank rows in a file are a common cause."
         )
 
 
@@ -142,11 +148,22 @@ def read_queries(values: Any, name: str, source: Source) -> Int64Array:
 
 def read_numeric_targets(values: AnyArray, name: str, source: Source) -> FloatArray:
     """Return the targets as floats, whose squares neither overflow nor vanish."""
-    targets = _moderate_numbers(values, name)
+    try:
+        targets = _moderate_numbers(values, name)
+    except ValueError as error:
+        raise ValueError(f"{error}{text_hint(values, source)}") from None
     ranges = source.largest(targets) - source.smallest(targets)
     if name == "y" and np.any((ranges > 0) & (ranges < _MIN_RANGE)):
         raise ValueError(f"The values of y differ by less than {_MIN_RANGE:g}. Rescale it.")
     return targets
+
+
+def text_hint(y: AnyArray, source: Source) -> str:
+    """Return a hint at the header, for a y that has words where numbers should be."""
+    if y.dtype.kind not in "OUT":
+        return ""
+    is_word = [isinstance(value, str) and not read_number(value) for value in y.ravel().tolist()]
+    return header_hint(source, np.flatnonzero(is_word) // math.prod(y.shape[1:]))
 
 
 def _moderate_numbers(vector: AnyArray, name: str) -> FloatArray:

@@ -1,7 +1,6 @@
 """Warn about tables that were probably misread from a file. Nothing is repaired or guessed."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import filterfalse
@@ -11,7 +10,7 @@ import numpy as np
 from gbdt_sk._data.columns import Factors
 from gbdt_sk._data.messages import quote, warn_user
 from gbdt_sk._data.reading import Source
-from gbdt_sk._data.scalars import Category
+from gbdt_sk._data.readings import fold
 
 # Numbers, dates and missing values, in the forms that people write them.
 _CURRENCY = r"(?:[$\u00a2-\u00a5\u20a0-\u20bf]|R\$|US\$|USD|EUR|GBP|CHF|JPY|kr\.?)"
@@ -41,13 +40,7 @@ _TOTAL = re.compile(r"(?:grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
 _MISSING_MARKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat", "\\n"})
 _WEAK_MISSING_MARKS = frozenset({"-", "--", "\u2013", "\u2014", "?", ".", "none", "missing"})
 
-# What copying from a terminal, a web page or a chat leaves in a cell.
-_DECORATION = re.compile(
-    r"\x1b\[[\d;]*m|[\x00-\x08\u200b\ufeff]|</?(?:b|i|em|strong|span|p|br)\s?/?>|&nbsp;"
-)
-
-
-_MAX_WARNINGS = 10
+_MAX_WARNINGS = _MAX_TITLE_ROWS = 10
 _MAX_TEXTS = 2_000  # Enough to tell what a column is, and cheap in one with millions of ids.
 _MAX_TEXT_LENGTH = 64  # Longer text is no number or date.
 _NO_NAME = re.compile(r"Unnamed: \d+|_duplicated_\d+|\s*")
@@ -76,21 +69,25 @@ def warn_if_untidy(source: Source, text_positions: Sequence[int], declared: set[
         warn_user(f"{n_more} more column(s) of {source.name} look misread in such ways.")
 
 
-def warn_if_respelt(label: str, unseen: Sequence[str], categories: Sequence[Category]) -> None:
-    """Warn where new data spells a known category with other space or case."""
-    if not unseen:
-        return
-    category_of = {_fold(str(category)): category for category in categories}
-    for text in unseen[:_MAX_TEXTS]:
-        category = category_of.get(_fold(text))
-        if category is not None:
-            warn_user(
-                f"Check {label}: {quote(text)} is not a category of the model and counts as "
-                f"missing, but differs from the category {quote(category)} only by space, case or "
-                "the like. Spell it as in fit. If it is meant as it is, give the column a category "
-                "dtype."
-            )
-            return
+def header_hint(source: Source, bad_rows: np.ndarray) -> str:
+    """Return a sentence for an error about these rows, if a misplaced header may be its cause."""
+    if not len(bad_rows) or source.matrix is not None or source.sparse is not None:
+        return ""
+    # A title leaves the later columns without names. One nameless first column is a saved index.
+    names = [name for name in source.names or () if name != "Unnamed: 0"]
+    nameless = [name for name in names if _NO_NAME.fullmatch(name)]
+    # The title rows and the header come first, and the header turns every column into text.
+    is_at_top = bad_rows[0] == 0 and bad_rows[-1] < _MAX_TITLE_ROWS
+    if nameless:
+        sign = f"{source.name} has a column named {nameless[0]!r}"
+    elif is_at_top and all(source.column(at).content == "text" for at in range(source.n_columns)):
+        sign = f"Only the first rows are at fault, and every column of {source.name} is text"
+    else:
+        return ""
+    return (
+        f" {sign}, so the file may have title rows above its header. If so, read it again and skip "
+        "them, as with header= or skiprows= in pandas."
+    )
 
 
 def _wrong_separator(source: Source) -> str | None:
@@ -174,7 +171,7 @@ def _commonest_texts(factors: Factors) -> Counter[str]:
 
 def _is_filler(text: str, name: str | None) -> bool:
     """Whether this is a missing mark, a header or a total: no evidence of a column's type."""
-    folded = _fold(text)
+    folded = fold(text)
     is_mark = folded in _MISSING_MARKS or folded in _WEAK_MISSING_MARKS
     return is_mark or text == name or _TOTAL.fullmatch(folded) is not None
 
@@ -263,7 +260,7 @@ def _repeated_header(source: Source, position: int) -> str | None:
 def _near_duplicates(counts: Counter[str]) -> str | None:
     first_of: dict[str, str] = {}
     for text in counts:
-        first = first_of.setdefault(_fold(text), text)
+        first = first_of.setdefault(fold(text), text)
         if first != text:
             return (
                 f"{quote(first)} and {quote(text)} are separate categories, but differ only by "
@@ -273,7 +270,7 @@ def _near_duplicates(counts: Counter[str]) -> str | None:
 
 
 def _missing_as_text(counts: Counter[str]) -> str | None:
-    marks = [text for text in counts if _fold(text) in _MISSING_MARKS]
+    marks = [text for text in counts if fold(text) in _MISSING_MARKS]
     # "Na" and "Nat" are names, and so is "NA" among other codes of countries or regions.
     has_codes = any(len(text) <= 5 and text.isupper() for text in counts if text not in marks)
     for text in marks:
@@ -283,13 +280,3 @@ def _missing_as_text(counts: Counter[str]) -> str | None:
                 "own. Replace it with None or NaN."
             )
     return None
-
-
-def _fold(text: str) -> str:
-    """The text without what a reader would not notice: space, case, Unicode form, markup."""
-    if not text.isascii():
-        text = unicodedata.normalize("NFKC", text)
-    if text.startswith("**") and text.endswith("**"):
-        text = text[2:-2] or text
-    text = " ".join(_DECORATION.sub("", text).split()).casefold()
-    return text.removesuffix(".") or text

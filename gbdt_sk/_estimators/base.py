@@ -5,10 +5,12 @@ import inspect
 import os
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
@@ -16,9 +18,12 @@ from gbdt_sk._backends import Context, draw_seed, resolve_context, select
 from gbdt_sk._backends.protocol import Backend, on_host, open_source
 from gbdt_sk._data import is_on_gpu
 from gbdt_sk._data.labelled import CheckedData, RawData
+from gbdt_sk._data.names import headers_of, match_headers
 from gbdt_sk._data.targets import read_offsets, read_queries, read_vector, read_weights
 from gbdt_sk._estimators import parameters
+from gbdt_sk._estimators.alignment import align_columns
 from gbdt_sk._estimators.constructors import CommonParameters
+from gbdt_sk._estimators.labels import as_scored_labels
 from gbdt_sk._estimators.parameters import Allowed
 from gbdt_sk._estimators.saving import save_estimator
 from gbdt_sk._losses import CUSTOM
@@ -26,8 +31,10 @@ from gbdt_sk._model.document import read_model, stamp, unstamp, write_model
 from gbdt_sk._model.files import require
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import Forest
+from gbdt_sk._model.ordinals import without_ordinals
 from gbdt_sk._peers import ALONE, RowPartition
 from gbdt_sk._predict.predictor import Predictor
+from gbdt_sk._training.constraints import monotonic_columns, warn_of_ambiguous_columns
 from gbdt_sk._training.presets import AUTO
 from gbdt_sk._training.request import FitRequest
 from gbdt_sk._training.state import ProgressStore
@@ -122,6 +129,9 @@ class Booster(CommonParameters, BaseEstimator):
             train = self._check_data(backend, "", given)
             has_val = given_val.X is not None
             validation = self._check_data(backend, "_val", given_val) if has_val else None
+            train, validation, target_names = align_columns(
+                given.y, given_val.y, train, validation, self._warm_model()
+            )
             train, validation, classes = self._encode_targets(params, train, validation)
             request = FitRequest(
                 train=train,
@@ -140,12 +150,17 @@ class Booster(CommonParameters, BaseEstimator):
                 started=started,
                 store=store,
             )
-            return self._fit_model(backend, request, params | {"random_state": context.seed})
+            warn_of_ambiguous_columns(request)
+            model = self._fit_model(backend, request, params | {"random_state": context.seed})
+            return replace(model, target_names=target_names)
 
     def _check_data(self, backend: Backend, suffix: str, given: RawData) -> CheckedData:
         """Return the rows of positive weight, their targets still as the user gave them."""
         peers = given.all_rows.peers if given.all_rows else ALONE
         source = open_source(backend, given.X, f"X{suffix}", peers=peers)
+        source.monotonic_columns = monotonic_columns(getattr(self, "monotonic_cst", None), source)
+        # The plain preset keeps its bits, and has always taken Period objects for categories.
+        source.periods_are_categories = getattr(self, "preset", None) == "plain"
 
         def read(reader: Callable[..., Any], values: Any, name: str, **options: Any) -> Any:
             return reader(on_host(backend, values, name + suffix), name + suffix, source, **options)
@@ -249,6 +264,11 @@ class Booster(CommonParameters, BaseEstimator):
         if is_on_gpu(y) or is_on_gpu(weights):
             with select(self._context()) as backend:
                 y, weights = on_host(backend, y, "y"), on_host(backend, weights, "sample_weight")
+        order = match_headers("y", headers_of(y), self._predictor.model.target_names)
+        y = y.toarray() if issparse(y) else y
+        y = y if order is None else np.asarray(y)[:, order]
+        if is_classifier(self):
+            y, predicted = as_scored_labels(y, predicted)
         return float(getattr(metrics, metric)(y, predicted, sample_weight=weights, **options))
 
     def _load_model(self, document: Any) -> None:
@@ -322,7 +342,7 @@ def fitted_model(estimator: Any) -> Model:
             f"model must be an estimator of gbdt_sk, not {type(estimator).__name__}. Of a "
             "pipeline, pass the last step; of a search, best_estimator_."
         )
-    return estimator._fitted().model
+    return without_ordinals(estimator._fitted().model)
 
 
 def fitted_trees(estimator: Any, purpose: str) -> Model:

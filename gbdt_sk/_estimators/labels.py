@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
 from gbdt_sk._data.labelled import CheckedData
 from gbdt_sk._data.messages import warn_user
-from gbdt_sk._data.targets import check_heaviest
+from gbdt_sk._data.scalars import content_of_type, to_category
+from gbdt_sk._data.targets import check_heaviest, text_hint
 from gbdt_sk._data.weights import count_labels
 from gbdt_sk._estimators.parameters import CLASS_WEIGHT
-from gbdt_sk._model.document import MAX_LABEL_CHARACTERS, TIME_TYPES
+from gbdt_sk._model.document import MAX_LABEL_CHARACTERS, TIME_TYPES, has_decimals
 from gbdt_sk._model.fitted import MAX_CLASSES
 from gbdt_sk._utils import AnyArray, FloatArray, Int64Array
 
@@ -28,12 +30,13 @@ def find_classes(data: CheckedData) -> tuple[AnyArray, CheckedData]:
         )
     if len(classes) > MAX_CLASSES:
         raise ValueError(f"y has {len(classes):,} classes, over the limit of {MAX_CLASSES:,}.")
-    if len(classes) > max(_MANY_CLASSES, data.n_rows / 2) and classes.dtype.kind in "iuf":
+    are_numbers = classes.dtype.kind in "iuf" or has_decimals(classes)
+    if len(classes) > max(_MANY_CLASSES, data.n_rows / 2) and are_numbers:
         warn_user(
             f"y has {len(classes):,} classes in {data.n_rows:,} rows. If its numbers "
             "are amounts, use a regressor."
         )
-    if classes.dtype.kind in "USO":
+    if classes.dtype.kind in "USO" and not has_decimals(classes):
         if len(classes) * max(map(len, classes)) > MAX_LABEL_CHARACTERS:
             raise ValueError("The labels in y are too long to be class names.")
         classes = np.array(classes.tolist(), classes.dtype.kind)  # as narrow as a loaded model's
@@ -78,15 +81,23 @@ def keep_classes(data: CheckedData, classes: AnyArray) -> CheckedData:
 def _positions_in(classes: AnyArray, data: CheckedData, name: str) -> tuple[Int64Array, list[Any]]:
     """Return each label's position, or -1, and some of the labels that have none."""
     labels, positions = _factorise(data, name)
-    known = {label: position for position, label in enumerate(classes)}
-    lookup = np.array([known.get(label, -1) for label in labels])
+    known = {_key(label): position for position, label in enumerate(classes)}
+    lookup = np.array([known.get(_key(label), -1) for label in labels])
     return lookup[positions], labels[lookup < 0][:10].tolist()
+
+
+def _key(label: Any) -> Any:
+    """Return a label as it is compared. A Decimal refuses to be compared with NumPy's integers."""
+    return to_category(label) if content_of_type(type(label)) == "number" else label
 
 
 def _factorise(data: CheckedData, name: str) -> tuple[AnyArray, AnyArray]:
     """Return the sorted labels of every process's rows, and each row's position among them."""
     y, peers = data.targets, data.all_rows.peers
-    own, positions = _factorise_here(y, name) if len(y) else (y, np.empty(0, np.intp))
+    try:
+        own, positions = _factorise_here(y, name) if len(y) else (y, np.empty(0, np.intp))
+    except ValueError as error:
+        raise ValueError(f"{error}{text_hint(y, data.source)}") from None
     if data.label_type is not None:
         own = own.astype(data.label_type)
     if peers.count == 1:
@@ -103,6 +114,8 @@ def _factorise_here(y: AnyArray, name: str) -> tuple[AnyArray, AnyArray]:
             position = {str(label): index for index, label in enumerate(sorted(set(y)))}
             return np.array(list(position), object), np.array([position[label] for label in y])
         y = _as_typed_labels(y, name)
+        if has_decimals(y):
+            return np.unique(y, return_inverse=True)
     if y.dtype.kind not in "biufUS" and y.dtype.name not in TIME_TYPES:
         raise ValueError(f"Unknown label type: {name} has dtype {y.dtype}.")
     if y.dtype.kind == "f" and (y != np.floor(y)).any():
@@ -125,16 +138,35 @@ def _portable(dtype: np.dtype) -> np.dtype:
 
 
 def _as_typed_labels(y: AnyArray, name: str) -> AnyArray:
-    """Turn Python objects into numbers or bytes."""
+    """Turn Python objects into numbers or bytes. Only decimals with fractions stay objects."""
     kinds = set(map(type, y))
     if all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds):
         return np.array(y.tolist())
+    if all(content_of_type(kind) == "number" for kind in kinds):  # such as Decimal
+        typed = np.array([to_category(label) for label in y])
+        if typed.dtype.kind == "U":
+            raise ValueError(f"Input {name} contains infinity.")
+        if typed.dtype.kind == "f" and kinds <= {Decimal, int}:  # exact, and so not continuous
+            return np.array([Decimal(f"{Decimal(label).normalize():f}") for label in y], object)
+        return typed
     if kinds == {bytes}:
         return y.astype(bytes)
     raise ValueError(
         f"Unknown label type: {name} holds {', '.join(sorted(kind.__name__ for kind in kinds))}. "
         "Labels must be all text or all numbers."
     )
+
+
+def as_scored_labels(y: Any, predicted: AnyArray) -> tuple[Any, AnyArray]:
+    """Return both in types that scikit-learn's metrics take. They refuse numbers as objects."""
+    labels = np.asarray(y)
+    kinds = set(map(type, labels.flat)) if labels.dtype.kind == "O" else set()
+    if kinds and all(content_of_type(kind) == "number" for kind in kinds):
+        y = labels = _as_typed_labels(labels.ravel(), "y").reshape(labels.shape)
+    if not (has_decimals(labels) or has_decimals(predicted)):
+        return y, predicted
+    as_text = np.vectorize(lambda label: str(_key(label)), [object])
+    return as_text(labels), as_text(predicted)
 
 
 def check_class_weight(class_weight: Any) -> Any:
@@ -151,14 +183,15 @@ def weights_of_classes(class_weight: Any, classes: AnyArray, train: CheckedData)
     if class_weight == "balanced":
         totals = train.class_totals(len(classes))
         return np.asarray(totals.sum() / np.maximum(totals, 1) / len(classes))
-    present = set(classes)
+    present = set(map(_key, classes))
+    class_weight = {_key(label): weight for label, weight in class_weight.items()}
     unknown = [label for label in class_weight if label not in present]
     if unknown and not present <= class_weight.keys():
         problem = f"class_weight has {unknown}, but the labels of y are {classes[:10].tolist()}."
         if any(isinstance(label, str) != isinstance(classes[0], str) for label in unknown):
             raise ValueError(problem)
         warn_user(problem)  # a slip, or a rare class that only this fold lacks
-    return np.array([class_weight.get(label, 1.0) for label in classes])
+    return np.array([class_weight.get(_key(label), 1.0) for label in classes])
 
 
 def apply_class_weights(data: CheckedData, of_class: FloatArray) -> CheckedData:

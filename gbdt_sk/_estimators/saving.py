@@ -1,12 +1,16 @@
 """Estimators in model files: which class, and with which parameters."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from gbdt_sk._backends import count_threads
+from gbdt_sk._data.names import to_header
+from gbdt_sk._data.scalars import content_of_type, to_category
 from gbdt_sk._estimators import parameters
 from gbdt_sk._estimators.labels import check_class_weight
 from gbdt_sk._losses import CUSTOM
@@ -25,7 +29,7 @@ def save_estimator(estimator: Any, model: Model, path: str | os.PathLike[str]) -
     _check_all(estimator)
     names = [name for name in public().get_params() if name != "device"]
     values = {name: _without_code(name, getattr(estimator, name)) for name in names}
-    params = {name: _write_param(name, value) for name, value in values.items()}
+    params = {name: _write_param(name, _with_headers(name, each)) for name, each in values.items()}
     write_file(path, stamp(estimator=public.__name__, params=params, model=write_model(model)))
 
 
@@ -69,6 +73,26 @@ def _without_code(name: str, value: Any) -> Any:
     return None if name == "callbacks" else value
 
 
+def _with_headers(name: str, value: Any) -> Any:
+    """Return a parameter with columns that are named by tuples or dates, as fit also takes them."""
+
+    def plain(column: Any) -> Any:
+        is_time = content_of_type(type(column)) in ("datetime", "duration")
+        return to_header(column) if is_time or isinstance(column, tuple) else column
+
+    def each_of(values: Any, convert: Callable[[Any], Any]) -> Any:
+        if isinstance(values, str | bytes | Mapping) or not np.iterable(values):
+            return values
+        converted = [convert(each) for each in values]
+        return sorted(converted, key=str) if isinstance(values, set | frozenset) else converted
+
+    if name == "monotonic_cst" and isinstance(value, Mapping):
+        return {plain(column): direction for column, direction in value.items()}
+    if name == "interaction_cst":
+        return each_of(value, lambda group: each_of(group, plain))
+    return each_of(value, plain) if name == "categorical_features" else value
+
+
 def _write_param(name: str, value: Any, depth: int = 0) -> Any:
     if isinstance(value, np.random.RandomState):
         return None  # the seed that it gave is in resolved_params
@@ -77,6 +101,8 @@ def _write_param(name: str, value: Any, depth: int = 0) -> Any:
         return {part: _write_param(name, each, _MAX_DEPTH - 1) for part, each in parts.items()}
     if isinstance(value, np.generic):
         value = value.item()
+    if isinstance(value, Decimal | Fraction):  # a label, in class_weight
+        value = to_category(value)
     if is_scalar(value, *SCALARS) or (value is None and depth == 0):
         return value
     if np.iterable(value) and not isinstance(value, bytes | Mapping) and depth < _MAX_DEPTH:

@@ -4,29 +4,40 @@ docs/model-format.md is the specification. A released version must stay readable
 """
 
 import copy
-from typing import Any, get_args
+import re
+from decimal import Decimal
+from typing import Any
 
 import numpy as np
 
-from gbdt_sk._data import Feature, Kind, Schema
 from gbdt_sk._losses.responses import count_outputs
-from gbdt_sk._model import parts
-from gbdt_sk._model.files import SCALARS, array, is_scalar, items, record, require
+from gbdt_sk._model import columns, parts
+from gbdt_sk._model.files import (
+    FORMAT,
+    FORMAT_VERSION,
+    SCALARS,
+    array,
+    is_scalar,
+    items,
+    record,
+    require,
+)
 from gbdt_sk._model.fitted import MAX_CLASSES, History, Linear, Model
 from gbdt_sk._utils import AnyArray
 from gbdt_sk._version import __version__
 from gbdt_sk.exceptions import ModelFormatError
 
-FORMAT = "gbdt_sk"
-FORMAT_VERSION = 3
 # NumPy pads every text label to the longest.
 MAX_LABEL_CHARACTERS = 1 << 26
 
-_SHAPE_FIELDS = ("feature_names", "features", "classes", "n_targets", "has_offset", "has_queries")
-_MODEL_FIELDS = (*_SHAPE_FIELDS, "resolved_params", "history", "best_score", "statistics")
+_MODEL_FIELDS = (
+    *("feature_names", "other_names", "features", "classes", "n_targets", "target_names"),
+    *("has_offset", "has_queries", "resolved_params", "history", "best_score", "statistics"),
+)
 _NUMBER_TYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 _TIME_UNITS = ("Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns")
 TIME_TYPES = {f"{kind}64[{unit}]" for kind in ("datetime", "timedelta") for unit in _TIME_UNITS}
+_DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _TEXT_TYPES = {"U": "str", "S": "bytes", "O": "object"}
 
 
@@ -47,7 +58,8 @@ def unstamp(document: Any, *fields: str) -> list[Any]:
             f"{FORMAT_VERSION} that gbdt_sk {__version__} reads. Upgrade gbdt-sk."
         )
     if isinstance(document.get("model"), dict):
-        for migrate in (_from_version_1, _from_version_2)[document["format_version"] - 1 :]:
+        migrations = _from_version_1, _from_version_2, _from_version_3
+        for migrate in migrations[document["format_version"] - 1 :]:
             document = document | {"model": migrate(document["model"])}
     values = record(document, "the document", "format", "format_version", "written_by", *fields)
     require(type(document["written_by"]) is str, "written_by is not text")
@@ -67,13 +79,19 @@ def _from_version_2(model: dict[str, Any]) -> dict[str, Any]:
     return model | {"statistics": [each | {"has_joint": False} for each in statistics]}
 
 
+def _from_version_3(model: dict[str, Any]) -> dict[str, Any]:
+    features = model.get("features")
+    if type(features) is list and all(isinstance(each, dict) for each in features):
+        model = model | {"features": [each | {"profile": None} for each in features]}
+    return model | {"other_names": None, "target_names": None}
+
+
 def write_model(model: Model) -> dict[str, Any]:
-    schema = model.schema
     return {
-        "feature_names": None if schema.names is None else list(schema.names),
-        "features": [{"kind": f.kind, "levels": list(f.categories)} for f in schema.features],
+        **columns.write_schema(model.schema),
         "classes": None if model.classes is None else _write_classes(model.classes),
         "n_targets": model.n_targets,
+        "target_names": model.target_names and list(model.target_names),
         "has_offset": model.has_offset,
         "has_queries": model.has_queries,
         "resolved_params": model.resolved_params,
@@ -89,9 +107,10 @@ def write_model(model: Model) -> dict[str, Any]:
 
 def read_model(document: Any) -> Model:
     kind = "linear" if isinstance(document, dict) and "linear" in document else "forest"
-    names, features, classes, n_targets, *rest = record(document, "model", *_MODEL_FIELDS, kind)
-    has_offset, has_queries, resolved, history, best_score, statistics, core = rest
-    schema = _read_schema(names, features)
+    names, other_names, features, *rest = record(document, "model", *_MODEL_FIELDS, kind)
+    classes, n_targets, target_names, has_offset, has_queries, *rest = rest
+    resolved, history, best_score, statistics, core = rest
+    schema = columns.read_schema(names, other_names, features)
     labels = None if classes is None else _read_classes(classes)
     require(n_targets is None or (type(n_targets) is int and n_targets > 0), "n_targets is wrong")
     require(n_targets is None or labels is None or len(labels) == 2, "labels are not binary")
@@ -109,6 +128,7 @@ def read_model(document: Any) -> Model:
         pipeline=pipeline,
         classes=labels,
         n_targets=n_targets,
+        target_names=columns.read_names(target_names, "target_names", n_targets),
         has_offset=has_offset,
         has_queries=has_queries,
         resolved_params=copy.deepcopy(resolved),
@@ -118,22 +138,13 @@ def read_model(document: Any) -> Model:
     )
 
 
-def _read_schema(names: Any, features: Any) -> Schema:
-    require(type(features) is list and features, "features is not a list of columns")
-    read = []
-    for feature in features:
-        kind, categories = record(feature, "a feature", "kind", "levels")
-        categories = items(categories, "levels", *SCALARS)
-        require(kind in get_args(Kind), "a feature's kind is unknown")
-        require(kind == "category" or not categories, "a numeric feature has categories")
-        read.append(Feature(kind, tuple(categories)))
-    if names is not None:
-        names = tuple(items(names, "feature_names", str))
-        require(len(set(names)) == len(names) == len(read), "the names do not match the features")
-    return Schema(tuple(read), names)
+def has_decimals(labels: AnyArray) -> bool:
+    return labels.dtype.kind == "O" and labels.size > 0 and isinstance(labels.flat[0], Decimal)
 
 
 def _write_classes(classes: AnyArray) -> dict[str, Any]:
+    if has_decimals(classes):
+        return {"type": "decimal", "values": [f"{label:f}" for label in classes]}
     kind = classes.dtype.kind
     values = (classes.astype(np.int64) if kind in "Mm" else classes).tolist()
     if kind == "S":
@@ -147,6 +158,11 @@ def _read_classes(document: Any) -> AnyArray:
     require(2 <= len(values) <= MAX_CLASSES, f"there must be 2 to {MAX_CLASSES:,} classes")
     if kind in _NUMBER_TYPES:
         classes = array(values, "classes", kind)
+    elif kind == "decimal":
+        require(
+            all(map(_DECIMAL.fullmatch, items(values, "classes", str))), "a label is no decimal"
+        )
+        classes = np.array([*map(Decimal, values)], object)
     elif kind in TIME_TYPES:
         classes = array(values, "classes", np.int64).astype(kind)
     else:

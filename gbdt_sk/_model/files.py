@@ -11,25 +11,22 @@ from typing import Any
 
 import numpy as np
 
+from gbdt_sk._model import checksum
 from gbdt_sk._utils import AnyArray
 from gbdt_sk.exceptions import ModelFormatError
 
+FORMAT = "gbdt_sk"
+FORMAT_VERSION = 4
 MAX_FILE_BYTES = 2 << 30
 
+_FIRST_VERSION_WITH_CHECKSUM = 4
 _READ_BYTES = 1 << 24
 SCALARS = (str, int, float, bool)
 _ITEM_TYPES: dict[str, set[type]] = {"b": {bool}, "i": {int}, "u": {int}, "f": {int, float}}
 
 
 def write_file(path: str | os.PathLike[str], document: dict[str, Any]) -> None:
-    text = json.dumps(
-        document,
-        ensure_ascii=False,
-        allow_nan=False,
-        separators=(",", ":"),
-        default=np.ndarray.tolist,
-    )
-    data = text.encode("utf-8", "backslashreplace")  # a lone surrogate becomes its JSON escape
+    data = checksum.to_json(document)
     if len(data) > MAX_FILE_BYTES:
         raise ModelFormatError(
             f"The model takes {len(data):,} bytes, over the limit of {MAX_FILE_BYTES:,} for a "
@@ -60,6 +57,7 @@ def replace_file(path: str | os.PathLike[str], data: bytes) -> None:
 
 
 def read_file(path: str | os.PathLike[str]) -> Any:
+    """Return a file's document, without the checksum that it has passed."""
     data = bytearray()
     with open(os.fspath(path), "rb") as file:
         size = os.fstat(file.fileno()).st_size  # zero for a pipe
@@ -70,11 +68,24 @@ def read_file(path: str | os.PathLike[str]) -> Any:
     if data[:1] == b"\x80":
         raise ModelFormatError("This is a pickle, not a model file. Open it with pickle or joblib.")
     try:
-        return json.loads(data.decode("utf-8-sig"))
+        document = json.loads(data.decode("utf-8-sig"))
     except RecursionError:
         raise ModelFormatError("The file's nesting is deeper than a model's can be.") from None
     except ValueError as error:
         raise ModelFormatError(f"The file is truncated, or is not JSON: {error}") from None
+    if _needs_checksum(document) and not checksum.is_intact(data, document.pop(checksum.FIELD, 0)):
+        raise ModelFormatError(
+            "The file is damaged, or was edited: its content does not match its checksum."
+        )
+    return document
+
+
+def _needs_checksum(document: Any) -> bool:
+    """Another format, a newer version, and an older one with a checksum, are refused later."""
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        return False
+    version = document.get("format_version")
+    return type(version) is int and _FIRST_VERSION_WITH_CHECKSUM <= version <= FORMAT_VERSION
 
 
 def require(condition: Any, problem: str) -> None:

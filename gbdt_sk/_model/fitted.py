@@ -1,6 +1,6 @@
 """Everything that a fit produces, and the limits on its size."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -37,6 +37,7 @@ class Model:
     n_targets: int | None  # None unless y was 2-D
     has_offset: bool
     has_queries: bool
+    target_names: tuple[str, ...] | None = field(default=None, kw_only=True)  # if y was a frame
     resolved_params: dict[str, Any]
     history: History
     best_score: float | None

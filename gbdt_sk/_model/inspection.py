@@ -9,6 +9,7 @@ import numpy as np
 from gbdt_sk._features.target_statistics import target_statistics_of
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import LEAF
+from gbdt_sk._model.ordinals import without_ordinals
 from gbdt_sk._utils import FloatArray, Int64Array
 
 IMPORTANCES = ("gain", "split", "cover")
@@ -47,6 +48,7 @@ def show_time(microseconds: float, kind: str) -> str:
 
 def tree_table(model: Model, trees: range) -> dict[str, Any]:
     """Return the nodes of some trees, as the columns that `get_tree_table` describes."""
+    model = without_ordinals(model)
     forest, roots = model.forest, model.forest.roots()
     tree = np.repeat(np.array(trees, np.int64), forest.tree_sizes[trees.start : trees.stop])
     nodes = roots[trees.start] + np.arange(len(tree))

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from gbdt_sk._backends.protocol import Constraints
-from gbdt_sk._data import Schema
+from gbdt_sk._data import Schema, Source
 from gbdt_sk._data.messages import column_label
+from gbdt_sk._data.names import find_column, warn_if_ambiguous
 from gbdt_sk._features.pipeline import FeaturePipeline
 from gbdt_sk._features.target_statistics import target_statistics_of
 from gbdt_sk._training.request import FitRequest
@@ -31,16 +32,35 @@ def make_constraints(request: FitRequest, schema: Schema) -> Constraints:
     return Constraints(directions, _groups(interaction, schema))
 
 
+def monotonic_columns(given: Any, source: Source) -> frozenset[int]:
+    """Return the columns that `monotonic_cst` gives a direction. Its errors are raised later."""
+    if not isinstance(given, Mapping):
+        given = dict(enumerate(given)) if _is_collection(given) else {}
+    keys = (key for key, direction in given.items() if isinstance(direction, Real) and direction)
+    found = (find_column(key, source.headers, source.n_columns) for key in keys)
+    return frozenset(position for position in found if position is not None)
+
+
+def warn_of_ambiguous_columns(request: FitRequest) -> None:
+    """Look for integers that could be positions or names, in each parameter that lists columns."""
+    categorical, monotonic = request.categorical_features, request.monotonic_cst
+    groups = request.interaction_cst if _is_collection(request.interaction_cst) else ()
+    keys = {
+        "categorical_features": categorical if _is_collection(categorical) else (),
+        "monotonic_cst": monotonic if isinstance(monotonic, Mapping) else (),
+        "interaction_cst": [key for group in filter(_is_collection, groups) for key in group],
+    }
+    for parameter, columns in keys.items():
+        warn_if_ambiguous(parameter, columns, request.train.source.other_names or ())
+
+
 def _is_collection(value: Any) -> bool:
     return np.iterable(value) and hasattr(value, "__len__") and not isinstance(value, str | Mapping)
 
 
 def _position(column: Any, schema: Schema, parameter: str) -> int:
-    if isinstance(column, str) and column in (schema.names or ()):
-        return (schema.names or ()).index(column)
-    is_position = isinstance(column, Integral) and not isinstance(column, bool)
-    if is_position and 0 <= int(column) < len(schema.features):
-        return int(column)
+    if (position := find_column(column, schema.headers, len(schema.features))) is not None:
+        return position
     raise ValueError(f"{parameter} has {column!r}, which is no column's name or position in X.")
 
 
@@ -60,9 +80,11 @@ def _directions(given: Any, schema: Schema) -> Int32Array:
         if not isinstance(direction, Real) or direction not in (-1, 0, 1):
             raise ValueError(f"monotonic_cst must hold only -1, 0 and 1; got {direction!r}.")
         if direction and schema.features[position].kind == "category":
-            label = column_label("X", schema.names, position)
+            label = column_label("X", schema.names, position, schema.other_names)
             raise ValueError(
-                f"monotonic_cst cannot apply to {label}, whose categories have no order."
+                f"monotonic_cst cannot apply to {label}, whose categories have no order. Give it "
+                "an ordered category dtype, the same in every partition. A warm start cannot add "
+                "an order."
             )
         directions[position] = float(direction)
     return directions

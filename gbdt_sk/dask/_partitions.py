@@ -10,7 +10,7 @@ import dask
 import dask.array as da
 import numpy as np
 from narwhals.dependencies import is_pandas_like_dataframe, is_pandas_like_series
-from scipy.sparse import issparse
+from scipy.sparse import issparse, vstack
 
 from gbdt_sk._data.labelled import RawData
 from gbdt_sk._peers import Peers, RowPartition
@@ -204,6 +204,8 @@ def split(values: Any, name: str) -> list[Any]:
 
 def _measure(partition: Any, name: str) -> tuple[int, Any]:
     """Return how many rows it has, and its columns: their names, or the shape of a row."""
+    if issparse(partition) and name.startswith("y"):
+        return partition.shape[0], partition.shape[1:]
     if issparse(partition):
         raise TypeError(f"{name} is sparse, which a Dask estimator cannot be fitted on.")
     if is_pandas_like_dataframe(partition):
@@ -212,6 +214,8 @@ def _measure(partition: Any, name: str) -> tuple[int, Any]:
 
 
 def _cut(partition: Any, rows: slice) -> Any:
+    if issparse(partition):  # only y can be
+        return partition.tocsr()[rows].toarray()
     return getattr(partition, "iloc", partition)[rows]
 
 
@@ -229,12 +233,23 @@ def _join(pieces: list[Any]) -> Any:
     if is_pandas_like_dataframe(first) or is_pandas_like_series(first):
         from dask.dataframe.dispatch import concat
 
-        return concat(pieces, ignore_index=True, ignore_order=True)
+        joined = concat(pieces, ignore_index=True, ignore_order=True)
+        return _with_orders(joined, pieces) if first.ndim == 2 else joined
+    if issparse(first):
+        return vstack(pieces)
     if any(map(np.ma.isMaskedArray, pieces)):
         return np.ma.concatenate(pieces)
     if isinstance(first, list | tuple):
         return [item for each in pieces for item in each]
     return np.concatenate(pieces)
+
+
+def _with_orders(joined: Any, pieces: list[Any]) -> Any:
+    """Restore each order of categories that all the pieces agree on, for `monotonic_cst`."""
+    for at, dtypes in enumerate(zip(*(each.dtypes for each in pieces), strict=True)):
+        if getattr(dtypes[0], "ordered", False) and all(each == dtypes[0] for each in dtypes):
+            joined.isetitem(at, joined.iloc[:, at].astype(dtypes[0]))
+    return joined
 
 
 def compute_together(*values: Any) -> list[Any]:

@@ -1,5 +1,6 @@
 """Lazy predictions, partition by partition."""
 
+import contextvars
 import math
 from contextlib import suppress
 from typing import Any
@@ -9,6 +10,7 @@ import dask.array as da
 import distributed
 import numpy as np
 
+from gbdt_sk._data.messages import WARNING_RELAY
 from gbdt_sk._estimators.base import fitted_model
 from gbdt_sk._model.fitted import Model
 from gbdt_sk.dask._cluster import Cluster, assign_local_ranks, choose_device
@@ -57,9 +59,13 @@ class _PartitionPredictor:
             )
         if not X.shape[0]:
             return self._empty.copy()
+        return contextvars.copy_context().run(self._predict, X, offset)
+
+    def _predict(self, X: Any, offset: Any) -> Any:
         local_rank = 0
         with suppress(ValueError):  # Dask's local schedulers have no workers
             local_rank = self._local_ranks.get(distributed.get_worker().address, 0)
+            WARNING_RELAY.set(distributed.warn)  # or only the worker's log would have them
         local = object.__new__(type(self._local))
         vars(local).update(vars(self._local))
         # Dask runs a partition on each of a worker's threads.

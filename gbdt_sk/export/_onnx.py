@@ -7,6 +7,7 @@ import numpy as np
 from gbdt_sk._backends.layout import EXPONENTIALS
 from gbdt_sk._estimators.base import fitted_model
 from gbdt_sk._estimators.functions import ESTIMATORS
+from gbdt_sk._model.document import has_decimals
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._utils import AnyArray, import_optional
 from gbdt_sk._version import __version__
@@ -100,6 +101,8 @@ def _attributes(onnx: Any, operation: graphs.Operation) -> dict[str, Any]:
 
 def _labels(classes: AnyArray) -> AnyArray:
     """Return the class labels in a type that ONNX has."""
+    if has_decimals(classes):
+        return classes.astype(np.float64)
     if classes.dtype.kind in "UO":
         return classes.astype(object)
     if classes.dtype.kind not in "biuf":

@@ -1,4 +1,5 @@
 import datetime as dt
+from contextlib import nullcontext
 from decimal import Decimal
 
 import numpy as np
@@ -101,28 +102,33 @@ NAIVE = pd.Series([INSTANT, None, INSTANT])
 IN_TOKYO = NAIVE.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")
 
 
-@pytest.mark.parametrize(
-    "column",
-    [
-        *(NAIVE.dt.as_unit(unit) for unit in ["s", "ms", "us", "ns"]),
-        NAIVE.astype(object),
-        NAIVE.astype("category"),
-        NAIVE.dt.to_period("s"),
-        IN_TOKYO,
-        IN_TOKYO.astype(object),
-        arrow_backed(pa.array(IN_TOKYO)),
-        pd.Series([np.datetime64(INSTANT, "ns"), nan, INSTANT], dtype=object),
-        pl.from_pandas(IN_TOKYO),
-        pl.Series([INSTANT, None, INSTANT], dtype=pl.Datetime("ns")),
-        pa.array(IN_TOKYO),
-        pa.array([INSTANT, None, INSTANT], pa.timestamp("s")),
-    ],
-)
-def test_an_instant_is_the_same_in_any_unit_and_zone(layer, column):
-    schema = layer.schema(frame(NAIVE))
+WITHOUT_ZONE = [
+    *(NAIVE.dt.as_unit(unit) for unit in ["s", "ms", "us", "ns"]),
+    NAIVE.astype(object),
+    NAIVE.astype("category"),
+    NAIVE.dt.to_period("s"),
+    pd.Series([np.datetime64(INSTANT, "ns"), nan, INSTANT], dtype=object),
+    pl.Series([INSTANT, None, INSTANT], dtype=pl.Datetime("ns")),
+    pa.array([INSTANT, None, INSTANT], pa.timestamp("s")),
+]
+WITH_ZONE = [
+    IN_TOKYO,
+    IN_TOKYO.astype(object),
+    arrow_backed(pa.array(IN_TOKYO)),
+    pl.from_pandas(IN_TOKYO),
+    pa.array(IN_TOKYO),
+]
+
+
+@pytest.mark.parametrize("column", WITHOUT_ZONE + WITH_ZONE)
+@pytest.mark.parametrize("fitted", [NAIVE, IN_TOKYO.dt.tz_convert("America/Lima")])
+def test_an_instant_is_the_same_in_any_unit_and_zone(layer, fitted, column):
+    schema, as_categories = layer.schema(frame(fitted)), layer.schema(frame(fitted), ["x"])
     assert schema.features == (Feature("datetime"),)
-    layer.assert_encodes(frame(column), [MICROSECONDS, nan, MICROSECONDS], schema)
-    layer.assert_encodes(frame(column), [0, nan, 0], layer.schema(frame(NAIVE), ["x"]))
+    is_alike = (fitted is NAIVE) == any(column is each for each in WITHOUT_ZONE)
+    with nullcontext() if is_alike else pytest.warns(UserWarning, match="time zone"):
+        layer.assert_encodes(frame(column), [MICROSECONDS, nan, MICROSECONDS], schema)
+        layer.assert_encodes(frame(column), [0, nan, 0], as_categories)
 
 
 @pytest.mark.parametrize("make", [pd.Series, pl.Series, pa.array])

@@ -1,11 +1,16 @@
 """Labels, targets and weights."""
 
+import io
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
+from scipy import sparse
 from sklearn.metrics import log_loss
 
-from gbdt_sk import GBDTClassifier, GBDTRegressor
+from gbdt_sk import GBDTClassifier, GBDTRegressor, load_model
 from tests.compare import assert_same_bits, assert_same_forest, outputs
 from tests.families import LONG_STEPS
 from tests.tables import mixed_frame, numbers, to_classes, uniform
@@ -19,6 +24,7 @@ LABELS = {
     "text": np.array(["a", "b,\n", "ü"]),
     "objects": np.array(["a", "b", "c"], object),
     "bytes": np.array([b"a", b"b", b"\xff"]),
+    "decimals": np.array([Decimal("0.1"), Decimal(2), Decimal("10.5")]),
     "dates": np.array(["2020-01-01", "2021-01-01", "2022-01-01"], "datetime64[D]"),
 }
 
@@ -158,3 +164,44 @@ def test_a_class_weight_of_zero_keeps_the_class():
     probabilities = classifier(class_weight={1: 0}).fit(X, CODES).predict_proba(X)
     assert probabilities.shape == (600, 3)
     assert probabilities[:, 1].max() < 1e-9
+
+
+@pytest.mark.parametrize("wrap", [list, pd.Series, pl.Series])
+def test_decimal_labels_are_numbers(wrap, tmp_path):
+    labels = LABELS["gaps"][CODES]
+    y = wrap([Decimal(f"{label}.0") for label in labels])
+    model = classifier(class_weight={Decimal(7): 3}).fit(X, y, X_val=X, y_val=y)
+    expected = classifier(class_weight={7: 3}).fit(X, labels, X_val=X, y_val=labels)
+    model.save_model(tmp_path / "model.json")
+    np.testing.assert_array_equal(model.predict(X), expected.predict(X), strict=True)
+    assert load_model(tmp_path / "model.json").score(X, y) == expected.score(X, labels)
+
+
+def test_decimals_with_fractions_are_scored_and_validated():
+    y, is_whole = LABELS["decimals"][CODES], CODES == 1
+    model = classifier(early_stopping=False).fit(X, y, X_val=X[is_whole], y_val=y[is_whole])
+    assert model.score(X, y) == classifier().fit(X, CODES).score(X, CODES)
+
+
+@pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.coo_array])
+def test_several_labels_may_be_sparse(form):
+    y = (X[:, :3] > 1).astype(int)
+    model = classifier().fit(X, form(y), X_val=X, y_val=form(y))
+    assert_same_forest(model, classifier().fit(X, y, X_val=X, y_val=y))
+    assert model.score(X, form(y)) == model.score(X, y)
+
+
+@pytest.mark.parametrize(
+    "read", [pd.read_csv, lambda file: pd.read_csv(file, header=None), pl.read_csv]
+)
+@pytest.mark.parametrize("title", ["Sales,,\n", "Sales,,\nMarch,,\n,,\n"])
+def test_title_rows_draw_a_hint_at_the_header(read, title):
+    table = read(io.BytesIO((title + "a,b,price\n" + "1,2,3\n4,5,6\n" * 9).encode()))
+    with pytest.raises(ValueError, match="title rows above its header"):
+        GBDTRegressor().fit(table[list(table.columns[:2])], table[table.columns[2]])
+
+
+def test_a_gap_in_an_ordinary_table_draws_no_such_hint():
+    table = pd.read_csv(io.StringIO(",a,b,price\n0,x,2,\n1,y,5,6\n"))
+    with pytest.raises(ValueError, match=r"first in row 0\. Drop those rows"):
+        GBDTRegressor().fit(table.iloc[:, :3], table["price"])

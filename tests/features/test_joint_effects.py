@@ -9,6 +9,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 from gbdt_sk import GBDTClassifier, GBDTRanker, GBDTRegressor
 from gbdt_sk._backends.cpu.backend import CpuBackend
+from gbdt_sk._model.files import read_file
 from gbdt_sk.callbacks import Checkpoint
 from tests.compare import assert_same_forest, forest_of, statistics_of
 from tests.tables import ids, to_classes, uniform
@@ -170,7 +171,10 @@ def test_a_checkpoint_of_format_2_goes_on_without_them(tmp_path):
     params |= {"small_tree_rounds": 0}
     as_then = params | {"target_encoding_joint": False, "target_encoding_copies": 1}
     GBDTRegressor(n_estimators=3, callbacks=[Checkpoint(path)], **as_then).fit(X, Y)
-    document = json.loads(path.read_text()) | {"format_version": 2}
+    document = read_file(path) | {"format_version": 2}
+    del document["model"]["other_names"], document["model"]["target_names"]
+    for each in document["model"]["features"]:
+        del each["profile"]
     for name in ("target_encoding_joint", "target_encoding_copies"):
         del document["model"]["resolved_params"][name]
     for each in document["model"]["statistics"]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import joblib
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 
 from gbdt_sk import (
@@ -25,6 +26,16 @@ from tests.tables import mixed_frame, to_classes
 FRAME, Y = mixed_frame(200)
 FRAME = FRAME[["x0", "x1", "colour", "flag", "when", "wait"]]
 LABELS = np.array(["high", "low", "mid"])[to_classes(Y, 3)]
+# What format 4 added: names that are not text, an ordinal column, a time zone, and profiles.
+CODES = np.array(["250.0", "NA", *(f"V{number}" for number in range(38))])[np.arange(200) % 40]
+NAMED = pd.DataFrame(
+    {
+        2024: FRAME["x0"],
+        2025: FRAME["colour"].cat.reorder_categories(list("gfedcba"), ordered=True),
+        2026: FRAME["when"].dt.tz_localize("UTC"),
+        2027: ["250.00", *CODES[1:]],
+    }
+)
 SMALL = {"n_estimators": 3, "max_depth": 3, "max_bin": 16}
 MODELS = {
     "regressor": (GBDTRegressor(**SMALL), Y),
@@ -51,6 +62,10 @@ MODELS = {
         ),
         Y,
     ),
+    "named": (
+        GBDTRegressor(monotonic_cst={2025: 1}, **SMALL),
+        pd.DataFrame({"up": Y, "down": -Y}),
+    ),
     "ranker": (GBDTRanker(**SMALL), to_classes(Y, 4)),
     "linear": (LinearBooster(), np.column_stack([Y, Y * Y])),
     "linear-classifier": (LinearBoosterClassifier(reg_alpha=0.01), LABELS),
@@ -60,14 +75,16 @@ MODELS = {
 def describe(estimator):
     """Return what a user can see of a fitted estimator, as JSON would hold it."""
     names = ("n_iter_", "best_score_", "evals_result_", "resolved_params_")
-    seen = {name: getattr(estimator, name) for name in names} | outputs(estimator, FRAME[:20])
+    X = FRAME[:20] if hasattr(estimator, "feature_names_in_") else NAMED.iloc[:20, ::-1]
+    seen = {name: getattr(estimator, name) for name in names} | outputs(estimator, X)
     seen |= {name: getattr(estimator, name, None) for name in ("classes_", "coef_", "intercept_")}
     return json.loads(json.dumps(seen, default=np.ndarray.tolist))
 
 
 def fit(name, device):
     estimator, y = MODELS[name]
-    data = {"X": FRAME, "y": y} | ({"offset": Y / 9} if name == "poisson" else {})
+    data = {"X": NAMED if name == "named" else FRAME, "y": y}
+    data |= {"offset": Y / 9} if name == "poisson" else {}
     held_out = {f"{key}_val": values[150:] for key, values in data.items()}
     data = {key: values[:150] for key, values in data.items()}
     return clone(estimator).set_params(device=device).fit(**data, **held_out)

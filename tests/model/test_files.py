@@ -1,5 +1,6 @@
 """Saving, loading and pickling."""
 
+import hashlib
 import json
 import os
 import pickle
@@ -13,6 +14,7 @@ import pandas as pd
 import pytest
 
 from gbdt_sk import GBDTClassifier, GBDTRegressor, LinearBoosterClassifier, load_model
+from gbdt_sk._model.files import read_file, write_file
 from gbdt_sk.exceptions import ModelFormatError
 from tests.compare import assert_same_bits, assert_same_model, outputs
 from tests.estimators.test_targets import LABELS
@@ -37,7 +39,7 @@ def path(tmp_path):
 @pytest.fixture
 def document(model, path):
     model.save_model(path)
-    return json.loads(path.read_text())
+    return read_file(path)
 
 
 @pytest.fixture(params=["trees", "linear"])
@@ -131,7 +133,7 @@ def test_changed_parameters_never_make_a_file_that_will_not_open(path):
 
 def test_a_parameter_of_a_later_version_is_named(document, path):
     document["params"]["novelty"] = 1
-    path.write_text(json.dumps(document))
+    write_file(path, document)
     with pytest.raises(ModelFormatError, match=r"novelty.*upgrade"):
         load_model(path)
 
@@ -201,6 +203,49 @@ def test_every_truncation_is_refused(document, path):
             load_model(path)
 
 
+def test_a_flipped_bit_is_refused_wherever_it_is(path):
+    GBDTRegressor(n_estimators=1, max_depth=1, max_bin=4).fit(FRAME[["x0"]], Y).save_model(path)
+    data = path.read_bytes()
+    ends_of_floats = [each.end() - 1 for each in re.finditer(rb"\.\d{15,}", data)]
+    version = data.index(b'"format_version":4') + 17
+    flips = [(at, at % 8) for at in range(len(data))]
+    flips += [(at, bit) for at in [*ends_of_floats, version] for bit in range(8)]
+    for at, bit in flips:
+        path.write_bytes(data[:at] + bytes([data[at] ^ 1 << bit]) + data[at + 1 :])
+        with pytest.raises(ModelFormatError):
+            load_model(path)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        (r'"n_jobs":1', '"n_jobs":2', "does not match its checksum"),
+        (r',"checksum":"\w+"', "", "does not match its checksum"),
+        (r'"format_version":4', '"format_version":3', "exactly the fields"),
+    ],
+)
+def test_an_edited_file_is_refused(document, path, old, new, cause):
+    path.write_text(re.sub(old, new, path.read_text()))
+    with pytest.raises(ModelFormatError, match=cause):
+        load_model(path)
+
+
+def test_another_layout_is_no_damage(path):
+    model = GBDTRegressor(n_estimators=2).fit(FRAME.rename(columns={"x0": "größe"}), Y)
+    model.save_model(path)
+    text = json.dumps(json.loads(path.read_bytes()), indent=4) + "\n"
+    path.write_text(text, "utf-8-sig", newline="\r\n")
+    assert_same_model(load_model(path), model)
+
+
+@pytest.mark.parametrize("twice", [["a", "a"], [1, "1"], [1, 1.0]])
+def test_a_category_listed_twice_is_refused(document, path, twice):
+    document["model"]["features"][2]["levels"][:2] = twice
+    write_file(path, document)
+    with pytest.raises(ModelFormatError, match="lists a category twice"):
+        load_model(path)
+
+
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
@@ -210,7 +255,7 @@ def test_every_truncation_is_refused(document, path):
         (b"\xff\xfe", "not JSON"),
         (b"9" * 100_000, "not JSON"),
         (b"[" * 100_000, "nesting"),
-        (b'{"format": "gbdt_sk", "format_version": 4}', "newer.*Upgrade"),
+        (b'{"format": "gbdt_sk", "format_version": 5}', "newer.*Upgrade"),
     ],
     ids=range(7),
 )
@@ -243,12 +288,12 @@ def chain(depth):
 def test_the_limit_on_depth(path):
     X, y = numbers(50, 1)
     GBDTRegressor(n_estimators=1).fit(X, y).save_model(path)
-    document = json.loads(path.read_text())
+    document = read_file(path)
     document["model"]["forest"] |= chain(4096)
-    path.write_text(json.dumps(document))
+    write_file(path, document)
     assert load_model(path).apply([[9.0]]).item() == 2 * 4096
     document["model"]["forest"] |= chain(4097)
-    path.write_text(json.dumps(document))
+    write_file(path, document)
     with pytest.raises(ModelFormatError, match="deeper than the limit"):
         load_model(path)
 
@@ -270,7 +315,7 @@ def test_the_limit_on_depth(path):
 )
 def test_bad_structure_is_named(document, path, part, field, change, cause):
     document["model"][part][field] = change(document["model"][part][field])
-    path.write_text(json.dumps(document))
+    write_file(path, document)
     with pytest.raises(ModelFormatError, match=cause):
         load_model(path)
 
@@ -312,15 +357,16 @@ def mutate(document, rng):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_mutated_file_is_refused_or_works(either_model, path):
     either_model.save_model(path)
-    text, rng, outcomes = path.read_text(), random.Random(0), []
+    text, rng, outcomes = json.dumps(read_file(path), separators=(",", ":")), random.Random(0), []
     for turn in range(1500):
         if turn % 3:
             mutate(changed := json.loads(text), rng)
-            path.write_text(json.dumps(changed))
+            data = json.dumps(changed, separators=(",", ":")).encode()
         else:
             data = bytearray(text.encode())
             data[rng.randrange(len(data))] = rng.randrange(256)
-            path.write_bytes(data)
+        # With a right checksum, as a faulty writer would give it.
+        path.write_bytes(data[:-1] + f',"checksum":"{hashlib.sha256(data).hexdigest()}"}}'.encode())
         try:
             opened = load_model(path)
         except ModelFormatError:

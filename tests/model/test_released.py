@@ -2,19 +2,22 @@
 
 import json
 import pickle
+import shutil
 import sys
 from pathlib import Path
 
 import joblib
 import pytest
 
-from gbdt_sk import load_model
+from gbdt_sk import GBDTRegressor, load_model
 from gbdt_sk._model.document import FORMAT_VERSION
+from gbdt_sk.callbacks import Checkpoint
 from gbdt_sk.exceptions import DeviceFallbackWarning
-from tests.model.released import FRAME, LABELS, MODELS, describe, fit
+from tests.compare import assert_same_forest
+from tests.model.released import FRAME, LABELS, MODELS, Y, describe, fit
 
 FIXTURES = Path(__file__).with_name("fixtures")
-FIRST_VERSIONS = {"encoded": 2, "joint": 3}
+FIRST_VERSIONS = {"encoded": 2, "joint": 3, "named": 4}
 WRITTEN = [
     (version, name)
     for name in MODELS
@@ -59,6 +62,7 @@ def test_both_devices_wrote_the_same_file(version, name, tmp_path):
         OPENERS["pickle"](path.with_suffix(".pickle")).save_model(tmp_path / path.parent.name)
     load_model(cpu).save_model(tmp_path / "reopened")
     assert len({path.read_bytes() for path in tmp_path.iterdir()}) == 1
+    assert_as_written(load_model(tmp_path / "reopened"), cpu.parent.name, name)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -78,3 +82,11 @@ def test_a_format_2_model_goes_on_without_joint_effects():
     model = load_model(FIXTURES / "format-2-cpu" / "encoded.json")
     model.set_params(warm_start=True, n_estimators=5).fit(FRAME, LABELS)
     assert (model.n_iter_, model.resolved_params_["target_encoding_joint"]) == (5, False)
+
+
+def test_a_format_3_checkpoint_is_resumed(tmp_path):
+    path, rounds = shutil.copy(FIXTURES / "format-3-checkpoint.json", tmp_path), []
+    params = {"preset": "plain", "n_estimators": 5, "max_depth": 2, "max_bin": 16}
+    resumed = GBDTRegressor(callbacks=[Checkpoint(path, resume=True), rounds.append], **params)
+    assert_same_forest(resumed.fit(FRAME, Y), GBDTRegressor(**params).fit(FRAME, Y))
+    assert len(rounds) == 3
