@@ -8,12 +8,13 @@ import numpy as np
 
 from gbdt_sk._data import columns
 from gbdt_sk._data.columns import Column, Factors, MissingColumn, Reader
+from gbdt_sk._data.matching import match_value
 from gbdt_sk._data.messages import quote, warn_user
 from gbdt_sk._data.names import describe_other_names, match_headers
 from gbdt_sk._data.profiles import Batch, unknown_problems, zone_problems
 from gbdt_sk._data.reading import Source
-from gbdt_sk._data.readings import read_number, read_value
 from gbdt_sk._data.scalars import content_of_type, to_number
+from gbdt_sk._data.spellings import read_number, read_value
 from gbdt_sk._data.table import Feature, Schema, Table
 
 _MAX_RESPELT = 2_000  # Bounds the time spent on a column of new ids.
@@ -161,7 +162,7 @@ def _category_reader(
     label, counts, doubts = source.label(position), factors.count(), []
     others = [code for code in others if counts[code]]
     for code in others:
-        at, doubt = index.match(column, code)
+        at, doubt = match_value(index, column, code)
         positions[code] = np.nan if at is None else at
         doubts += [doubt] if doubt else []
     unknown = [code for code in others if math.isnan(positions[code])]

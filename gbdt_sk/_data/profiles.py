@@ -9,8 +9,8 @@ import numpy as np
 
 from gbdt_sk._data.columns import Factors
 from gbdt_sk._data.messages import quote
-from gbdt_sk._data.readings import MISSING_TEXTS, read_number
 from gbdt_sk._data.scalars import Category
+from gbdt_sk._data.spellings import MISSING_TEXTS, read_number
 
 # Shares of a column's rows that have a value.
 _COMMON, _DOMINANT, _DROPPED_AMONG_IDS = 0.04, 0.25, 0.05

@@ -6,8 +6,8 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from gbdt_sk._data.category_index import CategoryIndex
 from gbdt_sk._data.columns import Array, Reader, RowSelection, array_module
-from gbdt_sk._data.matching import CategoryIndex
 from gbdt_sk._data.names import Headers
 from gbdt_sk._data.profiles import Profile
 from gbdt_sk._data.scalars import Category

@@ -9,7 +9,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from gbdt_sk._data import Source
 from gbdt_sk._data.messages import warn_user
-from gbdt_sk._data.readings import read_number
+from gbdt_sk._data.spellings import read_number
 from gbdt_sk._data.untidy import header_hint
 from gbdt_sk._utils import AnyArray, FloatArray, Int64Array
 

@@ -10,7 +10,7 @@ import numpy as np
 from gbdt_sk._data.columns import Factors
 from gbdt_sk._data.messages import quote, warn_user
 from gbdt_sk._data.reading import Source
-from gbdt_sk._data.readings import fold
+from gbdt_sk._data.spellings import fold
 
 # Numbers, dates and missing values, in the forms that people write them.
 _CURRENCY = r"(?:[$\u00a2-\u00a5\u20a0-\u20bf]|R\$|US\$|USD|EUR|GBP|CHF|JPY|kr\.?)"

@@ -108,7 +108,7 @@ def test_float_categories_in_the_other_width(layer, make, fitted, given):
 
 GUESSES = {
     "two spellings": (["250.0", "250.00", "V45"], frame([250.0]), "may be the category"),
-    "leading zeros": (["7", "007", "V45"], frame([7]), "'7' or '007'"),
+    "leading zeros": (["7", "007", "V45"], frame([7]), "'007' or '7'"),
     "two dates": (
         ["2024-01-15", "2024-01-15 00:00", "V45"],
         frame([dt.date(2024, 1, 15)]),
@@ -123,7 +123,10 @@ GUESSES = {
     "merged by float32": ([0.1, 0.1 + 1e-12], frame([0.1], "f4"), "may be the category"),
     "ids in float32": ([2**24 + 1, 5], frame([2**24 + 1], "f4"), "float32 cannot tell"),
     "ids beside a NaN": ([2**60 + 1, 5], frame([2**60 + 1, None], "f8"), "float64 cannot tell"),
-    "ids rounded in fit": ([float(2**60 + 1), 5.0], frame([2**60 + 1]), "as a rounded float"),
+    "ids rounded in fit": ([float(2**60 + 1), 5.0], frame([2**60 + 1]), "only by rounding"),
+    "a sum": ([0.3, 0.7], frame([0.1 + 0.2]), "the category 0.3 only by rounding"),
+    "float16 in fit": ([np.float16(0.1)], frame([0.1]), "only by rounding"),
+    "an interval": ([pd.Interval(0, 2)], frame([pd.Interval(0.0, 2.0)]), "reads as the same"),
     "Namibia": (["NA", "ZA"], read("pandas", ["NA"]), "category 'NA'.*keep_default_na"),
 }
 

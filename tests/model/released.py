@@ -27,13 +27,13 @@ FRAME, Y = mixed_frame(200)
 FRAME = FRAME[["x0", "x1", "colour", "flag", "when", "wait"]]
 LABELS = np.array(["high", "low", "mid"])[to_classes(Y, 3)]
 # What format 4 added: names that are not text, an ordinal column, a time zone, and profiles.
-CODES = np.array(["250.0", "NA", *(f"V{number}" for number in range(38))])[np.arange(200) % 40]
+CODES = ["250.00", *(f"V{number}" for number in range(39)), *["250.0", "NA"] * 80]
 NAMED = pd.DataFrame(
     {
         2024: FRAME["x0"],
         2025: FRAME["colour"].cat.reorder_categories(list("gfedcba"), ordered=True),
         2026: FRAME["when"].dt.tz_localize("UTC"),
-        2027: ["250.00", *CODES[1:]],
+        2027: CODES,
     }
 )
 SMALL = {"n_estimators": 3, "max_depth": 3, "max_bin": 16}

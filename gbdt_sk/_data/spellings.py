@@ -18,6 +18,7 @@ _INTEGER = re.compile(r"[-+]?\d{1,100}(?=(?:\.0*)?$)")
 _DATE = re.compile(r"\d{4}-\d\d(?:-\d\d(?:[T ]\d\d.*)?)?")
 _CLOCK = re.compile(r"\d\d:\d\d(?::\d\d(?:\.\d+)?)?")
 _DURATION = re.compile(r"-?\d+ microseconds")  # as `to_category` writes one
+_INTERVAL = re.compile(r"([(\[])([^,]+),([^,]+)([)\]])")  # pandas' ends turn into floats beside NaN
 _FLAGS = {"true": 1, "false": 0}
 
 # What copying from a terminal, a web page or a chat leaves in a cell.
@@ -34,7 +35,7 @@ MISSING_TEXTS = frozenset(
 class Reading(NamedTuple):
     """A number or a time, in one spelling. An "instant" has a time zone, and a "datetime" none."""
 
-    kind: Literal["number", "datetime", "instant", "duration"]
+    kind: Literal["number", "datetime", "instant", "duration", "interval"]
     value: Category | None
 
 
@@ -72,6 +73,8 @@ def _read_text(text: str) -> Reading | None:
         return number
     if _DURATION.fullmatch(text):
         return Reading("duration", text)
+    if (parts := _INTERVAL.fullmatch(text)) and all(ends := [*map(read_number, parts.group(2, 3))]):
+        return Reading("interval", f"{parts[1]}{ends}{parts[4]}")
     with suppress(ValueError):
         if _DATE.fullmatch(text):
             return read_value(dt.datetime.fromisoformat(text if len(text) > 7 else f"{text}-01"))
