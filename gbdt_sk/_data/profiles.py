@@ -13,7 +13,7 @@ from gbdt_sk._data.scalars import Category
 from gbdt_sk._data.spellings import MISSING_TEXTS, read_number
 
 # Shares of a column's rows that have a value.
-_COMMON, _DOMINANT, _DROPPED_AMONG_IDS = 0.04, 0.25, 0.05
+_COMMON, _DOMINANT, _MAJORITY, _DROPPED_AMONG_IDS = 0.04, 0.25, 0.5, 0.05
 _FEWEST_RENAMED_ROWS, _LEAST_RENAMED_SHARE = 5, 0.2
 _MANY_ROWS = 100
 
@@ -132,8 +132,10 @@ def _renamed_category(profile: Profile, batch: Batch) -> str | None:
     if not is_mostly_unknown and new_share < _LEAST_RENAMED_SHARE:
         return None
     least_share = 0.0 if is_mostly_unknown else new_share / 2
-    # A batch of ids, or of one value, lacks most categories anyway.
-    if profile.dropped_share >= _DROPPED_AMONG_IDS or new_share == 1:
+    # A batch of one value, or of ids, lacks most categories anyway.
+    if new_share == 1:
+        least_share = _MAJORITY
+    elif profile.dropped_share >= _DROPPED_AMONG_IDS:
         least_share = _DOMINANT
     losses = {
         key: loss

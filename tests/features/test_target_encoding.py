@@ -1,13 +1,12 @@
 """Target statistics."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
 
 from gbdt_sk import GBDTClassifier, GBDTRanker, GBDTRegressor, load_model
 from gbdt_sk._backends.cpu.backend import CpuBackend
+from gbdt_sk._model.files import read_file, write_file
 from gbdt_sk.exceptions import ModelFormatError
 from tests.compare import assert_same_bits, assert_same_forest, forest_of, outputs, statistics_of
 from tests.tables import ids, to_classes, uniform
@@ -184,9 +183,9 @@ def test_a_warm_start_on_other_rows_does_not_split_on_effects(recipe):
 def test_damaged_statistics_are_refused(field, damage, tmp_path):
     path = tmp_path / "model.json"
     regressor(n_estimators=1).fit(X, Y).save_model(path)
-    document = json.loads(path.read_text())
+    document = read_file(path)
     first = document["model"]["statistics"][0]
     first[field] = damage(first[field])
-    path.write_text(json.dumps(document))
+    write_file(path, document)
     with pytest.raises(ModelFormatError, match=r"statistic|key"):
         load_model(path)

@@ -33,7 +33,7 @@ NAMED = pd.DataFrame(
         2024: FRAME["x0"],
         2025: FRAME["colour"].cat.reorder_categories(list("gfedcba"), ordered=True),
         2026: FRAME["when"].dt.tz_localize("UTC"),
-        2027: CODES,
+        2027: pd.Categorical(CODES),
     }
 )
 SMALL = {"n_estimators": 3, "max_depth": 3, "max_bin": 16}

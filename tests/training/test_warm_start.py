@@ -1,12 +1,12 @@
 """Adding rounds to a fitted forest."""
 
-import json
 import pickle
 
 import numpy as np
 import pytest
 
 from gbdt_sk import GBDTClassifier, GBDTRegressor, load_model
+from gbdt_sk._model.files import read_file, write_file
 from gbdt_sk.exceptions import ModelFormatError
 from tests.compare import assert_same_forest, forest_of
 from tests.tables import mixed_frame, numbers, to_classes, uniform
@@ -63,9 +63,9 @@ def test_what_is_refused(params, shift, cause):
 def test_a_file_with_impossible_choices_is_refused(tmp_path):
     path = tmp_path / "model.json"
     GBDTRegressor(n_estimators=1).fit(FRAME, Y).save_model(path)
-    document = json.loads(path.read_text())
+    document = read_file(path)
     document["model"]["resolved_params"]["max_leaves"] = -5
-    path.write_text(json.dumps(document))
+    write_file(path, document)
     with pytest.raises(ModelFormatError, match="max_leaves"):
         load_model(path)
 
