@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -233,8 +234,8 @@ def _join(pieces: list[Any]) -> Any:
     if is_pandas_like_dataframe(first) or is_pandas_like_series(first):
         from dask.dataframe.dispatch import concat
 
-        joined = concat(pieces, ignore_index=True, ignore_order=True)
-        return _with_orders(joined, pieces) if first.ndim == 2 else joined
+        join = partial(concat, ignore_index=True, ignore_order=True)
+        return _join_frames(pieces, join) if first.ndim == 2 else join(pieces)
     if issparse(first):
         return vstack(pieces)
     if any(map(np.ma.isMaskedArray, pieces)):
@@ -244,8 +245,14 @@ def _join(pieces: list[Any]) -> Any:
     return np.concatenate(pieces)
 
 
-def _with_orders(joined: Any, pieces: list[Any]) -> Any:
-    """Restore each order of categories that all the pieces agree on, for `monotonic_cst`."""
+def _join_frames(pieces: list[Any], join: Callable[[list[Any]], Any]) -> Any:
+    """Keep the names, and each order of categories that all the pieces agree on."""
+    names = pieces[0].columns
+    if names.dtype.kind in "iu":  # Dask misplaces categorical columns among integer names.
+        joined = join([each.rename(columns=str) for each in pieces])
+        joined.columns = names
+    else:
+        joined = join(pieces)
     for at, dtypes in enumerate(zip(*(each.dtypes for each in pieces), strict=True)):
         if getattr(dtypes[0], "ordered", False) and all(each == dtypes[0] for each in dtypes):
             joined.isetitem(at, joined.iloc[:, at].astype(dtypes[0]))
