@@ -35,6 +35,7 @@ NAVIGATION = {
         "promises",
         "data",
         "parameters",
+        "validation",
         "migrating",
         "losses",
         "ranking",

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from scipy import sparse
+from sklearn.model_selection import TimeSeriesSplit
 
 from gbdt_sk import GBDTClassifier, GBDTRanker, GBDTRegressor
 from gbdt_sk.callbacks import LearningRateSchedule
@@ -58,6 +59,12 @@ def many_categories():
     return X, y
 
 
+def noisy_hours():
+    hours, days = np.arange(2400) % 24, np.arange(2400) // 24 / 7
+    X = np.column_stack([(hours / 10 + days) - days, np.float32(hours / 10) * 3])
+    return X, hours * 7 % 5 + days / 100
+
+
 def two_targets():
     X, y = numbers()
     return X, np.column_stack([y, 1e6 * (X[:, 7] + X[:, 8] * X[:, 9])])
@@ -86,6 +93,9 @@ TABLES = {
     "column": lambda: numbers(3000, 1),
     "counts": lambda: (numbers()[0], np.floor(np.maximum(numbers()[1], 0))),
     "amounts": lambda: (numbers()[0], 0.01 + numbers()[1] * numbers()[1]),
+    "small amounts": lambda: (numbers(400, 5)[0], 0.01 + np.square(numbers(400, 5)[1])),
+    "copies": lambda: tuple(each[np.arange(1000) % 600] for each in numbers(600, 5)),
+    "noisy hours": noisy_hours,
     "tiny": lambda: numbers(3, 2),
     "integers": lambda: ((numbers()[0] * 50).astype(np.int16), numbers()[1]),
 }
@@ -105,6 +115,7 @@ class Configuration:
     validates: bool = False
     offsets: bool = False
     queries: int = 0
+    groups: int = 0
 
     def fit(self, train=lambda estimator, data: estimator.fit(**data), **context):
         """Return the fitted estimator and its table."""
@@ -119,6 +130,8 @@ class Configuration:
             data["qid"] = np.floor(
                 uniform("queries", len(y)) * uniform("lengths", len(y)) * self.queries
             )
+        if self.groups:
+            data["groups"] = np.floor(uniform("groups", len(y)) * self.groups)
         if self.validates:
             validation = {f"{name}_val": values[-700:] for name, values in data.items()}
             data = {name: values[:-700] for name, values in data.items()} | validation
@@ -133,10 +146,12 @@ class Configuration:
 def row(
     table="numbers", classes=0, *, weights=None, validates=False, offsets=False, queries=0, **params
 ):
-    return Configuration(table, classes, params, weights, validates, offsets, queries)
+    groups = params.pop("groups", 0)
+    return Configuration(table, classes, params, weights, validates, offsets, queries, groups)
 
 
 STOPPING = {"n_estimators": 40, "learning_rate": 0.9, "n_iter_no_change": 3}
+QUICK = {"preset": "accurate", "n_estimators": "auto", "learning_rate": 0.9, "n_iter_no_change": 2}
 ENCODED = {
     "categorical_features": [0, 1, 2],
     "target_encoding_above": 9,
@@ -278,6 +293,15 @@ CONFIGURATIONS = {
         refit_shrink=True,
         **STOPPING | ENCODED | {"learning_rate": 0.3},
     ),
+    "refit with validation rows": row("frame", validates=True, refit=True, **STOPPING),
+    "folds": row("frame", 3, cv=3, weights="fractions", max_depth=3, eval_metric="error_rate"),
+    "sparse folds": row("sparse", cv=2, refit=False, offsets=True, n_estimators=3),
+    "folds of groups": row("ids", 2, cv=3, groups=300, refit=False, **REFINED),
+    "folds in time": row("ids", cv=TimeSeriesSplit(2), n_estimators=3, **ENCODED),
+    "accurate with copies": row("copies", 2, **QUICK),
+    "accurate total": row("small amounts", loss="gamma", weights="fractions", **QUICK),
+    "accurate quantiles": row("small amounts", loss="quantile", quantile=[0.1, 0.9], **QUICK),
+    "rounding noise": row("noisy hours", preset="accurate"),
     "few bins": row("frame", max_bin=5),
     "regularised": row("frame", reg_lambda=30, min_child_weight=40, min_split_gain=8),
     "l1": row("frame", 2, reg_alpha=2.5),

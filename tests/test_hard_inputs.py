@@ -47,7 +47,7 @@ def test_categories_survive_a_change_of_number_type(exact):
 
 
 def test_codes_in_place_of_categories_are_refused():
-    model = GBDTRegressor(n_estimators=1).fit(column(["red", "blue"]), [1, 2])
+    model = GBDTRegressor(n_estimators=1).fit(column(["red", "blue"] * 2), [1, 2, 3, 4])
     for dtype in (int, "category"):
         with pytest.raises(ValueError, match=r"'c'.*values themselves"):
             model.predict(column([0, 1], dtype))

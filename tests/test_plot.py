@@ -118,7 +118,9 @@ def test_bad_arguments_are_named(model):
 def test_the_shap_package_draws_an_explanation():
     shap = pytest.importorskip("shap")
     X = FRAME.set_axis(list("abcdef"), axis=1).drop(columns="d")
-    model = GBDTClassifier(n_estimators=9).fit(X, np.array(list("uvw"))[to_classes(Y, 3)])
+    model = GBDTClassifier(n_estimators=9, min_level_count=1).fit(
+        X, np.array(list("uvw"))[to_classes(Y, 3)]
+    )
     explanation = to_shap(model, X[:50])
     scores = explanation.values.sum(axis=1) + explanation.base_values
     np.testing.assert_allclose(scores, model.decision_function(X[:50]))

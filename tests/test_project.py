@@ -60,7 +60,8 @@ def assert_beats_a_constant(model, X, y, options):
         constant = DummyClassifier().fit(X, y).score(X, y)
     else:
         constant = 0.0  # R2 and D2 are measured from the best constant
-    assert model.score(X, y, **options) > constant + (1 - constant) / 10
+    cls = next(each for each in type(model).__mro__ if each in ESTIMATORS.values())
+    assert cls.score(model, X, y, **options) > constant + (1 - constant) / 10
 
 
 @pytest.mark.parametrize(

@@ -24,10 +24,10 @@ def test_binned_rows_serve_a_second_run(device, monkeypatch):
     model = GBDTRegressor(preset="plain", n_estimators=4, subsample=0.7, device=device)
     expected = GBDTRegressor(**model.get_params()).fit(X, y)
 
-    def boost_twice(backend, request, settings, prepared, binned, monitor, state, store):
+    def boost_twice(backend, request, settings, folds, monitor, state, store):
         other = replace(settings, max_depth=2, random_state=9)
-        stages.boost(backend, request, other, prepared, binned, monitor, TrainingState())
-        return stages.boost(backend, request, settings, prepared, binned, monitor, state)
+        stages.boost(backend, request, other, folds, monitor, TrainingState())
+        return stages.boost(backend, request, settings, folds, monitor, state)
 
     monkeypatch.setattr(fit, "boost", boost_twice)
     assert_same_forest(model.fit(X, y), expected)

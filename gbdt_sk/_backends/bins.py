@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,10 +12,18 @@ from gbdt_sk._backends.buffers import count_values, empty_bins, in_blocks, spans
 from gbdt_sk._backends.layout import N_BINS, Cutting, Prediction, SparseBinning, SparseBins
 from gbdt_sk._backends.structs import Arrays, address_of
 from gbdt_sk._data import Table
+from gbdt_sk._data.columns import array_module
 from gbdt_sk._data.labelled import EncodedData
-from gbdt_sk._utils import AnyArray, FloatArray, Int32Array, Int64Array, cached_property
+from gbdt_sk._utils import AnyArray, BoolArray, FloatArray, Int32Array, Int64Array, cached_property
 
 _MAX_CELLS = 2**32 - 1
+
+
+class CutRules(NamedTuple):
+    """How cut points are chosen."""
+
+    max_value_bins: int
+    merges_noise: bool = False  # no cut lies between values that differ only by rounding
 
 
 class BinCuts:
@@ -83,6 +91,26 @@ class BinnedData:
     by_rows: Any = None  # [block][row][feature in block]
     by_columns: Any = None  # [feature][row]; only training rows have them
     sparse: SparseBins | None = None  # in place of both
+
+    def where(self, xp: Arrays, keep: BoolArray, data: EncodedData, trains: bool) -> "BinnedData":
+        """Copy the bins of some of these training rows on the device. `data` has those rows."""
+        rows = xp.ascontiguousarray(np.flatnonzero(keep))
+        if self.sparse is not None:
+            return replace(self, data=data, sparse=_take_sparse(xp, self.sparse, rows))
+        by_rows = empty_bins(xp, len(rows), len(self.by_columns))
+        self.by_rows.take(rows, axis=1, out=by_rows)
+        by_columns = self.by_columns.take(rows, axis=1) if trains else None
+        return BinnedData(data, self.cuts, by_rows, by_columns)
+
+
+def _take_sparse(xp: Arrays, sparse: SparseBins, rows: Any) -> SparseBins:
+    old_starts, starts = sparse.array("row_starts"), xp.zeros(len(rows) + 1, np.int64)
+    starts[1:] = (old_starts[rows + 1] - old_starts[rows]).cumsum()
+    entries = array_module(starts).arange(int(starts[-1]))
+    row_of_entry = starts.searchsorted(entries, "right") - 1
+    cells = sparse.array("cells")[entries + (old_starts[rows] - starts[:-1])[row_of_entry]]
+    shared = {name: sparse.array(name) for name in ("first_cells", "zero_bins")}
+    return SparseBins(n_features=sparse.n_features, row_starts=starts, cells=cells, **shared)
 
 
 class Binner(ABC):
@@ -162,13 +190,13 @@ def sparse_columns(
 
 
 def describe_cutting(
-    xp: Arrays, starts: Int64Array, values: Any, weights: Any, max_value_bins: int
+    xp: Arrays, starts: Int64Array, values: Any, weights: Any, rules: CutRules
 ) -> Cutting:
     """Set up the search for cuts. Values, sorted within columns, and weights are on the device."""
-    cut_starts = np.append(0, np.minimum(np.diff(starts), max_value_bins).cumsum())
+    cut_starts = np.append(0, np.minimum(np.diff(starts), rules.max_value_bins).cumsum())
     cutting = Cutting(
         n_columns=len(starts) - 1,
-        max_value_bins=max_value_bins,
+        **rules._asdict(),
         starts=xp.ascontiguousarray(starts),
         values=values,
         cut_starts=xp.ascontiguousarray(cut_starts),

@@ -284,6 +284,7 @@ class Cutting(Struct):
 
     n_columns: Int64
     max_value_bins: Int64
+    merges_noise: Int64
     is_weighted: Int64
     starts: Pointer[Int64]  # [column + 1]
     values: Pointer[Float64]  # each column's missing ones last

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt_sk._backends.bins import BinCuts, BinnedData
+from gbdt_sk._backends.bins import BinCuts, BinnedData, CutRules
 from gbdt_sk._backends.layout import Explanation, FewRows, Prediction, Ranking, TreeRules
 from gbdt_sk._backends.linear_layout import Moments, Product, Sweep
 from gbdt_sk._backends.scored import Evaluator, LossKernel, ScoredData
@@ -162,13 +162,16 @@ class Backend(Evaluator, Protocol):
         """The same, but as bytes where those hold the values. Return the array's own type too."""
 
     def find_cuts(
-        self, sample: Table, weights: Int64Array | None, max_value_bins: int
+        self, sample: Table, weights: Int64Array | None, rules: CutRules
     ) -> list[FloatArray]: ...
 
     def bin(self, data: EncodedData, cuts: BinCuts, *, sparse: bool, trains: bool) -> BinnedData:
         """Bin the rows, as `SparseBins` or as bytes."""
 
     def trainer(self, problem: TreeProblem) -> Trainer: ...
+
+    def folds_trainer(self, problems: list[TreeProblem]) -> Trainer:
+        """Return a `FoldsTrainer`."""
 
     def linear(self, work: int) -> LinearKernels:
         """`work` is about how many values a pass over the data reads."""

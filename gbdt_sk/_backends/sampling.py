@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gbdt_sk._backends.maths.hashing import splitmix
 from gbdt_sk._peers import RowPartition
-from gbdt_sk._utils import Int64Array
+from gbdt_sk._utils import AnyArray, Int64Array
 
 # Independent streams under the seed. Each copy of the rows takes one, from FOLD_STREAM on.
 _ROUND_STREAM, _SAMPLE_STREAM, HOLDOUT_STREAM, FOLD_STREAM = range(4)
@@ -24,9 +24,12 @@ def hash_counters(key: Any, counters: Any) -> Any:
         return splitmix(np.uint64(key), counters)
 
 
-def hash_rows(seed: int, stream: int, all_rows: RowPartition) -> NDArray[np.uint64]:
-    """Return a distinct hash for each row that is here, of its number in the whole table."""
-    return np.asarray(hash_counters(hash_counters(seed, stream), all_rows.numbers()))
+def hash_rows(
+    seed: int, stream: int, all_rows: RowPartition, groups: AnyArray | None
+) -> NDArray[np.uint64]:
+    """Hash each row's group or, with no groups, its number in the whole table."""
+    counters = all_rows.numbers() if groups is None else groups
+    return np.asarray(hash_counters(hash_counters(seed, stream), counters))
 
 
 def round_keys(seed: int, first_round: int, n_outputs: int) -> Iterator[list[int]]:

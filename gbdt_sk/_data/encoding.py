@@ -28,7 +28,7 @@ def encode(source: Source, schema: Schema, *, estimator_name: str) -> Table:
 
     Every error about the data is raised here, so that reading the table cannot fail.
     """
-    source = _match_columns(source, schema, estimator_name)
+    source = match_columns(source, schema, estimator_name)
     if (sparse := source.sparse) is not None and schema.is_all_numbers:
         return Table(source.n_rows, source.n_columns, False, sparse.dtype, None, None, {}, sparse)
     matrix = source.matrix
@@ -59,7 +59,7 @@ def encode(source: Source, schema: Schema, *, estimator_name: str) -> Table:
     )
 
 
-def _match_columns(source: Source, schema: Schema, estimator_name: str) -> Source:
+def match_columns(source: Source, schema: Schema, estimator_name: str) -> Source:
     """Return the source with its columns in the schema's order."""
     if source.names is not None and schema.names is not None and source.names != schema.names:
         raise ValueError(describe_other_names(source.name, source.names, schema.names))

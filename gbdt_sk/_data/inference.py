@@ -26,6 +26,7 @@ class _Tally(NamedTuple):
 
     count_of: dict[str, float]
     category_of: dict[str, Category]
+    groups_of: dict[str, set[int]]  # the keys of some groups that have it, if groups count
 
 
 def infer_schema(
@@ -37,11 +38,14 @@ def infer_schema(
     max_categories: int,
     min_level_count: int,
     encoded_above: int | None = None,
+    drops_lone: bool = False,
+    groups: np.ndarray | None = None,
 ) -> Schema:
     """Describe the columns of the training data, and warn about any that look misread.
 
     Only `rows` (None for all) give categories, and each counts `repeats` times (None for once).
     A column of more categories than `encoded_above` needs no bin for each, and so keeps many more.
+    With `drops_lone`, no column keeps a category that only one row, or one of the `groups`, has.
     """
     declared = _declared_positions(categorical_features, source)
     is_numeric = source.peers.all(source.matrix is not None or source.sparse is not None)
@@ -58,9 +62,9 @@ def infer_schema(
         elif content == "text" and categorical_features is None:
             _refuse_categories(column, source.label(position))
         elif content == "text" or position in declared:
-            own = _count_categories(column.factors, rows, repeats)
+            own = _count_categories(column.factors, rows, repeats, groups if drops_lone else None)
             tally = source.peers.merge(own, _join_tallies)
-            categories = _rank_categories(tally, min_level_count)
+            categories = _rank_categories(tally, min_level_count, 1 + drops_lone)
             is_encoded = encoded_above is not None and len(categories) > encoded_above
             n_kept = _MAX_ENCODED_CATEGORIES if is_encoded else max_categories
             categories = sorted(categories[:n_kept], key=str)
@@ -122,32 +126,48 @@ def _refuse_categories(column: Column, label: str) -> None:
 
 
 def _count_categories(
-    factors: Factors, rows: np.ndarray | None, repeats: np.ndarray | None
+    factors: Factors, rows: np.ndarray | None, repeats: np.ndarray | None, groups: np.ndarray | None
 ) -> _Tally:
-    count_of: dict[str, float] = {}
-    category_of: dict[str, Category] = {}
-    counts = factors.count(rows, repeats).tolist()
-    for category, count in zip(factors.categories, counts, strict=True):
+    tally, counts = _Tally({}, {}, {}), factors.count(rows, repeats).tolist()
+    if groups is not None:
+        codes = factors.codes if isinstance(factors.codes, np.ndarray) else factors.codes.get()
+        extremes = group_extremes(codes if rows is None else codes[rows], len(counts) + 1, groups)
+    for code, (category, count) in enumerate(zip(factors.categories, counts, strict=True)):
         if category is None or count == 0:
             continue
         key = str(category)
-        count_of[key] = count_of.get(key, 0) + count
+        tally.count_of[key] = tally.count_of.get(key, 0) + count
         # Of 1 and "1", keep the number, whichever came first.
         if not isinstance(category, str):
-            category_of[key] = category
-    return _Tally(count_of, category_of)
+            tally.category_of[key] = category
+        if groups is not None:
+            tally.groups_of.setdefault(key, set()).update(extremes[:, code].tolist())
+    return tally
+
+
+def group_extremes(codes: np.ndarray, n_codes: int, groups: np.ndarray) -> np.ndarray:
+    """Return [least, greatest][code] of the rows' keys. They are equal if one group has it."""
+    extremes = np.zeros((2, n_codes), np.uint64)
+    extremes[0] = ~extremes[0]
+    np.minimum.at(extremes[0], codes, groups)
+    np.maximum.at(extremes[1], codes, groups)
+    return extremes
 
 
 def _join_tallies(first: _Tally, second: _Tally) -> _Tally:
     sums = {key: first.count_of.get(key, 0) + count for key, count in second.count_of.items()}
-    return _Tally(first.count_of | sums, first.category_of | second.category_of)
+    groups = {key: first.groups_of.get(key, set()) | own for key, own in second.groups_of.items()}
+    return _Tally(
+        first.count_of | sums, first.category_of | second.category_of, first.groups_of | groups
+    )
 
 
-def _rank_categories(tally: _Tally, min_count: int) -> list[Category]:
+def _rank_categories(tally: _Tally, min_count: int, min_count_of_few: int) -> list[Category]:
     """Return the categories that are common enough, the commonest first."""
-    count_of, category_of = tally
-    least_count = 1 if len(count_of) <= FEW_CATEGORIES else min_count
-    keys = sorted(key for key, count in count_of.items() if count >= least_count)
+    count_of, category_of, groups_of = tally
+    least_count = min_count_of_few if len(count_of) <= FEW_CATEGORIES else min_count
+    common = (key for key, count in count_of.items() if count >= least_count)
+    keys = sorted(key for key in common if not groups_of or len(groups_of[key]) > 1)
     keys.sort(key=count_of.__getitem__, reverse=True)  # Stable, so ties stay in text order.
     return [category_of.get(key, key) for key in keys]
 
@@ -204,3 +224,17 @@ def _positions_of_names(names: list[str], source: Source) -> set[int]:
             f"categorical_features names {unknown}, which {source.name} has no column for."
         )
     return {position_of[name] for name in names}
+
+
+def widen_schema(first: Schema, second: Schema, limit: int, encoded_above: int | None) -> Schema:
+    """Add the second schema's categories to the first's, within the limits of `infer_schema`."""
+    features = []
+    for own, other in zip(first.features, second.features, strict=True):
+        by_key = {str(each): each for each in (*own.categories, *other.categories)}
+        by_key |= {str(each): each for each in own.categories}
+        is_encoded = encoded_above is not None and len(by_key) > encoded_above
+        kept = list(by_key.values())[: _MAX_ENCODED_CATEGORIES if is_encoded else limit]
+        is_category = own.kind == "category"
+        widened = replace(own, categories=tuple(sorted(kept, key=str)))
+        features.append(widened if is_category else own)
+    return replace(first, features=tuple(features))

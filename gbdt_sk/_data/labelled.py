@@ -1,13 +1,15 @@
 """Labelled rows at each stage: as given to `fit`, checked, and encoded as numbers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gbdt_sk._data import Schema, Source, encode
 from gbdt_sk._data.table import Table
-from gbdt_sk._data.weights import Weights, are_whole, class_totals, describe_weights, typical_weight
+from gbdt_sk._data.weights import Weights, are_whole, class_totals, describe_weights
 from gbdt_sk._peers import RowPartition
 from gbdt_sk._utils import AnyArray, BoolArray, FloatArray, Int64Array
 
@@ -22,6 +24,7 @@ class RawData(NamedTuple):
     y: Any
     weights: Any
     offset: Any
+    groups: Any = None
     qid: Any = None
     all_rows: RowPartition | None = None  # None unless other processes have rows too
 
@@ -35,6 +38,8 @@ class EncodedData:
     weights: Weights
     offsets: FloatArray | None = None  # [row][output]
     queries: Int64Array | None = None  # a number for each row's query, in a ranker
+    groups: NDArray[np.uint64] | None = None  # rows that share a key are never split between folds
+    times: Int64Array | None = None  # if the rows have an order in time
 
     @property
     def all_rows(self) -> RowPartition:
@@ -48,6 +53,15 @@ class EncodedData:
     def largest(self, values: AnyArray) -> float:
         """Return the maximum over the whole table, of values for the rows that are here."""
         return float(self.all_rows.peers.max(values.max(initial=-np.inf)))
+
+    def where(self, keep: BoolArray) -> "EncodedData":
+        """Return the rows that a mask keeps."""
+        rows = np.flatnonzero(keep)
+        values = self.weights.values, self.offsets, self.queries, self.groups, self.times
+        taken: list[Any] = [None if each is None else each[rows] for each in values]
+        weights, *rest = taken
+        described = describe_weights(weights, self.all_rows.where(keep))
+        return EncodedData(self.table.take(rows), self.targets[rows], described, *rest)
 
     def one_target(self, target: int) -> "EncodedData":
         if self.targets.ndim == 1:
@@ -67,16 +81,15 @@ class CheckedData:
     sample_weights: FloatArray | None = None
     offsets: FloatArray | None = None  # [row][output]
     queries: Int64Array | None = None
+    groups: NDArray[np.uint64] | None = None
     label_type: np.dtype | None = None  # the user's, where `targets` may be narrower
     rows: Int64Array | None = None  # None: all
+    times: Int64Array | None = None
 
     @property
     def n_rows(self) -> int:
         """Of the whole table, which other processes may have rows of."""
         return self.all_rows.n_rows
-
-    def typical_weight(self) -> float:
-        return typical_weight(self.weights, self.all_rows)
 
     def class_totals(self, n_classes: int) -> Int64Array:
         return class_totals(self.targets, describe_weights(self.weights, self.all_rows), n_classes)
@@ -84,18 +97,20 @@ class CheckedData:
     def where(self, keep: BoolArray) -> "CheckedData":
         """Return the rows that a mask keeps."""
         all_rows = self.all_rows.where(keep)
-        if keep.all():
-            return replace(self, all_rows=all_rows)
-        return replace(
-            self,
-            all_rows=all_rows,
-            targets=self.targets[keep],
-            weights=None if self.weights is None else self.weights[keep],
-            sample_weights=None if self.sample_weights is None else self.sample_weights[keep],
-            offsets=None if self.offsets is None else self.offsets[keep],
-            queries=None if self.queries is None else self.queries[keep],
-            rows=np.flatnonzero(keep) if self.rows is None else self.rows[keep],
-        )
+        return replace(self if keep.all() else self._take(np.flatnonzero(keep)), all_rows=all_rows)
+
+    def repeated(self, counts: Int64Array) -> "CheckedData":
+        """Return each row so many times, in place of a sample weight of that much."""
+        sizes = self.all_rows.count_by_partition(counts)
+        weights = None if self.weights is None else self.weights / counts
+        once = replace(self, weights=weights, sample_weights=None)
+        taken = once._take(np.repeat(np.arange(len(counts)), counts))
+        return replace(taken, all_rows=replace(self.all_rows, sizes=sizes))
+
+    def _take(self, rows: Int64Array) -> "CheckedData":
+        names = "targets", "weights", "sample_weights", "offsets", "queries", "groups", "times"
+        taken = {name: each[rows] for name in names if (each := getattr(self, name)) is not None}
+        return replace(self, rows=rows if self.rows is None else self.rows[rows], **taken)
 
     def repeats(self) -> FloatArray | None:
         """How often each row's categories count. Class weights would give the labels a say."""
@@ -112,7 +127,21 @@ class CheckedData:
         table = encode(self.source, schema, estimator_name=estimator_name)
         table = table if self.rows is None else table.take(self.rows)
         weights = describe_weights(self.weights, self.all_rows)
-        return EncodedData(table, self.targets, weights, offsets, self.queries)
+        return EncodedData(
+            table, self.targets, weights, offsets, self.queries, self.groups, self.times
+        )
+
+
+def stack_rows(parts: Sequence[EncodedData], table: Table) -> EncodedData:
+    """Join the parts' labels end to end, for the rows of `table`. Their queries stay apart."""
+    all_rows = RowPartition.stack([part.all_rows for part in parts])
+    weights = describe_weights(np.concatenate([part.weights.or_ones() for part in parts]), all_rows)
+    offsets: Any = [part.offsets for part in parts if part.offsets is not None]
+    queries = [
+        part.queries * len(parts) + at for at, part in enumerate(parts) if part.queries is not None
+    ]
+    joined: list[Any] = [np.concatenate(each) if each else None for each in (offsets, queries)]
+    return EncodedData(table, np.concatenate([part.targets for part in parts]), weights, *joined)
 
 
 def copy_rows(data: EncodedData, n_copies: int) -> EncodedData:

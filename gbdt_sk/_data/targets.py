@@ -1,9 +1,11 @@
 """Checking what comes with each row: `y`, `sample_weight`, `offset` and `qid`."""
 
+import hashlib
 import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import issparse
 from sklearn.exceptions import DataConversionWarning
 
@@ -133,17 +135,24 @@ def read_queries(values: Any, name: str, source: Source) -> Int64Array:
     """Number the queries by their first rows, so that the ids' type and spelling do not matter."""
     if values is None:
         return np.zeros(source.n_rows, np.int64)
+    return _number_ids(values, name, source)[1]
+
+
+def _number_ids(values: Any, name: str, source: Source) -> tuple[list[Any], Int64Array]:
+    """Return the distinct ids in the order of their first rows, and each row's place among them."""
     if isinstance(values, list | tuple):  # NumPy would unpack tuples, and turn 1 into "1"
         values = np.fromiter(values, object, len(values))
     ids = read_vector(values, name, source)
     if ids.dtype.kind == "O":
         number_of: dict[Any, int] = {}
         try:
-            return np.array([number_of.setdefault(each, len(number_of)) for each in ids], np.int64)
+            numbers = [number_of.setdefault(each, len(number_of)) for each in ids]
         except TypeError as error:
             raise TypeError(f"{name} must hold ids that can be hashed: {error}") from None
-    _, first_rows, inverse = np.unique(ids, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(first_rows))[inverse]
+        return list(number_of), np.array(numbers, np.int64)
+    distinct, first_rows, inverse = np.unique(ids, return_index=True, return_inverse=True)
+    order = np.argsort(first_rows)
+    return distinct[order].tolist(), np.argsort(order)[inverse]
 
 
 def read_numeric_targets(values: AnyArray, name: str, source: Source) -> FloatArray:
@@ -172,3 +181,13 @@ def _moderate_numbers(vector: AnyArray, name: str) -> FloatArray:
     if max(numbers.max(initial=0), -numbers.min(initial=0)) > _MAX_TARGET:
         raise ValueError(f"{name} has values beyond {_MAX_TARGET:g} in magnitude. Rescale it.")
     return numbers
+
+
+def read_groups(values: Any, name: str, source: Source) -> NDArray[np.uint64] | None:
+    """Return a key for each row's group. It is a hash of the id, so every process agrees on it."""
+    if values is None:
+        return None
+    ids, numbers = _number_ids(values, name, source)
+    texts = (str(int(each) if isinstance(each, float) and each % 1 == 0 else each) for each in ids)
+    hashes = (hashlib.blake2b(ascii(text).encode(), digest_size=8).digest() for text in texts)
+    return np.frombuffer(b"".join(hashes), "<u8")[numbers].astype(np.uint64)

@@ -135,10 +135,8 @@ def weighted_share(is_chosen: Any, integers: Any, weights: Weights) -> float:
     return float(chosen / total)
 
 
-def typical_weight(weights: FloatArray | None, all_rows: RowPartition) -> float:
-    """Return what one row weighs: 1 if the weights count rows, or else their upper quartile."""
-    if weights is None or are_whole(weights, all_rows.peers):
-        return 1.0
-    # Neither a few huge weights, nor most classes weighing next to nothing, should decide.
-    upper_quartile = math.ceil(0.75 * (all_rows.n_rows - 1)) + 1
-    return float(from_keys(select_keys(all_rows.peers, as_keys(weights), upper_quartile))[0])
+def typical_value(values: FloatArray, share: float, all_rows: RowPartition) -> float:
+    """Return the positive value that this share of the positive values are at most."""
+    peers, keys = all_rows.peers, as_keys(values[values > 0])
+    rank = math.ceil(share * (peers.sum(len(keys)) - 1)) + 1
+    return float(from_keys(select_keys(peers, keys, rank))[0])

@@ -19,10 +19,11 @@ from gbdt_sk._backends.protocol import Backend, on_host, open_source
 from gbdt_sk._data import is_on_gpu
 from gbdt_sk._data.labelled import CheckedData, RawData
 from gbdt_sk._data.names import headers_of, match_headers
-from gbdt_sk._data.targets import read_offsets, read_queries, read_vector, read_weights
+from gbdt_sk._data.targets import read_groups, read_offsets, read_queries, read_vector, read_weights
 from gbdt_sk._estimators import parameters
 from gbdt_sk._estimators.alignment import align_columns
 from gbdt_sk._estimators.constructors import CommonParameters
+from gbdt_sk._estimators.docstrings import fill_docstring
 from gbdt_sk._estimators.labels import as_scored_labels
 from gbdt_sk._estimators.parameters import Allowed
 from gbdt_sk._estimators.saving import save_estimator
@@ -42,7 +43,7 @@ from gbdt_sk._utils import AnyArray, FloatArray
 
 _PICKLED_MODEL = "_gbdt_sk"
 _FITTED = {"_predictor", "best_score_", "classes_", "coef_", "evals_result_", "intercept_"}
-_FITTED |= {"feature_names_in_", "n_features_in_", "n_iter_", "resolved_params_"}
+_FITTED |= {"feature_names_in_", "n_features_in_", "n_iter_", "oof_prediction_", "resolved_params_"}
 
 
 class Booster(CommonParameters, BaseEstimator):
@@ -58,6 +59,7 @@ class Booster(CommonParameters, BaseEstimator):
     loss: Any
     categorical_features: Any
 
+    @fill_docstring
     def fit(
         self,
         X: Any,
@@ -74,24 +76,8 @@ class Booster(CommonParameters, BaseEstimator):
 
         Parameters
         ----------
-        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
-            Numbers, categories, text and times, with or without missing values.
-            With ``device="cuda"``, a GPU array is read in place. A sparse matrix stays sparse.
-        y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            The targets, or the class labels. Several labels are columns of 0 and 1.
-        sample_weight : array-like of shape (n_samples,), default=None
-            Weights act as repeats of the rows; zero removes a row.
-        X_val : array-like or data frame of shape (n_val, n_features), default=None
-            Rows to score after each round. They stop the fit unless ``early_stopping=False``.
-        y_val : array-like of shape (n_val,), default=None
-            The targets of `X_val`.
-        sample_weight_val : array-like of shape (n_val,), default=None
-            The weights of `X_val`.
-        offset : array-like of shape (n_samples,) or (n_samples, n_outputs), default=None
-            Added to the raw scores: the log of the exposure for Poisson, or another model's raw
-            scores. Pass it when predicting, too.
-        offset_val : array-like of shape (n_val,) or (n_val, n_outputs), default=None
-            The offset of `X_val`.
+        $fit_data
+        $fit_options
 
         Returns
         -------
@@ -135,6 +121,7 @@ class Booster(CommonParameters, BaseEstimator):
             train, validation, classes = self._encode_targets(params, train, validation)
             request = FitRequest(
                 train=train,
+                given_rows=given.all_rows or RowPartition.alone(train.source.n_rows),
                 validation=validation,
                 classes=classes,
                 categorical_features=self.categorical_features,
@@ -150,6 +137,7 @@ class Booster(CommonParameters, BaseEstimator):
                 started=started,
                 store=store,
             )
+            request = self._with_splits(backend, request, given)
             warn_of_ambiguous_columns(request)
             model = self._fit_model(backend, request, params | {"random_state": context.seed})
             return replace(model, target_names=target_names)
@@ -172,8 +160,11 @@ class Booster(CommonParameters, BaseEstimator):
         weights = read(read_weights, given.weights, "sample_weight")
         offsets = read(read_offsets, given.offset, "offset")
         queries = read(read_queries, given.qid, "qid") if self._has_queries else None
+        groups = read(read_groups, given.groups, "groups")
         all_rows = given.all_rows or RowPartition.alone(source.n_rows)
-        data = CheckedData(source, all_rows, y, weights, weights, offsets, queries, label_type)
+        data = CheckedData(
+            source, all_rows, y, weights, weights, offsets, queries, groups, label_type
+        )
         return data if weights is None else data.where(weights > 0)
 
     @property
@@ -197,6 +188,10 @@ class Booster(CommonParameters, BaseEstimator):
             The last column is the expected value, so that a row sums to its raw score.
         """
         return self._fitted().explain(self._context(), X, offset, False)
+
+    def _with_splits(self, backend: Backend, request: FitRequest, given: RawData) -> FitRequest:
+        """Add what `cv` and `groups` say, in an estimator that has them."""
+        return request
 
     def _fit_model(self, backend: Backend, request: FitRequest, params: dict[str, Any]) -> Model:
         raise NotImplementedError
@@ -241,6 +236,8 @@ class Booster(CommonParameters, BaseEstimator):
             resolved_params_=copy.deepcopy(model.resolved_params),
             **self._own_attributes(model),
         )
+        if model.oof_prediction is not None:
+            state["oof_prediction_"] = model.oof_prediction.copy()
         if model.classes is not None:
             state["classes_"] = state["_predictor"].responses.public_classes()
         if model.schema.names is not None:
@@ -271,9 +268,9 @@ class Booster(CommonParameters, BaseEstimator):
             y, predicted = as_scored_labels(y, predicted)
         return float(getattr(metrics, metric)(y, predicted, sample_weight=weights, **options))
 
-    def _load_model(self, document: Any) -> None:
+    def _load_model(self, document: Any, oof_prediction: FloatArray | None = None) -> None:
         """Read a model from a file's or a pickle's document, and check that it suits this class."""
-        model = read_model(document)
+        model = replace(read_model(document), oof_prediction=oof_prediction)
         suits = (
             isinstance(model.core, self._core_type)
             and (model.classes is not None) == is_classifier(self)
@@ -306,6 +303,10 @@ class Booster(CommonParameters, BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name not in _FITTED}
         model = write_model(self._predictor.model) if self.__sklearn_is_fitted__() else None
+        if inspect.isgenerator(state.get("cv")) and model:  # the fit has used it up
+            state["cv"] = None
+        if "oof_prediction_" in vars(self):
+            state["oof_prediction_"] = self.oof_prediction_
         return state | {_PICKLED_MODEL: stamp(model=model)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -317,7 +318,7 @@ class Booster(CommonParameters, BaseEstimator):
                 state.setdefault(name, parameter.default)
         self.__dict__.update(state)
         if document is not None:
-            self._load_model(document)
+            self._load_model(document, state.get("oof_prediction_"))
 
 
 def _check_together(given: RawData, given_val: RawData, name: str) -> None:

@@ -80,6 +80,7 @@ class TreeParameters:
     early_stopping: bool | Auto = parameter("auto", hint=" The patience is n_iter_no_change.")
     validation_fraction: float | Auto = parameter("auto", high=1, ends="()")
     n_iter_no_change: int | Auto = parameter("auto", low=1)
+    cv: Any = None
     tol: float = parameter(1e-7)
     refit: bool | Auto = parameter("auto")
     refit_stride: int | Auto = parameter("auto", low=1, high=100, ends="[]")

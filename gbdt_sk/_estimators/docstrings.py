@@ -2,9 +2,10 @@
 
 import inspect
 import re
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-Class = TypeVar("Class", bound=type)
+Class = TypeVar("Class", bound=Callable[..., Any])
 
 _PARTS = {
     "loss_shapes": """
@@ -75,11 +76,14 @@ _PARTS = {
         Groups of columns, by name or position. A path from root to leaf uses the columns of one
         group only. Columns in no group form one more.
     $stopping
+    cv : int, splitter or iterable of (train, test) positions, default=None
+        The splits to stop on, by their pooled loss. It turns ``early_stopping="auto"`` and
+        ``refit="auto"`` on. None lets the preset choose.
     tol : float, default=1e-7
         The least relative fall in the validation loss that counts.
     refit : bool or "auto" [False], default="auto"
-        If rows were held out for early stopping, then fit again on all rows, for as many more
-        rounds as there are more rows.
+        After early stopping, fit again on all rows, those of `X_val` too, for as many more rounds
+        as there are more rows. False with `cv` keeps the mean of the folds' models.
     refit_stride : int or "auto" [1], default="auto"
         Before a refit, stop with steps this many times as long, each standing for so many rounds.
     refit_shrink : bool or "auto" [False], default="auto"
@@ -143,6 +147,30 @@ _PARTS = {
         Seeds all sampling. None or a RandomState draws one seed for each fit.
     verbose : int, default=0
         If not zero, show a progress bar with the loss.""",
+    "fit_data": """
+    X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+        Numbers, categories, text and times, with or without missing values.
+        With ``device="cuda"``, a GPU array is read in place. A sparse matrix stays sparse.
+    y : array-like of shape (n_samples,) or (n_samples, n_targets)
+        The targets, or the class labels. Several labels are columns of 0 and 1.
+    sample_weight : array-like of shape (n_samples,), default=None
+        Weights act as repeats of the rows; zero removes a row.""",
+    "groups": """
+    groups : array-like of shape (n_samples,), default=None
+        An id for each row's person, site or other unit, where new rows will be of new units. No
+        group is then on both sides of a holdout, or of a target statistic.""",
+    "fit_options": """
+    X_val : array-like or data frame of shape (n_val, n_features), default=None
+        Rows to score after each round. They stop the fit unless ``early_stopping=False``.
+    y_val : array-like of shape (n_val,), default=None
+        The targets of `X_val`.
+    sample_weight_val : array-like of shape (n_val,), default=None
+        The weights of `X_val`.
+    offset : array-like of shape (n_samples,) or (n_samples, n_outputs), default=None
+        Added to the raw scores: the log of the exposure for Poisson, or another model's raw
+        scores. Pass it when predicting, too.
+    offset_val : array-like of shape (n_val,) or (n_val, n_outputs), default=None
+        The offset of `X_val`.""",
     "class_weight": """
     class_weight : dict, "balanced" or None, default=None
         Multiplies the weight of each row, validation rows too, by its label's.
@@ -151,6 +179,10 @@ _PARTS = {
     classes_ : ndarray of shape (n_classes,)
         The labels of the rows of positive `sample_weight`, sorted. With several labels, a row
         of ``[0, 1]`` for each.""",
+    "tree_attributes": """
+    oof_prediction_ : ndarray of shape (n_samples,) or (n_samples, n_outputs)
+        Only with `cv`: what the folds predicted for the rows that they held out, as `predict` or
+        `predict_proba` gives it. NaN in a row that none held out. `save_model` leaves it out.""",
     "linear_attributes": """
     coef_names_ : ndarray of shape (n_terms,)
         The name of each coefficient: a column's, or ``"column=category"``.""",
@@ -159,7 +191,7 @@ _PARTS = {
         The rounds in the model.
     evals_result_ : dict
         ``{"train" | "validation": {metric: [its value after each round grown]}}``. After a
-        refit, this and `best_score_` describe the stopping run.
+        refit, this and `best_score_` describe the stopping run, pooled over its folds.
     best_score_ : float or None
         The model's first metric on the validation rows if early stopping was on, else None.
     resolved_params_ : dict
@@ -178,6 +210,6 @@ def _fill(text: str) -> str:
 
 
 def fill_docstring(cls: Class) -> Class:
-    """Replace each `$name` in a class's docstring."""
+    """Replace each `$name` in a docstring."""
     cls.__doc__ = _fill(cls.__doc__ or "")
     return cls

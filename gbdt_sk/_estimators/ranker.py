@@ -33,6 +33,7 @@ class GBDTRanker(TreeBooster):
     Attributes
     ----------
     $attributes
+    $tree_attributes
     """
 
     loss: str | Callable[..., Any] = parameter("ndcg", choices=loss_names("ranker"))
@@ -41,6 +42,7 @@ class GBDTRanker(TreeBooster):
     _accepts_several_targets = False
     _has_queries = True
 
+    @docstrings.fill_docstring
     def fit(
         self,
         X: Any,
@@ -48,6 +50,7 @@ class GBDTRanker(TreeBooster):
         sample_weight: Any = None,
         *,
         qid: Any = None,
+        groups: Any = None,
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
@@ -66,6 +69,7 @@ class GBDTRanker(TreeBooster):
             To weigh a query, give all its rows that weight. Zero removes a row.
         qid : array-like of shape (n_samples,), default=None
             Each row's query: ids of any type, in any order. None is one query.
+        $groups
         X_val, y_val, sample_weight_val, qid_val : default=None
             Rows to score after each round. They stop the fit unless ``early_stopping=False``.
         offset, offset_val : array-like, default=None
@@ -75,8 +79,8 @@ class GBDTRanker(TreeBooster):
         -------
         self
         """
-        given = RawData(X, y, sample_weight, offset, qid)
-        return self._fit(given, RawData(X_val, y_val, sample_weight_val, offset_val, qid_val))
+        given = RawData(X, y, sample_weight, offset, groups, qid)
+        return self._fit(given, RawData(X_val, y_val, sample_weight_val, offset_val, qid=qid_val))
 
     def predict(self, X: Any, *, offset: Any = None) -> FloatArray:
         """Return a score for each row. Within a query, higher comes first."""
@@ -98,7 +102,7 @@ class GBDTRanker(TreeBooster):
             )
         with select(self._context()) as backend:
             # The scores stand in for the table, so that rows of weight zero leave them too.
-            given = RawData(scores[:, None], y, sample_weight, None, qid)
+            given = RawData(scores[:, None], y, sample_weight, None, qid=qid)
             data = self._check_data(backend, "", given)
             data = with_numeric_targets(data, "y", [("loss", "ndcg")])
             encoded = data.encode(Schema((Feature("number"),)), type(self).__name__, 1, 0)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from fractions import Fraction
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from gbdt_sk._data.names import to_header
 from gbdt_sk._data.scalars import content_of_type, to_category
 from gbdt_sk._estimators import parameters
 from gbdt_sk._estimators.labels import check_class_weight
+from gbdt_sk._estimators.splitters import check_cv
 from gbdt_sk._losses import CUSTOM
 from gbdt_sk._model.document import stamp, unstamp, write_model
 from gbdt_sk._model.files import SCALARS, is_scalar, items, read_file, require, write_file
@@ -57,6 +59,7 @@ def _check_all(estimator: Any) -> None:
     parameters.check_parameters(estimator)
     parameters.check_eval_metric(estimator.eval_metric)
     parameters.check_random_state(estimator.random_state)
+    check_cv(getattr(estimator, "cv", None))
     check_class_weight(getattr(estimator, "class_weight", None))
     parameters.VERBOSE.check("verbose", estimator.verbose)
     count_threads(estimator.n_jobs)
@@ -65,9 +68,10 @@ def _check_all(estimator: Any) -> None:
 def _without_code(name: str, value: Any) -> Any:
     """Return a parameter's value without the functions and objects that a file cannot hold."""
     if name == "eval_metric" and not isinstance(value, str):
-        return [
-            each for each in parameters.check_eval_metric(value) if isinstance(each, str)
-        ] or None
+        metrics = parameters.check_eval_metric(value)
+        return [each for each in metrics if isinstance(each, str)] or None
+    if name == "cv":
+        return value if isinstance(value, Integral) else None
     if name == "loss" and callable(value):
         return CUSTOM
     return None if name == "callbacks" else value

@@ -1,14 +1,18 @@
 """The tree estimators."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 from gbdt_sk._backends.layout import LOG_PROBABILITIES, PROBABILITIES, RAW_SCORES
-from gbdt_sk._backends.protocol import Backend
+from gbdt_sk._backends.protocol import Backend, on_host
+from gbdt_sk._data.inference import group_extremes
+from gbdt_sk._data.labelled import RawData
 from gbdt_sk._estimators import docstrings
 from gbdt_sk._estimators.base import Booster
 from gbdt_sk._estimators.constructors import TreeParameters, parameter, with_parameters
 from gbdt_sk._estimators.parameters import Allowed, Auto
+from gbdt_sk._estimators.splitters import check_cv, find_times, read_splits
 from gbdt_sk._estimators.tasks import Classifier, Regressor
 from gbdt_sk._losses import loss_names
 from gbdt_sk._model.fitted import Model
@@ -25,6 +29,37 @@ class TreeBooster(TreeParameters, Booster):
 
     _core_type, _predictor_type = Forest, ForestPredictor
     _predictor: ForestPredictor
+    # A search's groups are for its own splits, unless `set_fit_request(groups=True)` asks for them.
+    __metadata_request__fit: ClassVar = {"groups": False}
+
+    @docstrings.fill_docstring
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        offset: Any = None,
+        offset_val: Any = None,
+    ) -> Self:
+        """Fit the model. If this raises, the estimator is as it was.
+
+        Parameters
+        ----------
+        $fit_data
+        $groups
+        $fit_options
+
+        Returns
+        -------
+        self
+        """
+        given = RawData(X, y, sample_weight, offset, groups)
+        return self._fit(given, RawData(X_val, y_val, sample_weight_val, offset_val))
 
     def apply(self, X: Any) -> Int32Array:
         """Return the leaf that each row reaches in each tree, as its node number.
@@ -87,6 +122,27 @@ class TreeBooster(TreeParameters, Booster):
         model = self._fitted().model
         return tree_table(model, range(len(model.forest.tree_sizes)))
 
+    def _check_call(self, given: RawData, given_val: RawData) -> dict[str, Any]:
+        if check_cv(self.cv) is not None:
+            if given_val.X is not None:
+                raise ValueError("cv and X_val both choose the validation rows. Give only one.")
+            if self._warm_model():
+                raise ValueError("cv cannot be used to go on with warm_start. Pass X_val instead.")
+        return super()._check_call(given, given_val)
+
+    def _with_splits(self, backend: Backend, request: FitRequest, given: RawData) -> FitRequest:
+        cv, train = check_cv(self.cv), request.train
+        if train.groups is not None and train.queries is not None:
+            least, greatest = group_extremes(train.queries, train.source.n_rows, train.groups)
+            if (least < greatest).any():
+                raise ValueError("A query has rows in several groups, so it cannot be held out.")
+        if not (cv is None or isinstance(cv, int)):
+            groups = given.qid if given.groups is None else given.groups
+            y, groups = on_host(backend, given.y, "y"), on_host(backend, groups, "groups")
+            cv = read_splits(cv, given.X, y, groups, train)
+            train = replace(train, times=find_times(cv))
+        return replace(request, train=train, cv=cv, given_groups=train.groups)
+
     def _fit_model(self, backend: Backend, request: FitRequest, params: dict[str, Any]) -> Model:
         return fit_forest(backend, request, params)
 
@@ -118,6 +174,7 @@ class GBDTRegressor(Regressor, TreeBooster):
     Attributes
     ----------
     $attributes
+    $tree_attributes
     """
 
     loss: str | Callable[..., Any] = parameter("squared_error", choices=loss_names("regressor"))
@@ -150,6 +207,7 @@ class GBDTClassifier(Classifier, TreeBooster):
     ----------
     $classes
     $attributes
+    $tree_attributes
     """
 
     loss: str | Callable[..., Any] = parameter("log_loss", choices=loss_names("classifier"))

@@ -9,12 +9,13 @@ import numpy as np
 from gbdt_sk._backends.layout import EXPONENTIALS
 from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._backends.sampling import FOLD_STREAM, SAMPLE_ROWS, hash_rows, sample_rows
+from gbdt_sk._data.inference import group_extremes
 from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._data.weights import REPEATED
 from gbdt_sk._losses import score_rows
 from gbdt_sk._losses.base import Loss, residuals_of
 from gbdt_sk._peers import RowPartition
-from gbdt_sk._utils import AnyArray, FloatArray, Int64Array
+from gbdt_sk._utils import AnyArray, BoolArray, FloatArray, Int64Array
 
 # An effect is shrunk as if its category had this many more average rows, with no effect.
 _PRIOR_ROWS = 8.0
@@ -23,10 +24,43 @@ _EFFECT_BITS = 6
 
 
 class Grouping(NamedTuple):
-    """The rows dealt into groups: folds, categories or bins."""
+    """The rows dealt into groups: categories or bins."""
 
     of_row: AnyArray
     size: int
+
+
+class Folds(NamedTuple):
+    """The rows dealt into folds. A fold's *view* is the rows that its statistics come from.
+
+    That is all the other folds or, if the folds are ordered in time, those before it. One more view
+    has all the rows.
+    """
+
+    of_row: AnyArray
+    size: int
+    # If they are ordered, the view that each row reads. A group counts in its last row's fold, and
+    # reads its first row's view, so that it sees neither itself nor its future.
+    ordered_views: AnyArray | None = None
+
+    @property
+    def is_ordered(self) -> bool:
+        return self.ordered_views is not None
+
+    @property
+    def view_of_row(self) -> AnyArray:
+        return self.of_row if self.ordered_views is None else self.ordered_views
+
+    def by_view(self, values: AnyArray) -> Iterator[AnyArray]:
+        """Yield the rows' values for each view, as zero outside it."""
+        is_in = np.less if self.is_ordered else np.not_equal
+        return (values * is_in(self.of_row, fold) for fold in range(self.size + 1))
+
+    def to_views(self, by_fold: AnyArray) -> AnyArray:
+        """Turn each fold's sums into each view's."""
+        total = by_fold.sum(axis=0, keepdims=True)
+        others = by_fold.cumsum(axis=0) - by_fold if self.is_ordered else total - by_fold
+        return np.concatenate([others, total])
 
 
 def effect_kinds(loss: Loss, data: EncodedData) -> tuple[bool, bool]:
@@ -43,7 +77,7 @@ def sums_by_output(
     data: EncodedData,
     losses: list[Loss],
     base_scores: FloatArray,
-    folds: Grouping,
+    folds: Folds,
     seed: int,
 ) -> Iterator["CategorySums"]:
     """Yield each output's sums for Newton steps, and then for ranks; see `effect_kinds`."""
@@ -61,10 +95,26 @@ def sums_by_output(
         yield _RankSums(targets, folds, data, seed)
 
 
-def choose_folds(data: EncodedData, seed: int, n_folds: int, copy: int) -> Grouping:
-    """Deal the rows into folds at random, afresh for each copy of the rows."""
-    hashes = hash_rows(seed, FOLD_STREAM + copy, data.all_rows)
-    return Grouping((hashes % n_folds).astype(np.uint8), n_folds)
+def choose_folds(data: EncodedData, seed: int, n_folds: int, copy: int) -> Folds:
+    """Cut the rows into folds by their times, or else deal them at random, afresh for each copy."""
+    if data.times is None:
+        hashes = hash_rows(seed, FOLD_STREAM + copy, data.all_rows, data.groups)
+        return Folds((hashes % n_folds).astype(np.uint8), n_folds)
+    of_row = np.searchsorted(np.sort(data.times), data.times) * n_folds // data.n_rows
+    first = last = of_row
+    if data.groups is not None:
+        _, group_of_row = np.unique(data.groups, return_inverse=True)
+        extremes = group_extremes(group_of_row, len(of_row), of_row.view(np.uint64))
+        first, last = extremes[:, group_of_row]
+    return Folds(last.astype(np.uint8), n_folds, first.astype(np.uint8))
+
+
+def are_lone(categories: Grouping, counts: Int64Array, data: EncodedData) -> BoolArray:
+    """Return which categories only one row, or one group of rows, has."""
+    if data.groups is None:
+        return counts < 2
+    least, greatest = group_extremes(categories.of_row, categories.size, data.groups)
+    return np.asarray(data.all_rows.peers.min(least) == data.all_rows.peers.max(greatest))
 
 
 def group_by_key(
@@ -93,18 +143,18 @@ def _as_integers(values: FloatArray, all_rows: RowPartition) -> tuple[FloatArray
 class CategorySums:
     """One output's negative gradients (*slopes*) and hessians (*weights*), as whole numbers.
 
-    Results are for each *view*: the rows outside each fold in turn, and last all rows.
+    Results are for each view; see `Folds`.
     """
 
     def __init__(
-        self, slopes: FloatArray, weights: FloatArray, folds: Grouping, all_rows: RowPartition
+        self, slopes: FloatArray, weights: FloatArray, folds: Folds, all_rows: RowPartition
     ) -> None:
         self._slopes, slope_shift = _as_integers(slopes, all_rows)
         self._weights, shift = _as_integers(weights, all_rows)
         self._unit, self._folds, self._peers = shift - slope_shift, folds, all_rows.peers
         self.n_rows = all_rows.n_rows
         sizes = all_rows.peers.sum(np.bincount(folds.of_row, minlength=folds.size))
-        self._view_rows = np.maximum(_from_others(sizes), 1)[:, None]
+        self._view_rows = np.maximum(folds.to_views(sizes), 1)[:, None]
 
     def effects(self, categories: Grouping) -> FloatArray:
         """Return [view][category]: the shrunken Newton step of each category's rows."""
@@ -121,6 +171,11 @@ class CategorySums:
         sums = [np.bincount(categories.of_row, values, categories.size) for values in views]
         return np.asarray(self._peers.sum(np.array(sums, np.float64)))
 
+    def scaled_counts(self, categories: Grouping) -> AnyArray:
+        """Return [view][category] counts of rows, as they would be in a view of all the rows."""
+        counts = self._sum(np.ones(len(categories.of_row)), categories)
+        return np.asarray(counts * (self.n_rows / self._view_rows))
+
     def prior(self, weights_of_categories: AnyArray) -> AnyArray:
         """Return the weight that shrinks each effect toward zero."""
         return np.asarray(_PRIOR_ROWS * _total(weights_of_categories) / self._view_rows)
@@ -131,13 +186,10 @@ class CategorySums:
         return np.ldexp(np.rint(np.ldexp(effects, -exponents)), exponents + self._unit) + 0.0
 
     def weights_by_view(self) -> Iterator[AnyArray]:
-        return self._by_view(self._weights)
+        return self._folds.by_view(self._weights)
 
     def slopes_by_view(self) -> Iterator[AnyArray]:
-        return self._by_view(self._slopes)
-
-    def _by_view(self, values: AnyArray) -> Iterator[AnyArray]:
-        return (values * (self._folds.of_row != fold) for fold in range(self._folds.size + 1))
+        return self._folds.by_view(self._slopes)
 
     def _sum_slopes(self, categories: Grouping) -> AnyArray:
         return self._sum(self._slopes, categories)
@@ -145,7 +197,7 @@ class CategorySums:
     def _sum(self, values: AnyArray, categories: Grouping) -> AnyArray:
         cells = self._folds.of_row.astype(np.int64) * categories.size + categories.of_row
         sums = np.bincount(cells, values, self._folds.size * categories.size).astype(np.float64)
-        return _from_others(self._peers.sum(sums).reshape(-1, categories.size))
+        return self._folds.to_views(self._peers.sum(sums).reshape(-1, categories.size))
 
 
 class _RankSums(CategorySums):
@@ -155,7 +207,7 @@ class _RankSums(CategorySums):
     Targets between two of a sample's count as tied, so that no process needs them all.
     """
 
-    def __init__(self, targets: AnyArray, folds: Grouping, data: EncodedData, seed: int) -> None:
+    def __init__(self, targets: AnyArray, folds: Folds, data: EncodedData, seed: int) -> None:
         weights, all_rows = data.weights.or_ones(), data.all_rows
         super().__init__(weights, weights, folds, all_rows)
         is_large = all_rows.n_rows > SAMPLE_ROWS
@@ -175,9 +227,3 @@ class _RankSums(CategorySums):
 
 def _total(weights: AnyArray) -> AnyArray:
     return np.asarray(np.maximum(weights.sum(axis=1, keepdims=True), 1.0))
-
-
-def _from_others(by_fold: AnyArray) -> AnyArray:
-    """Return for each fold the sum over the others, and last the sum over all."""
-    total = by_fold.sum(axis=0, keepdims=True)
-    return np.concatenate([total - by_fold, total])

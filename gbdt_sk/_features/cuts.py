@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gbdt_sk._backends.bins import CutRules
 from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.protocol import Backend, read_on_host
 from gbdt_sk._backends.sampling import SAMPLE_ROWS, sample_rows
@@ -15,7 +16,7 @@ _POOLED_COLUMNS = 16
 
 
 def find_cuts(
-    backend: Backend, data: EncodedData, schema: Schema, max_bin: int, seed: int
+    backend: Backend, data: EncodedData, schema: Schema, rules: CutRules, seed: int
 ) -> tuple[FloatArray, ...]:
     """Return each input's cut points. A categorical one gets a bin for each category."""
     table, weights, all_rows = data.table, data.weights.values, data.all_rows
@@ -24,12 +25,12 @@ def find_cuts(
         table, weights = table.take(rows), None if weights is None else weights[rows]
     integers = None if weights is None else as_integers(all_rows.pool(weights))
     if not all_rows.is_distributed:
-        cuts = backend.find_cuts(table, integers, max_bin - 1)
+        cuts = backend.find_cuts(table, integers, rules)
     else:
         cuts = []
         for columns in spans(table.n_columns, _POOLED_COLUMNS):
             pooled = all_rows.pool(read_on_host(backend, table, slice(None), columns))
-            cuts += backend.find_cuts(Table.of(pooled), integers, max_bin - 1)
+            cuts += backend.find_cuts(Table.of(pooled), integers, rules)
     return tuple(
         category_cuts(len(feature.categories)) if feature.kind == "category" else points
         for feature, points in zip(schema.features, cuts, strict=True)

@@ -71,7 +71,7 @@ class FeaturePipeline:
         labels = dict(enumerate(self.schema.labels))
         for step in self.steps:
             labels |= step.labels(self.schema.labels, outputs)
-        return list(labels.values())
+        return [labels[at] for at in range(len(labels))]
 
 
 class FittedStep(NamedTuple):

@@ -13,13 +13,16 @@ from itertools import chain, combinations
 import numpy as np
 
 from gbdt_sk._backends import Backend
+from gbdt_sk._backends.bins import CutRules
 from gbdt_sk._backends.protocol import Constraints, read_on_host
 from gbdt_sk._data import Schema
 from gbdt_sk._data.labelled import EncodedData, copy_rows
 from gbdt_sk._data.lookups import LookupTable, combine_categories, count_keys, number_categories
 from gbdt_sk._features.category_sums import (
     CategorySums,
+    Folds,
     Grouping,
+    are_lone,
     choose_folds,
     group_by_key,
     sums_by_output,
@@ -28,10 +31,11 @@ from gbdt_sk._features.cuts import find_cuts
 from gbdt_sk._features.pipeline import FittedStep
 from gbdt_sk._features.target_statistics import Statistic, TargetStatistics
 from gbdt_sk._losses.base import Loss
-from gbdt_sk._utils import FloatArray, Int64Array
+from gbdt_sk._utils import BoolArray, FloatArray, Int64Array
 
 # Larger folds leak less of a row's label through its neighbours, and copies even out their noise.
 _N_FOLDS, _N_FOLDS_OF_A_COPY = 10, 5
+_N_ORDERED_FOLDS = 20  # the first has no past
 _N_PASSES, _MAX_BINS = 3, 17  # one is for missing values
 # Residuals may grow this many times past the largest slope, and still have exact sums.
 _HEADROOM = 16
@@ -65,48 +69,59 @@ class TargetEncoder:
     n_joint: int  # one for each output, or none
     n_copies: int
     seed: int
+    drops_lone: bool  # keep nothing of a key that only one row, or one group, has
     earlier: TargetStatistics | None  # of the model that the fit goes on from
 
     @property
     def n_added(self) -> int:
         keys, values = np.empty(0, np.int64), np.empty((0, 1 + self.n_effects + self.n_joint))
         blanks = tuple(Statistic(each, keys, values, self.n_joint) for each in self.columns)
-        return TargetStatistics(self.schema, blanks).sum_positions.stop - len(self.schema.features)
+        return TargetStatistics(self.schema, blanks).sum_positions[0].stop - len(
+            self.schema.features
+        )
 
     def fit_transform(
         self, backend: Backend, data: EncodedData, base_scores: FloatArray
     ) -> FittedStep:
         n_folds = _N_FOLDS if self.n_copies == 1 else _N_FOLDS_OF_A_COPY
-        folds = [choose_folds(data, self.seed, n_folds, copy) for copy in range(self.n_copies)]
-        all_keys, all_values = self._fit_values(backend, data, base_scores, folds)
-        statistics = tuple(
+        is_ordered = data.times is not None
+        n_folds, n_copies = (_N_ORDERED_FOLDS, 1) if is_ordered else (n_folds, self.n_copies)
+        folds = [choose_folds(data, self.seed, n_folds, copy) for copy in range(n_copies)]
+        all_keys, all_values, all_dropped = self._fit_values(backend, data, base_scores, folds)
+        whole = tuple(
             Statistic(columns, keys, values[0, -1].copy(), self.n_joint)
             for columns, keys, values in zip(self.columns, all_keys, all_values, strict=True)
         )
+        statistics = tuple(map(_without_keys, whole, all_dropped)) if self.drops_lone else whole
         if self.earlier and not all(map(_are_equal, statistics, self.earlier.statistics)):
             return _with_counts_only(self.earlier, data)
-        step, copies = TargetStatistics(self.schema, statistics), copy_rows(data, self.n_copies)
-        lookups = step.make_lookups([each.reshape(-1, *each.shape[2:]) for each in all_values])
-        views = [each.of_row + copy * (n_folds + 1) for copy, each in enumerate(folds)]
+        by_view = [each.reshape(-1, *each.shape[2:]) for each in all_values]
+        lookups = TargetStatistics(self.schema, whole).make_lookups(by_view)
+        step, copies = TargetStatistics(self.schema, statistics), copy_rows(data, n_copies)
+        views = [each.view_of_row + copy * (n_folds + 1) for copy, each in enumerate(folds)]
         table = LookupTable.over(copies.table, lookups, np.column_stack(views).ravel())
         return FittedStep(step, replace(copies, table=table))
 
     def _fit_values(
-        self, backend: Backend, data: EncodedData, base_scores: FloatArray, folds: list[Grouping]
-    ) -> tuple[list[Int64Array], list[FloatArray]]:
-        """Return each statistic's keys, and its [copy][view][key][value] array."""
-        n_copies, n_joint, seed, losses = self.n_copies, self.n_joint, self.seed, self.losses
+        self, backend: Backend, data: EncodedData, base_scores: FloatArray, folds: list[Folds]
+    ) -> tuple[list[Int64Array], list[FloatArray], list[BoolArray]]:
+        """Return each statistic's keys, its [copy][view][key][value] array, and keys to drop."""
+        n_copies, n_joint, seed, losses = len(folds), self.n_joint, self.seed, self.losses
         sums = [[*sums_by_output(backend, data, losses, base_scores, each, seed)] for each in folds]
-        n_views, all_keys, all_values, terms = folds[0].size + 1, [], [], []
+        n_views, all_keys, all_values, all_dropped, terms = folds[0].size + 1, [], [], [], []
         for columns in self.columns:
             keys, counts, categories = self._find_categories(backend, data, columns)
             values = np.empty((n_copies, n_views, len(keys), 1 + self.n_effects + n_joint))
             values[..., 0] = counts
             values[:, :-1, :, 0] -= 1  # to its own row, a category seen once is as one never seen
+            # The rest of a row's group, or its future, would tell something of its label.
+            for copy in range(n_copies if data.groups is not None or folds[0].is_ordered else 0):
+                values[copy, :, :, 0] = sums[copy][0].scaled_counts(categories)
             for copy, effect in np.ndindex(n_copies, self.n_effects):
                 values[copy, :, :, 1 + effect] = sums[copy][effect].effects(categories)
             all_keys.append(keys)
             all_values.append(values)
+            all_dropped.append(are_lone(categories, counts, data) | self._are_pooled(columns, keys))
             terms += [categories] * bool(n_joint)
         if n_joint:
             terms += _bin_other_columns(backend, data, self.schema, set(chain(*self.columns)), seed)
@@ -114,7 +129,14 @@ class TargetEncoder:
             effects = _joint_effects(sums[copy][output], terms)
             for values, of_term in zip(all_values, effects, strict=False):
                 values[copy, :, :, output - n_joint] = of_term
-        return all_keys, all_values
+        for columns, keys, values in zip(self.columns, all_keys, all_values, strict=True):
+            values[:, :, self._are_pooled(columns, keys)] = 0
+        return all_keys, all_values, all_dropped
+
+    def _are_pooled(self, columns: tuple[int, ...], keys: Int64Array) -> BoolArray:
+        """Dropped categories read as missing, where they would pass for one large category."""
+        first, last = np.divmod(keys, count_keys(self.schema, columns[-1:]))
+        return np.asarray(((last == 0) | ((first == 0) & (len(columns) > 1))) & self.drops_lone)
 
     def _find_categories(
         self, backend: Backend, data: EncodedData, columns: tuple[int, ...]
@@ -123,6 +145,17 @@ class TargetEncoder:
         numbered = [number_categories(read(slice(at, at + 1))[:, 0]) for at in columns]
         keys = combine_categories(numbered, count_keys(self.schema, columns[-1:]))
         return group_by_key(keys, count_keys(self.schema, columns), data)
+
+
+def _without_keys(statistic: Statistic, is_dropped: BoolArray) -> Statistic:
+    """New rows then get zeros there. A statistic needs one key, so the missing one may stand in."""
+    if is_dropped.all():
+        return replace(
+            statistic, keys=np.zeros(1, np.int64), values=np.zeros_like(statistic.values[:1])
+        )
+    return replace(
+        statistic, keys=statistic.keys[~is_dropped], values=statistic.values[~is_dropped]
+    )
 
 
 def _are_equal(first: Statistic, second: Statistic) -> bool:
@@ -145,7 +178,7 @@ def _bin_other_columns(
     backend: Backend, data: EncodedData, schema: Schema, encoded: set[int], seed: int
 ) -> Iterator[Grouping]:
     """Bin the columns that are not encoded, so that the additive model can allow for them."""
-    for column, cuts in enumerate(find_cuts(backend, data, schema, _MAX_BINS, seed)):
+    for column, cuts in enumerate(find_cuts(backend, data, schema, CutRules(_MAX_BINS - 1), seed)):
         if column not in encoded:
             values = read_on_host(backend, data.table, slice(None), slice(column, column + 1))[:, 0]
             bins = np.where(np.isnan(values), 0, 1 + np.searchsorted(cuts, values))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain, groupby
 
 import numpy as np
 
@@ -19,6 +20,7 @@ class Statistic:
     keys: Int64Array  # sorted; see `combine_categories`
     values: FloatArray  # [key][the count of rows, then one to three sets of effects]
     n_joint: int = 0  # the last values are joint effects: one for each output, or none
+    fold: int = 0  # in the mean of several folds' models, the one whose trees read it
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class TargetStatistics:
     """The `FeatureStep` that `TargetEncoder` fits. It replaces columns, so it must come last."""
 
     schema: Schema  # of the table that it is given
-    statistics: tuple[Statistic, ...]
+    statistics: tuple[Statistic, ...]  # fold by fold
 
     def transform(self, table: Table) -> Table:
         return LookupTable.over(table, self.lookups, None)
@@ -34,7 +36,7 @@ class TargetStatistics:
     def sources(self) -> dict[int, tuple[int, ...]]:
         by_statistic = zip(self.statistics, self.positions, strict=True)
         sources = {at: each.columns for each, positions in by_statistic for at in positions}
-        return sources | dict.fromkeys(self.sum_positions, ())
+        return sources | dict.fromkeys(chain(*self.sum_positions), ())
 
     def labels(self, columns: Sequence[str], outputs: Sequence[str]) -> dict[int, str]:
         suffixes = [f" on {each}" for each in outputs] if len(outputs) > 1 else [""]
@@ -43,42 +45,60 @@ class TargetStatistics:
             names = ", ".join(columns[column] for column in each.columns)
             kinds = ("effect", "rank")[: (each.values.shape[1] - 1 - each.n_joint) // len(suffixes)]
             effects = [f"{kind}({names}){on}" for kind in (*kinds, "joint") for on in suffixes]
-            labels.update(zip(positions, [f"count({names})", *effects], strict=False))
-        sums = [f"sum of joint effects{on}" for on in suffixes]
-        return labels | dict(zip(self.sum_positions, sums, strict=False))
+            own = [f"count({names})", *effects][: len(positions)]
+            sums = [f"sum of joint effects{on}" for on in suffixes]
+            of_fold = f" of fold {each.fold}" if self.statistics[-1].fold else ""
+            places = (*positions, *self.sum_positions[each.fold])
+            labels.update(zip(places, [name + of_fold for name in own + sums], strict=False))
+        return labels
+
+    @property
+    def positions(self) -> list[tuple[int, ...]]:
+        """The inputs that each statistic's first values become."""
+        return self._layout[0]
+
+    @property
+    def sum_positions(self) -> list[range]:
+        """[fold][output]: the inputs that sum several statistics' joint effects, if any do."""
+        return self._layout[1]
 
     @cached_property
-    def positions(self) -> list[tuple[int, ...]]:
-        """The inputs that each statistic's first values become.
+    def _layout(self) -> tuple[list[tuple[int, ...]], list[range]]:
+        """In fold 0, one column's count takes that column's place. All else is appended.
 
-        One column's count takes that column's place, and all other values follow the last column.
-        A pair's joint effects are only in the sums.
+        A pair's joint effects are only in the sums, which come last in each fold.
         """
-        positions, n_inputs = [], len(self.schema.features)
-        for each in self.statistics:
-            own, n_skipped = (each.columns, 1) if len(each.columns) == 1 else ((), self._n_sums)
-            start, n_inputs = n_inputs, n_inputs + each.values.shape[-1] - n_skipped
-            positions.append((*own, *range(start, n_inputs)))
-        return positions
+        positions, sums, n_inputs = [], [], len(self.schema.features)
+        for fold, of_fold in groupby(self.statistics, lambda each: each.fold):
+            statistics = list(of_fold)
+            n_sums = statistics[0].n_joint if len(statistics) > 1 else 0
+            for each in statistics:
+                is_pair = len(each.columns) == 2
+                own = () if is_pair or fold else each.columns
+                n_added = each.values.shape[-1] - len(own) - n_sums * is_pair
+                positions.append((*own, *range(n_inputs, n_inputs + n_added)))
+                n_inputs += n_added
+            sums.append(range(n_inputs, n_inputs + n_sums))
+            n_inputs += n_sums
+        return positions, sums
 
-    @property
-    def sum_positions(self) -> range:
-        """The last inputs: for each output, the sum of several statistics' joint effects."""
-        start = self.positions[-1][-1] + 1
-        return range(start, start + self._n_sums)
-
-    @property
-    def _n_sums(self) -> int:
-        return self.statistics[0].n_joint if len(self.statistics) > 1 else 0
+    def inputs_of(self, fold: int) -> list[int]:
+        """List the inputs that one fold's statistics make."""
+        pairs = zip(self.statistics, self.positions, strict=True)
+        return [
+            *chain(*(own for each, own in pairs if each.fold == fold)),
+            *self.sum_positions[fold],
+        ]
 
     @cached_property
     def lookups(self) -> tuple[Lookup, ...]:
         return self.make_lookups([each.values[None] for each in self.statistics])
 
-    def make_lookups(self, by_fold: Sequence[FloatArray]) -> tuple[Lookup, ...]:
-        """`by_fold` has a [fold][key][value] array to use in place of each statistic's values."""
-        lookups, sums = [], self.sum_positions
-        for each, values, own in zip(self.statistics, by_fold, self.positions, strict=True):
+    def make_lookups(self, by_view: Sequence[FloatArray]) -> tuple[Lookup, ...]:
+        """`by_view` has a [view][key][value] array to use in place of each statistic's values."""
+        lookups = []
+        for each, values, own in zip(self.statistics, by_view, self.positions, strict=True):
+            sums = self.sum_positions[each.fold]
             used = values[:, :, [*range(len(own)), *range(-len(sums), 0)]]
             used = np.pad(used, ((0, 0), (0, 1), (0, 0)))
             keys = np.append(each.keys, count_keys(self.schema, each.columns))

@@ -64,7 +64,7 @@ def fit_linear(backend: Backend, request: FitRequest, params: dict[str, Any]) ->
         save=request.store.follow(state, stopping, make_model) if request.store else None,
     ).advance(state)
     _warn_if_unfinished(state, settings)
-    return make_model(state, state.n_kept)
+    return make_model(state, state.n_kept)[0]
 
 
 def _make_trainer(
@@ -98,9 +98,9 @@ def _make_trainer(
 
 def _make_model(
     template: Callable[..., Model], means: FloatArray, state: TrainingState, n_rounds: int
-) -> Model:
+) -> list[Model]:
     core = Linear(np.array(state.outputs[n_rounds - 1]), n_rounds, means)
-    return template(core=core, history=state.history, best_score=state.best_score)
+    return [template(core=core, history=state.history, best_score=state.best_score)]
 
 
 def _suits_gram(table: Table, n_variables: int) -> bool:

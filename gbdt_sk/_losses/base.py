@@ -88,6 +88,12 @@ def residuals_of(data: EncodedData) -> FloatArray:
     return data.targets if data.offsets is None else data.targets - data.offsets[:, 0]
 
 
+def exact_power(value: float, exponent: float) -> float:
+    """Like `exact_log`, for a positive value's power."""
+    context = Context(prec=40)
+    return float(context.power(*map(context.create_decimal_from_float, (value, exponent))))
+
+
 def exact_log(value: float) -> float:
     """Correctly rounded, where the last bit of `math.log` depends on the platform."""
     context = Context(prec=40)

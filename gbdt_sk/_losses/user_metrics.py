@@ -76,7 +76,8 @@ def callable_metric(function: Callable[..., Any], responses: Responses) -> Metri
     name = getattr(named, "__name__", type(named).__name__)
     bind = partial(_bind, function, name, responses)
     if name.endswith("_score"):  # scikit-learn's convention
-        return Metric(name, True, bind)
+        hint = f"{name} is maximised, since its name ends in _score. If lower is better, rename it."
+        return Metric(name, True, bind, hint)
     hint = f"{name} is minimised. If higher is better, end its name in _score."
     return Metric(name, False, bind, hint)
 
@@ -100,7 +101,12 @@ def _bind(
     def call(answers: Any, **options: Any) -> Any:
         if _is_scorer(function):
             return function(answers, None, y.copy(), **options)
-        return function(y.copy(), answers.for_function(), **options)
+        try:
+            return function(y.copy(), answers.for_function(), **options)
+        except ValueError as error:
+            if classes is None or "continuous" not in str(error):  # scikit-learn's word
+                raise
+            raise ValueError(_wants_labels(name)) from error
 
     def measure(scores: Any) -> float:
         nonlocal weights
@@ -120,3 +126,14 @@ def _bind(
         return float(value)
 
     return measure
+
+
+def _wants_labels(name: str) -> str:
+    from sklearn.metrics import get_scorer_names
+
+    scorer = name.removesuffix("_score")
+    offer = f'eval_metric="{scorer}" or ' if scorer in get_scorer_names() else ""
+    return (
+        f"eval_metric {name} is given probabilities, but seems to need labels. Use {offer}"
+        f"eval_metric=make_scorer({name})."
+    )

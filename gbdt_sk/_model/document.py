@@ -83,6 +83,9 @@ def _from_version_3(model: dict[str, Any]) -> dict[str, Any]:
     features = model.get("features")
     if type(features) is list and all(isinstance(each, dict) for each in features):
         model = model | {"features": [each | {"profile": None} for each in features]}
+    statistics = model.get("statistics")
+    if type(statistics) is list and all(isinstance(each, dict) for each in statistics):
+        model = model | {"statistics": [each | {"fold": 0} for each in statistics]}
     return model | {"other_names": None, "target_names": None}
 
 

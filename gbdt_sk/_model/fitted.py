@@ -42,6 +42,7 @@ class Model:
     history: History
     best_score: float | None
     core: Forest | Linear
+    oof_prediction: FloatArray | None = None  # of the training rows, so no file holds it
 
     @property
     def schema(self) -> Schema:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_sk._utils import BoolArray, FloatArray, Int32Array, Int64Array
+from gbdt_sk._utils import AnyArray, BoolArray, FloatArray, Int32Array, Int64Array
 
 LEAF = -1
 
@@ -51,13 +51,18 @@ class Forest:
         return replace(self, **joined)
 
     def first_rounds(self, n_rounds: int) -> "Forest":
-        sizes = self.tree_sizes[: n_rounds * self.n_outputs]
-        n_nodes = int(sizes.sum())
-        categories = self.listed_categories[: self.category_counts[:n_nodes].sum()]
+        return self.take_trees(np.arange(len(self.tree_sizes))[: n_rounds * self.n_outputs])
+
+    def take_trees(self, trees: Int64Array) -> "Forest":
+        """Return a forest of these trees, in this order."""
+        nodes = _join_ranges(self.roots()[trees], self.tree_sizes[trees])
+        counts = self.category_counts
+        listed = _join_ranges((counts.cumsum() - counts)[nodes], counts[nodes])
+        places = {"tree_sizes": trees, "listed_categories": listed}
         names = {field.name for field in fields(self)} - {"base_scores", "cuts"}
-        kept: dict[str, Any] = {name: getattr(self, name)[:n_nodes] for name in names}
-        kept.update(tree_sizes=sizes, listed_categories=categories)
-        return replace(self, **kept)
+        return replace(
+            self, **{name: getattr(self, name)[places.get(name, nodes)] for name in names}
+        )
 
     def roots(self) -> Int64Array:
         """Return each tree's first node."""
@@ -96,3 +101,7 @@ class Forest:
         nodes = np.flatnonzero(self.splits_on_categories())
         pieces = np.split(self.listed_categories, self.category_counts[nodes].cumsum())
         return dict(zip(nodes.tolist(), pieces, strict=False))
+
+
+def _join_ranges(starts: AnyArray, lengths: AnyArray) -> Int64Array:
+    return np.arange(lengths.sum()) + np.repeat(starts - (lengths.cumsum() - lengths), lengths)

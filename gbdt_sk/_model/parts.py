@@ -29,7 +29,7 @@ _NODE_FIELDS = {
     "cover": np.float64,
 }
 _FIELDS = ("base_scores", "cuts", "tree_sizes", "listed_levels", *_NODE_FIELDS)
-_STATISTIC_FIELDS = "columns", "keys", "values", "has_joint"
+_STATISTIC_FIELDS = "columns", "keys", "values", "has_joint", "fold"
 # The format calls a category a level.
 _RENAMED = {"level_counts": "category_counts", "listed_levels": "listed_categories"}
 _ATTRIBUTES = {name: _RENAMED.get(name, name) for name in _FIELDS}
@@ -126,6 +126,7 @@ def write_pipeline(pipeline: FeaturePipeline) -> list[dict[str, Any]]:
             "keys": each.keys,
             "values": each.values.ravel(),
             "has_joint": bool(each.n_joint),
+            "fold": each.fold,
         }
         for each in (step.statistics if step else ())
     ]
@@ -136,7 +137,7 @@ def read_pipeline(document: Any, schema: Schema, n_outputs: int) -> FeaturePipel
     categorical = {place for place, each in enumerate(schema.features) if each.kind == "category"}
     statistics = []
     for each in document:
-        columns, keys, values, has_joint = record(each, "a statistic", *_STATISTIC_FIELDS)
+        columns, keys, values, has_joint, fold = record(each, "a statistic", *_STATISTIC_FIELDS)
         is_right = type(has_joint) is bool and has_joint == document[0]["has_joint"]
         require(is_right, "has_joint is not true in every statistic, or false in every one")
         columns, keys = tuple(items(columns, "columns", int)), array(keys, "keys", np.int64)
@@ -148,7 +149,11 @@ def read_pipeline(document: Any, schema: Schema, n_outputs: int) -> FeaturePipel
         n_joint = n_outputs * has_joint
         widths = 1 + n_outputs + n_joint, 1 + 2 * n_outputs + n_joint
         require(len(values) / len(keys) in widths, "a statistic's values do not match its keys")
-        statistics.append(Statistic(columns, keys, values.reshape(len(keys), -1), n_joint))
-    require(len({each.columns for each in statistics}) == len(document), "a statistic is repeated")
+        require(type(fold) is int, "a statistic's fold is not a number")
+        statistics.append(Statistic(columns, keys, values.reshape(len(keys), -1), n_joint, fold))
+    listed = [(each.fold, each.columns) for each in statistics]
+    first = list(dict.fromkeys(columns for _, columns in listed))
+    expected = [(fold, each) for fold in range(len(listed) // max(len(first), 1)) for each in first]
+    require(listed == expected, "a statistic is repeated, or a fold lacks one")
     steps = (TargetStatistics(schema, tuple(statistics)),) if statistics else ()
     return FeaturePipeline(schema, steps)

@@ -163,6 +163,12 @@ class RowPartition:
     def alone(cls, n_rows: int) -> "RowPartition":
         return cls(ALONE, np.array([n_rows], np.int64), np.array([True]))
 
+    @classmethod
+    def stack(cls, parts: list["RowPartition"]) -> "RowPartition":
+        """Return the partition of tables that are joined end to end."""
+        sizes, is_held = zip(*((part.sizes, part.is_held) for part in parts), strict=True)
+        return cls(parts[0].peers, np.concatenate(sizes), np.concatenate(is_held))
+
     @property
     def n_rows(self) -> int:
         """The number of rows in all processes together."""
@@ -179,10 +185,14 @@ class RowPartition:
 
     def where(self, keep: BoolArray) -> "RowPartition":
         """Return the partitioning of the rows that each process keeps."""
+        return replace(self, sizes=self.count_by_partition(keep))
+
+    def count_by_partition(self, counts: AnyArray) -> Int64Array:
+        """Sum a count for each local row, within every partition of the whole table."""
         sizes = np.zeros_like(self.sizes)
-        pieces = np.split(keep, self.sizes[self.is_held].cumsum())[:-1]
-        sizes[self.is_held] = [np.count_nonzero(each) for each in pieces]
-        return replace(self, sizes=self.peers.sum(sizes))
+        pieces = np.split(counts, self.sizes[self.is_held].cumsum())[:-1]
+        sizes[self.is_held] = [each.sum() for each in pieces]
+        return np.asarray(self.peers.sum(sizes))
 
     def locate(self, numbers: Int64Array) -> Int64Array:
         """Return the local positions of those of these rows that this process has."""
@@ -192,6 +202,10 @@ class RowPartition:
     def pool(self, values: AnyArray) -> AnyArray:
         """Concatenate every process's values, by rank and not in the table's order."""
         return np.concatenate(self.peers.gather(values)) if self.is_distributed else values
+
+    def collect(self, values: AnyArray) -> AnyArray:
+        """Join a value for each row from every process, in the whole table's order."""
+        return self.pool(values)[np.argsort(self.pool(self.numbers()))]
 
     def _n_elsewhere(self) -> Int64Array:
         """Count the rows up to each partition that other processes have."""

@@ -12,7 +12,7 @@ import numpy as np
 from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.layout import RAW_SCORES
 from gbdt_sk._backends.protocol import Backend, read_on_host
-from gbdt_sk._data import Lookup, LookupTable, Table, number_categories
+from gbdt_sk._data import LookupTable, Table, number_categories
 from gbdt_sk._features.target_statistics import target_statistics_of
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._predict.packing import PackedForest
@@ -22,20 +22,22 @@ _BLOCK_CELLS = 1 << 22
 
 
 class JointCredit:
-    """Corrects the Shapley values of a model whose trees read sums of joint effects."""
+    """Corrects the Shapley values of a model whose trees read one fold's sums of joint effects."""
 
-    def __init__(self, model: Model, packed: PackedForest) -> None:
+    def __init__(self, model: Model, packed: PackedForest, fold: int) -> None:
         step = target_statistics_of(model.pipeline)
         assert step is not None
-        self._packed, self._sums = packed, step.sum_positions
+        self._packed, self._sums = packed, step.sum_positions[fold]
         self.shares = step.shares_of_sums(len(model.schema.features))
-        self._means = [_weighted_means(each.values, len(self._sums)) for each in step.statistics]
+        own = [at for at, each in enumerate(step.statistics) if each.fold == fold]
+        self._lookups = [step.lookups[at] for at in own]
+        self._means = [_weighted_means(step.statistics[at].values, len(self._sums)) for at in own]
 
     def corrections(self, backend: Backend, table: LookupTable) -> FloatArray:
         """Return [row][column][output]: what to add to the fixed shares. A row's add up to zero."""
         results = np.zeros((table.n_rows, len(self.shares), len(self._packed.base_scores)))
         for rows in spans(table.n_rows, _BLOCK_CELLS // table.n_columns):
-            distances = self._distances(read_on_host(backend, table.base, rows), table.lookups)
+            distances = self._distances(read_on_host(backend, table.base, rows))
             features, block = read_on_host(backend, table, rows), results[rows]
             total = np.zeros_like(block[:, 0])
             for which in range(len(self._sums)):
@@ -47,14 +49,14 @@ class JointCredit:
             block -= self.shares[:, None] * total[:, None]
         return results
 
-    def _distances(self, columns: FloatArray, lookups: tuple[Lookup, ...]) -> dict[int, FloatArray]:
+    def _distances(self, columns: FloatArray) -> dict[int, FloatArray]:
         """Return [row][sum] for each encoded column: its joint effect, less the mean.
 
         A pair's effect is split equally between its two columns.
         """
         shape = len(columns), len(self._sums)
         distances = defaultdict[int, FloatArray](lambda: np.zeros(shape))
-        for lookup, means in zip(lookups, self._means, strict=True):
+        for lookup, means in zip(self._lookups, self._means, strict=True):
             values = lookup.find([number_categories(columns[:, at]) for at in lookup.columns], 0)
             for column in lookup.columns:
                 distances[column] += (values[:, -len(means) :] - means) / len(lookup.columns)

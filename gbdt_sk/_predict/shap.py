@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._data import LookupTable, Table
+from gbdt_sk._features.target_statistics import target_statistics_of
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._predict.joint_credit import JointCredit
 from gbdt_sk._predict.packing import PackedForest
@@ -33,9 +34,11 @@ class ForestExplainer:
         places = sources[self._paths.players].ravel(), np.repeat(np.arange(n_players), 2)
         shape = self._n_columns + 1, n_players
         self._shares = csr_array((np.full(2 * n_players, 0.5), places), shape=shape)
-        self._joint = JointCredit(model, packed) if self._n_columns in places[0] else None
-        if self._joint:  # the sums are the last player
-            of_sums = csr_array(self._joint.shares[:, None])
+        step, self._joint = target_statistics_of(model.pipeline), []
+        if step and self._n_columns in places[0]:  # the sums are the last player
+            n_folds = len(step.sum_positions)
+            self._joint = [JointCredit(model, packed, fold) for fold in range(n_folds)]
+            of_sums = csr_array(self._joint[0].shares[:, None])
             self._shares = self._shares[:-1] + of_sums @ self._shares[-1:]
             self._shares.resize(shape)  # no player has a share in the expected value
 
@@ -57,7 +60,8 @@ class ForestExplainer:
                 results[rows, ..., output] = np.moveaxis(by_column, -1, 0)
         if self._joint and isinstance(table, LookupTable):
             own: Any = (slice(None), *[np.arange(self._n_columns)] * (1 + with_pairs))
-            results[own] += self._joint.corrections(backend, table)
+            for of_fold in self._joint:
+                results[own] += of_fold.corrections(backend, table)
         results.reshape(table.n_rows, -1, len(expected))[:, -1] = expected
         return results
 
@@ -77,5 +81,7 @@ class ForestExplainer:
             pairs[-1, -1] = 0.0
         by_columns = self._to_columns(self._to_columns(pairs).transpose(1, 0, 2))
         if self._joint:
-            by_columns[np.diag_indices(self._n_columns)] += self._joint.shares[:, None] * rest[-1]
+            by_columns[np.diag_indices(self._n_columns)] += (
+                self._joint[0].shares[:, None] * rest[-1]
+            )
         return by_columns

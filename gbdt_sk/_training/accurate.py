@@ -4,12 +4,18 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from gbdt_sk._backends.layout import N_BINS
 from gbdt_sk._data import FEW_CATEGORIES, Schema
 from gbdt_sk._losses import CUSTOM, loss_types
 from gbdt_sk._training.tree_rules import MAX_SYMMETRIC_SPARSE_COLUMNS, SMALL_TREE_LEAVES
 
-_TINY_ROWS = 500
+TINY_ROWS = 500
+# One holdout of fewer rows than this is too noisy to stop on.
+_FOLDED_ROWS, _N_FOLDS, _MAX_FOLDS = 5000, 5, 10
+# Rare events decide that noise. Folds cost time, though, so at least one row in ten counts.
+_ROWS_PER_EVENT, _MAX_ROWS_PER_COUNTED = 4, 10
 # A fit's *length* is its rounds times its learning rate.
 _USUAL_LENGTH, _MAX_STOPPED_LENGTH, _PATIENT_LENGTH = 10.0, 120.0, 4.0
 _MAX_STRIDE, _MAX_STRIDDEN_RATE = 4, 0.3
@@ -18,6 +24,7 @@ _MAX_ENCODED_OUTPUTS, _MAX_PAIR_EFFECTS, _MAX_PAIR_KEYS = 16, 64, 2**21
 # Joint effects and copies cost time in proportion to the table.
 _MAX_REFINED_ROWS, _MAX_REFINED_CELLS = 100_000, 2**22
 _SMALL_CATEGORY_ROWS = 32
+_TAIL_ROWS = 1.0  # that a leaf should have beyond its quantile
 
 
 @dataclass(frozen=True)
@@ -25,33 +32,40 @@ class Shape:
     """All that the automatic choices know of the data."""
 
     n_rows: int
+    n_events: int  # the rows outside the commonest class, or with a positive count or amount
     n_columns: int
     n_classes: int
     n_outputs: int
-    unit_weight: float  # what one row weighs: 1, or the weights' upper quartile
+    unit_hessian: float  # of a typical row, in the weights' and the targets' own units
     has_validation: bool
     has_queries: bool
+    has_cv: bool
     may_hold_out: bool
+    may_fold: bool  # folds are only for finding when a refit should stop
     has_schedule: bool  # of learning rates
+    rows_recur: bool  # see `FitRequest`
 
     @property
     def is_tiny(self) -> bool:
-        """Nothing random is then done with rows, so that weights act exactly as repeats."""
-        return self.n_rows < _TINY_ROWS
+        """Nothing then depends on single rows, so that weights can act exactly as repeats."""
+        return self.n_rows < TINY_ROWS
 
 
 def accurate_params(given: dict[str, Any], shape: Shape) -> dict[str, Any]:
     """Choose by the table's shape. `given` has `early_stopping`, and all that is not "auto"."""
     length = _length(given, shape)
     trees = _trees(given, shape, length["learning_rate"])
-    return length | trees | _regularisation(given["loss"], shape) | _categories(given, shape)
+    return length | trees | _regularisation(given, shape) | _categories(given, shape)
 
 
-def refinements(schema: Schema, encoded_above: int | None, n_rows: int) -> dict[str, Any]:
+def refinements(
+    schema: Schema, encoded_above: int | None, n_rows: int, is_ordered: bool
+) -> dict[str, Any]:
     """Joint effects and copies gain only where a category has few rows."""
     most = max(len(each.categories) for each in schema.features)
     refines = encoded_above is not None and most > max(encoded_above, n_rows / _SMALL_CATEGORY_ROWS)
-    return {"target_encoding_joint": refines, "target_encoding_copies": 3 if refines else 1}
+    n_copies = 3 if refines and not is_ordered else 1  # folds in time cannot be dealt afresh
+    return {"target_encoding_joint": refines, "target_encoding_copies": n_copies}
 
 
 def column_share(n_inputs: int, n_classes: int) -> float:
@@ -62,9 +76,9 @@ def column_share(n_inputs: int, n_classes: int) -> float:
 
 def _length(given: dict[str, Any], shape: Shape) -> dict[str, Any]:
     """Choose the learning rate, the rounds, and how to stop and refit."""
-    holds_out = given["early_stopping"] and not shape.has_validation
+    holds_out = not shape.has_validation
     # A warm start would be stopped by rows that the refitted model has seen.
-    refits = holds_out and given.get("refit", not given["warm_start"])
+    refits = given["early_stopping"] and given.get("refit", holds_out and not given["warm_start"])
     is_free = not (shape.has_schedule or "learning_rate" in given or "n_estimators" in given)
     # Square roots, unlike powers, have the same last bit on every platform.
     rate = max(0.002 * math.sqrt(math.sqrt(shape.n_rows)), 0.015)
@@ -76,15 +90,30 @@ def _length(given: dict[str, Any], shape: Shape) -> dict[str, Any]:
         rate = min(max(rate, _USUAL_LENGTH / given["n_estimators"]), 0.5)
     rate = given.get("learning_rate", rate)
     length = _MAX_STOPPED_LENGTH if given["early_stopping"] else _USUAL_LENGTH
+    patience = _PATIENT_LENGTH * (3 if shape.rows_recur else 1)
     return {
         "learning_rate": rate,
         "n_estimators": _rounds(length, rate, 100, 6000),
-        "validation_fraction": 0.15,
-        "n_iter_no_change": _rounds(_PATIENT_LENGTH, rate * stride, 20, 200),
+        "validation_fraction": 1 / _N_FOLDS if _has_folds(shape) else 0.15,
+        "n_iter_no_change": _rounds(patience, rate * stride, 20, 200),
         "refit": refits,
         "refit_stride": stride,
         "refit_shrink": refits and is_free and _is_softmax(given["loss"], shape),
     }
+
+
+def count_splits(chosen: dict[str, Any], shape: Shape) -> int:
+    """Return how many splits to stop on: enough to hold every row out once, in a small table."""
+    count = round(1 / chosen["validation_fraction"])
+    covers_rows = count * chosen["validation_fraction"] == 1 and count <= _MAX_FOLDS
+    return count if covers_rows and _has_folds(shape) else 1
+
+
+def _has_folds(shape: Shape) -> bool:
+    by_events = max(_ROWS_PER_EVENT * shape.n_events, shape.n_rows // _MAX_ROWS_PER_COUNTED)
+    n_rows = min(shape.n_rows, by_events)
+    is_small = n_rows * shape.n_outputs < _FOLDED_ROWS or shape.is_tiny
+    return is_small and shape.may_fold and not (shape.has_queries or shape.has_validation)
 
 
 def _is_softmax(loss: str, shape: Shape) -> bool:
@@ -98,30 +127,32 @@ def _rounds(length: float, rate: float, least: int, most: int) -> int:
 
 def _trees(given: dict[str, Any], shape: Shape, rate: float) -> dict[str, Any]:
     """Choose the trees' kind and size."""
-    is_sized = "max_depth" in given or "max_leaves" in given
     # Noisy data stops while the trees are small. Only what is still gaining gets large ones.
-    starts_small = given["early_stopping"] and not (is_sized or shape.is_tiny)
+    starts_small = given["early_stopping"] and not shape.is_tiny
     leaves = SMALL_TREE_LEAVES if shape.n_rows < 3000 else 32 if shape.n_rows < 100_000 else 64
     if starts_small:
         leaves = 63 if shape.n_rows < 100_000 else 127
     # By shape alone, so that a sparse table gives the model that its dense form would.
     may_mix = given["max_bin"] <= N_BINS and shape.n_columns <= MAX_SYMMETRIC_SPARSE_COLUMNS
     return {
-        "grow_policy": "mixed" if may_mix and not is_sized else "lossguide",
+        "grow_policy": "mixed" if may_mix else "lossguide",
         "max_depth": 6 if "max_leaves" in given else None,
         "max_leaves": leaves,
         "small_tree_rounds": _rounds(_USUAL_LENGTH, rate, 0, 1000) if starts_small else 0,
     }
 
 
-def _regularisation(loss: str, shape: Shape) -> dict[str, Any]:
+def _regularisation(given: dict[str, Any], shape: Shape) -> dict[str, Any]:
+    loss = given["loss"]
     is_softmax = _is_softmax(loss, shape)
     least_hessian = 1.0 if loss_types()[loss].is_of_residuals else 0.001
     if loss_types()[loss].has_quantile_leaves:  # noisy on few rows, and no penalty shrinks them
-        least_hessian = 5.0 if shape.is_tiny else 20.0
+        quantiles = np.atleast_1d(given["quantile"] if loss == "quantile" else 0.5)
+        tail = float(np.minimum(quantiles, 1 - quantiles).min())
+        least_hessian = max(5.0 if shape.is_tiny else 20.0, round(_TAIL_ROWS / tail))
     return {
-        "min_child_weight": shape.unit_weight * least_hessian,
-        "reg_lambda": shape.unit_weight * (1.0 if is_softmax else 2.0),
+        "min_child_weight": shape.unit_hessian * least_hessian,
+        "reg_lambda": shape.unit_hessian * (1.0 if loss == "log_loss" else 2.0),
         "max_delta_step": 3.0 if loss == "log_loss" else None,
         "colsample_bynode": "auto",  # see `column_share`
         "random_cuts": 0.95 if is_softmax else 0.8,
@@ -130,22 +161,22 @@ def _regularisation(loss: str, shape: Shape) -> dict[str, Any]:
 
 def _categories(given: dict[str, Any], shape: Shape) -> dict[str, Any]:
     """Choose how categorical columns are encoded."""
-    # A training row has other statistics when predicted, and so may be counted in another leaf.
-    counts_rows = given["min_samples_leaf"] is not None
-    encodes = not (shape.is_tiny or counts_rows or shape.n_outputs > _MAX_ENCODED_OUTPUTS)
+    encodes = not (shape.is_tiny or shape.n_outputs > _MAX_ENCODED_OUTPUTS)
     above = given.get("target_encoding_above", 16 if encodes else None)
     n_pairs = min(_MAX_PAIR_EFFECTS // shape.n_outputs, _MAX_PAIR_KEYS // shape.n_rows)
     n_cells = shape.n_rows * shape.n_columns * shape.n_outputs
     is_small = shape.n_rows < _MAX_REFINED_ROWS and n_cells <= _MAX_REFINED_CELLS
-    may_refine = given["early_stopping"] and is_small and not shape.has_queries
-    # These are about whole rows, and a user's loss may count on being given each row once.
-    needs_rows = counts_rows or "min_child_weight" in given or given.get("subsample", 1) < 1
-    may_copy = may_refine and not needs_rows and given["loss"] != CUSTOM
+    may_refine = is_small and not shape.has_queries
+    # Stumps add up one column at a time, but pairs and sums of effects are made of several.
+    is_additive = given.get("max_depth") == 1 or given.get("max_leaves") == 2
+    # A user's loss may count on being given each row once.
+    may_copy = may_refine and given["loss"] != CUSTOM
     least_rows = 4 if shape.is_tiny else 10
     return {
         "target_encoding_above": above,
-        "target_encoding_pairs": 0 if above is None else n_pairs,
-        "target_encoding_joint": "auto" if may_refine else False,  # see `refinements`
+        "target_encoding_pairs": 0 if above is None or is_additive else n_pairs,
+        # See `refinements`.
+        "target_encoding_joint": "auto" if may_refine and not is_additive else False,
         "target_encoding_copies": "auto" if may_copy else 1,
-        "min_level_count": 1 if above is not None and above <= FEW_CATEGORIES else least_rows,
+        "min_level_count": 2 if above is not None and above <= FEW_CATEGORIES else least_rows,
     }

@@ -14,6 +14,7 @@ import numpy as np
 from gbdt_sk._backends.protocol import RoundReport, Trainer
 from gbdt_sk._backends.sampling import round_keys
 from gbdt_sk._data.messages import warn_user
+from gbdt_sk._losses.metrics import Metric
 from gbdt_sk._training.monitor import Monitor
 from gbdt_sk._training.request import FitRequest
 from gbdt_sk._training.settings import Settings
@@ -61,9 +62,8 @@ class BoostingLoop:
                     self.save(state, not state.ran_out or index == indices[-1])
                 if not state.ran_out:
                     break
-        hint = self.monitor.metrics and self.monitor.metrics[0].early_stop_hint
-        if hint and state.patience_exhausted(patience) and state.n_kept <= _SUSPICIOUS_ROUNDS:
-            warn_user(f"Early stopping kept only {state.n_kept} round(s). The metric {hint}")
+        if self.monitor.metrics and state.patience_exhausted(patience):
+            _warn_of_direction(self.monitor.metrics[0], state)
 
     def _reports(self, indices: range) -> Iterator[RoundReport]:
         """Yield each round's report, starting later rounds meanwhile where nothing forbids it."""
@@ -103,6 +103,15 @@ class BoostingLoop:
             )
             answers.append(asks_to_stop(callback, round))
         return any(answers)
+
+
+def _warn_of_direction(metric: Metric, state: TrainingState) -> None:
+    """Warn if a fit stopped at once, or by a metric that training itself made worse."""
+    first, *later = state.history["train"][metric.name]
+    has_worsened = later and (later[-1] < first if metric.higher_is_better else later[-1] > first)
+    if metric.early_stop_hint and (has_worsened or state.n_kept <= _SUSPICIOUS_ROUNDS):
+        kept = f"Early stopping kept only {state.n_kept} round(s)."
+        warn_user(f"{kept} The metric {metric.early_stop_hint}")
 
 
 def asks_to_stop(callback: Any, round: Round) -> bool:

@@ -22,6 +22,8 @@ from gbdt_sk._training.state import BestRound, ModelMaker, Save, TrainingState
 from gbdt_sk.callbacks import Checkpoint
 
 _HASHED_CELLS = 1 << 20
+# The fingerprint that the default preset's checkpoints have had since format 4.
+RECIPE = "the preset's recipe"
 
 
 class CheckpointFile:
@@ -30,20 +32,28 @@ class CheckpointFile:
     def __init__(self, options: Checkpoint) -> None:
         self._options, self._path = options, Path(options.path).absolute()
         self._fingerprints: dict[str, str] = {}
-        self.saved: Model | None = None
+        self.saved: list[Model] = []
         if self._path.is_dir() or not os.access(self._path.parent, os.W_OK):
             raise OSError(f"Cannot write the checkpoint {os.fspath(options.path)!r}.")
         if options.resume and self._path.exists():
-            fields = unstamp(read_file(self._path), "fingerprints", "best", "model")
+            content = read_file(self._path)
+            others = content.pop("other_folds", []) if isinstance(content, dict) else []
+            require(isinstance(others, list), "other_folds is not a list")
+            fields = unstamp(content, "fingerprints", "best", "model")
             self._saved_fingerprints, self._saved_best, document = fields
-            self.saved = read_model(document)
-            require(isinstance(self.saved.core, Forest), "a checkpoint has no trees")
+            self.saved = [read_model(each) for each in (document, *others)]
+            are_forests = (isinstance(each.core, Forest) for each in self.saved)
+            require(all(are_forests), "a checkpoint has no trees")
             require(isinstance(self._saved_fingerprints, dict), "fingerprints is not an object")
+
+    @property
+    def is_of_earlier_recipe(self) -> bool:
+        return bool(self.saved) and RECIPE not in self._saved_fingerprints
 
     def for_refit(self) -> "CheckpointFile":
         """The refit has a second file, which is worth nothing without the first."""
         path = self._path.with_name(f"{self._path.name}.refit")
-        if self.saved is None:
+        if not self.saved:
             path.unlink(missing_ok=True)
         return CheckpointFile(dataclasses.replace(self._options, path=path))
 
@@ -52,11 +62,11 @@ class CheckpointFile:
 
     def resume(self, settings: Settings) -> TrainingState:
         """Check that this is the fit that was saved, and return how far it had come."""
-        assert self.saved is not None
-        state = TrainingState.after(self.saved)
-        was = LATER_PARAMETERS | self.saved.resolved_params | self._saved_fingerprints
+        state = TrainingState.after(self.saved[0])
+        was = LATER_PARAMETERS | self.saved[0].resolved_params | self._saved_fingerprints
         now = settings.as_params() | self._fingerprints
         changed = [name for name in now if name != "n_estimators" and was.get(name) != now[name]]
+        changed += self._saved_fingerprints.keys() - now.keys()
         changed += ["n_estimators"] * (settings.n_estimators < state.n_run)
         if changed:
             raise ValueError(
@@ -72,13 +82,13 @@ class CheckpointFile:
             require(0 <= state.best.index < state.n_run, "the best round is out of range")
         return state
 
-    def follow(self, state: TrainingState, settings: Settings, make_model: ModelMaker) -> Save:
+    def follow(self, state: TrainingState, settings: Settings, make_models: ModelMaker) -> Save:
         def save(state: TrainingState, is_last: bool) -> None:
             if is_last or state.n_run % self._options.every == 0:
                 best = state.best and dataclasses.asdict(state.best)
-                model = write_model(make_model(state, state.n_run))
-                document = stamp(fingerprints=self._fingerprints, best=best, model=model)
-                write_file(self._path, document)
+                model, *others = map(write_model, make_models(state, state.n_run))
+                content = stamp(fingerprints=self._fingerprints, best=best, model=model)
+                write_file(self._path, content | ({"other_folds": others} if others else {}))
 
         return save
 

@@ -1,19 +1,22 @@
-"""Dividing the rows into training and validation rows, and encoding both."""
+"""Encoding the rows that a run trains and validates on."""
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import vstack
 
 from gbdt_sk._backends import Backend
 from gbdt_sk._backends.protocol import read_on_host
-from gbdt_sk._backends.sampling import HOLDOUT_STREAM, hash_rows
 from gbdt_sk._data import Schema, Table, infer_schema
-from gbdt_sk._data.labelled import EncodedData
+from gbdt_sk._data.encoding import match_columns
+from gbdt_sk._data.inference import widen_schema
+from gbdt_sk._data.labelled import CheckedData, EncodedData, stack_rows
 from gbdt_sk._data.messages import column_label, warn_user
-from gbdt_sk._peers import RowPartition, select_keys
+from gbdt_sk._training.copies import find_copies
 from gbdt_sk._training.request import FitRequest
-from gbdt_sk._utils import AnyArray, BoolArray, FloatArray
+from gbdt_sk._utils import BoolArray, FloatArray
 
 _MIN_ROWS, _SAMPLE_ROWS, _MAX_COLUMNS = 30, 256, 64
 # A column or two may be apart because the rows are ordered in time.
@@ -26,6 +29,7 @@ class CategoryLimits(NamedTuple):
     max_categories: int
     min_level_count: int
     encoded_above: int | None = None
+    drops_lone: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,16 +52,7 @@ def make_fold(
     train, validation = request.train, request.validation
     if held_out is not None:
         train, validation = train.where(~held_out), train.where(held_out)
-    if request.warm_model:
-        schema = request.warm_model.schema
-    else:
-        schema = infer_schema(
-            train.source,
-            categorical_features=request.categorical_features,
-            rows=train.rows,
-            repeats=train.repeats(),
-            **limits._asdict(),
-        )
+    schema = request.warm_model.schema if request.warm_model else _infer(request, train, limits)
     shape = request.estimator_name, request.n_outputs, request.n_classes
     parts = [part.encode(schema, *shape) for part in (train, validation) if part is not None]
     if request.validation is not None and not train.all_rows.is_distributed:
@@ -65,42 +60,54 @@ def make_fold(
     return Fold(schema, parts, limits)
 
 
-def hold_out(request: FitRequest, seed: int, fraction: float) -> BoolArray:
-    """Choose training rows to stop on: a share of each class, or whole queries."""
-    train = request.train
-    if train.queries is None:
-        has_strata = request.classes is not None and request.n_targets is None
-        strata = train.targets if has_strata else None
-        return choose_validation_rows(seed, train.all_rows, fraction, strata, request.n_classes)
-    queries, query_of_row = np.unique(train.queries, return_inverse=True)
-    if len(queries) < 2:
-        raise ValueError(
-            "early_stopping holds out whole queries, but there is only one. Pass qid or X_val, "
-            "or set early_stopping=False."
-        )
-    is_held_out = choose_validation_rows(seed, RowPartition.alone(len(queries)), fraction, None)
-    return is_held_out[query_of_row]
+def make_joint_fold(backend: Backend, request: FitRequest, fold: Fold) -> Fold:
+    """Join the training rows and the user's validation rows, all to be trained on."""
+    assert request.validation is not None
+    schema, limits = fold.schema, fold.limits
+    checked = [request.train, _as_training_data(request.validation)]
+    if request.warm_model is None:
+        source = match_columns(checked[1].source, schema, request.estimator_name)
+        other = _infer(request, replace(checked[1], source=source), limits)
+        schema = widen_schema(schema, other, limits.max_categories, limits.encoded_above)
+    shape = request.estimator_name, request.n_outputs, request.n_classes
+    parts = [part.encode(schema, *shape) for part in checked]
+    if all(part.table.sparse is not None for part in parts):
+        joined = vstack([part.table.sparse for part in parts], format="csr")
+        table = replace(parts[0].table, n_rows=joined.shape[0], sparse=joined, dtype=joined.dtype)
+    else:
+        blocks = [read_on_host(backend, part.table, slice(None)) for part in parts]
+        table = Table.of(np.concatenate(blocks))
+    data, groups = stack_rows(parts, table), None
+    if request.has_groups and parts[0].groups is not None:  # each validation row is its own group
+        groups = np.append(parts[0].groups, parts[1].all_rows.numbers().view(np.uint64))
+    elif request.guards_rows and (copies := find_copies(backend, data, None)).are_found:
+        groups = copies.keys
+    return Fold(schema, [replace(data, groups=groups)], limits)
 
 
-def choose_validation_rows(
-    seed: int, all_rows: RowPartition, fraction: float, strata: AnyArray | None, n_strata: int = 1
-) -> BoolArray:
-    """Hold out a share of each stratum, at least one row in all, and never a stratum's last."""
-    hashes = hash_rows(seed, HOLDOUT_STREAM, all_rows)
-    sizes = np.array([all_rows.n_rows])
-    if strata is not None:
-        sizes = all_rows.peers.sum(np.bincount(strata, minlength=n_strata))
-    counts = np.minimum(np.floor(sizes * fraction + 0.5).astype(np.int64), np.maximum(sizes - 1, 0))
-    if not counts.any():
-        if sizes.max() < 2:
-            raise ValueError(
-                f"early_stopping cannot hold out validation rows from only {all_rows.n_rows} "
-                "sample(s). Pass X_val, or set early_stopping=False."
-            )
-        counts[sizes.argmax()] = 1
-    last = select_keys(all_rows.peers, hashes, counts, groups=strata)
-    of_row = 0 if strata is None else strata
-    return np.asarray((hashes <= last[of_row]) & (counts > 0)[of_row])
+def encode_every_category(request: FitRequest) -> EncodedData:
+    """Return the training rows as they are compared: with no category dropped, and no warning."""
+    train = _as_training_data(request.train)
+    schema = _infer(request, train, CategoryLimits(train.n_rows, 1))
+    return train.encode(schema, request.estimator_name, request.n_outputs, request.n_classes)
+
+
+def _as_training_data(data: CheckedData) -> CheckedData:
+    """Return the rows with a source that draws no warning about untidy or unknown values."""
+    source = copy.copy(data.source)
+    source.is_training_data = True
+    return replace(data, source=source)
+
+
+def _infer(request: FitRequest, data: CheckedData, limits: CategoryLimits) -> Schema:
+    return infer_schema(
+        data.source,
+        categorical_features=request.categorical_features,
+        rows=data.rows,
+        repeats=data.repeats(),
+        groups=data.groups,
+        **limits._asdict(),
+    )
 
 
 def _warn_if_far_apart(backend: Backend, schema: Schema, train: Table, validation: Table) -> None:

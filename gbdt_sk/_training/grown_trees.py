@@ -20,7 +20,7 @@ _UNPACKED_BINS = 1 << 24
 
 @dataclass(frozen=True)
 class ForestMaker:
-    """The `ModelMaker` of a forest. It appends a run's trees to the `past` ones, if any."""
+    """Makes one fold's model. It appends a run's trees to the `past` ones, if there are any."""
 
     template: Callable[..., Model]
     past: Forest | None
@@ -28,14 +28,23 @@ class ForestMaker:
     bins: BinCuts
     is_categorical: BoolArray
 
-    def __call__(self, state: TrainingState, n_rounds: int) -> Model:
-        trees = [tree for at, trees in state.outputs.items() if at < n_rounds for tree in trees]
+    def __call__(self, state: TrainingState, n_rounds: int, trees: list[GrownTree]) -> Model:
         if self.past and not trees:
             forest = self.past.first_rounds(n_rounds)
         else:
             forest = _unpack_trees(trees, self.base_scores, self.bins, self.is_categorical)
             forest = self.past.followed_by(forest) if self.past else forest
         return self.template(core=forest, history=state.history, best_score=state.best_score)
+
+
+def make_forests(makers: list[ForestMaker], state: TrainingState, n_rounds: int) -> list[Model]:
+    """The `ModelMaker` of forests. A round's outputs are each fold's trees in turn."""
+    rounds = [trees for index, trees in state.outputs.items() if index < n_rounds]
+    size = len(makers[0].base_scores)
+    return [
+        make(state, n_rounds, [tree for trees in rounds for tree in trees[at * size :][:size]])
+        for at, make in enumerate(makers)
+    ]
 
 
 def _unpack_trees(

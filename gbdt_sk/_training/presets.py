@@ -1,9 +1,7 @@
 """From an estimator's parameters to `Settings`: what each "auto" becomes."""
 
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from gbdt_sk._backends import Backend
 from gbdt_sk._backends.layout import EXPONENTIALS
@@ -11,15 +9,25 @@ from gbdt_sk._losses import loss_types
 from gbdt_sk._losses.huber import automatic_huber_delta
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import Forest
-from gbdt_sk._training.accurate import Shape, accurate_params, column_share, refinements
-from gbdt_sk._training.folds import CategoryLimits, Fold, hold_out, make_fold
+from gbdt_sk._training.accurate import (
+    Shape,
+    accurate_params,
+    column_share,
+    count_splits,
+    refinements,
+)
+from gbdt_sk._training.advice import warn_of_idle_parameters
+from gbdt_sk._training.folds import CategoryLimits, Fold, make_fold
+from gbdt_sk._training.holdout import RowSplit, check_splits, deal_splits
 from gbdt_sk._training.request import FitRequest
 from gbdt_sk._training.settings import LATER_PARAMETERS, LinearSettings, TreeSettings
+from gbdt_sk._training.shape import describe_rows
 from gbdt_sk._training.stages import plan_features
 
 AUTO = "auto"
 
-_SINCE_VERSION_3 = ("target_encoding_joint", "target_encoding_copies")
+# A stopping run's checkpoint has these in its own, longer, steps.
+_STRIDDEN = {"learning_rate", "n_estimators", "small_tree_rounds", "refit_stride"}
 
 # Fixed for good.
 _PLAIN = LATER_PARAMETERS | {
@@ -38,33 +46,48 @@ _PLAIN = LATER_PARAMETERS | {
     "validation_fraction": 0.1,
     "n_iter_no_change": 10,
 }
-_ENCODING = ("min_level_count", "target_encoding_above", "target_encoding_pairs")
-_FIXED_BY_FIRST_FIT = ("loss", "max_bin", *_ENCODING, *_SINCE_VERSION_3)
-_MIN_QUERIES = 500
+_ENCODING = tuple(f"target_encoding_{each}" for each in ("above", "pairs", "joint", "copies"))
+_FIXED_BY_FIRST_FIT = ("loss", "max_bin", "min_level_count", *_ENCODING)
 _MAX_LINEAR_CATEGORIES = 2**16 - 1
+
+
+class Plan(NamedTuple):
+    """How a fit of trees will go."""
+
+    request: FitRequest  # with copies of a row marked as a group
+    settings: TreeSettings
+    fold: Fold  # with `splits`, all the training rows; otherwise the rows of the first run
+    splits: list[RowSplit]  # to run side by side on the fold's bins
 
 
 def resolve_tree_settings(
     backend: Backend, request: FitRequest, params: dict[str, Any], saved: Model | None
-) -> tuple[TreeSettings, Fold]:
-    """Decide every "auto". A few depend on the training rows, so return those too.
+) -> Plan:
+    """Decide every "auto", and which rows to hold out.
 
     `saved` is the checkpoint's model, if the fit resumes one.
     """
+    given = params
     if saved:
-        params = _as_when_saved(params, saved.resolved_params, request.is_seed_drawn)
-    chosen = _fill_in(params, _choose_by_shape(request, params), request)
-    above = chosen["target_encoding_above"]
-    limits = CategoryLimits(chosen["max_bin"] - 1, chosen["min_level_count"], above)
-    fold = _first_fold(backend, request, chosen, limits)
-    by_rows = refinements(fold.schema, above, fold.train.n_rows)
+        params = _as_when_saved(params, saved.resolved_params, request)
+    request, shape = describe_rows(backend, request, params)
+    chosen = _fill_in(params, _choose_by_shape(request, params, shape), request)
+    warn_of_idle_parameters(request, given, chosen)
+    above, least = chosen["target_encoding_above"], chosen["min_level_count"]
+    limits = CategoryLimits(chosen["max_bin"] - 1, least, above, request.guards_rows and least > 1)
+    splits = _choose_splits(request, chosen, count_splits(chosen, shape))
+    if len(splits) == 1 and request.cv is None:  # then the held-out rows shape nothing at all
+        fold, splits = make_fold(backend, request, limits, splits[0].held_out), []
+    else:
+        fold = make_fold(backend, request, limits)
+    by_rows = refinements(fold.schema, above, fold.train.n_rows, request.is_ordered)
     chosen |= {name: value for name, value in by_rows.items() if chosen[name] == AUTO}
     settings = TreeSettings.of(_with_huber_delta(chosen, request, fold))
     if chosen["colsample_bynode"] == AUTO:
         n_added = sum(each.n_added for each in plan_features(request, settings, fold, None))
         share = column_share(len(fold.schema.features) + n_added, request.n_classes)
         settings = replace(settings, colsample_bynode=share)
-    return settings, fold
+    return Plan(request, settings, fold, splits)
 
 
 def resolve_linear_settings(
@@ -78,20 +101,26 @@ def resolve_linear_settings(
     automatic["early_stopping"] = request.validation is not None
     automatic["n_estimators"] = request.n_warm_rounds + 1000
     chosen = _fill_in(params, automatic, request)
-    fold = _first_fold(backend, request, chosen, CategoryLimits(_MAX_LINEAR_CATEGORIES, 2))
+    warn_of_idle_parameters(request, params, chosen)
+    held_out = [each.held_out for each in _choose_splits(request, chosen, 1)]
+    fold = make_fold(backend, request, CategoryLimits(_MAX_LINEAR_CATEGORIES, 2), *held_out)
     return LinearSettings.of(_with_huber_delta(chosen, request, fold)), fold
 
 
-def _choose_by_shape(request: FitRequest, params: dict[str, Any]) -> dict[str, Any]:
+def _choose_by_shape(request: FitRequest, params: dict[str, Any], shape: Shape) -> dict[str, Any]:
     """Return what the preset would choose for each parameter of the trees."""
     given = {name: value for name, value in params.items() if value != AUTO}
-    shape, is_plain = _describe(request), params["preset"] == "plain"
-    holds_out = not is_plain and not shape.is_tiny and "n_estimators" not in given
-    given.setdefault("early_stopping", shape.has_validation or (shape.may_hold_out and holds_out))
+    is_plain = params["preset"] == "plain"
+    holds_out = shape.may_hold_out and not is_plain and "n_estimators" not in given
+    given.setdefault("early_stopping", shape.has_validation or shape.has_cv or holds_out)
     automatic = _PLAIN | ({} if is_plain else accurate_params(given, shape))
     if loss_types()[params["loss"]].link == EXPONENTIALS:
         automatic["max_delta_step"] = 0.7  # Newton steps overshoot far below the mean
     automatic |= _first_params(request) | {"early_stopping": given["early_stopping"]}
+    if shape.has_cv:
+        automatic["refit"] = True
+    if isinstance(request.cv, int):
+        automatic["validation_fraction"] = 1 / request.cv
     if shape.has_schedule:
         automatic["refit_stride"] = 1
     if given.get("max_depth") is not None:
@@ -99,22 +128,6 @@ def _choose_by_shape(request: FitRequest, params: dict[str, Any]) -> dict[str, A
     if given.get("max_leaves") is not None:
         automatic["max_depth"] = None
     return automatic
-
-
-def _describe(request: FitRequest) -> Shape:
-    queries = request.train.queries
-    has_metric = not request.custom_loss or bool(request.eval_metrics)
-    return Shape(
-        n_rows=request.train.n_rows,
-        n_columns=request.train.source.n_columns,
-        n_classes=request.n_classes,
-        n_outputs=request.n_outputs,
-        unit_weight=request.train.typical_weight(),
-        has_validation=request.validation is not None,
-        has_queries=queries is not None,
-        may_hold_out=has_metric and (queries is None or len(np.unique(queries)) >= _MIN_QUERIES),
-        has_schedule=request.has_schedule,
-    )
 
 
 def _first_params(request: FitRequest) -> dict[str, Any]:
@@ -126,12 +139,16 @@ def _first_params(request: FitRequest) -> dict[str, Any]:
 
 
 def _as_when_saved(
-    params: dict[str, Any], saved: dict[str, Any], is_seed_drawn: bool
+    params: dict[str, Any], saved: dict[str, Any], request: FitRequest
 ) -> dict[str, Any]:
-    """Let a checkpoint go on with its own seed, and without techniques that are newer than it."""
-    unknown_then = (name for name in _SINCE_VERSION_3 if name not in saved)
-    params = params | {name: _PLAIN[name] for name in unknown_then if params[name] == AUTO}
-    return params | {"random_state": saved.get("random_state", 0)} if is_seed_drawn else params
+    """Let a checkpoint go on with its own seed and, if it is of an earlier recipe, its choices."""
+    if params["preset"] != "plain" and not request.guards_rows:
+        then = LATER_PARAMETERS | saved
+        names = then.keys() - (_STRIDDEN if then["refit"] else {"n_estimators"})
+        kept = (name for name in names if params.get(name) == AUTO)
+        params = params | {name: then[name] for name in kept}
+    seed = saved.get("random_state", 0) if request.is_seed_drawn else params["random_state"]
+    return params | {"random_state": seed}
 
 
 def _fill_in(
@@ -148,13 +165,14 @@ def _fill_in(
     return chosen
 
 
-def _first_fold(
-    backend: Backend, request: FitRequest, chosen: dict[str, Any], limits: CategoryLimits
-) -> Fold:
-    held_out = None
-    if chosen["early_stopping"] and request.validation is None:
-        held_out = hold_out(request, chosen["random_state"], chosen["validation_fraction"])
-    return make_fold(backend, request, limits, held_out)
+def _choose_splits(request: FitRequest, chosen: dict[str, Any], n_splits: int) -> list[RowSplit]:
+    """Return the splits of `cv`, or else `n_splits` of our own if stopping needs them."""
+    if isinstance(request.cv, list):
+        return check_splits(request, request.cv)
+    if request.cv is None and not (chosen["early_stopping"] and request.validation is None):
+        return []
+    fraction = 1 / request.cv if request.cv else chosen["validation_fraction"]
+    return deal_splits(request, chosen["random_state"], fraction, request.cv or n_splits)
 
 
 def _with_huber_delta(chosen: dict[str, Any], request: FitRequest, fold: Fold) -> dict[str, Any]:

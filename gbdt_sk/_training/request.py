@@ -13,6 +13,7 @@ from gbdt_sk._losses.base import Loss
 from gbdt_sk._losses.custom import CustomLoss
 from gbdt_sk._losses.responses import count_outputs
 from gbdt_sk._model.fitted import Model
+from gbdt_sk._peers import RowPartition
 from gbdt_sk._training.settings import Settings
 from gbdt_sk._training.state import ProgressStore
 from gbdt_sk._utils import AnyArray
@@ -30,6 +31,7 @@ class FitRequest:
     """The checked rows, and the arguments that are objects or that name columns."""
 
     train: CheckedData
+    given_rows: RowPartition  # of X, with the rows of weight zero
     validation: CheckedData | None  # the user's own
     classes: AnyArray | None
     categorical_features: Any
@@ -43,6 +45,13 @@ class FitRequest:
     callbacks: list[Any]
     is_seed_drawn: bool
     started: float  # by `time.monotonic`
+    # A number of folds, or the masks of the rows that the user's splits train on and hold out.
+    cv: int | list[Any] | None = None
+    given_groups: AnyArray | None = None  # the user's; `train.groups` also marks copies
+    # Look for copies, stop on folds and drop lone categories, as the default preset does.
+    guards_rows: bool = False
+    rows_recur: bool = False  # a few have copies, so new rows will equal training rows too
+    weights_are_rows: bool = False  # whole weights count as repeats wherever rows are counted
     store: ProgressStore | None = None  # in place of a `Checkpoint` callback's file
 
     @property
@@ -50,6 +59,15 @@ class FitRequest:
         if self.train.queries is not None:
             return "ranker"
         return "regressor" if self.classes is None else "classifier"
+
+    @property
+    def has_groups(self) -> bool:
+        return self.given_groups is not None
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether the splits of `cv` show an order in time."""
+        return self.train.times is not None
 
     @property
     def n_warm_rounds(self) -> int:
@@ -71,6 +89,11 @@ class FitRequest:
     @property
     def n_outputs(self) -> int:
         return count_outputs(self.classes, self.n_targets)
+
+    def chooses_holdout(self, settings: Settings) -> bool:
+        """Whether rows are held out with no word from the user on how."""
+        is_told = self.validation is not None or self.cv is not None or self.has_groups
+        return settings.early_stopping and not is_told
 
     def losses(self, settings: LossSettings) -> list[Loss]:
         """Return the loss of each head."""

@@ -2,12 +2,13 @@
 
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gbdt_sk._backends import Backend
-from gbdt_sk._backends.bins import BinCuts, BinnedData
+from gbdt_sk._backends.bins import BinCuts, BinnedData, CutRules
 from gbdt_sk._backends.layout import RAW_SCORES
 from gbdt_sk._backends.protocol import Constraints, TreeProblem
 from gbdt_sk._data import Feature, Schema
@@ -25,7 +26,7 @@ from gbdt_sk._predict.packing import PackedForest
 from gbdt_sk._training.boosting import BoostingLoop
 from gbdt_sk._training.constraints import for_inputs, make_constraints
 from gbdt_sk._training.folds import Fold
-from gbdt_sk._training.grown_trees import ForestMaker
+from gbdt_sk._training.grown_trees import ForestMaker, make_forests
 from gbdt_sk._training.monitor import Monitor
 from gbdt_sk._training.request import FitRequest
 from gbdt_sk._training.settings import TreeSettings
@@ -53,7 +54,7 @@ def plan_features(
     fitters: list[StepFitter] = []
     earlier = target_statistics_of(start.pipeline) if start else None
     if start:
-        columns = [each.columns for each in earlier.statistics] if earlier else []
+        columns = [each.columns for each in earlier.statistics if not each.fold] if earlier else []
     else:
         above, n_pairs = settings.target_encoding_above, settings.target_encoding_pairs
         constraints = make_constraints(request, fold.schema)
@@ -68,6 +69,7 @@ def plan_features(
             n_joint=request.n_outputs * settings.target_encoding_joint,
             n_copies=settings.target_encoding_copies,
             seed=settings.random_state,
+            drops_lone=fold.limits.drops_lone,
             earlier=earlier,
         )
         fitters.append(encoder)
@@ -99,52 +101,97 @@ def prepare(
     return PreparedData(pipeline, parts, base_scores, constraints, past, n_copies)
 
 
-def bin_parts(backend: Backend, settings: TreeSettings, prepared: PreparedData) -> list[BinnedData]:
-    """Find cut points on the training rows, and bin every part on the device."""
+def bin_parts(
+    backend: Backend, settings: TreeSettings, prepared: PreparedData, shared: BinCuts | None = None
+) -> list[BinnedData]:
+    """Find cut points on the training rows, and bin every part on the device.
+
+    The user's own columns keep their `shared` cut points, if there are any.
+    """
     train, inputs = prepared.parts[0], prepared.pipeline.inputs
     if prepared.past:
         cuts = BinCuts(prepared.past.cuts)
     else:
-        cuts = BinCuts(find_cuts(backend, train, inputs, settings.max_bin, settings.random_state))
+        rules = CutRules(settings.max_bin - 1, merges_noise=settings.preset != "plain")
+        found = find_cuts(backend, train, inputs, rules, settings.random_state)
+        derived = {at for step in prepared.pipeline.steps for at in step.sources()}
+        kept = shared.cuts if shared else found
+        cuts = BinCuts(tuple(found[at] if at in derived else kept[at] for at in range(len(found))))
     sparse = needs_sparse_bins(settings, cuts, [part.table for part in prepared.parts])
     return [backend.bin(part, cuts, sparse=sparse, trains=part is train) for part in prepared.parts]
+
+
+class BinnedFold(NamedTuple):
+    """What `boost` trains one forest on."""
+
+    prepared: PreparedData
+    binned: list[BinnedData]
 
 
 def boost(
     backend: Backend,
     request: FitRequest,
     settings: TreeSettings,
-    prepared: PreparedData,
-    binned: list[BinnedData],
+    folds: list[BinnedFold],
     monitor: Monitor,
     state: TrainingState,
     store: ProgressStore | None = None,
-) -> Model:
-    """Grow the rounds that `state` has left. The prepared and binned rows can serve again."""
-    losses, parts, train = request.losses(settings), [], binned[0]
+) -> list[Model]:
+    """Grow the rounds that `state` has left, on all the folds in step. The bins are only read."""
+    problems = [_make_problem(backend, request, settings, fold, state.n_run) for fold in folds]
+    makers = [
+        ForestMaker(
+            request.model_template(prepared.pipeline, settings),
+            prepared.past,
+            prepared.base_scores,
+            problem.binned.cuts,
+            problem.is_categorical,
+        )
+        for (prepared, _), problem in zip(folds, problems, strict=True)
+    ]
+
+    def scores() -> list[Any]:
+        """Each part's, for all the folds' rows. A training row's are those of its first copy."""
+        by_fold = [[part.scores for part in problem.parts] for problem in problems]
+        for of_parts, fold in zip(by_fold, folds, strict=True):
+            of_parts[0] = backend.xp.ascontiguousarray(of_parts[0][:, :: fold.prepared.n_copies])
+        if len(folds) == 1:
+            return by_fold[0]
+        return [backend.xp.concatenate(part, axis=1) for part in zip(*by_fold, strict=True)]
+
+    trainer = backend.folds_trainer(problems) if len(folds) > 1 else backend.trainer(problems[0])
+    make_models = partial(make_forests, makers)
+    save = store.follow(state, settings, make_models) if store else None
+    BoostingLoop(request, settings, trainer, monitor, scores, save=save).advance(state)
+    return make_models(state, state.n_kept)
+
+
+def _make_problem(
+    backend: Backend,
+    request: FitRequest,
+    settings: TreeSettings,
+    fold: BinnedFold,
+    first_round: int,
+) -> TreeProblem:
+    (prepared, binned), losses, parts = fold, request.losses(settings), []
+    train = binned[0]
     for part in binned:
         scored = score_rows(backend, part.data, losses, prepared.base_scores, trains=part is train)
         scored.attach(part)
         parts.append(scored)
+    if settings.preset != "plain" and _rows_meet_least(settings, train.data, prepared.n_copies):
+        settings = replace(settings, min_samples_leaf=None)
     inputs = prepared.pipeline.inputs.features
     is_categorical = np.array([each.kind == "category" for each in inputs])
-    rules, turns = plan_trees(settings, train.data.n_rows, len(inputs), state.n_run)
+    rules, turns = plan_trees(settings, train.data.n_rows, len(inputs), first_round)
     counts = count_rows(settings.min_samples_leaf, train.data)
-    problem = TreeProblem(parts, train, is_categorical, rules, turns, prepared.constraints, counts)
+    return TreeProblem(parts, train, is_categorical, rules, turns, prepared.constraints, counts)
 
-    def scores() -> list[Any]:
-        """A training row's are those of its first copy."""
-        first_copies = backend.xp.ascontiguousarray(parts[0].scores[:, :: prepared.n_copies])
-        return [first_copies, *(part.scores for part in parts[1:])]
 
-    template = request.model_template(prepared.pipeline, settings)
-    make_model = ForestMaker(
-        template, prepared.past, prepared.base_scores, train.cuts, is_categorical
-    )
-    trainer = backend.trainer(problem)
-    save = store.follow(state, settings, make_model) if store else None
-    BoostingLoop(request, settings, trainer, monitor, scores, save=save).advance(state)
-    return make_model(state, state.n_kept)
+def _rows_meet_least(settings: TreeSettings, data: EncodedData, n_copies: int) -> bool:
+    """Whether any one row meets `min_samples_leaf`. One copy of a row must then meet it too."""
+    least = settings.min_samples_leaf
+    return least is not None and -data.largest(-data.weights.or_ones()) >= least / n_copies
 
 
 def _scores_so_far(backend: Backend, forest: PackedForest, data: EncodedData) -> FloatArray:

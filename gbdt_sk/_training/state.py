@@ -39,7 +39,7 @@ class TrainingState:
     outputs: dict[int, list[Any]] = field(default_factory=dict)  # of the new rounds
     latest: RoundMetrics | None = None
     ran_out: bool = True  # of rounds, before stopping or converging
-    stopped_by_callback: bool = False  # by a callback
+    stopped_by_callback: bool = False
     train_loss: float = math.inf  # the worst head's, in the kept round
 
     @classmethod
@@ -78,8 +78,8 @@ class TrainingState:
         return self.best is not None and self.n_run - 1 - self.best.last_gain >= patience
 
 
-# Makes the model of a run's first so many rounds. It holds no rows, and can be pickled.
-ModelMaker: TypeAlias = Callable[[TrainingState, int], Model]
+# Makes each fold's model of a run's first so many rounds. It holds no rows, and can be pickled.
+ModelMaker: TypeAlias = Callable[[TrainingState, int], list[Model]]
 # Called after each round, with whether it is the last.
 Save: TypeAlias = Callable[[TrainingState, bool], None]
 
@@ -88,8 +88,8 @@ class ProgressStore(Protocol):
     """Where a run's progress is kept: in a checkpoint's file, or by a Dask client."""
 
     @property
-    def saved(self) -> Model | None:
-        """The model to go on from. It has every round that was run, past the best one too."""
+    def saved(self) -> list[Model]:
+        """Each fold's model to go on from, if any, with every round that was run."""
 
     def for_refit(self) -> "ProgressStore":
         """Return the store of the refit that follows this run."""
@@ -100,5 +100,5 @@ class ProgressStore(Protocol):
     def resume(self, settings: Settings) -> TrainingState:
         """Return how far the saved fit had come."""
 
-    def follow(self, state: TrainingState, settings: Settings, make_model: ModelMaker) -> Save:
+    def follow(self, state: TrainingState, settings: Settings, make_models: ModelMaker) -> Save:
         """Return the function that saves this run as it goes."""

@@ -20,7 +20,7 @@ from gbdt_sk.dask._cluster import Cluster
 from gbdt_sk.dask._transport import WorkerLostError
 from gbdt_sk.exceptions import ClusterError
 
-_NAMES = ("X", "y", "sample_weight", "offset")
+_NAMES = ("X", "y", "sample_weight", "offset", "groups")
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Shard:
 
     def assemble(self, peers: Peers, partitions: dict[Any, Any]) -> RawData:
         """Join the pieces of each argument into this worker's rows."""
-        X, y, weights, offset = (
+        X, y, weights, offset, groups = (
             _join([_cut(partitions[key], rows) for key, rows in each])
             if isinstance(each, list)
             else each
@@ -47,7 +47,7 @@ class Shard:
         if X is None:
             return RawData(None, None, None, None)
         all_rows = RowPartition(peers, self.sizes, self.is_held)
-        return RawData(X, y, weights, offset, all_rows=all_rows)
+        return RawData(X, y, weights, offset, groups, all_rows=all_rows)
 
 
 class Placement:

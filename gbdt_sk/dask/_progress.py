@@ -22,7 +22,7 @@ from gbdt_sk.dask._transport import CLIENT, Communicator
 class SavedRun(NamedTuple):
     """The rounds that earlier attempts finished."""
 
-    model: Model
+    models: list[Model]  # one for each fold
     best: BestRound | None
 
 
@@ -36,7 +36,7 @@ class RunStarted(NamedTuple):
     stage: int  # 0, or 1 in a refit
     run: TrainingState
     settings: Settings
-    make_model: ModelMaker
+    make_models: ModelMaker
 
 
 class RoundFinished(NamedTuple):
@@ -71,8 +71,8 @@ class ProgressReporter:
     stage: int = 0
 
     @property
-    def saved(self) -> Model | None:
-        return (saved := self.stages[self.stage]) and saved.model
+    def saved(self) -> list[Model]:
+        return saved.models if (saved := self.stages[self.stage]) else []
 
     def for_refit(self) -> "ProgressReporter":
         return ProgressReporter(self.communicator, self.stages, 1)
@@ -83,18 +83,18 @@ class ProgressReporter:
     def resume(self, settings: Settings) -> TrainingState:
         saved = self.stages[self.stage]
         assert saved is not None
-        run = TrainingState.after(saved.model)
+        run = TrainingState.after(saved.models[0])
         run.best = saved.best
         return run
 
-    def follow(self, run: TrainingState, settings: Settings, make_model: ModelMaker) -> Save:
+    def follow(self, run: TrainingState, settings: Settings, make_models: ModelMaker) -> Save:
         def save(run: TrainingState, is_last: bool) -> None:
             self.communicator.check()  # a lone worker never calls `receive`, which would check
             # A round that a callback stopped is not saved: a retry reruns it, and so stops too.
             if run.latest and not run.stopped_by_callback:
                 self.report(RoundFinished(run.latest, run.outputs.get(run.n_run - 1)))
 
-        self.report(RunStarted(self.stage, run, settings, make_model))
+        self.report(RunStarted(self.stage, run, settings, make_models))
         return save
 
     def report(self, event: Any, *, is_urgent: bool = False) -> None:
@@ -183,17 +183,17 @@ class ProgressTracker:
     def saved_stages(self) -> list[SavedRun | None]:
         """Return the runs that a new attempt resumes. A linear model starts again."""
         saved: list[SavedRun | None] = [None, None]
-        for stage, run, settings, make_model in self._stages.values():
+        for stage, run, settings, make_models in self._stages.values():
             if isinstance(settings, TreeSettings):
-                saved[stage] = SavedRun(make_model(run, run.n_run), run.best)
+                saved[stage] = SavedRun(make_models(run, run.n_run), run.best)
         return saved
 
     def model_so_far(self) -> Model | None:
-        """Return the model of the finished rounds: during a refit, that of the stopping run."""
+        """Return the model of the finished rounds: during a refit, the stopping run's first."""
         if 0 not in self._stages:
             return None
-        _, run, _, make_model = self._stages[0]
-        return make_model(run, run.n_kept)
+        _, run, _, make_models = self._stages[0]
+        return make_models(run, run.n_kept)[0]
 
     def close(self) -> None:
         self._bar.close()

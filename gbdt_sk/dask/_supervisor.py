@@ -16,6 +16,7 @@ from gbdt_sk._backends.layout import N_BINS
 from gbdt_sk._data.labelled import RawData
 from gbdt_sk._estimators.base import Booster
 from gbdt_sk._estimators.parameters import check_callbacks, check_eval_metric, check_random_state
+from gbdt_sk._estimators.splitters import check_cv
 from gbdt_sk._losses.metrics import metric_names
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._version import __version__
@@ -39,6 +40,11 @@ def fit_on_cluster(estimator: Booster, train: RawData, validation: RawData) -> M
     params = estimator._check_call(train, validation)
     callbacks = check_callbacks(estimator.callbacks)
     _check_supported(params, check_eval_metric(estimator.eval_metric), callbacks)
+    if not isinstance(check_cv(getattr(estimator, "cv", None)), int | None):
+        raise ValueError(
+            "On Dask, cv must be a number of folds, since a splitter needs all the rows in one "
+            "place. Pass groups to keep groups whole, or X_val to validate on later rows."
+        )
     parse_device(estimator.device)
     count_threads(estimator.n_jobs)
     seed = draw_seed(check_random_state(estimator.random_state))

@@ -13,6 +13,7 @@ from tests.tables import uniform
 
 def cuts_of(x, device, weights=None, max_bin=256):
     model = GBDTRegressor(n_estimators=1, max_depth=1, max_bin=max_bin, device=device)
+    model.set_params(preset="plain")  # the default merges values that differ only by rounding
     return forest_of(model.fit(x[:, None], np.zeros(len(x)), weights)).cuts[0]
 
 

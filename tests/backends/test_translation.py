@@ -198,9 +198,11 @@ def test_the_generated_search_for_cuts_gives_numbas_bits(library):
     columns = rng.normal(size=(3, 400)).round(1) * [[0.1], [1], [1]] // [[0.1], [1e-9], [0.3]]
     columns[1, :150], columns[2, :30] = 0.0, np.nan
     weights = rng.integers(1, 9, columns.size)
-    cutting = bins.describe_cutting(np, np.arange(4) * 400, np.sort(columns).ravel(), weights, 12)
+    columns[0] += rng.normal(size=400) * 1e-15
+    values, rules = np.sort(columns).ravel(), bins.CutRules(12, merges_noise=True)
+    cutting = bins.describe_cutting(np, np.arange(4) * 400, values, weights, rules)
     cutting.array("cuts").fill(0)
-    assert_same_effect(library, cut_columns, cutting, 3, [cutting.array("cuts")])
+    assert_same_effect(library, cut_columns, cutting, 3, [cutting.array("cuts"), values])
 
 
 def uses_libm(x: float) -> float:

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, KFold
 
 from gbdt_sk import GBDTRegressor, load_model
 from gbdt_sk.callbacks import Checkpoint, LearningRateSchedule, TimeBudget
@@ -252,3 +252,18 @@ def test_nothing_is_left_on_the_workers(client):
         small(n_estimators=10**6, callbacks=[interrupt]).fit(da.from_array(X, chunks=300), Y)
     eventually(lambda: list_held(client) <= before)
     assert caught.traceback  # though its frames are alive
+
+
+@pytest.mark.parametrize("refit", [True, False])
+def test_folds_of_groups(client, refit, device):
+    groups = pd.Series([f"site {each % 40}" for each in range(1500)])
+    model = small(cv=3, refit=refit, device=device)
+    model.fit(place(client, FRAME, 3), place(client, OF_FRAME, 3), groups=place(client, groups, 2))
+    assert_as_alone(model, FRAME, OF_FRAME, groups=groups)
+    alone = clone(model.to_local()).fit(FRAME, OF_FRAME, groups=groups)
+    np.testing.assert_array_equal(model.oof_prediction_, alone.oof_prediction_)
+
+
+def test_a_splitter_is_refused(client):
+    with pytest.raises(ValueError, match="cv must be a number of folds"):
+        small(cv=KFold()).fit(place(client, X, 2), place(client, Y, 2))

@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
-from sklearn.metrics import log_loss
+from sklearn import config_context
+from sklearn.metrics import log_loss, mean_poisson_deviance
+from sklearn.model_selection import cross_val_score
 
 from gbdt_sk import GBDTClassifier, GBDTRegressor, LinearBooster, LinearBoosterClassifier
 from tests.families import LONG_STEPS
-from tests.tables import numbers, to_classes
+from tests.tables import numbers, to_classes, uniform
 
 X, Y = numbers(800, 5)
 regressors = pytest.mark.parametrize("cls", [GBDTRegressor, LinearBooster])
@@ -69,3 +71,18 @@ def test_an_offset_is_taken_off_the_target(cls):
 def test_bad_offsets_and_counts_are_named(cls, arguments, cause):
     with pytest.raises(ValueError, match=cause):
         cls(loss="poisson").fit(**{"X": X, "y": Y**2} | arguments)
+
+
+def test_the_manuals_way_to_cross_validate_with_an_offset():
+    class Frequency(GBDTRegressor):
+        def score(self, X, y, offset=None):
+            return -mean_poisson_deviance(y, self.predict(X, offset=offset))
+
+    table, offset = uniform("policies", 300, 2), 3 * uniform("exposures", 300)
+    y = np.floor(np.exp(table[:, 0] + offset))
+    with config_context(enable_metadata_routing=True):
+        model = Frequency(loss="poisson", n_estimators=5)
+        model.set_fit_request(offset=True).set_score_request(offset=True)
+        scores = cross_val_score(model, table, y, params={"offset": offset}, cv=2)
+    model.fit(table[150:], y[150:], offset=offset[150:])
+    assert scores[0] == model.score(table[:150], y[:150], offset[:150])

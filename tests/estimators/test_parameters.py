@@ -54,6 +54,7 @@ BAD = {
     "refit": ["yes", 1],
     "refit_stride": [0, 1.5, 101],
     "refit_shrink": [0.9],
+    "cv": [1, 2.5, "5", True, 101, [], [3], [([0], [0])], [([0], [9999])], [([0, 0], [1])]],
     "tol": [-1],
     "min_samples_leaf": [0, -1, "auto"],
     "eval_metric": [3, "rmse", "ndcg", ["log_loss", None], "no such scorer"],
@@ -166,7 +167,8 @@ def test_one_heavy_row_does_not_mislead_the_defaults():
 def test_the_defaults_keep_ordinary_categories_in_a_small_table():
     codes = np.arange(900)[:, None] % 50
     y = codes[:, 0] * 7 % 11
-    assert GBDTRegressor(categorical_features=[0]).fit(codes, y).score(codes, y) > 0.99
+    models = (GBDTRegressor(categorical_features=[0], random_state=seed) for seed in range(3))
+    assert np.mean([each.fit(codes, y).score(codes, y) for each in models]) > 0.99
 
 
 def test_a_diverging_fit_says_so(device):

@@ -91,13 +91,10 @@ def test_stopping_keeps_the_best_round_through_a_file(device, tmp_path):
 
 
 def test_held_out_queries_are_whole(monkeypatch):
-    masks, hold_out = [], presets.hold_out
-    monkeypatch.setattr(
-        presets, "hold_out", lambda *args: masks.append(hold_out(*args)) or masks[0]
-    )
+    splits, deal = [], presets.deal_splits
+    monkeypatch.setattr(presets, "deal_splits", lambda *args: splits.extend(deal(*args)) or splits)
     GBDTRanker(early_stopping=True, validation_fraction=0.25, **SMALL).fit(X, GRADES, qid=QID)
-    assert len(set(QID[masks[0]])) == 40
-    assert len(set(QID[~masks[0]])) == 120
+    assert [len(set(QID[mask])) for mask in splits[0]] == [120, 40]
 
 
 def test_a_grid_search_routes_the_queries():

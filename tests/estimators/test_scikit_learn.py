@@ -28,6 +28,7 @@ TREES = [GBDTRegressor, GBDTClassifier]
 ESTIMATORS = [*TREES, GBDTRanker, LinearBooster, LinearBoosterClassifier]
 
 
+@pytest.mark.filterwarnings("ignore:n_iter_no_change=20 has no effect")  # one check sets it
 @parametrize_with_checks([cls() for cls in ESTIMATORS] + [cls(preset="plain") for cls in TREES])
 def test_estimator_checks(estimator, check):
     check(estimator)
@@ -35,6 +36,7 @@ def test_estimator_checks(estimator, check):
 
 @pytest.mark.gpu
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.filterwarnings("ignore:n_iter_no_change=20 has no effect")
 @pytest.mark.parametrize("cls", ESTIMATORS)
 def test_estimator_checks_on_the_gpu(cls):
     """Few rounds keep it short. They change the learning rate, which one check is too tight for."""

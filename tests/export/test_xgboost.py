@@ -13,11 +13,12 @@ from tests.families import LONG_STEPS
 from tests.tables import ids, numbers
 
 xgboost = pytest.importorskip("xgboost")
-REFUSED = {"three quantiles": "quantile", "declared levels": "whole numbers 0 to"} | {
+REFUSED = dict.fromkeys(["three quantiles", "accurate quantiles"], "quantile")
+REFUSED |= {"declared levels": "whole numbers 0 to"} | {
     name: "target_encoding_above=None"
     for name in CONFIGURATIONS
     if name.startswith(("target encoding", "refit in strides", "accurate regression"))
-    or name.startswith(("joint effects", "accurate with levels"))
+    or name.startswith(("joint effects", "accurate with levels", "folds of", "folds in"))
 }
 
 
@@ -73,7 +74,11 @@ def test_a_refusal_names_the_setting_and_writes_nothing(name, setting, path):
         (LinearBooster(), 1, "linear"),
         (GBDTRegressor(n_estimators=1), 1e60, "float32"),
         (GBDTRegressor(n_estimators=1), 1e-45, "float32"),
-        (GBDTRegressor(n_estimators=1, categorical_features=[0]), 1, "whole numbers"),
+        (
+            GBDTRegressor(n_estimators=1, categorical_features=[0], min_level_count=1),
+            1,
+            "whole numbers",
+        ),
     ],
 )
 def test_other_refusals(model, scale, cause, path):

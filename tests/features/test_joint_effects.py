@@ -10,6 +10,7 @@ from sklearn.preprocessing import OneHotEncoder
 from gbdt_sk import GBDTClassifier, GBDTRanker, GBDTRegressor
 from gbdt_sk._backends.cpu.backend import CpuBackend
 from gbdt_sk._model.files import read_file
+from gbdt_sk._training.checkpoints import RECIPE
 from gbdt_sk.callbacks import Checkpoint
 from tests.compare import assert_same_forest, forest_of, statistics_of
 from tests.tables import ids, to_classes, uniform
@@ -33,7 +34,7 @@ def pupils_and_teachers(n_rows):
 def test_joint_effects_are_a_ridge_regressions(device):
     categories, y = pupils_and_teachers(3000)
     params = {"categorical_features": [0, 1], "target_encoding_pairs": 0, "device": device}
-    model = regressor(**params).fit(categories, y)
+    model = regressor(min_level_count=1, **params).fit(categories, y)
     values = np.vstack([each.values for each in statistics_of(model)])
     positions = model._predictor._read(None, categories, None)[0].base.read(slice(None))
     expected = Ridge(alpha=8).fit(OneHotEncoder().fit_transform(positions), y).coef_
@@ -139,12 +140,12 @@ def test_a_metric_is_given_each_row_once_and_no_weights(device):
         ({}, (True, 3)),
         ({"target_encoding_copies": 2, "target_encoding_joint": False}, (False, 2)),
         ({"loss": lambda y, raw: (raw - y, np.ones_like(y))}, (True, 1)),
-        ({"subsample": 0.5}, (True, 1)),
-        ({"min_child_weight": 20}, (True, 1)),
-        ({"min_samples_leaf": 20}, (True, 1)),
+        ({"subsample": 0.5}, (True, 3)),
+        ({"min_child_weight": 20}, (True, 3)),
+        ({"min_samples_leaf": 20}, (True, 3)),
         ({"categorical_features": [0, 1]}, (False, 1)),
         ({"target_encoding_above": 500}, (False, 1)),
-        ({"early_stopping": False}, (False, 1)),
+        ({"early_stopping": False}, (True, 3)),
         ({"preset": "plain"}, (False, 1)),
     ],
 )
@@ -168,7 +169,7 @@ def test_a_constraint_added_by_a_warm_start_binds_the_sum():
 def test_a_checkpoint_of_format_2_goes_on_without_them(tmp_path):
     path = tmp_path / "fit"
     params = ENCODED | {"early_stopping": True, "refit": False, "learning_rate": 0.1}
-    params |= {"small_tree_rounds": 0}
+    params |= {"small_tree_rounds": 0, "min_level_count": 1}
     as_then = params | {"target_encoding_joint": False, "target_encoding_copies": 1}
     GBDTRegressor(n_estimators=3, callbacks=[Checkpoint(path)], **as_then).fit(X, Y)
     document = read_file(path) | {"format_version": 2}
@@ -178,7 +179,8 @@ def test_a_checkpoint_of_format_2_goes_on_without_them(tmp_path):
     for name in ("target_encoding_joint", "target_encoding_copies"):
         del document["model"]["resolved_params"][name]
     for each in document["model"]["statistics"]:
-        del each["has_joint"]
+        del each["has_joint"], each["fold"]
+    del document["fingerprints"][RECIPE]
     path.write_text(json.dumps(document))
     resumed = GBDTRegressor(n_estimators=6, callbacks=[Checkpoint(path, resume=True)], **params)
     assert_same_forest(resumed.fit(X, Y), GBDTRegressor(n_estimators=6, **as_then).fit(X, Y))

@@ -16,7 +16,8 @@ ENCODED = {"categorical_features": [0, 1, 2], "target_encoding_above": 9}
 
 
 def regressor(**params):
-    return GBDTRegressor(**ENCODED | {"n_estimators": 40} | params)
+    simple = {"target_encoding_joint": False, "target_encoding_copies": 1}
+    return GBDTRegressor(**ENCODED | simple | {"n_estimators": 40} | params)
 
 
 @pytest.fixture(params=[1, 3], ids=["simple", "joint, in copies"])
@@ -90,6 +91,7 @@ def test_ids_that_mean_nothing_are_not_learnt():
 @pytest.mark.parametrize(
     "loss", ["squared_error", "absolute_error", "quantile", "poisson", "gamma"]
 )
+@pytest.mark.filterwarnings("ignore:The held-out loss fell")  # the target has next to no noise
 def test_small_categories_stay_apart_beside_a_huge_one(loss):
     categories = np.floor(30 * uniform("levels", 3000, 1))
     y = np.where(categories[:, 0] == 7, 5000, 1 + categories[:, 0]) + uniform("noise", 3000)
@@ -176,6 +178,8 @@ def test_a_warm_start_on_other_rows_does_not_split_on_effects(recipe):
         ("keys", lambda keys: [-1, *keys[1:]]),
         ("has_joint", lambda _: True),
         ("has_joint", lambda _: 0),
+        ("fold", lambda _: 1),
+        ("fold", lambda _: "0"),
         ("values", lambda values: values[1:]),
         ("values", lambda values: ["many", *values[1:]]),
     ],

@@ -61,7 +61,8 @@ def test_scikit_learns_optimum(loss, l1, l2, form, method, device):
 @pytest.mark.parametrize("rate", [None, 0.7])
 def test_every_selector_meets_the_conditions_for_an_optimum(loss, selector, rate, method):
     X, y, weights = problem(loss)
-    params = {"feature_selector": selector, "learning_rate": rate, "top_k": 5, "tol": 1e-14}
+    params = {"feature_selector": selector, "learning_rate": rate, "tol": 1e-14}
+    params["top_k"] = 5 if selector in ("greedy", "thrifty") else 0
     model = booster(loss, reg_alpha=0.06, reg_lambda=0.01, **params).fit(X, y, weights)
     if hasattr(model, "classes_"):
         errors = (model.predict_proba(X) - np.eye(len(model.classes_))[y])[:, -len(model.coef_) :]

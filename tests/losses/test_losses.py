@@ -224,7 +224,9 @@ def test_gamma_trees_match_hist_gradient_boosting(device):
 def test_linear_boosters_match_tweedie_regressor(name, power, device):
     y = LOSSES[name].targets
     X = uniform(0, N_ROWS, 4) + U[:, None]
-    ours = LinearBooster(loss=name, tweedie_power=1.3, reg_lambda=0.1, tol=1e-14, device=device)
+    ours = LinearBooster(loss=name, reg_lambda=0.1, tol=1e-14, device=device)
+    if name == "tweedie":
+        ours.set_params(tweedie_power=power)
     theirs = TweedieRegressor(power=power, alpha=0.1, solver="newton-cholesky", tol=1e-12)
     found, expected = (each.fit(X, y, WEIGHTS).predict(X) for each in (ours, theirs))
     np.testing.assert_allclose(found, expected, rtol=1e-6)

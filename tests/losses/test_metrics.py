@@ -154,3 +154,28 @@ def test_a_metric_that_cannot_weigh_says_so(metric):
 def test_a_metric_that_has_no_value_is_an_error(metric, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         fit(GBDTClassifier(eval_metric=metric), np.arange(2000) < 700)
+
+
+@pytest.mark.parametrize(
+    ("function", "offer"),
+    [
+        (metrics.f1_score, '"f1"'),
+        (metrics.accuracy_score, '"accuracy"'),
+        (metrics.hamming_loss, "make_sc"),
+    ],
+)
+def test_a_function_of_labels_is_refused_with_a_way_out(function, offer):
+    table, y = numbers(200, 3)
+    with pytest.raises(ValueError, match=f"eval_metric={offer}"):
+        GBDTClassifier(eval_metric=function).fit(table, y > 1)
+
+
+@pytest.mark.parametrize("name", ["auc", "brier_score"])
+def test_a_function_that_is_taken_the_wrong_way_is_warned_of(name):
+    def function(y, probabilities):
+        measure = metrics.roc_auc_score if name == "auc" else metrics.brier_score_loss
+        return measure(y, probabilities)
+
+    function.__name__, (table, y) = name, numbers(200, 3)
+    with pytest.warns(UserWarning, match=f"{name} is m..imised"):
+        GBDTClassifier(eval_metric=function, n_iter_no_change=9).fit(table, y > 1)

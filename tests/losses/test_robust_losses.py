@@ -32,7 +32,8 @@ def test_a_leaf_is_the_weighted_quantile_of_its_rows(quantile, y, device):
 
 @pytest.mark.parametrize("loss", ["absolute_error", "quantile", "huber"])
 def test_weights_are_repeats(loss, device):
-    model = GBDTRegressor(preset="plain", loss=loss, quantile=0.3, n_estimators=4, device=device)
+    model = GBDTRegressor(preset="plain", loss=loss, n_estimators=4, device=device)
+    model.set_params(quantile=0.3 if loss == "quantile" else 0.5)
     repeated = GBDTRegressor(**model.get_params()).fit(X.repeat(REPEATS, 0), Y.repeat(REPEATS))
     assert_same_forest(model.fit(X, Y, REPEATS), repeated)
 

@@ -66,6 +66,17 @@ MODELS = {
         GBDTRegressor(monotonic_cst={2025: 1}, **SMALL),
         pd.DataFrame({"up": Y, "down": -Y}),
     ),
+    "folds": (
+        GBDTRegressor(
+            cv=2,
+            refit=False,
+            categorical_features=["flag"],
+            target_encoding_above=1,
+            target_encoding_joint=True,
+            **SMALL,
+        ),
+        Y,
+    ),
     "ranker": (GBDTRanker(**SMALL), to_classes(Y, 4)),
     "linear": (LinearBooster(), np.column_stack([Y, Y * Y])),
     "linear-classifier": (LinearBoosterClassifier(reg_alpha=0.01), LABELS),
@@ -86,6 +97,7 @@ def fit(name, device):
     data = {"X": NAMED if name == "named" else FRAME, "y": y}
     data |= {"offset": Y / 9} if name == "poisson" else {}
     held_out = {f"{key}_val": values[150:] for key, values in data.items()}
+    held_out = {} if name == "folds" else held_out
     data = {key: values[:150] for key, values in data.items()}
     return clone(estimator).set_params(device=device).fit(**data, **held_out)
 

@@ -21,7 +21,8 @@ def can_be_spread(configuration):
     params = configuration.params
     needs_a_sort = "roc_auc" in params.get("eval_metric", [])
     has_sparse_bins = "sparse" in configuration.table or params.get("max_bin", 0) > 256
-    return not (configuration.queries or needs_a_sort or has_sparse_bins)
+    has_splitter = hasattr(params.get("cv"), "split")
+    return not (configuration.queries or needs_a_sort or has_sparse_bins or has_splitter)
 
 
 def train(estimator, data):
@@ -58,7 +59,11 @@ def test_the_defaults_on_rows_sorted_by_their_target(n_classes):
         (GBDTClassifier, to_classes(y, n_classes).astype(str)) if n_classes else (GBDTRegressor, y)
     )
     # Two classes never stop early here. Large trees start at round 33.
-    assert_as_alone(cls(n_iter_no_change=3, learning_rate=0.3, n_estimators=50), X=frame, y=y)
+    assert_as_alone(
+        cls(early_stopping=True, n_iter_no_change=3, learning_rate=0.3, n_estimators=50),
+        X=frame,
+        y=y,
+    )
 
 
 def test_ranks_of_more_targets_than_are_sampled():
@@ -119,3 +124,27 @@ def test_a_category_costs_one_message_with_the_smaller_children(device):
     )
     in_histograms = [size // (32 * 256 * 16) for size in long[len(short) :]]
     assert in_histograms == [1, 1, 2, 4, 0, 0, 0]  # then the leaves, the peaks and the totals
+
+
+@pytest.mark.parametrize("n_rows", [200, 900])
+def test_copies_on_other_peers_are_found(n_rows):
+    frame, y = mixed_frame(n_rows)
+    rows = np.arange(2 * n_rows) % n_rows
+    frame = frame.iloc[rows].assign(serial=np.arange(len(rows)))
+    assert_as_alone(GBDTRegressor(learning_rate=0.9, n_iter_no_change=2), X=frame, y=y[rows])
+
+
+def test_out_of_fold_predictions_are_in_the_order_of_the_whole_table():
+    X, y = numbers(900, 4)
+    data = {"X": X, "y": y, "sample_weight": np.arange(900) % 7, "groups": np.arange(900) % 50}
+    model = GBDTRegressor(cv=3, n_estimators=3)
+    for together in fit_together(model, data, OWNERS):
+        np.testing.assert_array_equal(together.oof_prediction_, model.fit(**data).oof_prediction_)
+
+
+def test_weighted_events_and_copies_in_other_groups():
+    model = GBDTRegressor(learning_rate=0.9, n_iter_no_change=2)
+    cells, y = np.floor(3 * uniform("cells", 200, 3)), np.floor(3 * uniform("events", 200))
+    assert_as_alone(model, X=cells, y=y, sample_weight=np.arange(200) % 4)
+    X, y = (each[np.arange(1200) % 600] for each in numbers(600, 4))
+    assert_as_alone(model, X=X, y=y, groups=np.arange(1200) // 20)

@@ -64,7 +64,8 @@ def fit_together(estimator, data, owners, validation_owners=None):
     """Return each peer's fitted estimator. `owners` has a rank for each partition."""
 
     def given(peers, suffix, owners):
-        values = [data.get(name + suffix) for name in ("X", "y", "sample_weight", "offset")]
+        names = "X", "y", "sample_weight", "offset", "groups"
+        values = [data.get(name + suffix) for name in names]
         if values[0] is None:
             return RawData(*values)
         all_rows = spread_rows(peers, len(values[0]), owners)

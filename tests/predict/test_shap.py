@@ -72,7 +72,12 @@ def by_definition(worth, n):
         (GBDTRegressor(n_estimators=2, max_bin=999), FRAME, Y),
         (GBDTClassifier(n_estimators=7), FRAME, to_classes(Y, 3)),
         (
-            GBDTRegressor(n_estimators=4, categorical_features=[0, 1, 2], target_encoding_pairs=0),
+            GBDTRegressor(
+                n_estimators=4,
+                categorical_features=[0, 1, 2],
+                target_encoding_pairs=0,
+                target_encoding_joint=False,
+            ),
             *ids(),
         ),
         (GBDTRegressor(n_estimators=3), *sparse_table(1500, 6)),

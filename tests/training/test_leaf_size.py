@@ -22,7 +22,9 @@ def test_no_leaf_is_lighter_and_some_are_nearly_as_light(weights, params, device
     model = GBDTClassifier(
         n_estimators=3, max_depth=7, subsample=1, min_samples_leaf=least, **params
     )
-    leaves = model.set_params(device=device).fit(FRAME, Y > 4, weights).apply(FRAME)
+    # An encoded row is trained on with other statistics than those that it is predicted with.
+    model.set_params(target_encoding_above=None, device=device)
+    leaves = model.fit(FRAME, Y > 4, weights).apply(FRAME)
     lightest = min(weights[tree == leaf].sum() for tree in leaves.T for leaf in set(tree))
     assert least <= lightest < 1.1 * least
 

@@ -5,6 +5,7 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn.metrics import log_loss
 
 from gbdt_sk import GBDTClassifier, GBDTRegressor
@@ -36,9 +37,22 @@ def test_it_never_passes_n_estimators():
     assert plain(n_estimators=7, refit=True, refit_stride=3, **STOPS).fit(X, Y).n_iter_ == 7
 
 
-def test_there_is_none_after_x_val():
-    data = {"X": X[:900], "y": Y[:900], "X_val": X[900:], "y_val": Y[900:]}
-    assert_same_forest(plain(refit=True, refit_stride=3).fit(**data), plain().fit(**data))
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_after_x_val_it_is_a_fit_on_both_tables(form, device):
+    data = {"X": form(X[:900]), "y": Y[:900], "X_val": form(X[900:]), "y_val": Y[900:]}
+    model = plain(n_estimators=999, refit=True, device=device).fit(**data)
+    stopped = plain(n_estimators=999).fit(**data)
+    assert model.n_iter_ == round(stopped.n_iter_ * 4 / 3) < 999
+    assert_same_forest(model, plain(n_estimators=model.n_iter_).fit(X, Y))
+    assert model.best_score_ == stopped.best_score_
+
+
+def test_after_x_val_it_learns_categories_that_only_those_rows_have():
+    frame = pd.DataFrame({3: X[:, 0], 5: np.where(np.arange(1200) < 1100, "old", "new")})
+    y = Y + 50 * (frame[5] == "new")
+    model = GBDTRegressor(refit=True, n_estimators=30)
+    model.fit(frame[:900], y[:900], X_val=frame[900:][[5, 3]], y_val=y[900:])
+    assert model.predict(frame[1100:]).min() > 10 + model.predict(frame[:1100]).max()
 
 
 def test_given_rounds_are_grown_exactly_once():
@@ -61,6 +75,7 @@ def test_a_given_rate_is_the_rate_of_both_fits(params):
         "n_estimators": model.n_iter_,
         "early_stopping": False,
     }
+    again |= dict.fromkeys(["n_iter_no_change", "validation_fraction", "refit"], "auto")
     assert_same_forest(model, GBDTClassifier(**again).fit(X, to_classes(Y, 3)))
 
 

@@ -7,13 +7,14 @@ from sklearn.metrics import log_loss, mean_squared_error
 from gbdt_sk import GBDTClassifier, GBDTRegressor, load_model
 from gbdt_sk._backends.sampling import sample_rows
 from gbdt_sk._peers import RowPartition
-from gbdt_sk._training.folds import choose_validation_rows
+from gbdt_sk._training.holdout import deal_rows
 from tests.compare import assert_same_forest
 from tests.tables import numbers, to_classes, uniform
 
 X, Y = numbers(1500, 6)
 WEIGHTS = 0.5 + uniform(1, 1500)
-OVERFITS = {"preset": "plain", "learning_rate": 0.8, "n_iter_no_change": 4}
+LONG_STEPS = {"preset": "plain", "learning_rate": 0.8}
+OVERFITS = LONG_STEPS | {"n_iter_no_change": 4}
 
 
 def with_validation(model, y=Y):
@@ -29,7 +30,7 @@ def test_the_best_round_is_kept(n_classes, device, tmp_path):
     losses = model.evals_result_["validation"][name]
     assert model.n_iter_ == np.argmin(losses) + 1 == len(losses) - 4
     assert model.best_score_ == min(losses)
-    shorter = cls(n_estimators=model.n_iter_, **OVERFITS).fit(X[:1000], y[:1000], WEIGHTS[:1000])
+    shorter = cls(n_estimators=model.n_iter_, **LONG_STEPS).fit(X[:1000], y[:1000], WEIGHTS[:1000])
     assert_same_forest(model, shorter)
 
     model.save_model(tmp_path / "model.json")
@@ -42,7 +43,7 @@ def test_the_best_round_is_kept(n_classes, device, tmp_path):
 
 
 def test_validation_rows_are_scored_even_with_stopping_off():
-    model = with_validation(GBDTRegressor(n_estimators=40, early_stopping=False, **OVERFITS))
+    model = with_validation(GBDTRegressor(n_estimators=40, early_stopping=False, **LONG_STEPS))
     assert model.n_iter_ == len(model.evals_result_["validation"]["squared_error"]) == 40
     assert model.best_score_ is None
 
@@ -50,8 +51,10 @@ def test_validation_rows_are_scored_even_with_stopping_off():
 @pytest.mark.parametrize(
     ("params", "n_rows", "stops"),
     [
-        ({}, 500, True),
-        ({}, 499, False),
+        ({}, 30, True),
+        ({}, 29, False),
+        ({"refit": False}, 500, True),
+        ({"refit": False}, 499, False),
         ({"n_estimators": 30}, 1500, False),
         ({"n_estimators": 30, "early_stopping": True}, 499, True),
         ({"preset": "plain"}, 1500, False),
@@ -66,16 +69,18 @@ def test_when_rows_are_held_out(params, n_rows, stops):
 
 
 def test_held_out_rows_do_not_train():
-    held = choose_validation_rows(7, RowPartition.alone(len(Y)), 0.2, None)
+    held = deal_rows(7, RowPartition.alone(len(Y)), None, 0.2, 1, None) == 0
     params = {"validation_fraction": 0.2, "early_stopping": True, "random_state": 7, **OVERFITS}
-    explicit = GBDTRegressor(**params).fit(X[~held], Y[~held], X_val=X[held], y_val=Y[held])
+    explicit = GBDTRegressor(random_state=7, **OVERFITS).fit(
+        X[~held], Y[~held], X_val=X[held], y_val=Y[held]
+    )
     assert held.sum() == 300
     assert_same_forest(GBDTRegressor(**params).fit(X, Y), explicit)
 
 
 def test_the_split_is_stratified_and_leaves_every_class_in_training():
     labels = np.repeat([0, 1, 2, 3], [900, 90, 2, 1])
-    held = choose_validation_rows(0, RowPartition.alone(len(labels)), 0.9, labels)
+    held = deal_rows(0, RowPartition.alone(len(labels)), None, 0.9, 1, labels) == 0
     assert np.bincount(labels[held], minlength=4).tolist() == [810, 81, 1, 0]
     with pytest.raises(ValueError, match="early_stopping"):
         GBDTClassifier(early_stopping=True).fit(X[:2], [0, 1])

@@ -9,16 +9,17 @@ from typing import Any, NoReturn
 import numpy as np
 
 from gbdt_sk._backends import buffers, cpu
-from gbdt_sk._backends.bins import BinCuts, BinnedData
+from gbdt_sk._backends.bins import BinCuts, BinnedData, CutRules
 from gbdt_sk._backends.cpu import losses, tables
 from gbdt_sk._backends.cpu import ranking as ranking_kernels
-from gbdt_sk._backends.cpu.grow.trainer import CpuTrainer
+from gbdt_sk._backends.cpu.grow.trainer import CpuTrainer, ParallelFoldsTrainer
 from gbdt_sk._backends.cpu.linear.kernels import CpuLinearKernels
 from gbdt_sk._backends.cpu.predict.shap import SHAP_ROWS, explain_rows
 from gbdt_sk._backends.cpu.predict.tiles import TILE_ROWS, Tiling, predict_tiles
 from gbdt_sk._backends.cpu.predict.walk import LINK_TASK_ROWS, WALK_ROWS, link_scores, predict_rows
 from gbdt_sk._backends.cpu.runtime import Kernel
 from gbdt_sk._backends.cpu.runtime.thread_pool import ThreadPool
+from gbdt_sk._backends.folds import FoldsTrainer
 from gbdt_sk._backends.layout import RAW_SCORES, DeviceData, Explanation, Ranking
 from gbdt_sk._backends.protocol import PackedTrees, TreeProblem
 from gbdt_sk._backends.scored import LossKernel
@@ -31,6 +32,7 @@ from gbdt_sk._utils import AnyArray, FloatArray, Int32Array, Int64Array
 _FIT_WORK_PER_THREAD = 20_000
 _PREDICT_WORK_PER_THREAD = 200_000
 _TILE_WORK_PER_THREAD = 1_000_000
+_FOLD_WORK_PER_THREAD = 250_000  # below this, a thread does more good on a fold of its own
 _TASKS_PER_THREAD = 4
 _PREDICTED_ENTRIES = 1 << 24
 
@@ -90,13 +92,13 @@ class CpuBackend:
     to_host = labels_to_host = adopt
 
     def find_cuts(
-        self, sample: Table, weights: Int64Array | None, max_value_bins: int
+        self, sample: Table, weights: Int64Array | None, rules: CutRules
     ) -> list[FloatArray]:
         if sample.sparse is not None:
             threads = self._threads_for(buffers.count_values(sample), _FIT_WORK_PER_THREAD)
-            return tables.find_sparse_cuts(sample, weights, max_value_bins, threads)
+            return tables.find_sparse_cuts(sample, weights, rules, threads)
         n_threads = self._count_threads(buffers.count_values(sample), _PREDICT_WORK_PER_THREAD)
-        return tables.find_dense_cuts(sample, weights, max_value_bins, n_threads)
+        return tables.find_dense_cuts(sample, weights, rules, n_threads)
 
     def bin(self, data: EncodedData, cuts: BinCuts, *, sparse: bool, trains: bool) -> BinnedData:
         self._threads_for(buffers.count_values(data.table), _FIT_WORK_PER_THREAD)
@@ -105,6 +107,15 @@ class CpuBackend:
     def trainer(self, problem: TreeProblem) -> CpuTrainer:
         work = buffers.count_values(problem.train.data.table)
         return CpuTrainer(problem, self._threads_for(work, _FIT_WORK_PER_THREAD))
+
+    def folds_trainer(self, problems: list[TreeProblem]) -> FoldsTrainer:
+        """Give each fold a thread, unless more threads would be kept busy within one fold."""
+        train, n_threads = problems[0].train.data, min(self._max_threads, len(problems))
+        n_within = self._count_threads(buffers.count_values(train.table), _FOLD_WORK_PER_THREAD)
+        if n_within >= n_threads or train.all_rows.is_distributed:
+            return FoldsTrainer(problems, [self.trainer(each) for each in problems])
+        self._threads.grow_to(n_threads)
+        return ParallelFoldsTrainer(problems, self._threads)
 
     def linear(self, work: int) -> CpuLinearKernels:
         return CpuLinearKernels(self._threads_for(work, _PREDICT_WORK_PER_THREAD))

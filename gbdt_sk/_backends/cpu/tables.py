@@ -50,7 +50,7 @@ class CpuBinner(bins.Binner):
 
 
 def find_dense_cuts(
-    sample: Table, weights: Int64Array | None, max_value_bins: int, n_threads: int
+    sample: Table, weights: Int64Array | None, rules: bins.CutRules, n_threads: int
 ) -> list[FloatArray]:
     cuts = [np.empty(0)] * sample.n_columns
     groups = list(spans(sample.n_columns, min(_SORTED_COLUMNS, _SORTED_CELLS // sample.n_rows)))
@@ -71,7 +71,7 @@ def find_dense_cuts(
         widened[:] = values
         starts = np.arange(len(values) + 1) * sample.n_rows
         ordered_weights = None if weights is None else weights[order]
-        cutting = bins.describe_cutting(np, starts, widened, ordered_weights, max_value_bins)
+        cutting = bins.describe_cutting(np, starts, widened, ordered_weights, rules)
         for column in range(len(values)):
             kernels.find_cuts(cutting, column)
         cuts[columns] = bins.cuts_by_column(cutting, np.asarray)
@@ -81,7 +81,7 @@ def find_dense_cuts(
 
 
 def find_sparse_cuts(
-    sample: Table, row_weights: Int64Array | None, max_value_bins: int, threads: ThreadPool
+    sample: Table, row_weights: Int64Array | None, rules: bins.CutRules, threads: ThreadPool
 ) -> list[FloatArray]:
     starts, values, weights = bins.sparse_columns(sample, row_weights)
     sorting = kernels.Sorting(
@@ -96,6 +96,6 @@ def find_sparse_cuts(
     threads.run(kernels.sort_column, sorting, sample.n_columns)
     values, weights = sorting.array("sorted_values"), sorting.array("sorted_weights")
     del sorting
-    cutting = bins.describe_cutting(np, starts, values, weights, max_value_bins)
+    cutting = bins.describe_cutting(np, starts, values, weights, rules)
     threads.run(kernels.find_cuts, cutting, sample.n_columns)
     return bins.cuts_by_column(cutting, np.asarray)

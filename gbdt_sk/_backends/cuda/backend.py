@@ -11,13 +11,14 @@ import cupy
 import numpy as np
 
 from gbdt_sk._backends import buffers, layout
-from gbdt_sk._backends.bins import BinCuts, BinnedData
+from gbdt_sk._backends.bins import BinCuts, BinnedData, CutRules
 from gbdt_sk._backends.cuda.grow.trainer import CudaTrainer
 from gbdt_sk._backends.cuda.linear.kernels import CudaLinearKernels
 from gbdt_sk._backends.cuda.runtime.gpu import Gpu, by_value, hold_gpu, load_module
 from gbdt_sk._backends.cuda.runtime.source import CORE, MODULES
 from gbdt_sk._backends.cuda.state import FEW_ROW_THREADS, ROW_THREADS
 from gbdt_sk._backends.cuda.tables import TableReader
+from gbdt_sk._backends.folds import FoldsTrainer
 from gbdt_sk._backends.layout import DeviceData, Explanation, Ranking
 from gbdt_sk._backends.protocol import PackedTrees, TreeProblem
 from gbdt_sk._backends.scored import LossKernel
@@ -98,15 +99,18 @@ class CudaBackend:
         return self.to_host(array, name), array.dtype
 
     def find_cuts(
-        self, sample: Table, weights: Int64Array | None, max_value_bins: int
+        self, sample: Table, weights: Int64Array | None, rules: CutRules
     ) -> list[FloatArray]:
-        return self._reader.find_cuts(sample, weights, max_value_bins)
+        return self._reader.find_cuts(sample, weights, rules)
 
     def bin(self, data: EncodedData, cuts: BinCuts, *, sparse: bool, trains: bool) -> BinnedData:
         return self._reader.bin(data, cuts, sparse, trains)
 
     def trainer(self, problem: TreeProblem) -> CudaTrainer:
         return CudaTrainer(problem, self._gpu)
+
+    def folds_trainer(self, problems: list[TreeProblem]) -> FoldsTrainer:
+        return FoldsTrainer(problems, [self.trainer(each) for each in problems])
 
     def linear(self, work: int) -> CudaLinearKernels:
         return CudaLinearKernels(self._gpu, self._reader)

@@ -61,12 +61,12 @@ class TableReader(bins.Binner):
         return whole.sparse
 
     def find_cuts(
-        self, sample: Table, weights: Int64Array | None, max_value_bins: int
+        self, sample: Table, weights: Int64Array | None, rules: bins.CutRules
     ) -> list[FloatArray]:
         gpu, cuts = self._gpu, []
         sort = self._sort_dense if sample.sparse is None else self._sort_sparse
         for columns in sort(sample, weights):
-            cutting = bins.describe_cutting(gpu, *columns, max_value_bins)
+            cutting = bins.describe_cutting(gpu, *columns, rules)
             gpu.launch("find_cuts", cutting.n_columns, cutting, n_threads=1)
             cuts += bins.cuts_by_column(cutting, gpu.fetch)
         return cuts

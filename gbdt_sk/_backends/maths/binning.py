@@ -4,10 +4,14 @@ import numpy as np
 
 from gbdt_sk._backends import layout
 from gbdt_sk._backends.layout import Cutting, PackedNode, SparseBins
-from gbdt_sk._backends.maths.primitives import greater, lesser, quotient
+from gbdt_sk._backends.maths.primitives import bits_of, greater, lesser, quotient
 from gbdt_sk._backends.structs import Float64, Pointer, UInt32
 
 _LARGEST = 1.7976931348623157e308
+_FLOAT32_NOISE, _FLOAT64_NOISE, _LAST_BITS_NOISE = 2.0**-19, 2.0**-33, 2.0**-46
+_BEYOND_FLOAT32 = (1 << 29) - 1  # the bits of a double that a float32 lacks
+_MAX_NOISE = 2.0**-10  # so that ids, and times in milliseconds, stay apart however large they are
+_NOISE_GAP = 64.0
 
 
 def cut_between(lower: float, upper: float) -> float:
@@ -54,6 +58,46 @@ def run_reaching(cutting: Cutting, first: int, end: int, weight: int) -> tuple[i
     return start, first_above(cutting.values, value, first, end)
 
 
+def noise_of(value: float) -> float:
+    """Return the relative error that some arithmetic leaves in a value of this precision."""
+    return _FLOAT32_NOISE if (bits_of(value) & _BEYOND_FLOAT32) == 0 else _FLOAT64_NOISE
+
+
+def noise_scale(values: Pointer[Float64], value: float, first: int, end: int) -> float:
+    """Near zero, errors come from larger values, as in sin(pi). Those count up to 1."""
+    return greater(abs(value), lesser(greater(-values[first], values[end - 1]), 1.0))
+
+
+def is_noise(values: Pointer[Float64], start: int, stop: int, first: int, end: int) -> bool:
+    """Whether a run of a column's sorted values is narrow, and stands well apart from the rest."""
+    low, high = values[start], values[stop - 1]
+    gap, n_others = np.inf, 0
+    if start > first:
+        gap = low - values[start - 1]
+        n_others += 2 if values[first] < values[start - 1] else 1
+    if stop < end:
+        gap = lesser(gap, values[stop] - high)
+        n_others += 2 if values[stop] < values[end - 1] else 1
+    # A run that is the whole column, but for a code for missing values, may well mean something.
+    noise = lesser(noise_of(low), noise_of(high)) if n_others > 1 else _LAST_BITS_NOISE
+    is_narrow = high - low <= noise * noise_scale(values, low, first, end)
+    return is_narrow and _NOISE_GAP * (high - low) <= gap
+
+
+def merge_noise(values: Pointer[Float64], first: int, end: int) -> None:
+    """Make equal each run of sorted values that differ only by rounding."""
+    start = first
+    while start < end:
+        low, stop = values[start], start + 1
+        limit = low + lesser(noise_of(low) * noise_scale(values, low, first, end), _MAX_NOISE)
+        while stop < end and values[stop] <= limit:
+            stop += 1
+        if low < values[stop - 1] and is_noise(values, start, stop, first, end):
+            for position in range(start, stop):
+                values[position] = low
+        start = stop
+
+
 def cut_column(cutting: Cutting, column: int) -> None:
     """Give each distinct value a bin if they are few enough, else cut at weighted quantiles.
 
@@ -63,6 +107,8 @@ def cut_column(cutting: Cutting, column: int) -> None:
     end = first_above(values, np.inf, first, cutting.starts[column + 1])
     for place in range(cutting.cut_starts[column], cutting.cut_starts[column + 1]):
         cutting.cuts[place] = np.inf
+    if cutting.merges_noise:
+        merge_noise(values, first, end)
 
     n_distinct, position = 0, first
     while position < end and n_distinct <= max_bins:

@@ -12,10 +12,15 @@ from gbdt_sk._backends.cpu.grow.partition import CURSOR_STRIDE, SPAN_ROWS, parti
 from gbdt_sk._backends.cpu.grow.scan import VECTOR
 from gbdt_sk._backends.cpu.grow.split import search_group
 from gbdt_sk._backends.cpu.grow.state import Build, Grower, Span, SparseHistograms
+from gbdt_sk._backends.cpu.grow.tree import grow_tree
+from gbdt_sk._backends.cpu.runtime import Kernel
+from gbdt_sk._backends.cpu.runtime.intrinsics import call_kernel
 from gbdt_sk._backends.cpu.runtime.thread_pool import ThreadPool
+from gbdt_sk._backends.folds import FoldsTrainer
 from gbdt_sk._backends.growth import allocate_growths, histograms_per_slot, select_output
 from gbdt_sk._backends.layout import N_BINS, Growth
 from gbdt_sk._backends.protocol import GrownTree, RoundReport, TreeProblem
+from gbdt_sk._backends.structs import Int64, Pointer, Struct
 
 HISTOGRAM_POOL_BYTES = 256 << 20
 # Over sparse bins, a cell takes about as long as this many entries, in all of a tree's searches.
@@ -39,24 +44,73 @@ class CpuTrainer:
         problem.train.evaluate()
 
     def start_round(self, keys: list[int], learning_rate: float) -> Callable[[], RoundReport]:
-        problem, shape = self._problem, next(self._problem.rule_schedule)
-        grower, growth = self._growers[shape], self._growers[shape].growth
+        self.begin_round()
         self._threads.start()
-        trees = []
         for output, key in enumerate(keys):
-            within = select_output(growth, problem, output, learning_rate)
-            grower.update(growth=growth, output=within, key=key)
-            self._grow[shape]()
-            nodes = growth.array("nodes")[: grower.memory["n_nodes"][0]]
-            nodes = np.frombuffer(nodes.tobytes(), nodes.dtype)  # bytes copy far faster
-            category_sets = None
-            if growth.n_category_words:
-                category_sets = growth.array("category_sets").reshape(-1, growth.n_category_words)
-                category_sets = category_sets[: len(nodes)].copy()
-            trees.append(GrownTree(nodes, category_sets))
-        for part in problem.parts:
+            self.prepare_tree(output, key, learning_rate)
+            self._grow[self._shape]()
+            self.keep_tree()
+        return self.end_round()
+
+    def begin_round(self) -> None:
+        self._shape, self._trees = next(self._problem.rule_schedule), list[GrownTree]()
+
+    def prepare_tree(self, output: int, key: int, learning_rate: float) -> Grower:
+        """Return the grower, ready to grow this output's tree."""
+        grower = self._growers[self._shape]
+        within = select_output(grower.growth, self._problem, output, learning_rate)
+        grower.update(growth=grower.growth, output=within, key=key)
+        return grower
+
+    def keep_tree(self) -> None:
+        grower = self._growers[self._shape]
+        growth = grower.growth
+        nodes = growth.array("nodes")[: grower.memory["n_nodes"][0]]
+        nodes = np.frombuffer(nodes.tobytes(), nodes.dtype)  # bytes copy far faster
+        category_sets = None
+        if growth.n_category_words:
+            category_sets = growth.array("category_sets").reshape(-1, growth.n_category_words)
+            category_sets = category_sets[: len(nodes)].copy()
+        self._trees.append(GrownTree(nodes, category_sets))
+
+    def end_round(self) -> Callable[[], RoundReport]:
+        parts, trees = self._problem.parts, self._trees
+        for part in parts:
             part.evaluate()
-        return lambda: RoundReport(trees, [part.mean_losses() for part in problem.parts])
+        return lambda: RoundReport(trees, [part.mean_losses() for part in parts])
+
+
+class _FoldGrowers(Struct):
+    """The addresses of `grow_tree`, and of each fold's grower."""
+
+    kernel: Int64
+    growers: Pointer[Int64]
+
+
+@Kernel
+def _grow_fold_tree(folds: _FoldGrowers, fold: int) -> None:
+    call_kernel(folds.kernel, folds.growers[fold], 0)
+
+
+class ParallelFoldsTrainer(FoldsTrainer):
+    """Grows the folds' trees side by side, each on one thread."""
+
+    def __init__(self, problems: list[TreeProblem], threads: ThreadPool) -> None:
+        self._folds = [CpuTrainer(each, ThreadPool(1)) for each in problems]
+        super().__init__(problems, self._folds)
+        self._threads, self._addresses = threads, np.zeros(len(problems), np.int64)
+        self._growers = _FoldGrowers(kernel=grow_tree.address, growers=self._addresses)
+
+    def _start_rounds(self, keys: list[int], rate: float) -> list[Callable[[], RoundReport]]:
+        for fold in self._folds:
+            fold.begin_round()
+        for output, key in enumerate(keys):
+            growers = [fold.prepare_tree(output, key, rate) for fold in self._folds]
+            self._addresses[:] = [each.address for each in growers]
+            self._threads.run(_grow_fold_tree, self._growers, len(growers))
+            for fold in self._folds:
+                fold.keep_tree()
+        return [fold.end_round() for fold in self._folds]
 
 
 def _make_grower(problem: TreeProblem, growth: Growth, threads: ThreadPool) -> Grower:

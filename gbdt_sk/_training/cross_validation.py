@@ -1,0 +1,111 @@
+"""Running several splits of one table: their bins, their held-out scores and their mean."""
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+
+from gbdt_sk._backends import Backend
+from gbdt_sk._backends.buffers import count_results
+from gbdt_sk._backends.layout import PROBABILITIES, RAW_SCORES
+from gbdt_sk._data.labelled import EncodedData
+from gbdt_sk._features.pipeline import FeaturePipeline
+from gbdt_sk._features.target_statistics import only_target_statistics
+from gbdt_sk._model.fitted import Model
+from gbdt_sk._model.forest import LEAF, Forest
+from gbdt_sk._predict.packing import PackedForest
+from gbdt_sk._training.folds import Fold
+from gbdt_sk._training.holdout import RowSplit
+from gbdt_sk._training.presets import Plan
+from gbdt_sk._training.settings import TreeSettings
+from gbdt_sk._training.stages import BinnedFold, PreparedData, bin_parts
+from gbdt_sk._utils import FloatArray
+
+
+def split_fold(fold: Fold, split: RowSplit) -> Fold:
+    return replace(fold, parts=[fold.train.where(mask) for mask in split])
+
+
+def bin_split(
+    backend: Backend,
+    settings: TreeSettings,
+    whole: BinnedFold,
+    prepared: PreparedData,
+    split: RowSplit,
+) -> BinnedFold:
+    """Take a split's bins from those of all the rows, unless it has fitted inputs of its own."""
+    all_bins = whole.binned[0]
+    if prepared.pipeline.steps:
+        return BinnedFold(prepared, bin_parts(backend, settings, prepared, all_bins.cuts))
+    parts = zip(split, prepared.parts, (True, False), strict=True)
+    return BinnedFold(prepared, [all_bins.where(backend.arrays, *each) for each in parts])
+
+
+def raw_scores(backend: Backend, model: Model, data: EncodedData) -> FloatArray:
+    """Return a model's [row][output] raw scores, with no offset."""
+    table = model.pipeline.transform(data.table)
+    if not table.n_rows:
+        return np.empty((0, model.n_outputs))
+    return backend.predict(PackedForest(model.forest), table, RAW_SCORES)
+
+
+def out_of_fold_predictions(
+    backend: Backend, plan: Plan, models: list[Model], folds: list[Fold]
+) -> FloatArray:
+    """Return `oof_prediction_`: each row's mean prediction by the models that held it out."""
+    train, responses = plan.request.train, models[0].responses
+    response = responses.predicted if responses.classes is None else PROBABILITIES
+    n_results = count_results(
+        models[0].n_outputs, response if responses.is_one_link else RAW_SCORES
+    )
+    sums, counts = np.zeros((train.source.n_rows, n_results)), np.zeros((train.source.n_rows, 1))
+    for model, fold, split in zip(models, folds, plan.splits, strict=True):
+        scores, offsets = raw_scores(backend, model, fold.parts[1]), fold.parts[1].offsets
+        rows = split.held_out if train.rows is None else train.rows[split.held_out]
+        if len(scores):
+            sums[rows] += responses.respond(
+                backend, scores if offsets is None else scores + offsets, response
+            )
+            counts[rows] += 1
+    means = sums / np.where(counts, counts, np.nan)
+    return responses.squeeze(plan.request.given_rows.collect(means))
+
+
+def mean_model(models: list[Model]) -> Model:
+    """Return one model whose raw score is the mean of the folds' models'.
+
+    Round r of every fold comes before round r + 1 of any.
+    """
+    pipeline, forests = _share_inputs(models)
+    joined = functools.reduce(Forest.followed_by, forests)
+    by_fold = np.arange(len(joined.tree_sizes)).reshape(len(forests), -1, joined.n_outputs)
+    forest = joined.take_trees(by_fold.transpose(1, 0, 2).ravel())
+    base_scores = np.array([each.base_scores for each in forests]).cumsum(axis=0)[-1]
+    core = replace(
+        forest, base_scores=base_scores / len(forests), value=forest.value / len(forests)
+    )
+    return replace(models[0], core=core, pipeline=pipeline)
+
+
+def _share_inputs(models: list[Model]) -> tuple[FeaturePipeline, list[Forest]]:
+    """Return a pipeline with every fold's target statistics, and forests that read their own."""
+    steps = [step for each in models if (step := only_target_statistics(each.pipeline, "A mean"))]
+    if not steps:
+        return models[0].pipeline, [each.forest for each in models]
+    statistics = (
+        replace(each, fold=at) for at, step in enumerate(steps) for each in step.statistics
+    )
+    joined = replace(steps[0], statistics=tuple(statistics))
+    cuts, features = dict(enumerate(models[0].forest.cuts)), []
+    for fold, model in enumerate(models):
+        old, new = steps[fold].inputs_of(0), joined.inputs_of(fold)
+        cuts.update(zip(new, (model.forest.cuts[at] for at in old), strict=True))
+        place_of = np.append(np.arange(len(model.forest.cuts)), LEAF).astype(np.int32)
+        place_of[old] = new
+        features.append(place_of[model.forest.feature])
+    all_cuts = tuple(cuts[at] for at in range(len(cuts)))
+    forests = [
+        replace(model.forest, cuts=all_cuts, feature=feature)
+        for model, feature in zip(models, features, strict=True)
+    ]
+    return replace(models[0].pipeline, steps=(joined,)), forests
