@@ -15,8 +15,11 @@ from gbdt_sk._training.request import FitRequest
 from gbdt_sk._training.state import TrainingState
 from gbdt_sk._utils import AnyArray
 
-# A held-out loss this far below the first round's is near zero. Exact formulas reach the first.
-_NEAR_ZERO_LOG_LOSS, _NEAR_ZERO = 2e-3, 4e-4
+# A held-out loss this far below the first round's is near zero. Clean tables get there too, but
+# their held-out loss is then many times the training loss.
+_NEAR_ZERO, _AS_IF_TRAINED_ON = 4e-3, 2.0
+# A regressor fits even the differences between near copies, so there the share alone must tell.
+_NEAR_ZERO_ERROR = 4e-4
 _SAMPLED_ROWS, _MAX_COLUMNS = 20_000, 256
 # A column looks like an id if this many of its values each have a few rows, with one target.
 _MIN_IDS, _MAX_ROWS_PER_ID, _MIXED_SHARE = 50, 30, 0.05
@@ -98,10 +101,11 @@ def warn_if_leaked(
     backend: Backend, request: FitRequest, fold: Fold, state: TrainingState, is_loss: bool
 ) -> None:
     """Warn if the rows that a fit held out, unasked, seem to give their targets away."""
-    losses = next(iter(state.history["validation"].values()))
-    share = min(losses) / (losses[0] or 1)
-    near_zero = _NEAR_ZERO if request.classes is None else _NEAR_ZERO_LOG_LOSS
-    if is_loss and state.ran_out and share < near_zero:
+    trained, held_out = (next(iter(part.values())) for part in state.history.values())
+    share = held_out[-1] / (held_out[0] or 1)
+    is_too_easy = share < _NEAR_ZERO and held_out[-1] < _AS_IF_TRAINED_ON * trained[-1]
+    is_too_exact = request.classes is None and share < _NEAR_ZERO_ERROR
+    if is_loss and state.ran_out and (is_too_easy or is_too_exact):
         warn_user(
             f"The held-out loss fell to {share:.3%} of the first round's, and was still falling. "
             "Unless the target has no noise, a column may be made from it, or held-out rows may "

@@ -72,6 +72,7 @@ def test_the_defaults_where_partitions_lack_classes_and_categories(client):
     lazy = dd.from_pandas(frame, npartitions=7).astype({"town": "category", "count": "category"})
     lazy = lazy.map_partitions(lambda part: part[(part.index < 80) | (part.index > 200)])
     model = DaskGBDTClassifier(n_iter_no_change=2, learning_rate=0.6, max_depth=3)
+    model.set_params(validation_fraction=0.5)  # two folds, since each sends as many messages
     model.fit(lazy.drop(columns="y"), lazy["y"])
     frame = lazy.compute(scheduler="sync")
     assert_as_alone(model, frame.drop(columns="y"), frame["y"])

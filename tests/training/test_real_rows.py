@@ -120,11 +120,22 @@ def test_a_few_recurring_rows_get_more_rounds_than_the_best():
     assert losses[last] <= 1.01 * losses.min()
 
 
-def test_near_copies_are_warned_of():
+@pytest.mark.parametrize("cls", [GBDTClassifier, GBDTRegressor])
+def test_near_copies_are_warned_of(cls):
     rows = np.arange(1200) % 40
     near = uniform("near", 40, 3)[rows] + 1e-4 * uniform("jitter", 1200, 3)
     with pytest.warns(UserWarning, match=r"held-out loss fell.*groups=.*cv="):
-        GBDTClassifier(learning_rate=1.0).fit(near, rows % 2)
+        cls(learning_rate=1.0 if cls is GBDTClassifier else 0.2, n_iter_no_change=999).fit(
+            near, rows % 2
+        )
+
+
+def test_a_clean_table_that_runs_out_of_rounds_is_not_warned_of():
+    table = uniform("formula", 1000, 2)
+    model = GBDTRegressor(**QUICK).fit(table, table.prod(axis=1))
+    losses = model.evals_result_["validation"]["squared_error"]
+    assert len(losses) == model.resolved_params_["n_estimators"]
+    assert losses[-1] < losses[0] / 300
 
 
 def test_a_column_that_identifies_people_is_warned_of():
