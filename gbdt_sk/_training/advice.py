@@ -18,8 +18,8 @@ from gbdt_sk._utils import AnyArray
 # A held-out loss this far below the first round's is near zero. Clean tables get there too, but
 # their held-out loss is then many times the training loss.
 _NEAR_ZERO, _AS_IF_TRAINED_ON = 4e-3, 2.0
-# A regressor fits even the differences between near copies, so there the share alone must tell.
-_NEAR_ZERO_ERROR = 4e-4
+# A near copy is this much closer than the median row. Chance does not do that in a small sample.
+_NEAR_SHARE, _COMPARED_ROWS, _PROBED_ROWS = 0.01, 2000, 50
 _SAMPLED_ROWS, _MAX_COLUMNS = 20_000, 256
 # A column looks like an id if this many of its values each have a few rows, with one target.
 _MIN_IDS, _MAX_ROWS_PER_ID, _MIXED_SHARE = 50, 30, 0.05
@@ -103,9 +103,9 @@ def warn_if_leaked(
     """Warn if the rows that a fit held out, unasked, seem to give their targets away."""
     trained, held_out = (next(iter(part.values())) for part in state.history.values())
     share = held_out[-1] / (held_out[0] or 1)
-    is_too_easy = share < _NEAR_ZERO and held_out[-1] < _AS_IF_TRAINED_ON * trained[-1]
-    is_too_exact = request.classes is None and share < _NEAR_ZERO_ERROR
-    if is_loss and state.ran_out and (is_too_easy or is_too_exact):
+    is_near_zero = is_loss and state.ran_out and share < _NEAR_ZERO
+    is_too_easy = held_out[-1] < _AS_IF_TRAINED_ON * trained[-1]
+    if is_near_zero and (is_too_easy or _has_near_copies(backend, fold)):
         warn_user(
             f"The held-out loss fell to {share:.3%} of the first round's, and was still falling. "
             "Unless the target has no noise, a column may be made from it, or held-out rows may "
@@ -117,6 +117,21 @@ def warn_if_leaked(
             f"always share their target, so best_score_ may be too good, and the fit too long. "
             f"{_HOW_TO_HOLD_OUT}"
         )
+
+
+def _has_near_copies(backend: Backend, fold: Fold) -> bool:
+    """Whether most of the first rows have another that is almost, but not quite, the same."""
+    data = fold.train
+    rows = np.flatnonzero(data.all_rows.numbers() < _COMPARED_ROWS)
+    block = read_on_host(backend, data.table.take(rows), slice(None), slice(0, _MAX_COLUMNS))
+    values = np.unique(np.nan_to_num(data.all_rows.pool(block), posinf=0, neginf=0), axis=0)
+    low, high = np.quantile(values.astype(np.float64), [0.25, 0.75], axis=0)
+    scaled = values[:, low < high] / (high - low)[low < high]
+    if scaled.shape[1] < 2:  # on a line, every row has a near neighbour
+        return False
+    probes = scaled[:: -(-len(scaled) // _PROBED_ROWS)]
+    distances = np.sort([np.abs(scaled - each).sum(axis=1) for each in probes])
+    return bool(np.mean(distances[:, 1] < _NEAR_SHARE * distances[:, len(scaled) // 2]) > 0.5)
 
 
 def _find_id_column(backend: Backend, fold: Fold) -> int | None:

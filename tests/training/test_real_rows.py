@@ -125,9 +125,7 @@ def test_near_copies_are_warned_of(cls):
     rows = np.arange(1200) % 40
     near = uniform("near", 40, 3)[rows] + 1e-4 * uniform("jitter", 1200, 3)
     with pytest.warns(UserWarning, match=r"held-out loss fell.*groups=.*cv="):
-        cls(learning_rate=1.0 if cls is GBDTClassifier else 0.2, n_iter_no_change=999).fit(
-            near, rows % 2
-        )
+        cls(learning_rate=1.0 if cls is GBDTClassifier else 0.2).fit(near, rows % 2)
 
 
 def test_a_clean_table_that_runs_out_of_rounds_is_not_warned_of():
