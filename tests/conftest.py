@@ -78,3 +78,18 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture
+def trained_tables(monkeypatch):
+    """The training tables that the trees were given."""
+    from gbdt_sk._backends.cpu.backend import CpuBackend
+
+    seen, trainer = [], CpuBackend.trainer
+
+    def spy(backend, problem):
+        seen.append(problem.train.data.table.read(slice(None)))
+        return trainer(backend, problem)
+
+    monkeypatch.setattr(CpuBackend, "trainer", spy)
+    return seen

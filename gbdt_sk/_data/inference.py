@@ -13,6 +13,7 @@ from gbdt_sk._data.reading import Source
 from gbdt_sk._data.scalars import Category, Content, to_category
 from gbdt_sk._data.table import Feature, Schema
 from gbdt_sk._data.untidy import warn_if_untidy
+from gbdt_sk._peers import Peers
 
 # Above this many categories, a split on the rare ones would memorise their rows.
 FEW_CATEGORIES = 32
@@ -152,6 +153,12 @@ def group_extremes(codes: np.ndarray, n_codes: int, groups: np.ndarray) -> np.nd
     np.minimum.at(extremes[0], codes, groups)
     np.maximum.at(extremes[1], codes, groups)
     return extremes
+
+
+def have_one_key(codes: np.ndarray, n_codes: int, keys: np.ndarray, peers: Peers) -> np.ndarray:
+    """Return for each code whether all its rows, in every process, share one key."""
+    least, greatest = group_extremes(codes, n_codes, keys)
+    return np.asarray(peers.min(least) == peers.max(greatest))
 
 
 def _join_tallies(first: _Tally, second: _Tally) -> _Tally:

@@ -9,7 +9,7 @@ import numpy as np
 from gbdt_sk._backends.layout import EXPONENTIALS
 from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._backends.sampling import FOLD_STREAM, SAMPLE_ROWS, hash_rows, sample_rows
-from gbdt_sk._data.inference import group_extremes
+from gbdt_sk._data.inference import group_extremes, have_one_key
 from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._data.weights import REPEATED
 from gbdt_sk._losses import score_rows
@@ -113,8 +113,7 @@ def are_lone(categories: Grouping, counts: Int64Array, data: EncodedData) -> Boo
     """Return which categories only one row, or one group of rows, has."""
     if data.groups is None:
         return counts < 2
-    least, greatest = group_extremes(categories.of_row, categories.size, data.groups)
-    return np.asarray(data.all_rows.peers.min(least) == data.all_rows.peers.max(greatest))
+    return have_one_key(categories.of_row, categories.size, data.groups, data.all_rows.peers)
 
 
 def group_by_key(

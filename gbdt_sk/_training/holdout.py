@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gbdt_sk._backends.sampling import HOLDOUT_STREAM, hash_rows
-from gbdt_sk._data.inference import group_extremes
+from gbdt_sk._data.inference import group_extremes, have_one_key
 from gbdt_sk._peers import Peers, RowPartition, select_keys
 from gbdt_sk._training.request import FitRequest
 from gbdt_sk._utils import AnyArray, BoolArray, FloatArray
@@ -112,8 +112,7 @@ def _spare_last_group(
     peers: Peers,
 ) -> AnyArray:
     """Where one split would take a whole stratum, give its last row or group to the next split."""
-    least, greatest = group_extremes(strata, n_strata, numbers.astype(np.uint64))
-    is_whole = peers.min(least) == peers.max(greatest)
+    is_whole = have_one_key(strata, n_strata, numbers.astype(np.uint64), peers)
     first, last = group_extremes(strata, n_strata, hashes)
     first, last = peers.min(first), peers.max(last)
     spared = np.where((first == last)[strata], n_splits, np.minimum(numbers + 1, n_splits))

@@ -7,7 +7,7 @@ import numpy as np
 
 from gbdt_sk._backends import Backend
 from gbdt_sk._backends.layout import EXPONENTIALS
-from gbdt_sk._data.inference import group_extremes
+from gbdt_sk._data.inference import have_one_key
 from gbdt_sk._data.weights import (
     are_whole,
     describe_weights,
@@ -76,8 +76,7 @@ def _has_lone_class(request: FitRequest) -> bool:
     train, peers = request.train, request.train.all_rows.peers
     if request.classes is None or train.targets.ndim > 1 or train.groups is None:
         return False
-    least, greatest = group_extremes(train.targets, request.n_classes, train.groups)
-    return bool((peers.min(least) == peers.max(greatest)).any())
+    return bool(have_one_key(train.targets, request.n_classes, train.groups, peers).any())
 
 
 def _count_events(request: FitRequest, params: dict[str, Any]) -> int:

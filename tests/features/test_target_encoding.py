@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 from gbdt_sk import GBDTClassifier, GBDTRanker, GBDTRegressor, load_model
-from gbdt_sk._backends.cpu.backend import CpuBackend
 from gbdt_sk._model.files import read_file, write_file
 from gbdt_sk.exceptions import ModelFormatError
 from tests.compare import assert_same_bits, assert_same_forest, forest_of, outputs, statistics_of
@@ -23,19 +22,6 @@ def regressor(**params):
 @pytest.fixture(params=[1, 3], ids=["simple", "joint, in copies"])
 def recipe(request):
     return {"target_encoding_joint": request.param > 1, "target_encoding_copies": request.param}
-
-
-@pytest.fixture
-def tables(monkeypatch):
-    """The training tables that the trees were given."""
-    seen, trainer = [], CpuBackend.trainer
-
-    def spy(backend, problem):
-        seen.append(problem.train.data.table.read(slice(None)))
-        return trainer(backend, problem)
-
-    monkeypatch.setattr(CpuBackend, "trainer", spy)
-    return seen
 
 
 def test_the_effects_are_a_categories_shrunk_mean_and_mean_rank(device):
@@ -60,19 +46,19 @@ def test_the_effects_are_a_categories_shrunk_mean_and_mean_rank(device):
         (GBDTRanker, to_classes(Y, 3), 9),
     ],
 )
-def test_a_row_never_sees_its_own_label(cls, y, other, tables):
+def test_a_row_never_sees_its_own_label(cls, y, other, trained_tables):
     changed = y.copy()
     changed[5] = other
     for labels in (y, changed):
         cls(n_estimators=1, **ENCODED).fit(X, labels)
-    np.testing.assert_array_equal(tables[0][5], tables[1][5])
-    assert (tables[0][:, 4:] != tables[1][:, 4:]).any()
+    np.testing.assert_array_equal(trained_tables[0][5], trained_tables[1][5])
+    assert (trained_tables[0][:, 4:] != trained_tables[1][:, 4:]).any()
 
 
-def test_validation_labels_are_in_no_statistic(recipe, tables):
+def test_validation_labels_are_in_no_statistic(recipe, trained_tables):
     for y_val in (Y[3000:], -Y[3000:]):
         regressor(n_estimators=1, **recipe).fit(X[:3000], Y[:3000], X_val=X[3000:], y_val=y_val)
-    np.testing.assert_array_equal(*tables)
+    np.testing.assert_array_equal(*trained_tables)
 
 
 def test_held_out_rows_are_counted_only_by_the_refit():

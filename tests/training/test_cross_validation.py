@@ -161,18 +161,6 @@ def test_with_groups_the_score_is_that_of_new_groups(cv):
     assert b"patient" not in pickle.dumps(model)
 
 
-@pytest.fixture
-def trained_tables(monkeypatch):
-    tables, real = [], CpuBackend.trainer
-
-    def spy(backend, problem):
-        tables.append(problem.train.data.table.read(slice(None)))
-        return real(backend, problem)
-
-    monkeypatch.setattr(CpuBackend, "trainer", spy)
-    return tables
-
-
 def test_no_target_statistic_has_a_rows_own_group(trained_tables):
     groups = np.arange(1200) // 6
     towns, y = np.floor(uniform("towns", 200) * 40)[groups, None], uniform("y", 200)[groups]
