@@ -157,6 +157,8 @@ ENCODED = {
     "target_encoding_above": 9,
     "target_encoding_pairs": 2,
 }
+VECTOR = {"multi_strategy": "multi_output_tree"}
+BY_GRADIENT = {"sampling_method": "gradient_based", "subsample": 0.3}
 REFINED = ENCODED | {"target_encoding_joint": True, "target_encoding_copies": 3}
 
 CONFIGURATIONS = {
@@ -302,6 +304,28 @@ CONFIGURATIONS = {
     "accurate total": row("small amounts", loss="gamma", weights="fractions", **QUICK),
     "accurate quantiles": row("small amounts", loss="quantile", quantile=[0.1, 0.9], **QUICK),
     "rounding noise": row("noisy hours", preset="accurate"),
+    "vector leaves": row("frame", 7, validates=True, weights="whole", **VECTOR),
+    "vector leaves of targets": row(
+        "two targets", weights="fractions", reg_alpha=1, warm_start=True, subsample=0.8, **VECTOR
+    ),
+    "vector leaves of labels": row(
+        "three labels", 2, grow_policy="lossguide", max_leaves=20, min_samples_leaf=30, **VECTOR
+    ),
+    "vector leaves, symmetric": row(
+        "frame", 5, grow_policy="symmetric", min_samples_leaf=40, random_cuts=0.5, **VECTOR
+    ),
+    "vector leaves, sparse": row("sparse", 6, min_samples_leaf=9, random_cuts=0.5, **VECTOR),
+    "vector leaves, many levels": row(
+        "many levels", 4, max_bin=2000, categorical_features=[2], max_depth=3, **VECTOR
+    ),
+    "vector leaves of many rows": row("tall", 5, n_estimators=2, max_depth=4, **VECTOR),
+    "many vector leaves": row("column", 40, max_leaves=1100, n_estimators=1, **VECTOR),
+    "accurate with many classes": row("column", 6, cv=2, refit=False, **QUICK),
+    "accurate with rare columns": row("sparse", **QUICK),
+    "sampled by gradient": row("frame", 2, validates=True, min_samples_leaf=5, **BY_GRADIENT),
+    "sampled by gradient, weighted": row("tall", weights="whole", max_delta_step=1, **BY_GRADIENT),
+    "sampled by gradient, sparse": row("sparse", weights="fractions", **BY_GRADIENT),
+    "sampled by gradient, vectors": row("frame", 5, grow_policy="mixed", **BY_GRADIENT, **VECTOR),
     "few bins": row("frame", max_bin=5),
     "regularised": row("frame", reg_lambda=30, min_child_weight=40, min_split_gain=8),
     "l1": row("frame", 2, reg_alpha=2.5),

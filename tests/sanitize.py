@@ -38,6 +38,10 @@ BRIEF = [
     "symmetric, sparse",
     "random cuts, many bins",
     "many levels",
+    "vector leaves",
+    "vector leaves, symmetric",
+    "vector leaves, sparse",
+    "sampled by gradient",
     "linear 2",
     "linear 4",
 ]

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_sk._backends.growth import histograms_per_slot
 from gbdt_sk._backends.protocol import TreeProblem
 from gbdt_sk._backends.scored import combine_in_place
 from gbdt_sk._utils import AnyArray, BoolArray
@@ -21,7 +20,8 @@ class AllReduce(ABC):
         device, growth = problem.train.device, grower.growth
         self._device, self._peers, self._grower = device, problem.train.data.all_rows.peers, grower
         self._pool = grower.array("histograms").reshape(-1, is_used.size)
-        self._first_slots = np.arange(histograms_per_slot(growth.rules))[:, None] * growth.n_slots
+        # A slot's planes are one histogram, or several that lie `n_slots` apart.
+        self._first_slots = np.arange(0, len(self._pool), growth.n_slots)[:, None]
         self._used = None
         if is_used.mean() < _MOSTLY_USED:
             self._used = device.arrays.ascontiguousarray(np.flatnonzero(is_used))
@@ -30,8 +30,11 @@ class AllReduce(ABC):
     def _count(self, name: str) -> int:
         """Read one of the growing tree's counters."""
 
+    def sum_grades(self) -> None:
+        combine_in_place(self._device, self._grower.growth.array("grade_counts"), self._peers.sum)
+
     def sum_leaves(self) -> None:
-        sums = self._grower.growth.array("leaf_sums")[: self._count("n_nodes")]
+        sums = self._grower.growth.array("leaf_sums")[:, : self._count("n_nodes")]
         combine_in_place(self._device, sums, self._peers.sum)
 
     def _sum_slots(self, slots: AnyArray) -> None:

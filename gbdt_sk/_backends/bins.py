@@ -3,12 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gbdt_sk._backends.buffers import count_values, empty_bins, in_blocks, spans
+from gbdt_sk._backends.buffers import count_values, empty_bins, empty_columns, in_blocks, spans
 from gbdt_sk._backends.layout import N_BINS, Cutting, Prediction, SparseBinning, SparseBins
 from gbdt_sk._backends.structs import Arrays, address_of
 from gbdt_sk._data import Table
@@ -24,16 +23,28 @@ class CutRules(NamedTuple):
 
     max_value_bins: int
     merges_noise: bool = False  # no cut lies between values that differ only by rounding
+    bin_rows: int = 0  # if not zero, a column gets a cut for every so many values other than zero
 
 
 class BinCuts:
-    """Every feature's cut points."""
+    """Every feature's cut points. The features may be only some of the model's inputs."""
 
     def __init__(self, cuts: tuple[FloatArray, ...]) -> None:
-        self.cuts = cuts
+        self.cuts, self.inputs = cuts, np.arange(len(cuts), dtype=np.int32)
         self.counts = np.fromiter(map(len, cuts), np.int32, len(cuts)) + 2  # with the missing bin
         self.first_cells = np.append(0, self.counts.cumsum(dtype=np.int64))
         self.are_bytes = self.counts.max() <= N_BINS
+        self._whole: BinCuts | None = None
+
+    @property
+    def all_inputs(self) -> "BinCuts":
+        return self._whole or self
+
+    def only(self, inputs: Int32Array) -> "BinCuts":
+        """Return the cut points of these inputs."""
+        some = BinCuts(tuple(map(self.cuts.__getitem__, inputs.tolist())))
+        some.inputs, some._whole = inputs, self
+        return some
 
     def needs_sparse_bins(self, *tables: Table) -> bool:
         """Whether a table is sparse, or a feature has more bins than a byte can number."""
@@ -89,17 +100,18 @@ class BinnedData:
     data: EncodedData
     cuts: BinCuts
     by_rows: Any = None  # [block][row][feature in block]
-    by_columns: Any = None  # [feature][row]; only training rows have them
+    by_columns: Any = None  # [feature][row]
     sparse: SparseBins | None = None  # in place of both
 
-    def where(self, xp: Arrays, keep: BoolArray, data: EncodedData, trains: bool) -> "BinnedData":
-        """Copy the bins of some of these training rows on the device. `data` has those rows."""
+    def where(self, xp: Arrays, keep: BoolArray, data: EncodedData) -> "BinnedData":
+        """Copy the bins of some of these rows on the device. `data` has those rows."""
         rows = xp.ascontiguousarray(np.flatnonzero(keep))
         if self.sparse is not None:
             return replace(self, data=data, sparse=_take_sparse(xp, self.sparse, rows))
         by_rows = empty_bins(xp, len(rows), len(self.by_columns))
         self.by_rows.take(rows, axis=1, out=by_rows)
-        by_columns = self.by_columns.take(rows, axis=1) if trains else None
+        by_columns = empty_columns(xp, len(rows), len(self.by_columns))
+        self.by_columns.take(rows, axis=1, out=by_columns)
         return BinnedData(data, self.cuts, by_rows, by_columns)
 
 
@@ -125,17 +137,16 @@ class Binner(ABC):
     @abstractmethod
     def bin_sparse(self, table: Table, cuts: BinCuts) -> SparseBins: ...
 
-    def bin(self, data: EncodedData, cuts: BinCuts, sparse: bool, trains: bool) -> BinnedData:
+    def bin(self, data: EncodedData, cuts: BinCuts, sparse: bool) -> BinnedData:
         xp, table = self.arrays, data.table
         if sparse:
             return BinnedData(data, cuts, sparse=self.bin_sparse(table, cuts))
-        fields = {"bins": empty_bins(xp, table.n_rows, table.n_columns)}
-        if trains:
-            columns = xp.empty((table.n_columns, table.n_rows), np.uint8)
-            fields.update(with_columns=True, columns=columns)
+        shape = table.n_rows, table.n_columns
+        bins, columns = empty_bins(xp, *shape), empty_columns(xp, *shape)
+        fields = {"bins": bins, "columns": columns, "with_columns": True}
         padded = xp.ascontiguousarray(cuts.padded)
         self.bin_dense(table, slice(0, table.n_rows), n_rows=table.n_rows, cuts=padded, **fields)
-        return BinnedData(data, cuts, fields["bins"], fields.get("columns"))
+        return BinnedData(data, cuts, bins, columns)
 
     def bin_blocks(
         self, prediction: Prediction, cuts: BinCuts, table: Table, max_rows: int, max_values: int
@@ -213,6 +224,10 @@ def cuts_by_column(cutting: Cutting, fetch: Callable[[Any], AnyArray]) -> list[F
     """Return each column's cut points, once the kernel has found them."""
     padded, starts = fetch(cutting.array("cuts")), fetch(cutting.array("cut_starts"))
     is_cut = np.isfinite(padded)
-    bounds = np.append(0, np.add.reduceat(is_cut, starts[:-1], dtype=np.int64).cumsum()).tolist()
-    cuts = padded[is_cut]
-    return [cuts[start:stop] for start, stop in pairwise(bounds)]
+    bounds, cuts = np.append(0, is_cut.cumsum())[starts], padded[is_cut]
+    by_column = [np.empty(0)] * cutting.n_columns  # a wide table's are mostly this one array
+    has_cuts = np.flatnonzero(np.diff(bounds))
+    ranges = (each.tolist() for each in (has_cuts, bounds[has_cuts], bounds[has_cuts + 1]))
+    for column, start, stop in zip(*ranges, strict=True):
+        by_column[column] = cuts[start:stop]
+    return by_column

@@ -34,6 +34,12 @@ def empty_bins(xp: Arrays, n_rows: int, n_features: int) -> Any:
     return aligned(xp, (count_blocks(n_features), n_rows, layout.BLOCK_FEATURES), np.uint8)
 
 
+def empty_columns(xp: Arrays, n_rows: int, n_features: int) -> Any:
+    """Return [feature][row] bytes. The CPU may read a whole tile of rows from any of them."""
+    size = n_features * n_rows
+    return xp.empty(size + layout.TESTED_ROWS, np.uint8)[:size].reshape(n_features, n_rows)
+
+
 def describe_block(values: Any, **fields: Any) -> Binning:
     """Point a `Binning` at a 2-D array, which the caller keeps alive."""
     return Binning(

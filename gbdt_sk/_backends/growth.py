@@ -1,5 +1,6 @@
 """Sizing and allocating what growing a tree needs, on either device."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -7,14 +8,15 @@ import numpy as np
 
 from gbdt_sk._backends import layout
 from gbdt_sk._backends.buffers import count_blocks
-from gbdt_sk._backends.layout import Growth, Node, PackedNode, Split, TreeRules
+from gbdt_sk._backends.layout import Growth, Node, PackedNode, SketchTerm, Split, TreeRules
 from gbdt_sk._backends.protocol import TreeProblem
 from gbdt_sk._backends.structs import Arrays
 
 CELL_BYTES = 16
 BLOCK_CELLS = layout.BLOCK_FEATURES * layout.N_BINS
+ROWS_READ_AHEAD = 1024  # so many places past a list of rows hold the numbers of rows too
 _MAX_BATCH = 256
-_MAX_LEAVES_AHEAD = 1 << 14  # working ahead triples the memory for nodes
+AHEAD_FACTOR = 4  # working ahead takes so many times the memory for nodes
 # A depth is one batch, and the last depth's nodes have no children to search.
 MAX_SYMMETRIC_DEPTH = 10
 _MIN_SLOTS = 4
@@ -22,30 +24,49 @@ _MAX_ENTRY_GROUPS = 4096
 
 
 def allocate_growths(
-    xp: Arrays, problem: TreeProblem, pool_bytes: int, best_first_batch: int = 1
+    xp: Arrays,
+    problem: TreeProblem,
+    pool_bytes: int,
+    best_first_batch: Callable[[TreeRules], int],
+    is_only: bool = True,
 ) -> list[Growth]:
     """Allocate, for each of the rules, everything but the bins and the histograms.
 
     The layout of those is each backend's own. Whatever grows with the rows is shared.
     A `best_first_batch` above one allows working ahead, as `cpu/grow/nodes.py` describes.
+    `is_only` says that no other growth works on these rows at the same time.
     """
-    table, constraints = problem.train.data.table, problem.constraints
-    n_rows = table.n_rows
+    constraints, rules, cuts = problem.constraints, problem.rules[0], problem.binned.cuts
+    n_rows = problem.train.rows.n_rows
     shared = {
-        "n_bins": xp.ascontiguousarray(problem.binned.cuts.counts),
-        "is_categorical": xp.ascontiguousarray(problem.is_categorical.astype(np.uint8)),
+        "train": problem.train.rows,
+        "n_features": len(cuts.counts),
+        "n_inputs": len(cuts.all_inputs.counts),
+        "inputs": xp.ascontiguousarray(cuts.inputs),
+        "n_leaf_values": problem.n_leaf_values,
+        "n_planes": count_planes(rules),
+        "n_bins": xp.ascontiguousarray(cuts.counts),
+        "is_categorical": xp.ascontiguousarray(problem.is_categorical[cuts.inputs].view(np.uint8)),
         "is_monotonic": constraints.directions.any(),
-        "directions": xp.ascontiguousarray(constraints.directions),
+        "directions": xp.ascontiguousarray(constraints.directions[cuts.inputs]),
         "max_path_features": constraints.max_path_features,
         "n_group_words": constraints.groups.shape[1],
-        "groups": xp.ascontiguousarray(constraints.groups),
-        "columns": xp.empty(0, np.uint8) if problem.has_sparse_bins else problem.binned.by_columns,
-        "row_lists": xp.empty((2, n_rows), np.uint32),
-        "leaf_of_row": xp.empty(n_rows if problem.rules[0].subsample < 1.0 else 0, np.uint32),
+        "groups": xp.ascontiguousarray(constraints.groups[cuts.inputs]),
+        "sketch": xp.empty(problem.n_leaf_values, SketchTerm.dtype),
+        "grade_counts": xp.empty(layout.N_GRADES, np.int64),
+        **_allocate_by_rows(xp, problem, is_only),
+        "row_lists": xp.zeros(2 * n_rows + ROWS_READ_AHEAD, np.uint32),
     }
+    if problem.output_weights is not None:
+        shared["output_weights"] = xp.ascontiguousarray(problem.output_weights)
+    if problem.validation is not None:
+        shared["validation"] = problem.validation.rows
     if (all_rows := problem.train.data.all_rows).is_distributed:
-        shared["smaller_by_hessian"], best_first_batch = True, 1  # all must take the same steps
-        if problem.rules[0].subsample < 1.0:
+        shared["smaller_by_hessian"], best_first_batch = (
+            True,
+            lambda _: 1,
+        )  # all must take the same steps
+        if rules.subsample < 1.0:
             shared["row_numbers"] = xp.ascontiguousarray(all_rows.numbers())
             shared["has_row_numbers"] = True
     if problem.counts is not None:
@@ -55,28 +76,40 @@ def allocate_growths(
     return [*map(allocate, problem.rules)]
 
 
+def _allocate_by_rows(xp: Arrays, problem: TreeProblem, is_only: bool) -> dict[str, Any]:
+    """Each of these arrays lies over one that is spent by then, if it can."""
+    rows, rules = problem.train.rows, problem.rules[0]
+    if is_only and not rules.has_vector_leaves:
+        packed = rows.array("quantities")[:1].view(np.int64)  # the losses have been summed
+    else:
+        packed = xp.empty((count_planes(rules), rows.n_rows), np.int64)
+    is_sampled = rules.subsample < 1.0
+    leaf_of_row = xp.empty(rows.n_rows, np.uint32) if is_sampled else packed[0].view(np.uint32)
+    return {"packed": packed, "leaf_of_row": leaf_of_row}
+
+
 def _allocate(
     xp: Arrays,
     problem: TreeProblem,
     pool_bytes: int,
-    best_first_batch: int,
+    best_first_batch: Callable[[TreeRules], int],
     shared: dict[str, Any],
     rules: TreeRules,
 ) -> Growth:
-    n_features, has_sparse_bins = problem.train.data.table.n_columns, problem.has_sparse_bins
+    n_features, has_sparse_bins = shared["n_features"], problem.has_sparse_bins
     n_blocks, node_capacity = count_blocks(n_features), 2 * rules.max_leaves - 1
     slot_cells, n_groups, n_category_words = n_blocks * BLOCK_CELLS, n_features, 0
     if has_sparse_bins:  # with spare cells for a node's totals
         n_groups = min(n_features, _MAX_ENTRY_GROUPS)
         cuts = problem.binned.cuts
         slot_cells = -(-(int(cuts.first_cells[-1]) + n_groups) // BLOCK_CELLS) * BLOCK_CELLS
-        n_category_words = int(count_words(cuts.counts[problem.is_categorical].max(initial=0)))
+        of_categories = cuts.counts[problem.is_categorical[cuts.inputs]]
+        n_category_words = int(count_words(of_categories.max(initial=0)))
     slot_bytes = slot_cells * CELL_BYTES * histograms_per_slot(rules)
-    n_slots, max_batch = _size_pool(rules, pool_bytes // slot_bytes, best_first_batch)
-    works_ahead = rules.best_first and max_batch > 1
+    n_slots, max_batch = _size_pool(rules, pool_bytes // slot_bytes, best_first_batch(rules))
+    n_nodes = node_capacity * (AHEAD_FACTOR if rules.best_first and max_batch > 1 else 1)
     return Growth(
-        rules=rules,
-        n_features=n_features,
+        rules=rules.copy(),  # its learning rate may change
         n_blocks=n_blocks,
         node_capacity=node_capacity,
         n_slots=n_slots,
@@ -85,19 +118,23 @@ def _allocate(
         n_category_words=n_category_words,
         category_sets=allocate_category_sets(xp, node_capacity * n_category_words),
         n_groups=n_groups,
-        nodes=xp.empty(node_capacity * (3 if works_ahead else 1), Node.dtype),
-        packed_nodes=xp.empty(node_capacity, PackedNode.dtype),
-        values=xp.empty(node_capacity),
-        leaf_sums=xp.empty((node_capacity, 2), np.int64),
+        nodes=xp.empty(n_nodes, Node.dtype),
+        packed_nodes=xp.empty(n_nodes, PackedNode.dtype),
+        values=xp.empty((problem.n_leaf_values, node_capacity)),
+        leaf_sums=xp.zeros((problem.n_leaf_values, node_capacity, 2), np.int64),
         candidates=xp.empty(2 * max_batch * n_groups, Split.dtype),
         free_slots=xp.empty(n_slots, np.int32),
         **shared,
     )
 
 
+def count_planes(rules: TreeRules) -> int:
+    return layout.SKETCH_PLANES if rules.has_vector_leaves else 1
+
+
 def histograms_per_slot(rules: TreeRules) -> int:
-    """Each slot has a histogram of gradients, and may have one of counts."""
-    return 2 if rules.min_count else 1
+    """Each slot has a histogram for each plane of gradients, and may have one of counts."""
+    return count_planes(rules) + (rules.min_count > 0)
 
 
 def _size_pool(rules: TreeRules, affordable: int, best_first_batch: int) -> tuple[int, int]:
@@ -111,7 +148,7 @@ def _size_pool(rules: TreeRules, affordable: int, best_first_batch: int) -> tupl
         return 2 * widest_batch, widest_batch
     affordable = max(affordable, _MIN_SLOTS)
     if rules.best_first:
-        widest_batch = best_first_batch if rules.max_leaves <= _MAX_LEAVES_AHEAD else 1
+        widest_batch = best_first_batch
     max_batch = min(widest_batch, _MAX_BATCH, affordable // _MIN_SLOTS)
     return min(count_most_kept(rules) + 2 * max_batch, affordable), max_batch
 
@@ -126,19 +163,13 @@ def _widest_batch(rules: TreeRules) -> int:
     return int(min(rules.max_leaves // 2, 2 ** min(max(rules.max_depth - 2, 0), 30)))
 
 
-def select_output(growth: Growth, problem: TreeProblem, output: int, learning_rate: float) -> int:
-    """Set the growth to train an output's head. Return the output's number within that."""
-    train, within = problem.train.head_of(output)
-    if vars(growth).get("train") is train and growth.rules.learning_rate == learning_rate:
-        return within
-    growth.rules.update(learning_rate=learning_rate)
-    losses = train.array("quantities")[0]
-    growth.update(train=train, packed=losses.view(np.int64), rules=growth.rules)
-    if growth.rules.subsample == 1.0:
-        growth.update(leaf_of_row=losses.view(np.uint32))
-    if problem.validation is not None:
-        growth.update(validation=problem.validation.head_of(output)[0])
-    return within
+def set_learning_rate(growth: Growth, learning_rate: float) -> bool:
+    """Return whether that changed it."""
+    is_new = growth.rules.learning_rate != learning_rate
+    if is_new:
+        growth.rules.update(learning_rate=learning_rate)
+        growth.update(rules=growth.rules)
+    return is_new
 
 
 def count_words(n_bins: Any) -> Any:

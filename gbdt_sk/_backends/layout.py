@@ -29,7 +29,6 @@ MISSING_BIN = 0
 BLOCK_FEATURES = 32
 # A narrow (32-bit) histogram cell holds the sum of this many rows, repeats counted.
 NARROW_ROWS = 32768
-GUESSED_QUANTITIES = 3  # see `DeviceData.guesses`
 
 # What a prediction returns.
 RAW_SCORES = 0
@@ -44,13 +43,26 @@ ROW_STREAM = 1
 COLUMN_STREAM = 2
 DITHER_STREAM = 3
 NODE_STREAM = 4
+SKETCH_STREAM = 5
 CUT_STREAM = 2**32  # under a node's key, whose low counters sample its columns
 
 # A node that draws its cuts tries this many for each column of numbers, evenly spaced.
 DRAWN_CUTS = 4
 
+# A *plane* is two sums that share a word. The first has a gradient and the hessian. A tree with
+# vector leaves is searched on a *sketch* of its outputs' gradients, which fills this many planes.
+SKETCH_PLANES = 2
+SKETCH_GRADIENTS = 2 * SKETCH_PLANES - 1
+
+# Gradient-based sampling counts the rows by importance, in four grades to an octave from 2 ** -16.
+N_GRADES = 256
+GRADE_SHIFT = 50
+FIRST_GRADE = 4 * (1023 - 16)
+HESSIAN_IMPORTANCE = 0.25  # of a typical hessian, where a typical gradient has 1
+
 NO_SLOT = -1
 FEW_ROWS = 8
+TESTED_ROWS = 512  # that take a `RangeTest` at once
 
 # Keeps a Newton step finite where a probability has saturated.
 MIN_HESSIAN = 1e-16
@@ -119,7 +131,7 @@ class Node(Struct):
     sum_hessians: Float64
     gain: Float64  # of `split`, in the loss's units; zero if the node cannot be split
     cover: Float64  # `sum_hessians` in the loss's units
-    value: Float64
+    value: Float64  # only on the way to a quantile's
     lower: Float64  # the bounds on its step, in narrow units
     upper: Float64
     key: UInt64  # hash of the path from the root, so randomness ignores the order of growth
@@ -145,6 +157,8 @@ class TreeRules(Struct):
     min_count: Int64  # in the units of `Growth.counts`; zero is no limit
     subsample: Float64
     random_cuts: Float64
+    samples_by_gradient: Int32  # only if `subsample` is below 1
+    has_vector_leaves: Int32
     max_depth: Int32
     max_leaves: Int32
     best_first: Int32
@@ -158,8 +172,12 @@ class Scales(Struct):
 
     gradient: Float64
     hessian: Float64
-    wide_gradient: Float64
-    wide_hessian: Float64
+    sketch_gradient: Float64  # these two multiply a sketch's sums over the outputs
+    sketch_hessian: Float64
+    hessian_importance: Float64  # what a hessian adds to a row's importance, beside its gradient
+    sampled_gradient: Float64  # these two scale a sampled row down, to leave room for its weight
+    sampled_hessian: Float64
+    least_certain: Float64  # the importance from which a row is always sampled
     reg_lambda: Float64
     reg_alpha: Float64
     min_hessian: Float64
@@ -167,6 +185,17 @@ class Scales(Struct):
     max_step: Float64
     # With no L1 and no bounds a score takes one division. Otherwise it is relative to the node's.
     is_plain_newton: Int64
+
+
+class SketchTerm(Struct):
+    """What one output adds to a sketch."""
+
+    gradient: Int64  # of the sketch's, the one that it is added to
+    factor: Float64
+    total_gradients: Float64  # of magnitudes, as are the peaks
+    total_hessians: Float64
+    peak_gradient: Float64
+    peak_hessian: Float64
 
 
 class SparseBins(Struct):
@@ -186,28 +215,31 @@ class SparseBins(Struct):
 class DeviceData(Struct):
     """Binned rows with their labels, and the state of the loss on them.
 
-    `quantities` is [quantity][row]: the loss, then (for training rows) the gradient and the hessian
-    of each output. `peaks` has each quantity's largest magnitude as its bits, which order as the
-    values do. `totals` has each quantity's sum of magnitudes, in fixed point.
+    `quantities` is [head][quantity][row]: the loss, then (for training rows) the gradient and the
+    hessian of each output. `peaks` has each quantity's largest magnitude as its bits, which order
+    as the values do. `totals` has each quantity's sum of magnitudes, in fixed point.
     """
 
     n_rows: Int64
-    n_outputs: Int64
+    n_heads: Int64
+    n_outputs: Int64  # of one head, as are the quantities
     n_quantities: Int64
-    loss_parameter: Float64
+    loss_parameters: Pointer[Float64]  # [head]
     weighting: Int64
     count_bits: Int64  # the rows, repeats counted, are fewer than 2 ** count_bits
     chunk_rows: Int64  # how many rows may be added into one narrow cell
     bins: Pointer[UInt8]
+    columns: Pointer[UInt8]  # the bins again, [feature][row]
     sparse: SparseBins
-    targets: Pointer[Float64]
+    targets: Pointer[Float64]  # [head][row]
     labels: Pointer[UInt16]  # in place of the targets, for classes
     weights: Pointer[Float64]
     scores: Pointer[Float64]  # [output][row]
     quantities: Pointer[Float64]
     peaks: Pointer[Int64]
     totals: Pointer[Int64]
-    guesses: Pointer[Int64]  # a GPU's: the first quantities' last peaks, and totals at those scales
+    last_peaks: Pointer[Int64]  # a total's scale follows from its peak, but seldom changes,
+    guessed_totals: Pointer[Int64]  # so quantities are summed at the last scale as they are made
 
 
 class Growth(Struct):
@@ -217,12 +249,16 @@ class Growth(Struct):
     validation: DeviceData
     rules: TreeRules
     n_features: Int64
+    n_inputs: Int64  # the features, and those that were left out as too rare to split on
+    inputs: Pointer[Int32]  # each feature's place among those, which is what randomness hashes
+    n_leaf_values: Int64
+    n_planes: Int64  # of gradients. With a `min_count`, a plane of counts follows them
     smaller_by_hessian: Int64  # which child is built from its rows goes by hessians, not by rows
     has_row_numbers: Int64
     row_numbers: Pointer[Int64]  # what row sampling hashes, in place of each row's position
     n_blocks: Int64
     node_capacity: Int64
-    n_slots: Int64  # with a `min_count`, slot s + n_slots has the counts of slot s
+    n_slots: Int64
     slot_cells: Int64
     max_batch: Int64  # nodes split in one step
     n_bins: Pointer[Int32]  # of each feature, the missing bin included
@@ -232,8 +268,10 @@ class Growth(Struct):
     max_path_features: Int64
     n_group_words: Int64
     groups: Pointer[Int64]
-    columns: Pointer[UInt8]  # the training bins again, [feature][row], for partitioning
-    # gradient << 32 | hessian; zero for a row left out of the sample. It lies over quantity 0.
+    sketch: Pointer[SketchTerm]  # [output]
+    output_weights: Pointer[Float64]
+    grade_counts: Pointer[Int64]
+    # [plane][row]. The first has gradient << 32 | hessian, or zero for a row that is left out.
     packed: Pointer[Int64]
     counts: Pointer[Int64]
     n_category_words: Int64
@@ -243,8 +281,8 @@ class Growth(Struct):
     leaf_of_row: Pointer[UInt32]  # over `packed`, unless that still tells which rows are sampled
     nodes: Pointer[Node]
     packed_nodes: Pointer[PackedNode]
-    values: Pointer[Float64]
-    leaf_sums: Pointer[Int64]  # [node][gradient, hessian], in the wide scale
+    values: Pointer[Float64]  # [leaf value][node]
+    leaf_sums: Pointer[Int64]  # [leaf value][node][gradient, hessian], in the wide scale
     candidates: Pointer[Split]  # [node of the batch][side][group]
     free_slots: Pointer[Int32]
 
@@ -285,6 +323,7 @@ class Cutting(Struct):
     n_columns: Int64
     max_value_bins: Int64
     merges_noise: Int64
+    bin_rows: Int64
     is_weighted: Int64
     starts: Pointer[Int64]  # [column + 1]
     values: Pointer[Float64]  # each column's missing ones last
@@ -298,6 +337,7 @@ class Prediction(Struct):
 
     n_rows: Int64
     n_outputs: Int64
+    n_leaf_values: Int64  # one, or one for each output
     first_tree: Int64
     n_trees: Int64
     wants_leaves: Int64
@@ -306,7 +346,8 @@ class Prediction(Struct):
     packed_nodes: Pointer[PackedNode]
     category_sets: Pointer[UInt32]
     short_nodes: Pointer[ShortNode]
-    values: Pointer[Float64]
+    values: Pointer[Float64]  # [node] or, of vector leaves, [leaf][output]
+    leaf_numbers: Pointer[Int32]  # each node's row in those of vector leaves
     roots: Pointer[Int32]
     depths: Pointer[Int32]
     base_scores: Pointer[Float64]
@@ -393,7 +434,7 @@ class RangeTest(Struct):
     """A test of whether a row's bin is in a range. See _predict/range_tests.py."""
 
     column: Int32  # among the used features
-    low: UInt8
-    extent: UInt8  # the range is `low` to `low + extent`, and may wrap around to the missing bin
+    shift: UInt8  # a bin is in the range if its sum with this is below the limit, as signed bytes
+    limit: UInt8
     node: UInt8
     right: UInt8  # the new number, or the bit to set

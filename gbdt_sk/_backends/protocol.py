@@ -39,6 +39,7 @@ class TreeProblem:
     rule_schedule: Iterator[int]  # the index in `rules` for each round
     constraints: Constraints
     counts: Int64Array | None = None  # what each row adds toward `rules.min_count`
+    output_weights: FloatArray | None = None  # multiply each output's gradients in a sketch
 
     @property
     def train(self) -> ScoredData:
@@ -56,12 +57,21 @@ class TreeProblem:
     def has_quantile_leaves(self) -> bool:
         return self.train.losses[0].has_quantile_leaves
 
+    @property
+    def n_leaf_values(self) -> int:
+        return len(self.train.scores) if self.rules[0].has_vector_leaves else 1
+
+    @property
+    def n_trees(self) -> int:
+        """Of a round."""
+        return len(self.train.scores) // self.n_leaf_values
+
 
 @dataclass(frozen=True)
 class RoundReport:
     """What a round made, and the mean losses after it."""
 
-    outputs: list[Any]  # for each output, its new tree, or all its linear coefficients
+    outputs: list[Any]  # the new trees or, for each output, all its linear coefficients
     losses: list[list[float]]  # [training rows, validation rows if any][head]
     has_converged: bool = False
 
@@ -70,6 +80,7 @@ class GrownTree(NamedTuple):
     """A new tree, as the kernels left it."""
 
     nodes: AnyArray  # of `Node`
+    values: FloatArray  # [leaf value][node]
     category_sets: NDArray[np.uint32] | None = None  # [node][word], if it was grown on `SparseBins`
 
 
@@ -165,7 +176,7 @@ class Backend(Evaluator, Protocol):
         self, sample: Table, weights: Int64Array | None, rules: CutRules
     ) -> list[FloatArray]: ...
 
-    def bin(self, data: EncodedData, cuts: BinCuts, *, sparse: bool, trains: bool) -> BinnedData:
+    def bin(self, data: EncodedData, cuts: BinCuts, *, sparse: bool) -> BinnedData:
         """Bin the rows, as `SparseBins` or as bytes."""
 
     def trainer(self, problem: TreeProblem) -> Trainer: ...
@@ -175,6 +186,9 @@ class Backend(Evaluator, Protocol):
 
     def linear(self, work: int) -> LinearKernels:
         """`work` is about how many values a pass over the data reads."""
+
+    def host(self) -> "Backend":
+        """Return the CPU's backend, for steps that are small and wait on one another."""
 
     def predict(self, forest: PackedTrees, table: Table, response: int) -> FloatArray:
         """Return (rows, outputs) raw scores, or another response as `link` does."""

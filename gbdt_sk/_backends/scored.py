@@ -8,7 +8,8 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from gbdt_sk._backends.bins import BinnedData
-from gbdt_sk._backends.layout import GUESSED_QUANTITIES, MIN_EXPONENT, NARROW_ROWS, DeviceData
+from gbdt_sk._backends.layout import MIN_EXPONENT, NARROW_ROWS, DeviceData
+from gbdt_sk._backends.maths.scales import gradient_quantity
 from gbdt_sk._backends.structs import Arrays
 from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._data.weights import REPEATED
@@ -79,62 +80,69 @@ class ScoredData:
         if weights.values is not None and weights.weighting == REPEATED:
             chunk_rows //= int(weights.values.max(initial=1))
         row_weights = xp.ascontiguousarray(np.ones(1) if weights.values is None else weights.values)
-        # Each head's peaks and totals.
-        self.sums = xp.zeros((len(losses), 2, n_quantities), np.int64)
-        field = "labels" if data.targets.dtype == np.uint16 else "targets"
-        self.heads = [
-            DeviceData(
-                n_rows=n_rows,
-                n_outputs=n_outputs,
-                n_quantities=n_quantities,
-                loss_parameter=loss.parameter,
-                weighting=weights.weighting,
-                count_bits=weights.count.bit_length(),
-                chunk_rows=chunk_rows,
-                weights=row_weights,
-                scores=self.scores[head * n_outputs : (head + 1) * n_outputs],
-                quantities=xp.zeros((n_quantities, n_rows)),
-                peaks=self.sums[head, 0],
-                totals=self.sums[head, 1],
-                guesses=xp.zeros((2, GUESSED_QUANTITIES), np.int64),
-                **{field: xp.ascontiguousarray(data.one_target(head).targets)},
-            )
-            for head, loss in enumerate(losses)
-        ]
+        n_heads, targets = len(losses), np.atleast_2d(data.targets.T)
+        self.sums = xp.zeros((2, n_heads * n_quantities), np.int64)  # the peaks, and the totals
+        self.rows = DeviceData(
+            n_rows=n_rows,
+            n_heads=n_heads,
+            n_outputs=n_outputs,
+            n_quantities=n_quantities,
+            loss_parameters=xp.ascontiguousarray(
+                np.array([each.parameter for each in losses], float)
+            ),
+            weighting=weights.weighting,
+            count_bits=weights.count.bit_length(),
+            chunk_rows=chunk_rows,
+            weights=row_weights,
+            scores=self.scores,
+            quantities=xp.zeros((n_heads * n_quantities, n_rows)),
+            peaks=self.sums[0],
+            totals=self.sums[1],
+            last_peaks=xp.zeros(n_heads * n_quantities, np.int64),
+            guessed_totals=xp.zeros(n_heads * n_quantities, np.int64),
+        )
+        if len(targets) < n_heads:  # quantiles share one target
+            targets = np.broadcast_to(targets, (n_heads, n_rows))
+        field = "labels" if targets.dtype == np.uint16 else "targets"
+        self.rows.update(**{field: xp.ascontiguousarray(targets)})
 
-    def head_of(self, output: int) -> tuple[DeviceData, int]:
-        """Return an output's head, and its number within that."""
-        head, within = divmod(output, self.heads[0].n_outputs)
-        return self.heads[head], within
+    @property
+    def needs_host(self) -> bool:
+        """Whether `evaluate` has more to do than the backend's two kernels."""
+        return self._fill is not None or self.data.all_rows.is_distributed
+
+    def derivatives(self, output: int) -> Any:
+        """Return an output's gradients and hessians, on the device."""
+        first = gradient_quantity(self.rows, output)
+        return self.rows.array("quantities")[first : first + 2]
 
     def attach(self, binned: BinnedData) -> None:
-        """Give every head the bins of these rows."""
-        bins = {"bins": binned.by_rows} if binned.sparse is None else {"sparse": binned.sparse}
-        for rows in self.heads:
-            rows.update(**bins)
+        """Give the rows their bins."""
+        if binned.sparse is None:
+            self.rows.update(bins=binned.by_rows, columns=binned.by_columns)
+        else:
+            self.rows.update(sparse=binned.sparse)
 
     def evaluate(self) -> None:
         """Bring the quantities and sums up to date with the scores."""
         device, peers = self.device, self.data.all_rows.peers
-        for rows, loss in zip(self.heads, self.losses, strict=True):
-            if self._fill:
-                self._fill(rows)
-            device.evaluate_loss(rows, loss)
+        if self._fill:
+            self._fill(self.rows)
+        device.evaluate_loss(self.rows, self.losses[0])
         if peers.count > 1:
-            combine_in_place(device, self.sums[:, 0], peers.max)
-        for rows in self.heads:
-            device.sum_quantities(rows)
+            combine_in_place(device, self.sums[0], peers.max)
+        device.sum_quantities(self.rows)
         if peers.count > 1:
-            combine_in_place(device, self.sums[:, 1], peers.sum)
+            combine_in_place(device, self.sums[1], peers.sum)
 
     def mean_losses(self, sums: Int64Array | None = None) -> list[float]:
         """Return each head's, as of the last `evaluate` or of a copy of `sums`."""
         sums = self.device.fetch(self.sums) if sums is None else sums
-        return [self._mean_loss(peak, total) for peak, total in sums[:, :, 0].tolist()]
+        return list(map(self._mean_loss, *sums[:, :: self.rows.n_quantities].tolist()))
 
     def _mean_loss(self, peak_bits: int, total: int) -> float:
-        """Undo the fixed point of quantity 0; see `total_scale` in maths/growth.py."""
+        """Undo the fixed point of a loss's total; see `total_scale` in maths/scales.py."""
         exponent = max((peak_bits >> 52) - 1022, MIN_EXPONENT)
         if exponent > 900:  # the sum may overflow, or the peak has
             return math.inf
-        return math.ldexp(total, exponent + self.heads[0].count_bits - 62) / self.data.weights.total
+        return math.ldexp(total, exponent + self.rows.count_bits - 62) / self.data.weights.total

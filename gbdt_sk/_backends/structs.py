@@ -5,7 +5,17 @@ kernel it is a reference to that memory, with the same field names.
 """
 
 import typing
-from typing import Annotated, Any, ClassVar, Generic, Protocol, TypeAlias, get_args, get_origin
+from typing import (
+    Annotated,
+    Any,
+    ClassVar,
+    Generic,
+    Protocol,
+    Self,
+    TypeAlias,
+    get_args,
+    get_origin,
+)
 
 import numpy as np
 from numpy.typing import NDArray
@@ -101,6 +111,10 @@ class Struct:
                 self._bytes[self._extents[name]] = value._bytes
             else:
                 self.memory[name] = value
+
+    def copy(self) -> Self:
+        """Return a struct that points to the same arrays."""
+        return type(self)(**{k: v for k, v in vars(self).items() if k in self.fields})
 
     @cached_property
     def address(self) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -11,7 +12,7 @@ from gbdt_sk._data.columns import Array, Reader, RowSelection, array_module
 from gbdt_sk._data.names import Headers
 from gbdt_sk._data.profiles import Profile
 from gbdt_sk._data.scalars import Category
-from gbdt_sk._utils import cached_property
+from gbdt_sk._utils import BoolArray, cached_property
 
 Kind: TypeAlias = Literal["number", "category", "ordinal", "datetime", "duration"]
 
@@ -61,7 +62,17 @@ class Schema:
     @cached_property
     def is_all_numbers(self) -> bool:
         """Whether every column is numeric. Cached, to keep predicting one row fast."""
-        return all(feature.kind == "number" for feature in self.features)
+        return self._kinds.count("number") == len(self.features)
+
+    @cached_property
+    def is_categorical(self) -> BoolArray:
+        if self.is_all_numbers:
+            return np.zeros(len(self.features), np.bool_)
+        return np.array(self._kinds) == "category"
+
+    @property
+    def _kinds(self) -> list[Kind]:
+        return list(map(attrgetter("kind"), self.features))
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -94,6 +105,12 @@ class Table:
             return replace(self, n_rows=len(rows), sparse=self.sparse[rows])
         selection = rows if self.selection is None else self.selection[rows]
         return replace(self, n_rows=len(rows), selection=selection)
+
+    def only_sparse(self, columns: np.ndarray) -> "Table":
+        """The table of these columns of a sparse one, given in increasing order."""
+        if len(columns) == self.n_columns:
+            return self
+        return replace(self, n_columns=len(columns), sparse=self.sparse[:, columns])
 
     @property
     def plain_matrix(self) -> Array | None:

@@ -32,7 +32,7 @@ from gbdt_sk._model.document import read_model, stamp, unstamp, write_model
 from gbdt_sk._model.files import require
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import Forest
-from gbdt_sk._model.ordinals import without_ordinals
+from gbdt_sk._model.plain_form import plain_form
 from gbdt_sk._peers import ALONE, RowPartition
 from gbdt_sk._predict.predictor import Predictor
 from gbdt_sk._training.constraints import monotonic_columns, warn_of_ambiguous_columns
@@ -343,7 +343,7 @@ def fitted_model(estimator: Any) -> Model:
             f"model must be an estimator of gbdt_sk, not {type(estimator).__name__}. Of a "
             "pipeline, pass the last step; of a search, best_estimator_."
         )
-    return without_ordinals(estimator._fitted().model)
+    return plain_form(estimator._fitted().model)
 
 
 def fitted_trees(estimator: Any, purpose: str) -> Model:

@@ -8,6 +8,7 @@ import numpy as np
 
 from gbdt_sk._estimators.parameters import Allowed, Auto
 from gbdt_sk._training.presets import AUTO
+from gbdt_sk._training.settings import GRADIENT_BASED, SCALAR_LEAVES, UNIFORM, VECTOR_LEAVES
 
 Class = TypeVar("Class", bound=type)
 
@@ -57,6 +58,7 @@ class TreeParameters:
     grow_policy: str = parameter(
         "auto", choices=(AUTO, "depthwise", "lossguide", "symmetric", "mixed")
     )
+    multi_strategy: str = parameter("auto", choices=(AUTO, SCALAR_LEAVES, VECTOR_LEAVES))
     small_tree_rounds: int | Auto = parameter("auto")
     max_bin: int = parameter(256, low=3, high=65_536, ends="[]")
     min_child_weight: float | Auto = parameter("auto")
@@ -66,6 +68,7 @@ class TreeParameters:
     reg_alpha: float = parameter(0.0)
     max_delta_step: float | Auto | None = parameter("auto")
     subsample: float | Auto = parameter("auto", high=1, ends="(]")
+    sampling_method: str = parameter("auto", choices=(AUTO, UNIFORM, GRADIENT_BASED))
     colsample_bytree: float | Auto = parameter("auto", high=1, ends="(]")
     colsample_bynode: float | Auto = parameter("auto", high=1, ends="(]")
     random_cuts: float | Auto = parameter("auto", high=1, ends="[]")

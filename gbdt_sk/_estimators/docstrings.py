@@ -32,6 +32,9 @@ _PARTS = {
         ``"depthwise"`` splits depth by depth, and ``"lossguide"`` always the leaf that gains most.
         ``"symmetric"`` gives a whole depth one split, to a depth of at most 10.
         ``"mixed"`` takes the last two in turn, its symmetric trees at most 6 deep.
+    multi_strategy : {"auto", "one_output_per_tree", "multi_output_tree"}, default="auto"
+        Whether each class, target or label gets a tree of its own in a round, as in the plain
+        preset, or all share one tree that has a value for each in every leaf.
     small_tree_rounds : int or "auto" [0], default="auto"
         So many rounds at the start grow trees of at most 16 leaves.
     max_bin : int, default=256
@@ -49,7 +52,10 @@ _PARTS = {
     max_delta_step : float, None or "auto" [None; 0.7 with a log link], default="auto"
         The largest leaf value, before the learning rate. None or 0 is no limit.
     subsample : float or "auto" [1], default="auto"
-        The chance that a row takes part in a tree.
+        The share of the rows that take part in a tree.
+    sampling_method : {"auto", "uniform", "gradient_based"} ["uniform"], default="auto"
+        ``"gradient_based"`` prefers rows with large gradients, and weights them to make up for it.
+        That sample only chooses the splits: all rows give the leaves their values.
     colsample_bytree : float or "auto" [1], default="auto"
         The share of the columns that a tree may use.
     colsample_bynode : float or "auto" [1], default="auto"

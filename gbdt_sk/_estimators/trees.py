@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from gbdt_sk._backends.layout import LOG_PROBABILITIES, PROBABILITIES, RAW_SCORES
 from gbdt_sk._backends.protocol import Backend, on_host
 from gbdt_sk._data.inference import group_extremes
@@ -71,12 +73,16 @@ class TreeBooster(TreeParameters, Booster):
         Returns
         -------
         ndarray of shape (n_samples, n_iter_) or (n_samples, n_iter_, n_outputs)
-            The last axis is there if a round has several trees.
+            The last axis is there if the model has several outputs.
         """
         context = self._context()
         leaves = self._predictor.apply(context, X)
-        n_outputs = self._predictor.model.n_outputs
-        return leaves if n_outputs == 1 else leaves.reshape(len(leaves), -1, n_outputs)
+        forest = self._predictor.model.forest
+        if forest.has_vector_leaves:
+            return np.repeat(leaves[..., None], forest.n_outputs, axis=2)
+        return (
+            leaves if forest.n_outputs == 1 else leaves.reshape(len(leaves), -1, forest.n_outputs)
+        )
 
     def shap_interaction_values(self, X: Any, *, offset: Any = None) -> FloatArray:
         """Return `shap_values` split into each column's own part and its interactions.
@@ -120,7 +126,7 @@ class TreeBooster(TreeParameters, Booster):
             ``left_levels``, ``missing_left``, ``value``, ``gain`` and ``cover``.
         """
         model = self._fitted().model
-        return tree_table(model, range(len(model.forest.tree_sizes)))
+        return tree_table(model, range(model.forest.n_rounds * model.n_outputs))
 
     def _check_call(self, given: RawData, given_val: RawData) -> dict[str, Any]:
         if check_cv(self.cv) is not None:

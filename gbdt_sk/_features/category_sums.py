@@ -86,9 +86,8 @@ def sums_by_output(
         scored = score_rows(backend, data, losses, base_scores, trains=True)
         scored.evaluate()
         repeats = weights if data.weights.weighting == REPEATED else 1.0
-        for head, within in map(scored.head_of, range(len(base_scores))):
-            first = 1 + 2 * within
-            gradients, hessians = backend.fetch(head.array("quantities")[first : first + 2])
+        for derivatives in map(scored.derivatives, range(len(base_scores))):
+            gradients, hessians = backend.fetch(derivatives)
             yield CategorySums(-gradients * repeats, hessians * repeats, folds, data.all_rows)
     for output in map(data.one_target, range(len(base_scores)) if has_ranks else []):
         targets = output.targets if data.queries is not None else residuals_of(output)

@@ -31,10 +31,9 @@ def find_cuts(
         for columns in spans(table.n_columns, _POOLED_COLUMNS):
             pooled = all_rows.pool(read_on_host(backend, table, slice(None), columns))
             cuts += backend.find_cuts(Table.of(pooled), integers, rules)
-    return tuple(
-        category_cuts(len(feature.categories)) if feature.kind == "category" else points
-        for feature, points in zip(schema.features, cuts, strict=True)
-    )
+    for column in np.flatnonzero(schema.is_categorical).tolist():
+        cuts[column] = category_cuts(len(schema.features[column].categories))
+    return tuple(cuts)
 
 
 def category_cuts(n_categories: int) -> FloatArray:

@@ -26,6 +26,7 @@ _MEAN_VALUES, _MIN_MEAN_ROWS = 1 << 20, 1 << 13
 _BLOCK_CELLS = 1 << 22
 # A larger column is scaled down to this, so that sums of its squares stay finite.
 _MAX_EXPONENT = 128
+_SHORT_COLUMN = 1000  # entries
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,15 @@ class Design:
         """Return what takes steps on the columns of `store_columns`."""
         if self._all_rows.is_distributed:
             return AllReduceSweeps(self.backend, self.kernels, self.terms.first, self._peers)
-        return self.kernels
+        return self.kernels if self.sweep_backend is self.backend else self.sweep_backend.linear(0)
+
+    @cached_property
+    def sweep_backend(self) -> Backend:
+        """A step on a short column waits for the last, which takes a GPU several times as long."""
+        if self.table.sparse is None or self._all_rows.is_distributed:
+            return self.backend
+        are_short = count_values(self.table) < _SHORT_COLUMN * self.terms.count
+        return self.backend.host() if are_short else self.backend
 
     def term_means(self, weights: FloatArray, seed: int) -> FloatArray:
         """Return each term's weighted mean, where Shapley values start from."""
@@ -171,7 +180,7 @@ class Design:
     def store_columns(self) -> Sweep:
         """Return a sweep over a copy of the terms by columns, scaled and centred."""
         self.measure()
-        n_rows, n_terms, arrays = self.table.n_rows, self.terms.count, self.backend.arrays
+        n_rows, n_terms, arrays = self.table.n_rows, self.terms.count, self.sweep_backend.arrays
         store = self._store_dense if self.table.sparse is None else self._store_sparse
         lengths, index_starts, row_indices, values = store()
         return Sweep(

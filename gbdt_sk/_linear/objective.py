@@ -49,7 +49,7 @@ class LinearScores:
         data = replace(data, weights=weights, offsets=None)
         zeros = np.zeros(n_outputs)
         self._scored = ScoredData(design.backend, data, [loss.kernel], zeros, trains=trains)
-        self.rows, self.scores = self._scored.heads[0], self._scored.scores
+        self.rows, self.scores = self._scored.rows, self._scored.scores
 
     def evaluate(self, coefficients: Coefficients, changed: slice = slice(None)) -> float:
         """Return the mean loss. Only the `changed` outputs may differ from the last call's."""

@@ -66,7 +66,7 @@ class ColumnPasses:
         self._sweep = design.store_columns()
         self._sweeps = design.sweeps()
         self.penalties = rules.penalty.by_term(design, total_weight)
-        l1, l2 = map(design.backend.arrays.ascontiguousarray, self.penalties)
+        l1, l2 = map(design.sweep_backend.arrays.ascontiguousarray, self.penalties)
         self._sweep.update(l1=l1, l2=l2)
 
     def blocks(self, n_outputs: int) -> list[slice]:
@@ -81,11 +81,16 @@ class ColumnPasses:
     ) -> tuple[Coefficients, float]:
         """Return new coefficients, and the fall in the summed loss that the model expects."""
         design, rules, sweep, output = self._design, self._rules, self._sweep, block.start
-        backend, quantities = design.backend, train.rows.array("quantities")
+        backend, derivatives = (
+            design.sweep_backend,
+            train.rows.array("quantities")[1 + 2 * output :][:2],
+        )
+        if backend is not design.backend:
+            derivatives = design.backend.fetch(derivatives)
         sweep.update(
             learning_rate=rules.learning_rate or 1.0,
-            gradients=quantities[1 + 2 * output],
-            hessians=quantities[2 + 2 * output],
+            gradients=derivatives[0],
+            hessians=derivatives[1],
             coefficients=backend.arrays.ascontiguousarray(start[output] / design.scales),
         )
         self._sweeps.sweep(sweep, np.zeros(1, np.int32))
@@ -102,7 +107,7 @@ class ColumnPasses:
 
     def column_sums(self, gradients: FloatArray, hessians: FloatArray) -> FloatArray:
         """Return each term's sums of x g, x h and x² h."""
-        backend, sweep = self._design.backend, self._sweep
+        backend, sweep = self._design.sweep_backend, self._sweep
         upload = backend.arrays.ascontiguousarray
         sweep.update(gradients=upload(gradients), hessians=upload(hessians))
         self._sweeps.sweep(sweep, np.zeros(1, np.int32))
@@ -113,7 +118,7 @@ class ColumnPasses:
 
     def _gains(self) -> FloatArray:
         self._sweeps.rank_columns(self._sweep)
-        return self._design.backend.fetch(self._sweep.array("gains"))
+        return self._design.sweep_backend.fetch(self._sweep.array("gains"))
 
 
 class GramPasses:

@@ -58,7 +58,7 @@ def unstamp(document: Any, *fields: str) -> list[Any]:
             f"{FORMAT_VERSION} that gbdt_sk {__version__} reads. Upgrade gbdt-sk."
         )
     if isinstance(document.get("model"), dict):
-        migrations = _from_version_1, _from_version_2, _from_version_3
+        migrations = _from_version_1, _from_version_2, _from_version_3, _from_version_4
         for migrate in migrations[document["format_version"] - 1 :]:
             document = document | {"model": migrate(document["model"])}
     values = record(document, "the document", "format", "format_version", "written_by", *fields)
@@ -87,6 +87,12 @@ def _from_version_3(model: dict[str, Any]) -> dict[str, Any]:
     if type(statistics) is list and all(isinstance(each, dict) for each in statistics):
         model = model | {"statistics": [each | {"fold": 0} for each in statistics]}
     return model | {"other_names": None, "target_names": None}
+
+
+def _from_version_4(model: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(model.get("forest"), dict):
+        return model | {"forest": model["forest"] | {"has_vector_leaves": False}}
+    return model
 
 
 def write_model(model: Model) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from gbdt_sk._utils import AnyArray
 from gbdt_sk.exceptions import ModelFormatError
 
 FORMAT = "gbdt_sk"
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 MAX_FILE_BYTES = 2 << 30
 
 _FIRST_VERSION_WITH_CHECKSUM = 4

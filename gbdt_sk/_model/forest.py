@@ -17,6 +17,8 @@ class Forest:
 
     The arrays from `feature` on, but for `listed_categories`, have one entry a node. A raw score is
     the output's base score plus the values of the leaves reached, added in tree order.
+
+    With *vector leaves* a round is one tree, and `value` is [leaf][output].
     """
 
     base_scores: FloatArray
@@ -42,16 +44,47 @@ class Forest:
 
     @property
     def n_rounds(self) -> int:
-        return len(self.tree_sizes) // self.n_outputs
+        return len(self.tree_sizes) // self.trees_per_round
 
-    def followed_by(self, other: "Forest") -> "Forest":
-        """Return these trees and then the other's, which has the same cuts."""
-        names = {field.name for field in fields(self)} - {"base_scores", "cuts"}
-        joined: Any = {name: np.append(getattr(self, name), getattr(other, name)) for name in names}
+    @property
+    def has_vector_leaves(self) -> bool:
+        return self.value.ndim == 2
+
+    @property
+    def n_leaf_values(self) -> int:
+        return self.n_outputs if self.has_vector_leaves else 1
+
+    @property
+    def trees_per_round(self) -> int:
+        return self.n_outputs // self.n_leaf_values
+
+    def leaf_numbers(self) -> Int32Array:
+        """Return how many leaves come before each node: a vector leaf's row of `value`."""
+        is_leaf = self.feature == LEAF
+        return np.asarray(is_leaf.cumsum(dtype=np.int32) - is_leaf)
+
+    def by_output(self) -> "Forest":
+        """Return an equal forest with a tree for each output. Those share a split's gain."""
+        if not self.has_vector_leaves:
+            return self
+        trees = np.repeat(np.arange(len(self.tree_sizes)), self.n_outputs)
+        numbers: AnyArray = self.leaf_numbers()
+        numbered = replace(self, value=numbers).take_trees(trees)
+        leaves: AnyArray = numbered.value
+        outputs = np.repeat(np.arange(len(trees)) % self.n_outputs, numbered.tree_sizes)
+        value = np.where(numbered.feature == LEAF, self.value[leaves, outputs], 0.0)
+        return replace(numbered, value=value, gain=numbered.gain / self.n_outputs)
+
+    def followed_by(self, *others: "Forest") -> "Forest":
+        """Return these trees and then the others', which have the same cuts."""
+        forests = self, *others
+        joined: Any = {
+            name: np.concatenate([getattr(each, name) for each in forests]) for name in _OF_TREES
+        }
         return replace(self, **joined)
 
     def first_rounds(self, n_rounds: int) -> "Forest":
-        return self.take_trees(np.arange(len(self.tree_sizes))[: n_rounds * self.n_outputs])
+        return self.take_trees(np.arange(len(self.tree_sizes))[: n_rounds * self.trees_per_round])
 
     def take_trees(self, trees: Int64Array) -> "Forest":
         """Return a forest of these trees, in this order."""
@@ -59,10 +92,10 @@ class Forest:
         counts = self.category_counts
         listed = _join_ranges((counts.cumsum() - counts)[nodes], counts[nodes])
         places = {"tree_sizes": trees, "listed_categories": listed}
-        names = {field.name for field in fields(self)} - {"base_scores", "cuts"}
-        return replace(
-            self, **{name: getattr(self, name)[places.get(name, nodes)] for name in names}
-        )
+        if self.has_vector_leaves:
+            places["value"] = self.leaf_numbers()[nodes[self.feature[nodes] == LEAF]]
+        taken = {name: getattr(self, name)[places.get(name, nodes)] for name in _OF_TREES}
+        return replace(self, **taken)
 
     def roots(self) -> Int64Array:
         """Return each tree's first node."""
@@ -101,6 +134,9 @@ class Forest:
         nodes = np.flatnonzero(self.splits_on_categories())
         pieces = np.split(self.listed_categories, self.category_counts[nodes].cumsum())
         return dict(zip(nodes.tolist(), pieces, strict=False))
+
+
+_OF_TREES = [each.name for each in fields(Forest) if each.name not in ("base_scores", "cuts")]
 
 
 def _join_ranges(starts: AnyArray, lengths: AnyArray) -> Int64Array:

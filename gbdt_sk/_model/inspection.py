@@ -9,7 +9,7 @@ import numpy as np
 from gbdt_sk._features.target_statistics import target_statistics_of
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import LEAF
-from gbdt_sk._model.ordinals import without_ordinals
+from gbdt_sk._model.plain_form import plain_form
 from gbdt_sk._utils import FloatArray, Int64Array
 
 IMPORTANCES = ("gain", "split", "cover")
@@ -21,6 +21,7 @@ def total_by_column(model: Model, kind: str) -> FloatArray:
     is_split = forest.feature != LEAF
     amounts = None if kind == "split" else getattr(forest, kind)[is_split]
     halves = np.bincount(forest.feature[is_split], amounts, len(forest.cuts)) / 2
+    halves *= 1 if kind == "gain" else forest.n_leaf_values  # as in `tree_table`
     sources = model.pipeline.sources()
     totals = np.bincount(sources.ravel(), np.repeat(halves, 2), n_columns + 1)
     statistics = target_statistics_of(model.pipeline)
@@ -48,7 +49,7 @@ def show_time(microseconds: float, kind: str) -> str:
 
 def tree_table(model: Model, trees: range) -> dict[str, Any]:
     """Return the nodes of some trees, as the columns that `get_tree_table` describes."""
-    model = without_ordinals(model)
+    model = plain_form(model)
     forest, roots = model.forest, model.forest.roots()
     tree = np.repeat(np.array(trees, np.int64), forest.tree_sizes[trees.start : trees.stop])
     nodes = roots[trees.start] + np.arange(len(tree))

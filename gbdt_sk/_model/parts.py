@@ -24,11 +24,10 @@ _NODE_FIELDS = {
     "cut": np.int32,
     "missing_left": np.bool_,
     "level_counts": np.int32,
-    "value": np.float64,
     "gain": np.float64,
     "cover": np.float64,
 }
-_FIELDS = ("base_scores", "cuts", "tree_sizes", "listed_levels", *_NODE_FIELDS)
+_FIELDS = ("base_scores", "cuts", "tree_sizes", "listed_levels", "value", *_NODE_FIELDS)
 _STATISTIC_FIELDS = "columns", "keys", "values", "has_joint", "fold"
 # The format calls a category a level.
 _RENAMED = {"level_counts": "category_counts", "listed_levels": "listed_categories"}
@@ -37,18 +36,28 @@ _ATTRIBUTES = {name: _RENAMED.get(name, name) for name in _FIELDS}
 
 def write_forest(forest: Forest) -> dict[str, Any]:
     arrays = {name: getattr(forest, attribute) for name, attribute in _ATTRIBUTES.items()}
-    return arrays | {"cuts": list(forest.cuts)}
+    arrays |= {"cuts": list(forest.cuts), "value": forest.value.ravel()}
+    return arrays | {"has_vector_leaves": forest.has_vector_leaves}
 
 
 def read_forest(document: Any, schema: Schema, n_outputs: int) -> Forest:
-    base_scores, cuts, tree_sizes, listed_categories, *_ = record(document, "forest", *_FIELDS)
+    fields = record(document, "forest", "has_vector_leaves", *_FIELDS)
+    has_vectors, base_scores, cuts, tree_sizes, listed_categories, value, *_ = fields
+    require(
+        has_vectors is False or (has_vectors is True and n_outputs > 1),
+        "has_vector_leaves is wrong",
+    )
     require(type(cuts) is list and len(cuts) == len(schema.features), "a feature lacks its cuts")
     sizes = array(tree_sizes, "tree_sizes", np.int32)
-    require(len(sizes) and len(sizes) % n_outputs == 0, "the trees do not make whole rounds")
+    is_whole = has_vectors or len(sizes) % n_outputs == 0
+    require(len(sizes) and is_whole, "the trees do not make whole rounds")
     n_nodes = int(sizes.sum(dtype=np.int64))
     require(sizes.min() > 0, "a tree has no nodes")
     require(n_nodes <= _MAX_NODES, f"it has more than the limit of {_MAX_NODES:,} nodes")
+    n_leaves = (n_nodes + len(sizes)) // 2  # if they are trees, which is checked below
+    values = array(value, "value", np.float64, n_leaves * n_outputs if has_vectors else n_nodes)
     forest = Forest(
+        value=values.reshape(-1, n_outputs) if has_vectors else values,
         base_scores=array(base_scores, "base_scores", np.float64, n_outputs),
         cuts=tuple(array(points, "cuts", np.float64) for points in cuts),
         tree_sizes=sizes,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,7 +21,7 @@ from gbdt_sk._utils import FloatArray, Int32Array, cached_property
 
 # Staged prediction finds this many leaves at a time.
 _STAGED_LEAVES = 1 << 24
-# A larger forest is not kept on a GPU between calls. A node takes 48 bytes, and a column 2 KiB.
+# A larger forest is not kept on a GPU between calls. A node takes 40 bytes, and a column 2 KiB.
 _MAX_READY_BYTES = 64 << 20
 
 
@@ -28,13 +29,14 @@ def round_values(
     forest: PackedForest, table: Table, hold: Callable[[], AbstractContextManager[Backend]]
 ) -> Iterator[FloatArray]:
     """Yield what each round adds to the [row][output] scores. The backend is not held meanwhile."""
-    n_outputs, n_trees = len(forest.base_scores), len(forest.roots)
-    for trees in spans(n_trees, n_outputs * max(_STAGED_LEAVES // (table.n_rows * n_outputs), 1)):
+    size, n_trees = forest.forest.trees_per_round, len(forest.roots)
+    for trees in spans(n_trees, size * max(_STAGED_LEAVES // (table.n_rows * size), 1)):
         with hold() as backend:
             nodes = backend.apply(forest, table, range(trees.start, trees.stop))
         nodes += forest.roots[trees]
-        for round_nodes in np.split(nodes, nodes.shape[1] // n_outputs, axis=1):
-            yield forest.values[round_nodes]
+        places = forest.leaf_numbers[nodes] if forest.forest.has_vector_leaves else nodes
+        for of_round in np.split(places, places.shape[1] // size, axis=1):
+            yield forest.values[of_round].reshape(table.n_rows, -1)
 
 
 class ForestPredictor(Predictor):
@@ -93,13 +95,17 @@ class ForestPredictor(Predictor):
 
     @cached_property
     def _explainer(self) -> ForestExplainer:
-        return ForestExplainer(self.model, self._packed)
+        if not self.model.forest.has_vector_leaves:
+            return ForestExplainer(self.model, self._packed)
+        model = replace(self.model, core=self.model.forest.by_output())
+        return ForestExplainer(model, PackedForest(model.forest))
 
     @cached_property
     def _suits_few_rows(self) -> bool:
         if not self._packed.bins.are_bytes:
             return False
-        n_bytes = 48 * len(self._packed.values) + 2048 * len(self.model.forest.cuts)
+        forest = self.model.forest
+        n_bytes = 40 * len(forest.feature) + forest.value.nbytes + 2048 * len(forest.cuts)
         return n_bytes <= _MAX_READY_BYTES
 
     @cached_property

@@ -22,6 +22,7 @@ class PackedForest:
         self.forest, self.bins = forest, BinCuts(forest.cuts)
         self.values, self.base_scores = forest.value, forest.base_scores
         self.roots = forest.roots().astype(np.int32)
+        self.leaf_numbers = forest.leaf_numbers() if forest.has_vector_leaves else self.roots[:0]
         self.depths = np.maximum.reduceat(forest.depths(), self.roots)
 
     def describe(
@@ -29,10 +30,11 @@ class PackedForest:
     ) -> Prediction:
         """Point a `Prediction` at these arrays, or at their copies on a device."""
         arrays = self._sparse_nodes if for_sparse_bins else {"packed_nodes": self._dense_nodes}
-        names = ("values", "roots", "depths", "base_scores")
+        names = ("values", "roots", "depths", "base_scores", "leaf_numbers")
         arrays = arrays | {name: getattr(self, name) for name in names}
         return Prediction(
             n_outputs=len(self.base_scores),
+            n_leaf_values=self.forest.n_leaf_values,
             first_tree=trees.start,
             n_trees=len(trees),
             **{name: xp.ascontiguousarray(array) for name, array in arrays.items()},
@@ -64,7 +66,7 @@ class PackedForest:
     @cached_property
     def short_nodes(self) -> AnyArray:
         """Every node as a `ShortNode`."""
-        forest, packed_nodes = self.forest, np.zeros(len(self.values), ShortNode.dtype)
+        forest, packed_nodes = self.forest, np.zeros(len(self.forest.feature), ShortNode.dtype)
         width = np.where(forest.cut < 0, 0, layout.N_BINS - 1 - forest.cut - forest.missing_left)
         packed_nodes["left"] = forest.left_children()
         packed_nodes["feature"] = np.maximum(forest.feature, 0)

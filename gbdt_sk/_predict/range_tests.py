@@ -34,7 +34,9 @@ class RangeTests:
     tests: AnyArray
     first_tests: Int64Array  # [tree + 1]
     first_leaves: Int64Array  # [tree]
-    leaf_values: FloatArray
+    leaf_values: FloatArray  # these three are as in `Tiling`
+    has_vectors: bool
+    leaf_numbers: Int32Array
 
 
 def find_range_tests(
@@ -51,17 +53,21 @@ def find_range_tests(
         return None
     tests = np.zeros(len(nodes), RangeTest.dtype)
     tests["column"] = np.searchsorted(used, forest.feature[nodes])
-    tests["low"], tests["extent"] = lows % N_BINS, highs - lows
+    tests["shift"], tests["limit"] = (128 - lows) % N_BINS, (129 + highs - lows) % N_BINS
     first_tests = np.append(np.searchsorted(nodes, forest.roots()), len(nodes))
     if sets_bits:
         tests["right"] = 1 << bits[nodes]
-        return RangeTests(True, tests, first_tests, *_tabulate(forest, bits))
-    numbers, is_leaf = _number_nodes(forest), forest.feature == LEAF
-    tests["node"], tests["right"] = numbers[nodes], numbers[packed_nodes["left"][nodes] + 1]
-    first_leaves = n_leaves.cumsum(dtype=np.int64) - n_leaves
-    leaf_values = np.empty(n_leaves.sum())
-    leaf_values[np.repeat(first_leaves, n_leaves) + numbers[is_leaf]] = forest.value[is_leaf]
-    return RangeTests(False, tests, first_tests, first_leaves, leaf_values)
+        first_leaves, leaves = _tabulate(forest, bits)
+    else:
+        numbers, is_leaf = _number_nodes(forest), forest.feature == LEAF
+        tests["node"], tests["right"] = numbers[nodes], numbers[packed_nodes["left"][nodes] + 1]
+        first_leaves = n_leaves.cumsum(dtype=np.int64) - n_leaves
+        leaves = np.empty(n_leaves.sum(), np.int64)
+        leaves[np.repeat(first_leaves, n_leaves) + numbers[is_leaf]] = np.flatnonzero(is_leaf)
+    has_vectors = forest.has_vector_leaves
+    values = forest.value if has_vectors else forest.value[leaves]
+    rows = forest.leaf_numbers()[leaves] if has_vectors else np.empty(0, np.int32)
+    return RangeTests(sets_bits, tests, first_tests, first_leaves, values, has_vectors, rows)
 
 
 def _distinct_splits(forest: Forest, packed_nodes: AnyArray) -> tuple[AnyArray, AnyArray]:
@@ -80,15 +86,15 @@ def _distinct_splits(forest: Forest, packed_nodes: AnyArray) -> tuple[AnyArray, 
     return splits[distinct], bits
 
 
-def _tabulate(forest: Forest, bits: AnyArray) -> tuple[Int64Array, FloatArray]:
-    """Return where each tree's table starts, and the tables."""
+def _tabulate(forest: Forest, bits: AnyArray) -> tuple[Int64Array, Int64Array]:
+    """Return where each tree's table starts, and the tables of nodes."""
     sizes = 2 << np.maximum.reduceat(bits, forest.roots())
     starts, left = sizes.cumsum() - sizes, forest.left_children()
     patterns = np.arange(sizes.sum()) - np.repeat(starts, sizes)
     nodes = np.repeat(forest.roots(), sizes)
     while (is_split := forest.feature[nodes] != LEAF).any():
         nodes = left[nodes] + (patterns >> bits[nodes] & is_split)
-    return starts, forest.value[nodes]
+    return starts, nodes
 
 
 def _runs(forest: Forest, splits: AnyArray, right_bins: NDArray[np.uint32]) -> tuple[AnyArray, ...]:

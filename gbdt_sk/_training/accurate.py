@@ -9,9 +9,12 @@ import numpy as np
 from gbdt_sk._backends.layout import N_BINS
 from gbdt_sk._data import FEW_CATEGORIES, Schema
 from gbdt_sk._losses import CUSTOM, loss_types
+from gbdt_sk._training.settings import GRADIENT_BASED, SCALAR_LEAVES, UNIFORM, VECTOR_LEAVES
 from gbdt_sk._training.tree_rules import MAX_SYMMETRIC_SPARSE_COLUMNS, SMALL_TREE_LEAVES
 
+RECIPE_VERSION = 5
 TINY_ROWS = 500
+WIDE_COLUMNS = 256
 # One holdout of fewer rows than this is too noisy to stop on.
 _FOLDED_ROWS, _N_FOLDS, _MAX_FOLDS = 5000, 5, 10
 # Rare events decide that noise. Folds cost time, though, so at least one row in ten counts.
@@ -24,6 +27,12 @@ _MAX_ENCODED_OUTPUTS, _MAX_PAIR_EFFECTS, _MAX_PAIR_KEYS = 16, 64, 2**21
 # Joint effects and copies cost time in proportion to the table.
 _MAX_REFINED_ROWS, _MAX_REFINED_CELLS = 100_000, 2**22
 _SMALL_CATEGORY_ROWS = 32
+_BIN_ROWS = 10
+# Splits that serve many outputs, or few rows, each do less. So they bear a higher learning rate.
+_VECTOR_FACTOR, _SPARSE_FACTOR = 3.5, 4
+_SPARSE_FOLDED_ROWS, _SPARSE_SMALL_TREE_ROWS = 1500, 20_000
+# Sampling by gradient loses nothing only where few rows have large gradients.
+_SAMPLED_ROWS, _ROWS_PER_SAMPLED_EVENT, _SAMPLED_SHARE = 100_000, 20, 0.1
 _TAIL_ROWS = 1.0  # that a leaf should have beyond its quantile
 
 
@@ -43,7 +52,10 @@ class Shape:
     may_hold_out: bool
     may_fold: bool  # folds are only for finding when a refit should stop
     has_schedule: bool  # of learning rates
-    rows_recur: bool  # see `FitRequest`
+    rows_recur: bool  # see `FitRequest`, as for the next
+    is_mostly_zeros: bool
+    outputs_are_alike: bool  # so that one tree can serve them all
+    may_sample: bool  # by gradient
 
     @property
     def is_tiny(self) -> bool:
@@ -53,19 +65,27 @@ class Shape:
 
 def accurate_params(given: dict[str, Any], shape: Shape) -> dict[str, Any]:
     """Choose by the table's shape. `given` has `early_stopping`, and all that is not "auto"."""
+    strategy = {"multi_strategy": VECTOR_LEAVES if shape.outputs_are_alike else SCALAR_LEAVES}
+    given = strategy | given
     length = _length(given, shape)
     trees = _trees(given, shape, length["learning_rate"])
-    return length | trees | _regularisation(given, shape) | _categories(given, shape)
+    rows = _sampling(given, shape) | _regularisation(given, shape)
+    return strategy | length | trees | rows | _categories(given, shape)
 
 
 def refinements(
     schema: Schema, encoded_above: int | None, n_rows: int, is_ordered: bool
 ) -> dict[str, Any]:
     """Joint effects and copies gain only where a category has few rows."""
-    most = max(len(each.categories) for each in schema.features)
+    most = 0 if schema.is_all_numbers else max(len(each.categories) for each in schema.features)
     refines = encoded_above is not None and most > max(encoded_above, n_rows / _SMALL_CATEGORY_ROWS)
     n_copies = 3 if refines and not is_ordered else 1  # folds in time cannot be dealt afresh
     return {"target_encoding_joint": refines, "target_encoding_copies": n_copies}
+
+
+def least_bin_rows(min_samples_leaf: float | None) -> int:
+    """Return `CutRules.bin_rows` for a table of mostly zeros. Rarer columns are left out."""
+    return math.ceil(min(min_samples_leaf or _BIN_ROWS, _BIN_ROWS))
 
 
 def column_share(n_inputs: int, n_classes: int) -> float:
@@ -82,7 +102,10 @@ def _length(given: dict[str, Any], shape: Shape) -> dict[str, Any]:
     is_free = not (shape.has_schedule or "learning_rate" in given or "n_estimators" in given)
     # Square roots, unlike powers, have the same last bit on every platform.
     rate = max(0.002 * math.sqrt(math.sqrt(shape.n_rows)), 0.015)
-    rate = min(rate * min(max(shape.n_outputs / 8, 1), 3), 0.125)  # each output costs a tree
+    factor = min(max(shape.n_outputs / 8, 1), 3)  # each output costs a tree
+    if given["multi_strategy"] == VECTOR_LEAVES and shape.n_outputs > 1:
+        factor = max(shape.n_outputs / 16, _VECTOR_FACTOR)
+    rate = min(rate * max(factor, _SPARSE_FACTOR if shape.is_mostly_zeros else 1), 0.125)
     stride = min(int(_MAX_STRIDDEN_RATE / rate), _MAX_STRIDE) if refits and is_free else 1
     stride = given.get("refit_stride", stride) if refits else 1
     rate = round(rate if stride > 1 else 2 * rate, 3)
@@ -112,7 +135,8 @@ def count_splits(chosen: dict[str, Any], shape: Shape) -> int:
 def _has_folds(shape: Shape) -> bool:
     by_events = max(_ROWS_PER_EVENT * shape.n_events, shape.n_rows // _MAX_ROWS_PER_COUNTED)
     n_rows = min(shape.n_rows, by_events)
-    is_small = n_rows * shape.n_outputs < _FOLDED_ROWS or shape.is_tiny
+    most = _SPARSE_FOLDED_ROWS if shape.is_mostly_zeros else _FOLDED_ROWS
+    is_small = n_rows * shape.n_outputs < most or shape.is_tiny
     return is_small and shape.may_fold and not (shape.has_queries or shape.has_validation)
 
 
@@ -128,8 +152,10 @@ def _rounds(length: float, rate: float, least: int, most: int) -> int:
 def _trees(given: dict[str, Any], shape: Shape, rate: float) -> dict[str, Any]:
     """Choose the trees' kind and size."""
     # Noisy data stops while the trees are small. Only what is still gaining gets large ones.
-    starts_small = given["early_stopping"] and not shape.is_tiny
-    leaves = SMALL_TREE_LEAVES if shape.n_rows < 3000 else 32 if shape.n_rows < 100_000 else 64
+    stays_small = shape.is_mostly_zeros and shape.n_rows < _SPARSE_SMALL_TREE_ROWS
+    starts_small = given["early_stopping"] and not (shape.is_tiny or stays_small)
+    is_small = shape.n_rows < 3000 or stays_small
+    leaves = SMALL_TREE_LEAVES if is_small else 32 if shape.n_rows < 100_000 else 64
     if starts_small:
         leaves = 63 if shape.n_rows < 100_000 else 127
     # By shape alone, so that a sparse table gives the model that its dense form would.
@@ -140,6 +166,15 @@ def _trees(given: dict[str, Any], shape: Shape, rate: float) -> dict[str, Any]:
         "max_leaves": leaves,
         "small_tree_rounds": _rounds(_USUAL_LENGTH, rate, 0, 1000) if starts_small else 0,
     }
+
+
+def _sampling(given: dict[str, Any], shape: Shape) -> dict[str, Any]:
+    """A `subsample` that is given is uniform, unless `sampling_method` says otherwise."""
+    are_rare = shape.n_events * _ROWS_PER_SAMPLED_EVENT <= shape.n_rows
+    pays = shape.may_sample and shape.n_rows >= _SAMPLED_ROWS and are_rare
+    method = GRADIENT_BASED if pays and "subsample" not in given else UNIFORM
+    is_sampled = given.get("sampling_method", method) == GRADIENT_BASED
+    return {"sampling_method": method, "subsample": _SAMPLED_SHARE if is_sampled else 1.0}
 
 
 def _regularisation(given: dict[str, Any], shape: Shape) -> dict[str, Any]:

@@ -63,6 +63,7 @@ def warn_of_idle_parameters(
             is_encoded and not request.is_ordered,
             "the splits of cv are in order of time" if is_encoded else no_encoding,
         ),
+        "sampling_method": (("uniform",), chosen.get("subsample", 1) < 1, "subsample is 1"),
         "top_k": (
             (None, 0),
             chosen.get("feature_selector") in ("greedy", "thrifty"),

@@ -47,8 +47,11 @@ class CheckpointFile:
             require(isinstance(self._saved_fingerprints, dict), "fingerprints is not an object")
 
     @property
-    def is_of_earlier_recipe(self) -> bool:
-        return bool(self.saved) and RECIPE not in self._saved_fingerprints
+    def recipe(self) -> int:
+        """The version of the default preset that the saved fit began with."""
+        recipe = self._saved_fingerprints.get(RECIPE, "3")
+        require(recipe in ("3", "4", "5"), "the checkpoint's recipe is unknown")
+        return int(recipe)
 
     def for_refit(self) -> "CheckpointFile":
         """The refit has a second file, which is worth nothing without the first."""

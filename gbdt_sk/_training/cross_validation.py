@@ -1,6 +1,5 @@
 """Running several splits of one table: their bins, their held-out scores and their mean."""
 
-import functools
 from dataclasses import replace
 
 import numpy as np
@@ -21,6 +20,9 @@ from gbdt_sk._training.settings import TreeSettings
 from gbdt_sk._training.stages import BinnedFold, PreparedData, bin_parts
 from gbdt_sk._utils import FloatArray
 
+# Packing a forest takes several times its memory, so a large one is scored in parts.
+_PACKED_NODES, _MAX_PARTS = 1 << 15, 8
+
 
 def split_fold(fold: Fold, split: RowSplit) -> Fold:
     return replace(fold, parts=[fold.train.where(mask) for mask in split])
@@ -37,7 +39,7 @@ def bin_split(
     all_bins = whole.binned[0]
     if prepared.pipeline.steps:
         return BinnedFold(prepared, bin_parts(backend, settings, prepared, all_bins.cuts))
-    parts = zip(split, prepared.parts, (True, False), strict=True)
+    parts = zip(split, prepared.parts, strict=True)
     return BinnedFold(prepared, [all_bins.where(backend.arrays, *each) for each in parts])
 
 
@@ -46,7 +48,17 @@ def raw_scores(backend: Backend, model: Model, data: EncodedData) -> FloatArray:
     table = model.pipeline.transform(data.table)
     if not table.n_rows:
         return np.empty((0, model.n_outputs))
-    return backend.predict(PackedForest(model.forest), table, RAW_SCORES)
+    forest, zeros = model.forest, np.zeros(model.n_outputs)
+    n_parts = min(-(-len(forest.feature) // _PACKED_NODES), _MAX_PARTS, forest.n_rounds)
+    scores = None
+    for trees in np.array_split(
+        np.arange(len(forest.tree_sizes)).reshape(forest.n_rounds, -1), n_parts
+    ):
+        part = forest.take_trees(trees.ravel()) if n_parts > 1 else forest
+        part = part if scores is None else replace(part, base_scores=zeros)
+        found = backend.predict(PackedForest(part), table, RAW_SCORES)
+        scores = found if scores is None else scores + found
+    return np.asarray(scores)
 
 
 def out_of_fold_predictions(
@@ -77,8 +89,8 @@ def mean_model(models: list[Model]) -> Model:
     Round r of every fold comes before round r + 1 of any.
     """
     pipeline, forests = _share_inputs(models)
-    joined = functools.reduce(Forest.followed_by, forests)
-    by_fold = np.arange(len(joined.tree_sizes)).reshape(len(forests), -1, joined.n_outputs)
+    joined = Forest.followed_by(*forests)
+    by_fold = np.arange(len(joined.tree_sizes)).reshape(len(forests), -1, joined.trees_per_round)
     forest = joined.take_trees(by_fold.transpose(1, 0, 2).ravel())
     base_scores = np.array([each.base_scores for each in forests]).cumsum(axis=0)[-1]
     core = replace(

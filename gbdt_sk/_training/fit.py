@@ -15,6 +15,7 @@ from gbdt_sk._losses import mean_losses
 from gbdt_sk._losses.base import Loss
 from gbdt_sk._model.files import require
 from gbdt_sk._model.fitted import Model
+from gbdt_sk._training.accurate import RECIPE_VERSION
 from gbdt_sk._training.advice import warn_if_folds_lack_a_class, warn_if_leaked
 from gbdt_sk._training.calibration import calibrate
 from gbdt_sk._training.checkpoints import (
@@ -57,8 +58,8 @@ def fit_forest(backend: Backend, request: FitRequest, params: dict[str, Any]) ->
     """Fit with an estimator's checked `params`, in which `random_state` is a seed."""
     store = request.store or open_checkpoint(request.callbacks)
     saved = store.saved[0] if store and store.saved else None
-    is_earlier = isinstance(store, CheckpointFile) and store.is_of_earlier_recipe
-    request = replace(request, guards_rows=params["preset"] != "plain" and not is_earlier)
+    recipe = store.recipe if saved and isinstance(store, CheckpointFile) else RECIPE_VERSION
+    request = replace(request, recipe=0 if params["preset"] == "plain" else recipe)
     request, settings, fold, splits = plan = resolve_tree_settings(backend, request, params, saved)
     if finished := request.finished_model(settings):
         return finished
@@ -170,7 +171,7 @@ def _fingerprints(backend: Backend, plan: Plan, monitor: Monitor) -> dict[str, s
         "the model of warm_start": fingerprint(warm_model and warm_model.forest.value),
     }
     if request.guards_rows:
-        fingerprints[RECIPE] = "4"
+        fingerprints[RECIPE] = str(request.recipe)
     if plan.splits:
         fingerprints["cv"] = fingerprint(*chain(*plan.splits))
     if request.has_groups:

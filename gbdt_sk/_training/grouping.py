@@ -9,11 +9,10 @@ from scipy.sparse.csgraph import connected_components
 
 from gbdt_sk._backends import Backend
 from gbdt_sk._backends.sampling import hash_counters
-from gbdt_sk._data.labelled import CheckedData
+from gbdt_sk._data.labelled import CheckedData, EncodedData
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._training.accurate import TINY_ROWS
 from gbdt_sk._training.copies import find_copies, sample_by_key
-from gbdt_sk._training.folds import encode_every_category
 from gbdt_sk._training.request import FitRequest
 from gbdt_sk._utils import AnyArray
 
@@ -31,12 +30,12 @@ class Grouped(NamedTuple):
     rows_recur: bool = False  # see `FitRequest`
 
 
-def group_equal_rows(backend: Backend, request: FitRequest) -> Grouped:
+def group_equal_rows(backend: Backend, request: FitRequest, encoded: EncodedData) -> Grouped:
     """Make a group of each row's copies. In a tiny table, deal weights exactly as repeats."""
     train = request.train
     repeats = train.repeats() if request.weights_are_rows else None
     n_rows = train.n_rows if repeats is None else int(train.all_rows.peers.sum(repeats.sum()))
-    copies = find_copies(backend, encode_every_category(request), repeats)
+    copies = find_copies(backend, encoded, repeats)
     keys, n_distinct = copies.keys, copies.n_distinct
     if copies.are_found:
         groups = keys if train.groups is None else _join_groups(train, keys)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from gbdt_sk._utils import AnyArray, BoolArray, FloatArray, Int32Array
 
 # Sets of bins are unpacked, to a byte a bin, this many bins at a time.
 _UNPACKED_BINS = 1 << 24
+_GROWN_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -28,35 +30,50 @@ class ForestMaker:
     bins: BinCuts
     is_categorical: BoolArray
 
-    def __call__(self, state: TrainingState, n_rounds: int, trees: list[GrownTree]) -> Model:
-        if self.past and not trees:
-            forest = self.past.first_rounds(n_rounds)
-        else:
-            forest = _unpack_trees(trees, self.base_scores, self.bins, self.is_categorical)
-            forest = self.past.followed_by(forest) if self.past else forest
+    def __call__(self, state: TrainingState, n_rounds: int, parts: list[Forest]) -> Model:
+        kept, n_left = [], n_rounds
+        for part in (self.past, *parts):
+            if part and n_left > 0:
+                kept.append(part if part.n_rounds <= n_left else part.first_rounds(n_left))
+                n_left -= part.n_rounds
+        forest = Forest.followed_by(*kept)
         return self.template(core=forest, history=state.history, best_score=state.best_score)
 
 
 def make_forests(makers: list[ForestMaker], state: TrainingState, n_rounds: int) -> list[Model]:
-    """The `ModelMaker` of forests. A round's outputs are each fold's trees in turn."""
-    rounds = [trees for index, trees in state.outputs.items() if index < n_rounds]
-    size = len(makers[0].base_scores)
-    return [
-        make(state, n_rounds, [tree for trees in rounds for tree in trees[at * size :][:size]])
-        for at, make in enumerate(makers)
-    ]
+    """The `ModelMaker` of forests."""
+    by_fold = zip(makers, *state.forests, *_unpack_rounds(makers, state), strict=True)
+    return [make(state, n_rounds, parts) for make, *parts in by_fold]
 
 
-def _unpack_trees(
-    trees: list[GrownTree], base_scores: FloatArray, bins: BinCuts, is_categorical: BoolArray
-) -> Forest:
+def compact_rounds(makers: list[ForestMaker], state: TrainingState) -> None:
+    """Turn the latest rounds into forests, once they are many. Those take far less memory."""
+    newest = state.outputs[state.n_run - 1]
+    n_bytes = sum(tree.nodes.nbytes + tree.values.nbytes for tree in newest)
+    if n_bytes * len(state.outputs) > _GROWN_BYTES:
+        state.forests += _unpack_rounds(makers, state)
+        state.outputs = {}
+
+
+def _unpack_rounds(makers: list[ForestMaker], state: TrainingState) -> list[list[Forest]]:
+    """Return each fold's forest of the latest rounds, if there are any."""
+    if not state.outputs:
+        return []
+    rounds = list(state.outputs.values())
+    size = len(rounds[0]) // len(makers)  # a round's outputs are each fold's trees in turn
+    by_fold = ([tree for trees in rounds for tree in trees[at * size :][:size]] for at in count())
+    return [list(map(_unpack_trees, makers, by_fold))]
+
+
+def _unpack_trees(maker: ForestMaker, trees: list[GrownTree]) -> Forest:
+    bins, values = maker.bins, np.concatenate([tree.values for tree in trees], axis=1)
     nodes = np.concatenate([tree.nodes.view(np.uint8) for tree in trees]).view(trees[0].nodes.dtype)
     sizes = np.array([len(tree.nodes) for tree in trees], np.int32)
     category_sets = [tree.category_sets for tree in trees if tree.category_sets is not None]
-    nodes, sizes = _without_idle_splits(nodes, sizes)
+    nodes, sizes, places = _without_idle_splits(nodes, sizes)
     split, is_split = nodes["split"], nodes["left"] > 0
-    feature = np.where(is_split, split["feature"], LEAF)
-    on_categories = is_split & is_categorical[feature]
+    feature = np.where(is_split, split["feature"], 0)
+    on_categories = is_split & maker.is_categorical[bins.inputs[feature]]
     missing_right = split["right_bins"][:, 0] & (1 << MISSING_BIN) != 0
     sets = np.concatenate(category_sets) if category_sets else split["right_bins"]
     category_nodes = np.flatnonzero(on_categories)
@@ -70,32 +87,36 @@ def _unpack_trees(
         category_counts[batch] = is_listed.sum(axis=1)
         listed_categories.append(np.nonzero(is_listed)[1].astype(np.int32) - 1)
     return Forest(
-        base_scores=base_scores,
-        cuts=bins.cuts,
+        base_scores=maker.base_scores,
+        cuts=bins.all_inputs.cuts,
         tree_sizes=sizes,
-        feature=feature,
+        feature=np.where(is_split, bins.inputs[feature], LEAF),
         left=nodes["left"].copy(),
         cut=np.where(is_split & ~on_categories, split["last_left_bin"] - 1, -1),
         missing_left=is_split & ~missing_right,
         category_counts=category_counts,
         listed_categories=np.concatenate(listed_categories),
-        value=np.where(is_split, 0.0, nodes["value"]),
+        value=values.T[places[~is_split]]
+        if len(values) > 1
+        else np.where(is_split, 0.0, values[0, places]),
         gain=np.where(is_split, nodes["gain"], 0.0),
         cover=nodes["cover"].copy(),
     )
 
 
-def _without_idle_splits(nodes: AnyArray, sizes: Int32Array) -> tuple[AnyArray, Int32Array]:
+def _without_idle_splits(
+    nodes: AnyArray, sizes: Int32Array
+) -> tuple[AnyArray, Int32Array, AnyArray]:
     """Drop the nodes of symmetric trees that could not take their depth's split.
 
-    Such a node sends every row left.
+    Such a node sends every row left. Return the nodes, the sizes, and where each node was.
     """
     first_nodes = sizes.cumsum(dtype=np.int64) - sizes
     roots = np.repeat(first_nodes, sizes)
     left, is_split = nodes["left"] + roots, nodes["left"] > 0
     is_idle = is_split & (nodes["sum_hessians"][left + is_split] == 0)
     if not is_idle.any():
-        return nodes, sizes
+        return nodes, sizes, np.arange(len(nodes))
     is_kept = np.zeros(len(nodes), np.bool_)
     is_kept[first_nodes] = is_kept[left[is_split & ~is_idle]] = True
     is_kept[left[is_split & ~is_idle] + 1] = True
@@ -104,4 +125,4 @@ def _without_idle_splits(nodes: AnyArray, sizes: Int32Array) -> tuple[AnyArray, 
         stand_ins = np.where(is_idle[stand_ins], left[stand_ins], stand_ins)
     kept, place = nodes[stand_ins], is_kept.cumsum() - 1
     kept["left"] = np.where(is_split, place[left] - place[roots], 0)[stand_ins]
-    return kept, np.add.reduceat(is_kept, first_nodes, dtype=np.int32)
+    return kept, np.add.reduceat(is_kept, first_nodes, dtype=np.int32), stand_ins

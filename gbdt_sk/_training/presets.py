@@ -20,8 +20,8 @@ from gbdt_sk._training.advice import warn_of_idle_parameters
 from gbdt_sk._training.folds import CategoryLimits, Fold, make_fold
 from gbdt_sk._training.holdout import RowSplit, check_splits, deal_splits
 from gbdt_sk._training.request import FitRequest
-from gbdt_sk._training.settings import LATER_PARAMETERS, LinearSettings, TreeSettings
-from gbdt_sk._training.shape import describe_rows
+from gbdt_sk._training.settings import LATER_PARAMETERS, VECTOR_LEAVES, LinearSettings, TreeSettings
+from gbdt_sk._training.shape import describe_rows, why_no_vector_leaves
 from gbdt_sk._training.stages import plan_features
 
 AUTO = "auto"
@@ -47,7 +47,7 @@ _PLAIN = LATER_PARAMETERS | {
     "n_iter_no_change": 10,
 }
 _ENCODING = tuple(f"target_encoding_{each}" for each in ("above", "pairs", "joint", "copies"))
-_FIXED_BY_FIRST_FIT = ("loss", "max_bin", "min_level_count", *_ENCODING)
+_FIXED_BY_FIRST_FIT = ("loss", "multi_strategy", "max_bin", "min_level_count", *_ENCODING)
 _MAX_LINEAR_CATEGORIES = 2**16 - 1
 
 
@@ -72,6 +72,9 @@ def resolve_tree_settings(
         params = _as_when_saved(params, saved.resolved_params, request)
     request, shape = describe_rows(backend, request, params)
     chosen = _fill_in(params, _choose_by_shape(request, params, shape), request)
+    is_shared = chosen["multi_strategy"] == VECTOR_LEAVES and request.n_outputs > 1
+    if is_shared and (obstacle := why_no_vector_leaves(request, params)):
+        raise ValueError(f'multi_strategy="{VECTOR_LEAVES}" cannot be used with {obstacle}.')
     warn_of_idle_parameters(request, given, chosen)
     above, least = chosen["target_encoding_above"], chosen["min_level_count"]
     limits = CategoryLimits(chosen["max_bin"] - 1, least, above, request.guards_rows and least > 1)
@@ -113,10 +116,12 @@ def _choose_by_shape(request: FitRequest, params: dict[str, Any], shape: Shape) 
     is_plain = params["preset"] == "plain"
     holds_out = shape.may_hold_out and not is_plain and "n_estimators" not in given
     given.setdefault("early_stopping", shape.has_validation or shape.has_cv or holds_out)
+    if first_fit := _first_params(request):
+        given.setdefault("multi_strategy", first_fit["multi_strategy"])
     automatic = _PLAIN | ({} if is_plain else accurate_params(given, shape))
     if loss_types()[params["loss"]].link == EXPONENTIALS:
         automatic["max_delta_step"] = 0.7  # Newton steps overshoot far below the mean
-    automatic |= _first_params(request) | {"early_stopping": given["early_stopping"]}
+    automatic |= first_fit | {"early_stopping": given["early_stopping"]}
     if shape.has_cv:
         automatic["refit"] = True
     if isinstance(request.cv, int):

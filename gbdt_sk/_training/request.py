@@ -48,8 +48,9 @@ class FitRequest:
     # A number of folds, or the masks of the rows that the user's splits train on and hold out.
     cv: int | list[Any] | None = None
     given_groups: AnyArray | None = None  # the user's; `train.groups` also marks copies
-    # Look for copies, stop on folds and drop lone categories, as the default preset does.
-    guards_rows: bool = False
+    # The default preset's version, which a resumed checkpoint keeps. It is 0 in the plain preset.
+    recipe: int = 0
+    is_mostly_zeros: bool = False  # and has many columns, like a bag of words
     rows_recur: bool = False  # a few have copies, so new rows will equal training rows too
     weights_are_rows: bool = False  # whole weights count as repeats wherever rows are counted
     store: ProgressStore | None = None  # in place of a `Checkpoint` callback's file
@@ -59,6 +60,11 @@ class FitRequest:
         if self.train.queries is not None:
             return "ranker"
         return "regressor" if self.classes is None else "classifier"
+
+    @property
+    def guards_rows(self) -> bool:
+        """Whether to look for copies, stop on folds and drop lone categories."""
+        return self.recipe >= 4
 
     @property
     def has_groups(self) -> bool:

@@ -5,6 +5,9 @@ from typing import Any, Self
 
 from gbdt_sk._losses import LossSettings
 
+SCALAR_LEAVES, VECTOR_LEAVES = "one_output_per_tree", "multi_output_tree"
+UNIFORM, GRADIENT_BASED = "uniform", "gradient_based"
+
 # Forests in earlier format versions were fitted before these existed, and so as if with these.
 LATER_PARAMETERS = {
     "target_encoding_joint": False,
@@ -16,6 +19,8 @@ LATER_PARAMETERS = {
     "refit": False,
     "refit_stride": 1,
     "refit_shrink": False,
+    "multi_strategy": SCALAR_LEAVES,
+    "sampling_method": UNIFORM,
 }
 
 
@@ -52,6 +57,7 @@ class TreeSettings(Settings):
     max_depth: int | None
     max_leaves: int | None
     grow_policy: str
+    multi_strategy: str
     small_tree_rounds: int
     max_bin: int
     min_child_weight: float
@@ -59,6 +65,7 @@ class TreeSettings(Settings):
     min_split_gain: float
     max_delta_step: float | None
     subsample: float
+    sampling_method: str
     colsample_bytree: float
     colsample_bynode: float
     random_cuts: float
@@ -74,6 +81,12 @@ class TreeSettings(Settings):
     @property
     def has_symmetric_trees(self) -> bool:
         return self.grow_policy in ("symmetric", "mixed")
+
+    @property
+    def samples_by_gradient(self) -> bool:
+        """A quantile's gradients tell nothing by their size, so its sample is uniform."""
+        is_asked = self.sampling_method == GRADIENT_BASED and self.subsample < 1.0
+        return is_asked and not self.loss_type.has_quantile_leaves
 
 
 @dataclass(frozen=True, kw_only=True)

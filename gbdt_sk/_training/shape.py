@@ -1,13 +1,18 @@
 """What the automatic choices know of the rows: their number, their copies and their units."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gbdt_sk._backends import Backend
+from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.layout import EXPONENTIALS
+from gbdt_sk._backends.protocol import read_on_host
+from gbdt_sk._backends.sampling import sample_rows
 from gbdt_sk._data.inference import have_one_key
+from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._data.weights import (
     are_whole,
     describe_weights,
@@ -17,12 +22,18 @@ from gbdt_sk._data.weights import (
 )
 from gbdt_sk._losses import loss_types
 from gbdt_sk._losses.base import exact_power
-from gbdt_sk._training.accurate import TINY_ROWS, Shape
+from gbdt_sk._training.accurate import TINY_ROWS, WIDE_COLUMNS, Shape
+from gbdt_sk._training.constraints import monotonic_columns
+from gbdt_sk._training.folds import encode_every_category
 from gbdt_sk._training.grouping import Grouped, group_equal_rows
 from gbdt_sk._training.request import FitRequest
 
 # Fewer distinct rows, or queries, than this are too few to stop on.
 _MIN_ROWS, _MIN_QUERIES = 30, 500
+_FEW_VALUES = 0.05  # of a table's cells
+_BLOCK_CELLS = 1 << 20
+_MIN_SHARING_OUTPUTS, _MANY_OUTPUTS = 5, 50
+_RANKED_ROWS, _OUTPUTS_PER_DIRECTION = 2000, 2
 
 
 def describe_rows(
@@ -38,10 +49,15 @@ def describe_rows(
         train = replace(train, sample_weights=None)
     request = replace(request, train=train, weights_are_rows=weights_are_rows)
 
+    is_wide = request.recipe >= 5 and train.source.n_columns > WIDE_COLUMNS
+    is_compared = train.queries is None and (request.guards_rows or request.cv is not None)
+    encoded = encode_every_category(request) if is_wide or is_compared else None
+    if encoded and is_wide and train.n_rows >= TINY_ROWS:
+        request = replace(request, is_mostly_zeros=_is_mostly_zeros(backend, encoded))
     if train.queries is not None:
         grouped = Grouped(train, len(np.unique(train.queries)))
-    elif request.guards_rows or request.cv is not None:
-        grouped = group_equal_rows(backend, request)
+    elif encoded:
+        grouped = group_equal_rows(backend, request, encoded)
     else:
         grouped = Grouped(train, train.n_rows)
     train, rows_recur = grouped.train, grouped.rows_recur and not is_plain
@@ -68,7 +84,50 @@ def describe_rows(
         may_fold=may_fold,
         has_schedule=request.has_schedule,
         rows_recur=rows_recur,
+        is_mostly_zeros=request.is_mostly_zeros,
+        outputs_are_alike=request.recipe >= 5 and _are_outputs_alike(request, params),
+        may_sample=request.recipe >= 5 and not loss_types()[params["loss"]].has_quantile_leaves,
     )
+
+
+def why_no_vector_leaves(request: FitRequest, params: dict[str, Any]) -> str | None:
+    """Return what rules out one tree for all outputs, if anything does."""
+    if loss_types()[params["loss"]].has_quantile_leaves:
+        return f'loss="{params["loss"]}"'
+    return (
+        "monotonic_cst" if monotonic_columns(request.monotonic_cst, request.train.source) else None
+    )
+
+
+def _are_outputs_alike(request: FitRequest, params: dict[str, Any]) -> bool:
+    """Classes compete for the same rows. Targets and labels must be correlated, or very many."""
+    train, count = request.train, request.n_outputs
+    if count < _MIN_SHARING_OUTPUTS or why_no_vector_leaves(request, params):
+        return False
+    if request.n_classes > 2 or count >= _MANY_OUTPUTS:
+        return True
+    if train.n_rows < TINY_ROWS:
+        return False
+    from scipy.stats import rankdata  # slow to import
+
+    rows = sample_rows(0, train.all_rows, min(train.n_rows, _RANKED_ROWS))
+    ranks = rankdata(train.all_rows.pool(train.targets[rows]), axis=0)
+    centred = (2 * ranks - len(ranks) - 1).astype(np.int64)  # integers sum alike everywhere
+    products = centred.T @ centred
+    variances = np.maximum(products.diagonal(), 1.0)
+    squared_correlations = products * (products / variances) / variances[:, None]
+    return math.fsum(squared_correlations.ravel()) >= _OUTPUTS_PER_DIRECTION * count
+
+
+def _is_mostly_zeros(backend: Backend, data: EncodedData) -> bool:
+    """A sparse table and its dense form get the same answer."""
+    table = data.table
+    if table.sparse is None:
+        blocks = spans(table.n_rows, _BLOCK_CELLS // table.n_columns)
+        count = sum(np.count_nonzero(read_on_host(backend, table, rows)) for rows in blocks)
+    else:
+        count = np.count_nonzero(table.sparse.data[: table.sparse.nnz])
+    return bool(data.all_rows.peers.sum(count) < _FEW_VALUES * data.n_rows * table.n_columns)
 
 
 def _has_lone_class(request: FitRequest) -> bool:

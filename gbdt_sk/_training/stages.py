@@ -1,5 +1,6 @@
 """The three stages of one run of trees: prepare the inputs, bin them, and boost."""
 
+import math
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,20 +19,27 @@ from gbdt_sk._features.cuts import find_cuts
 from gbdt_sk._features.pipeline import FeaturePipeline, StepFitter
 from gbdt_sk._features.target_encoding import TargetEncoder, choose_columns
 from gbdt_sk._features.target_statistics import target_statistics_of
-from gbdt_sk._losses import best_constants, score_rows
+from gbdt_sk._losses import best_constants, mean_losses, score_rows
+from gbdt_sk._losses.base import Loss
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import Forest
 from gbdt_sk._predict.forest import round_values
 from gbdt_sk._predict.packing import PackedForest
+from gbdt_sk._training.accurate import least_bin_rows
 from gbdt_sk._training.boosting import BoostingLoop
 from gbdt_sk._training.constraints import for_inputs, make_constraints
 from gbdt_sk._training.folds import Fold
-from gbdt_sk._training.grown_trees import ForestMaker, make_forests
+from gbdt_sk._training.grown_trees import ForestMaker, compact_rounds, make_forests
 from gbdt_sk._training.monitor import Monitor
 from gbdt_sk._training.request import FitRequest
-from gbdt_sk._training.settings import TreeSettings
+from gbdt_sk._training.settings import VECTOR_LEAVES, TreeSettings
 from gbdt_sk._training.state import ProgressStore, TrainingState
-from gbdt_sk._training.tree_rules import count_rows, needs_sparse_bins, plan_trees
+from gbdt_sk._training.tree_rules import (
+    count_rows,
+    needs_sparse_bins,
+    plan_trees,
+    splittable_columns,
+)
 from gbdt_sk._utils import FloatArray
 
 
@@ -45,6 +53,8 @@ class PreparedData:
     constraints: Constraints  # of the pipeline's inputs
     past: Forest | None  # the trees that the run goes on from
     n_copies: int  # of each training row
+    bin_rows: int  # see `CutRules`
+    output_weights: FloatArray | None  # see `TreeProblem`
 
 
 def plan_features(
@@ -83,6 +93,8 @@ def prepare(
     constraints, past = make_constraints(request, fold.schema), start.forest if start else None
     train, losses = fold.train, request.losses(settings)
     base_scores = past.base_scores if past else best_constants(backend, train, losses)
+    has_vectors = settings.multi_strategy == VECTOR_LEAVES
+    output_weights = _weigh_outputs(backend, train, losses, base_scores) if has_vectors else None
     steps, hides_inputs = [], False
     for fitter in plan_features(request, settings, fold, start):
         fitted = fitter.fit_transform(backend, train, base_scores)
@@ -98,7 +110,21 @@ def prepare(
         parts = [replace(part, offsets=each) for part, each in zip(parts, scores, strict=True)]
     n_copies = train.n_rows // fold.train.n_rows
     constraints = for_inputs(constraints, pipeline)
-    return PreparedData(pipeline, parts, base_scores, constraints, past, n_copies)
+    bin_rows = least_bin_rows(settings.min_samples_leaf) if request.is_mostly_zeros else 0
+    return PreparedData(
+        pipeline, parts, base_scores, constraints, past, n_copies, bin_rows, output_weights
+    )
+
+
+def _weigh_outputs(
+    backend: Backend, data: EncodedData, losses: list[Loss], base_scores: FloatArray
+) -> FloatArray:
+    """Make every target count alike in the search for splits, whatever its unit."""
+    if not losses[0].is_of_residuals:
+        return np.ones(len(base_scores))
+    spreads = np.sqrt(mean_losses(backend, data, losses, base_scores))
+    typical = math.fsum(spreads) / len(spreads)
+    return np.divide(typical, spreads, np.zeros(len(spreads)), where=spreads > 0)
 
 
 def bin_parts(
@@ -112,13 +138,21 @@ def bin_parts(
     if prepared.past:
         cuts = BinCuts(prepared.past.cuts)
     else:
-        rules = CutRules(settings.max_bin - 1, merges_noise=settings.preset != "plain")
+        rules = CutRules(settings.max_bin - 1, settings.preset != "plain", prepared.bin_rows)
         found = find_cuts(backend, train, inputs, rules, settings.random_state)
         derived = {at for step in prepared.pipeline.steps for at in step.sources()}
-        kept = shared.cuts if shared else found
-        cuts = BinCuts(tuple(found[at] if at in derived else kept[at] for at in range(len(found))))
+        if shared:
+            found = tuple(
+                each if at in derived else shared.all_inputs.cuts[at]
+                for at, each in enumerate(found)
+            )
+        cuts = BinCuts(found)
     sparse = needs_sparse_bins(settings, cuts, [part.table for part in prepared.parts])
-    return [backend.bin(part, cuts, sparse=sparse, trains=part is train) for part in prepared.parts]
+    parts = prepared.parts
+    if sparse and all(part.table.sparse is not None for part in parts):
+        cuts = cuts.only(splittable_columns(settings.min_samples_leaf, cuts, train))
+        parts = [replace(part, table=part.table.only_sparse(cuts.inputs)) for part in parts]
+    return [backend.bin(part, cuts, sparse=sparse) for part in parts]
 
 
 class BinnedFold(NamedTuple):
@@ -161,9 +195,18 @@ def boost(
 
     trainer = backend.folds_trainer(problems) if len(folds) > 1 else backend.trainer(problems[0])
     make_models = partial(make_forests, makers)
-    save = store.follow(state, settings, make_models) if store else None
+    to_store = store.follow(state, settings, make_models) if store else None
+
+    def save(state: TrainingState, is_last: bool) -> None:
+        if to_store:
+            to_store(state, is_last)
+        compact_rounds(makers, state)
+
     BoostingLoop(request, settings, trainer, monitor, scores, save=save).advance(state)
-    return make_models(state, state.n_kept)
+    del trainer
+    models = make_models(state, state.n_kept)
+    state.outputs, state.forests = {}, []
+    return models
 
 
 def _make_problem(
@@ -181,11 +224,21 @@ def _make_problem(
         parts.append(scored)
     if settings.preset != "plain" and _rows_meet_least(settings, train.data, prepared.n_copies):
         settings = replace(settings, min_samples_leaf=None)
-    inputs = prepared.pipeline.inputs.features
-    is_categorical = np.array([each.kind == "category" for each in inputs])
-    rules, turns = plan_trees(settings, train.data.n_rows, len(inputs), first_round)
+    is_categorical = prepared.pipeline.inputs.is_categorical
+    rules, turns = plan_trees(
+        settings, train.data.n_rows, len(is_categorical), request.n_outputs, first_round
+    )
     counts = count_rows(settings.min_samples_leaf, train.data)
-    return TreeProblem(parts, train, is_categorical, rules, turns, prepared.constraints, counts)
+    return TreeProblem(
+        parts,
+        train,
+        is_categorical,
+        rules,
+        turns,
+        prepared.constraints,
+        counts,
+        prepared.output_weights,
+    )
 
 
 def _rows_meet_least(settings: TreeSettings, data: EncodedData, n_copies: int) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
 from gbdt_sk._model.fitted import History, Model
+from gbdt_sk._model.forest import Forest
 from gbdt_sk._training.settings import Settings
 
 
@@ -36,7 +37,8 @@ class TrainingState:
     n_run: int = 0  # with the rounds that it started from
     history: History = field(default_factory=dict)
     best: BestRound | None = None  # only with early stopping
-    outputs: dict[int, list[Any]] = field(default_factory=dict)  # of the new rounds
+    outputs: dict[int, list[Any]] = field(default_factory=dict)  # of the latest rounds
+    forests: list[list[Forest]] = field(default_factory=list)  # of earlier new rounds, by fold
     latest: RoundMetrics | None = None
     ran_out: bool = True  # of rounds, before stopping or converging
     stopped_by_callback: bool = False

@@ -14,18 +14,19 @@ from gbdt_sk._backends.layout import LOW_COUNT_BITS, TreeRules
 from gbdt_sk._data import Table
 from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._model.fitted import MAX_DEPTH
-from gbdt_sk._training.settings import TreeSettings
-from gbdt_sk._utils import Int64Array
+from gbdt_sk._training.settings import VECTOR_LEAVES, TreeSettings
+from gbdt_sk._utils import Int32Array, Int64Array
 
 _MAX_LEAVES = 2**24
 _MIXED_SYMMETRIC_DEPTH = 6
+_ROUNDING = 1 - 2**-20  # counts are rounded, to 30 bits
 SMALL_TREE_LEAVES = 16
 # Symmetric trees take two bytes for every cell of a table, stored or not.
 MAX_SYMMETRIC_SPARSE_COLUMNS = 256
 
 
 def plan_trees(
-    settings: TreeSettings, n_rows: int, n_features: int, first_round: int
+    settings: TreeSettings, n_rows: int, n_features: int, n_outputs: int, first_round: int
 ) -> tuple[tuple[TreeRules, ...], Iterator[int]]:
     """Return the rules, and which of them each round from `first_round` on takes."""
     kinds: list[dict[str, Any]] = [{}]
@@ -36,11 +37,13 @@ def plan_trees(
     if first_round < n_small:
         few = min(settings.max_leaves or SMALL_TREE_LEAVES, SMALL_TREE_LEAVES)
         kinds += [kind | {"max_leaves": few} for kind in kinds]
-    rules = tuple(_make_rules(replace(settings, **kind), n_rows, n_features) for kind in kinds)
+    rules = tuple(
+        _make_rules(replace(settings, **kind), n_rows, n_features, n_outputs) for kind in kinds
+    )
     return rules, (index % n_kinds + n_kinds * (index < n_small) for index in count(first_round))
 
 
-def _make_rules(settings: TreeSettings, n_rows: int, n_features: int) -> TreeRules:
+def _make_rules(settings: TreeSettings, n_rows: int, n_features: int, n_outputs: int) -> TreeRules:
     max_depth = min(settings.max_depth or MAX_DEPTH, MAX_DEPTH)
     reachable_leaves = min(2**max_depth, max(n_rows, 2))
     max_leaves = min(settings.max_leaves or _MAX_LEAVES, _MAX_LEAVES, reachable_leaves)
@@ -66,6 +69,8 @@ def _make_rules(settings: TreeSettings, n_rows: int, n_features: int) -> TreeRul
         min_count=0 if least is None else _scaled(least, least),
         subsample=settings.subsample,
         random_cuts=settings.random_cuts,
+        samples_by_gradient=settings.samples_by_gradient,
+        has_vector_leaves=settings.multi_strategy == VECTOR_LEAVES and n_outputs > 1,
         max_depth=min(max_depth, max_leaves - 1),
         max_leaves=max_leaves,
         # With no limit on leaves both orders grow the same tree, and whole depths are faster.
@@ -81,6 +86,21 @@ def count_rows(least: float | None, data: EncodedData) -> Int64Array | None:
     if least is None:
         return None
     return np.asarray(_scaled(np.minimum(data.weights.or_ones(), least), least))
+
+
+def splittable_columns(least: float | None, cuts: BinCuts, data: EncodedData) -> Int32Array:
+    """Return the columns of a sparse table that a split may use, and at least one.
+
+    One side of a split has only rows that store a value, so those must meet `min_samples_leaf`.
+    """
+    matrix, n_columns = data.table.sparse, data.table.n_columns
+    indices, values = matrix.indices[: matrix.nnz], matrix.data[: matrix.nnz]
+    most_weight = np.bincount(indices, minlength=n_columns) * data.weights.or_ones().max()
+    has_sides = cuts.counts > 2
+    has_sides[indices[np.isnan(values)]] = True
+    may_split = has_sides & (most_weight > 0) & (most_weight >= _ROUNDING * (least or 0))
+    may_split[0] |= not may_split.any()
+    return np.flatnonzero(may_split).astype(np.int32)
 
 
 def needs_sparse_bins(settings: TreeSettings, cuts: BinCuts, tables: list[Table]) -> bool:

@@ -11,8 +11,10 @@ import pytest
 import gbdt_sk
 from gbdt_sk._backends.cuda.runtime.source import (
     CORE,
+    LOOP,
     MODULES,
     OPTIONS,
+    SKETCH,
     kernel_source,
     modules_of_kernels,
 )
@@ -56,13 +58,16 @@ def compile_module(nvrtc, module, architecture):
 
 @pytest.mark.parametrize("architecture", ["sm_70", "sm_90"])
 def test_every_kernel_compiles(nvrtc, architecture):
-    modules = [*MODULES, LossKernel(None)]
+    modules = [*MODULES, LOOP, LossKernel(None)]
     compiled = {module: compile_module(nvrtc, module, architecture) for module in modules}
+    sketching = {name for name, module in modules_of_kernels(True).items() if module == SKETCH}
+    assert set(re.findall(r"\.entry (\w+)", compiled[SKETCH])) == sketching
+    assert "fma.rn.f64" not in compiled.pop(SKETCH)
     ptx = "".join(compiled.values())
     written = "".join(path.read_text() for path in CUDA.rglob("*.cu"))
     kernels = re.findall(r"__global__ void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)", written)
     assert sorted(re.findall(r"\.entry (\w+)", ptx)) == sorted(kernels)
-    module_of = modules_of_kernels() | {"evaluate_loss": LossKernel(None)}
+    module_of = modules_of_kernels() | {"evaluate_loss": LossKernel(None), "go_on_if_growing": LOOP}
     assert all(f".entry {name}(" in compiled[module_of[name]] for name in kernels)
     fused = [each.split("(")[0] for each in ptx.split(".entry ") if "fma.rn.f64" in each]
     assert fused == ["sum_moments"]  # which asks for it, as its twin does
@@ -78,5 +83,5 @@ def test_every_loss_compiles_with_no_fused_operation(nvrtc, name):
 
 
 def test_no_source_file_is_left_out():
-    source = kernel_source(CORE) + kernel_source(LossKernel(None))
+    source = kernel_source(CORE) + kernel_source(LOOP) + kernel_source(LossKernel(None))
     assert all(f'"{path.relative_to(CUDA).as_posix()}"' in source for path in CUDA.rglob("*.cu"))

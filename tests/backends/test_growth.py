@@ -3,6 +3,7 @@
 import math
 from functools import partial
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 from hypothesis import given, settings
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 from gbdt_sk._backends import Context, select
 from gbdt_sk._backends.bins import BinCuts
-from gbdt_sk._backends.growth import select_output
+from gbdt_sk._backends.cpu.grow.histogram import FEATURE_CELLS, padded_features
 from gbdt_sk._backends.layout import N_BINS, TreeRules
 from gbdt_sk._backends.protocol import Constraints, TreeProblem
 from gbdt_sk._data import Feature, Schema, encode, read_source
@@ -72,22 +73,26 @@ def grow(device, case, max_depth=4):
     )
     with select(Context(0 if device == "cuda" else None, case.n_threads)) as backend:
         cuts = BinCuts((category_cuts(case.n_values),) * case.n_features)
-        binned = backend.bin(data, cuts, sparse=False, trains=True)
+        binned = backend.bin(data, cuts, sparse=False)
         scored = score_rows(backend, data, [SquaredError()], base_scores, trains=True)
         scored.attach(binned)
         problem = make_problem([scored], binned)
-        trainer = backend.trainer(problem)
         # The loss and the rows' leaves would be written over the packed gradients.
-        problem.train.evaluate = lambda: None
-        (grower,) = trainer._growers
-        select_output(grower.growth, problem, 0, 1.0)
-        grower.growth.update(leaf_of_row=backend.arrays.empty(case.n_rows, np.uint32))
-        ((nodes, _),) = trainer.start_round([case.seed], 1.0)().outputs
+        apart = {
+            "packed": backend.arrays.empty((1, case.n_rows), np.int64),
+            "leaf_of_row": backend.arrays.empty(case.n_rows, np.uint32),
+        }
+        with mock.patch("gbdt_sk._backends.growth._allocate_by_rows", return_value=apart):
+            trainer = backend.trainer(problem)
+        (grower,) = trainer._growers if device == "cuda" else trainer._all_lanes[0].growers
+        ((nodes, *_),) = trainer.start_round([case.seed], 1.0)().outputs
         arrays = {name: grower.growth.array(name) for name in ("packed", "row_lists")}
         arrays["histograms"] = getattr(grower, "state", grower).array("histograms")
         if device == "cuda":
             arrays = {name: array.get() for name, array in arrays.items()}
-    packed = arrays["packed"]
+    arrays["row_lists"] = arrays["row_lists"][: 2 * case.n_rows].reshape(2, -1)
+    arrays["is_wide"] = device == "cpu" and grower.array("is_wide")[-1]
+    (packed,) = arrays["packed"]
     tree = SimpleNamespace(nodes=nodes, bins=bins, problem=problem, **arrays)
     tree.sums = np.stack([packed >> 32, packed & 0xFFFFFFFF], axis=1)
     tree.rows = {0: np.flatnonzero(packed)}
@@ -132,7 +137,13 @@ def test_the_root_histogram_is_exact(device, case):
             blocks = tree.histograms.reshape(-1, -(-case["n_features"] // 32), N_BINS, 32, 2)[-1]
             found = blocks[feature // 32, :, feature % 32]
         else:
-            found = np.diff(tree.histograms[-1, feature], prepend=0).T
+            halves = tree.histograms.reshape(
+                -1, 2, padded_features(case["n_features"]), FEATURE_CELLS
+            )
+            first, second = np.diff(halves[-1, :, feature], prepend=0)
+            found = np.transpose(
+                [first, second] if tree.is_wide else [first >> 32, first & 0xFFFFFFFF]
+            )
         np.testing.assert_array_equal(found[: len(expected)], expected)
 
 

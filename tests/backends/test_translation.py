@@ -20,8 +20,9 @@ from gbdt_sk._backends.cpu.runtime.inlining import inline
 from gbdt_sk._backends.cuda.runtime.source import _declare_struct, maths_source
 from gbdt_sk._backends.cuda.runtime.translate import cuda_name, translate
 from gbdt_sk._backends.layout import Cutting, Growth, Scales
-from gbdt_sk._backends.maths import binning
+from gbdt_sk._backends.maths import binning, sampling
 from gbdt_sk._backends.maths import growth as steps
+from gbdt_sk._backends.maths import scales as scaling
 from gbdt_sk._backends.structs import Float64, Pointer, Struct, UInt64
 from gbdt_sk._losses import loss_names, loss_types
 
@@ -60,6 +61,7 @@ def draw(rng, name, hint):
         values = np.where(rng.random(N_CALLS) < 0.5, np.abs(values), values)
         return np.where(rng.random(N_CALLS) < 0.05, rng.choice(EDGES, N_CALLS), values)
     ranges = {"exponent": (-1022, 1024), "response": (0, 5), "count": (1, 5000), "index": (0, 5000)}
+    ranges |= {"grade": (0, 256)}
     low, high = (0, 2) if hint is bool else ranges.get(name, (0, 2**64))
     return rng.integers(low, high, N_CALLS, np.uint64 if high == 2**64 else np.int64)
 
@@ -85,7 +87,10 @@ class Trial(Struct):
 def grow_on(trial: Trial, n_nodes: int) -> None:
     """Take each sequential step of growth again, on a finished tree."""
     growth, scales = trial.growth, trial.scales[0]
-    steps.set_scales(scales, growth, 0)
+    for output in range(growth.n_leaf_values * growth.rules.has_vector_leaves):
+        scaling.set_sketch_term(growth, growth.nodes[0].key, output)
+    scaling.set_scales(scales, growth, 0)
+    sampling.plan_sample(scales, growth)
     for index in range(n_nodes):
         node = growth.nodes[index]
         trial.results[3 * index], trial.results[3 * index + 1] = steps.gain_terms(node, scales)
@@ -93,7 +98,7 @@ def grow_on(trial: Trial, n_nodes: int) -> None:
             first, stride = steps.random_cuts(growth, node, feature)
             is_allowed = steps.may_use(growth, node.key, node, feature)
             trial.results[3 * index + 2] += (feature + 1) * (first + 7 * stride + 999 * is_allowed)
-        steps.set_leaf_value(growth, scales, index)
+        steps.set_leaf_value(growth, scales, 0, index)
     steps.order_quantiles(growth, n_nodes)
     steps.set_quantile_value(growth, n_nodes - 1)
     steps.make_children(growth, scales, 0, 1)
@@ -169,14 +174,15 @@ def assert_same_effect(library, function, state, task, arrays):
     before, outcomes = [each.tobytes() for each in arrays], []
     for run in (run_generated, Kernel(function, __file__)):
         for array, content in zip(arrays, before, strict=True):
-            array.view(np.uint8)[:] = np.frombuffer(content, np.uint8)
+            array.reshape(-1).view(np.uint8)[:] = np.frombuffer(content, np.uint8)
         run(state, task)
         outcomes.append([each.tobytes() for each in arrays])
     assert outcomes[0] == outcomes[1]
     assert all(old != new for old, new in zip(before, outcomes[0], strict=True))
 
 
-def test_the_generated_steps_of_growth_give_numbas_bits(library, monkeypatch):
+@pytest.mark.parametrize("n_targets", [1, 5])
+def test_the_generated_steps_of_growth_give_numbas_bits(library, monkeypatch, n_targets):
     trainers, start_round = [], CpuTrainer.start_round
     monkeypatch.setattr(
         CpuTrainer, "start_round", lambda *args: trainers.append(args[0]) or start_round(*args)
@@ -184,9 +190,12 @@ def test_the_generated_steps_of_growth_give_numbas_bits(library, monkeypatch):
     X = np.random.default_rng(0).random((500, 6))
     limits = {"monotonic_cst": [1, -1, 0, 0, 0, 0], "interaction_cst": [[0, 1, 2], [2, 3, 4, 5]]}
     draws = {"random_cuts": 0.5, "colsample_bytree": 0.9, "colsample_bynode": 0.7}
+    draws |= {"subsample": 0.7, "sampling_method": "gradient_based"}
+    limits = limits if n_targets == 1 else {"multi_strategy": "multi_output_tree"}
     model = GBDTRegressor(preset="plain", n_estimators=1, reg_alpha=0.1, **limits, **draws)
-    n_nodes = len(model.fit(X, X @ [1, -1, 1, 1, 1, 1]).get_tree_table()["node"])
-    growth = trainers[0]._growers[0].growth
+    y = (X @ [1, -1, 1, 1, 1, 1])[:, None] + X[:, :n_targets]
+    n_nodes = len(model.fit(X, y).get_tree_table()["node"]) // n_targets
+    growth = trainers[0]._all_lanes[0].growers[0].growth
     scales, results = np.zeros(1, Scales.dtype), np.zeros(3 * n_nodes)
     trial = Trial(growth=growth, scales=scales, results=results)
     arrays = [scales, results, growth.array("nodes"), growth.array("values")]

@@ -132,7 +132,7 @@ class Case:
             data, zeros = self.data(scores, weights), np.zeros(scores.shape[1])
             scored = score_rows(backend, data, self.losses, zeros, trains=True)
             scored.evaluate()
-            quantities = backend.fetch(scored.heads[0].array("quantities"))
+            quantities = backend.fetch(scored.rows.array("quantities"))
         return quantities[0], quantities[1::2].T, quantities[2::2].T
 
     def total(self, scores):

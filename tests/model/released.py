@@ -77,6 +77,7 @@ MODELS = {
         ),
         Y,
     ),
+    "vectors": (GBDTClassifier(multi_strategy="multi_output_tree", **SMALL), LABELS),
     "ranker": (GBDTRanker(**SMALL), to_classes(Y, 4)),
     "linear": (LinearBooster(), np.column_stack([Y, Y * Y])),
     "linear-classifier": (LinearBoosterClassifier(reg_alpha=0.01), LABELS),

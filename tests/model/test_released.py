@@ -17,7 +17,7 @@ from tests.compare import assert_same_forest
 from tests.model.released import FRAME, LABELS, MODELS, Y, describe, fit
 
 FIXTURES = Path(__file__).with_name("fixtures")
-FIRST_VERSIONS = {"encoded": 2, "joint": 3, "named": 4, "folds": 4}
+FIRST_VERSIONS = {"encoded": 2, "joint": 3, "named": 4, "folds": 4, "vectors": 5}
 WRITTEN = [
     (version, name)
     for name in MODELS

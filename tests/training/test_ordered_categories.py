@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from gbdt_sk import GBDTRegressor, load_model
-from gbdt_sk._model.ordinals import without_ordinals
+from gbdt_sk._model.plain_form import plain_form
 from gbdt_sk.export import to_onnx, to_xgboost
 from tests.compare import assert_same_forest
 from tests.tables import uniform
@@ -95,7 +95,7 @@ def test_its_splits_are_shown_as_categories(model):
     assert listed
     assert all(each == GRADES[: len(each)] for each in listed)
     shown = regressor()
-    shown._set_model(without_ordinals(model._predictor.model))
+    shown._set_model(plain_form(model._predictor.model))
     np.testing.assert_array_equal(shown.apply(X), model.apply(X))
 
 

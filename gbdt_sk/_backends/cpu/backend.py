@@ -32,7 +32,8 @@ from gbdt_sk._utils import AnyArray, FloatArray, Int32Array, Int64Array
 _FIT_WORK_PER_THREAD = 20_000
 _PREDICT_WORK_PER_THREAD = 200_000
 _TILE_WORK_PER_THREAD = 1_000_000
-_FOLD_WORK_PER_THREAD = 250_000  # below this, a thread does more good on a fold of its own
+_TREE_WORK_PER_THREAD = 1_000_000  # below this, a thread does more good on a tree of its own
+_SCORE_WORK = 4  # a row's score for one output, in cells
 _TASKS_PER_THREAD = 4
 _PREDICTED_ENTRIES = 1 << 24
 
@@ -44,6 +45,10 @@ def open_backend(max_threads: int) -> Iterator["CpuBackend"]:
         yield backend
     finally:
         backend.close()
+
+
+def _count_work(problem: TreeProblem) -> int:
+    return buffers.count_values(problem.train.data.table)
 
 
 class CpuBackend:
@@ -72,10 +77,12 @@ class CpuBackend:
         return np.array(array)
 
     def evaluate_loss(self, rows: DeviceData, loss: LossKernel) -> None:
-        losses.evaluate_loss(self._threads_for(rows.n_rows, _FIT_WORK_PER_THREAD), rows, loss)
+        threads = self._threads_for(rows.n_rows, _FIT_WORK_PER_THREAD)
+        threads.start()
+        losses.evaluate_loss(losses.describe_evaluation(threads, rows, loss))
 
     def sum_quantities(self, rows: DeviceData) -> None:
-        losses.sum_quantities(self._threads, rows)
+        losses.sum_quantities(losses.describe_evaluation(self._threads, rows, None))
 
     def find_discounts(self, ranking: Ranking) -> None:
         self._run_places(ranking_kernels.find_discounts, ranking)
@@ -100,25 +107,30 @@ class CpuBackend:
         n_threads = self._count_threads(buffers.count_values(sample), _PREDICT_WORK_PER_THREAD)
         return tables.find_dense_cuts(sample, weights, rules, n_threads)
 
-    def bin(self, data: EncodedData, cuts: BinCuts, *, sparse: bool, trains: bool) -> BinnedData:
+    def bin(self, data: EncodedData, cuts: BinCuts, *, sparse: bool) -> BinnedData:
         self._threads_for(buffers.count_values(data.table), _FIT_WORK_PER_THREAD)
-        return self._binner.bin(data, cuts, sparse, trains)
+        return self._binner.bin(data, cuts, sparse)
 
     def trainer(self, problem: TreeProblem) -> CpuTrainer:
-        work = buffers.count_values(problem.train.data.table)
-        return CpuTrainer(problem, self._threads_for(work, _FIT_WORK_PER_THREAD))
+        """Give each tree of a round a thread, unless more would be kept busy within one tree."""
+        work, n_lanes = _count_work(problem), self._count_lanes(problem, problem.n_trees)
+        work = max(work, problem.train.scores.size * _SCORE_WORK)
+        self._threads.grow_to(n_lanes)
+        return CpuTrainer(problem, self._threads_for(work, _FIT_WORK_PER_THREAD), n_lanes)
 
     def folds_trainer(self, problems: list[TreeProblem]) -> FoldsTrainer:
-        """Give each fold a thread, unless more threads would be kept busy within one fold."""
-        train, n_threads = problems[0].train.data, min(self._max_threads, len(problems))
-        n_within = self._count_threads(buffers.count_values(train.table), _FOLD_WORK_PER_THREAD)
-        if n_within >= n_threads or train.all_rows.is_distributed:
+        """Give each fold a thread, unless more would be kept busy within one fold."""
+        n_lanes = self._count_lanes(problems[0], len(problems))
+        if n_lanes <= self._count_lanes(problems[0], problems[0].n_trees):
             return FoldsTrainer(problems, [self.trainer(each) for each in problems])
-        self._threads.grow_to(n_threads)
+        self._threads.grow_to(n_lanes)
         return ParallelFoldsTrainer(problems, self._threads)
 
     def linear(self, work: int) -> CpuLinearKernels:
         return CpuLinearKernels(self._threads_for(work, _PREDICT_WORK_PER_THREAD))
+
+    def host(self) -> "CpuBackend":
+        return self
 
     def predict(self, forest: PackedTrees, table: Table, response: int) -> FloatArray:
         scores = np.empty((table.n_rows, len(forest.base_scores)))
@@ -188,6 +200,12 @@ class CpuBackend:
         for rows in self._binner.bin_blocks(prediction, cuts, table, max_rows, _PREDICTED_ENTRIES):
             prediction.update(**{field: out[rows]})
             threads.run(predict_rows, prediction, -(-prediction.n_rows // WALK_ROWS))
+
+    def _count_lanes(self, problem: TreeProblem, n_trees: int) -> int:
+        """Return how many of these trees should grow at once, each on one thread."""
+        n_lanes = min(self._max_threads, n_trees)
+        n_within = self._count_threads(_count_work(problem), _TREE_WORK_PER_THREAD)
+        return 1 if n_within >= n_lanes or problem.train.data.all_rows.is_distributed else n_lanes
 
     def _count_threads(self, work: int, work_per_thread: int) -> int:
         return max(1, min(self._max_threads, work // work_per_thread))

@@ -14,6 +14,7 @@ from gbdt_sk._backends.maths.primitives import greater, lesser
 from gbdt_sk._backends.structs import Float64, Int32, Int64, Pointer, Struct
 
 BINNING_TASK_ROWS = 512
+TASK_COLUMNS = 16
 
 
 @inline
@@ -41,8 +42,9 @@ def sort_indices(
 
 
 class Sorting(Struct):
-    """Columns of weighted values to sort, one column a task."""
+    """Columns of weighted values to sort."""
 
+    n_columns: Int64
     starts: Pointer[Int64]  # [column + 1]
     values: Pointer[Float64]
     weights: Pointer[Int64]
@@ -52,8 +54,8 @@ class Sorting(Struct):
     sorted_weights: Pointer[Int64]
 
 
-@Kernel
-def sort_column(sorting: Sorting, column: int) -> None:
+@inline
+def _sort_column(sorting: Sorting, column: int) -> None:
     start = sorting.starts[column]
     count, order = sorting.starts[column + 1] - start, advance(sorting.order, start)
     for index in range(count):
@@ -66,8 +68,15 @@ def sort_column(sorting: Sorting, column: int) -> None:
 
 
 @Kernel
-def find_cuts(cutting: Cutting, column: int) -> None:
-    cut_column(cutting, column)
+def sort_columns(sorting: Sorting, task: int) -> None:
+    for column in range(task * TASK_COLUMNS, lesser((task + 1) * TASK_COLUMNS, sorting.n_columns)):
+        _sort_column(sorting, column)
+
+
+@Kernel
+def find_cuts(cutting: Cutting, task: int) -> None:
+    for column in range(task * TASK_COLUMNS, lesser((task + 1) * TASK_COLUMNS, cutting.n_columns)):
+        cut_column(cutting, column)
 
 
 @inline

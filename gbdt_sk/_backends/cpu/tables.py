@@ -17,7 +17,8 @@ from gbdt_sk._utils import FloatArray, Int64Array
 
 # Bounds what a table that needs converting adds to the peak memory.
 _BLOCK_CELLS = 1 << 21
-_SORTED_COLUMNS, _SORTED_CELLS, _GATHERED_CELLS = 8, 1 << 18, 1 << 15
+_SORTED_COLUMNS = kernels.TASK_COLUMNS // 2
+_SORTED_CELLS, _GATHERED_CELLS = 1 << 18, 1 << 15
 
 
 def block_rows(table: Table, n_threads: int) -> int:
@@ -72,8 +73,7 @@ def find_dense_cuts(
         starts = np.arange(len(values) + 1) * sample.n_rows
         ordered_weights = None if weights is None else weights[order]
         cutting = bins.describe_cutting(np, starts, widened, ordered_weights, rules)
-        for column in range(len(values)):
-            kernels.find_cuts(cutting, column)
+        kernels.find_cuts(cutting)
         cuts[columns] = bins.cuts_by_column(cutting, np.asarray)
 
     for_each(cut_columns, groups, n_threads)  # NumPy sorts without the GIL
@@ -85,6 +85,7 @@ def find_sparse_cuts(
 ) -> list[FloatArray]:
     starts, values, weights = bins.sparse_columns(sample, row_weights)
     sorting = kernels.Sorting(
+        n_columns=sample.n_columns,
         starts=starts,
         values=values,
         weights=weights,
@@ -93,9 +94,10 @@ def find_sparse_cuts(
         sorted_values=np.empty_like(values),
         sorted_weights=np.empty_like(weights),
     )
-    threads.run(kernels.sort_column, sorting, sample.n_columns)
+    n_tasks = -(-sample.n_columns // kernels.TASK_COLUMNS)
+    threads.run(kernels.sort_columns, sorting, n_tasks)
     values, weights = sorting.array("sorted_values"), sorting.array("sorted_weights")
     del sorting
     cutting = bins.describe_cutting(np, starts, values, weights, rules)
-    threads.run(kernels.find_cuts, cutting, sample.n_columns)
+    threads.run(kernels.find_cuts, cutting, n_tasks)
     return bins.cuts_by_column(cutting, np.asarray)

@@ -20,7 +20,7 @@ from gbdt_sk._backends.cuda.state import FEW_ROW_THREADS, ROW_THREADS
 from gbdt_sk._backends.cuda.tables import TableReader
 from gbdt_sk._backends.folds import FoldsTrainer
 from gbdt_sk._backends.layout import DeviceData, Explanation, Ranking
-from gbdt_sk._backends.protocol import PackedTrees, TreeProblem
+from gbdt_sk._backends.protocol import Backend, PackedTrees, TreeProblem
 from gbdt_sk._backends.scored import LossKernel
 from gbdt_sk._backends.structs import Arrays, address_of
 from gbdt_sk._data import Table
@@ -60,10 +60,11 @@ class CudaBackend:
         return self._gpu.fetch(array)
 
     def evaluate_loss(self, rows: DeviceData, loss: LossKernel) -> None:
-        self._gpu.evaluate_loss(rows, loss)
+        for launch in self._gpu.loss_launches(rows, loss):
+            launch()
 
     def sum_quantities(self, rows: DeviceData) -> None:
-        self._gpu.launch("sum_quantities", self._gpu.blocks_for(rows.n_rows, 4 * ROW_THREADS), rows)
+        self._gpu.totals_launch(rows)()
 
     def find_discounts(self, ranking: Ranking) -> None:
         self._gpu.launch("find_discounts", self._gpu.blocks_for(ranking.n_rows), ranking)
@@ -103,17 +104,24 @@ class CudaBackend:
     ) -> list[FloatArray]:
         return self._reader.find_cuts(sample, weights, rules)
 
-    def bin(self, data: EncodedData, cuts: BinCuts, *, sparse: bool, trains: bool) -> BinnedData:
-        return self._reader.bin(data, cuts, sparse, trains)
+    def bin(self, data: EncodedData, cuts: BinCuts, *, sparse: bool) -> BinnedData:
+        return self._reader.bin(data, cuts, sparse)
 
     def trainer(self, problem: TreeProblem) -> CudaTrainer:
         return CudaTrainer(problem, self._gpu)
 
     def folds_trainer(self, problems: list[TreeProblem]) -> FoldsTrainer:
-        return FoldsTrainer(problems, [self.trainer(each) for each in problems])
+        return FoldsTrainer(
+            problems, [CudaTrainer(each, self._gpu, runs_beside_others=True) for each in problems]
+        )
 
     def linear(self, work: int) -> CudaLinearKernels:
         return CudaLinearKernels(self._gpu, self._reader)
+
+    def host(self) -> Backend:
+        from gbdt_sk._backends.cpu.backend import CpuBackend  # numba is slow to import
+
+        return CpuBackend(1)  # with no thread to close
 
     def predict(self, forest: PackedTrees, table: Table, response: int) -> FloatArray:
         n_outputs = len(forest.base_scores)
@@ -160,7 +168,9 @@ class CudaBackend:
         prediction = forest.describe(gpu, trees, is_sparse, wants_leaves=field == "leaves")
         n_blocks = np.int32(buffers.count_blocks(table.n_columns))
         shared = int(n_blocks) * layout.BLOCK_FEATURES * ROW_THREADS
-        caches_bins = field == "scores" and not is_sparse and shared <= _MAX_SHARED_BYTES
+        has_vectors = field == "scores" and prediction.n_leaf_values > 1
+        caches_bins = field == "scores" and not (is_sparse or has_vectors)
+        caches_bins = caches_bins and shared <= _MAX_SHARED_BYTES
         if caches_bins:
             prediction.update(short_nodes=gpu.ascontiguousarray(forest.short_nodes))
         n_values = buffers.count_values(table) + table.n_rows
@@ -173,6 +183,8 @@ class CudaBackend:
             prediction.update(**{field: out})
             if caches_bins:
                 gpu.launch("predict_cached_rows", grid, prediction, n_blocks, shared=shared)
+            elif has_vectors:
+                gpu.launch("predict_vectors", gpu.blocks_for(32 * prediction.n_rows), prediction)
             else:
                 gpu.launch("predict_rows", grid, prediction)
             yield rows, out

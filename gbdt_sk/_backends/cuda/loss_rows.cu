@@ -5,7 +5,7 @@
 template <class Emit> __device__ void evaluate_row(const DeviceData &rows, i64 row, Emit emit) {
 #if defined(LOSS)
   double target = READS_LABELS ? rows.labels[row] : rows.targets[row];
-  auto terms = LOSS(target, rows.scores[row], rows.loss_parameter);
+  auto terms = LOSS(target, rows.scores[row], rows.loss_parameters[0]);
   emit(0, terms.first);
   if (rows.n_quantities == 1) return;
   emit(1, terms.second);
@@ -38,17 +38,21 @@ __device__ void raise_peak(const DeviceData &rows, i64 *peaks, int quantity, i64
 
 // Computes the quantities, and raises their peaks. A total's scale follows from its peak, but seldom
 // changes, so the first quantities are also summed at the last evaluation's scale.
-extern "C" __global__ void __launch_bounds__(ROW_THREADS, 4) evaluate_loss(DeviceData rows) {
+extern "C" __global__ void __launch_bounds__(ROW_THREADS, 4) evaluate_loss(DeviceData all_heads) {
+  Share share(all_heads.n_heads);
+  const DeviceData rows = head_rows(all_heads, share.job);
   __shared__ i64 peaks[ROW_THREADS];
   __shared__ double scales[GUESSED_QUANTITIES];
   peaks[threadIdx.x] = 0;
-  if (threadIdx.x < GUESSED_QUANTITIES) scales[threadIdx.x] = total_scale(rows, rows.guesses[threadIdx.x]);
+  if (threadIdx.x < GUESSED_QUANTITIES) {
+    scales[threadIdx.x] = total_scale(rows, rows.last_peaks[lesser<i64>(threadIdx.x, rows.n_quantities - 1)]);
+  }
   __syncthreads();
   i64 own_peaks[GUESSED_QUANTITIES] = {}, own_sums[GUESSED_QUANTITIES] = {};  // most losses have no other quantities
   // Whole warps stay in the loop. Lanes past the end repeat the last row, and store nothing.
-  for (i64 place = grid_index(); place - lane_index() < rows.n_rows; place += grid_threads()) {
+  for (i64 place = share.first_row; place - lane_index() < rows.n_rows; place += share.stride) {
     i64 row = lesser(place, rows.n_rows - 1), repeats = place == row ? repeats_of(rows, row) : 0;
-    if (i64 next = place + grid_threads(); next < rows.n_rows) {
+    if (i64 next = place + share.stride; next < rows.n_rows) {
       prefetch(rows.scores + next);
       if (rows.labels) prefetch(rows.labels + next);
     }
@@ -69,8 +73,9 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS, 4) evaluate_loss(Devic
   }
 #pragma unroll
   for (int own = 0; own < GUESSED_QUANTITIES; own++) {
+    if (own >= rows.n_quantities) break;
     raise_peak(rows, peaks, own, own_peaks[own]);
-    add_to_total(rows.guesses + GUESSED_QUANTITIES + own, own_sums[own]);
+    add_to_total(rows.guessed_totals + own, own_sums[own]);
   }
   __syncthreads();
   if (threadIdx.x < rows.n_quantities) atomicMax(rows.peaks + threadIdx.x, peaks[threadIdx.x]);

@@ -8,7 +8,9 @@ HISTOGRAM_THREADS = 1024
 PLAN_THREADS = 1024
 FEW_ROW_THREADS = 512
 TILE_ROWS = 2048
+MAX_NODES_AHEAD = 2048  # see best_first.cu
 MOMENT_TILE = 16
+GUESSED_QUANTITIES = 3  # of each head: only these have `DeviceData.guessed_totals`
 
 
 class Expansion(Struct):
@@ -38,6 +40,7 @@ class Progress(Struct):
     depth_stop: Int32
     n_free_slots: Int32
     n_kept_slots: Int32
+    n_joined: Int32  # see best_first.cu
     output: Int32
     key: UInt64
     scales: Scales
@@ -53,15 +56,18 @@ class Selection(Struct):
 
 
 class Grower(Struct):
-    """One tree's growth. A histogram is [block][bin][feature in block][gradient, hessian].
+    """One tree's growth. A histogram is [block][bin][feature in block][high, low sum].
 
-    Over `SparseBins` it is [cell][gradient, hessian], with the node's totals after the last bin.
+    Over `SparseBins` it is [cell][high, low sum], with the node's totals after the last bin.
+    Each plane has a pool of its own.
     """
 
     growth: Growth
     progress: Pointer[Progress]
     expansions: Pointer[Expansion]
     histograms: Pointer[Int64]
+    joined: Pointer[Int32]  # these two are for best_first.cu
+    joined_left: Pointer[Int32]
     sort_size: Int64  # of each block's scratch for sorting categories: a power of two
     category_keys: Pointer[Float64]
     category_order: Pointer[Int32]

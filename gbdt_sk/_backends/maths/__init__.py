@@ -9,7 +9,8 @@ import importlib
 import inspect
 
 # A function may call only those before it.
-_MODULES = ("elementary", "hashing", "links", "linear", "ranking", "binning", "trees", "growth")
+_MODULES: tuple[str, ...] = ("elementary", "hashing", "links", "linear", "ranking", "binning")
+_MODULES += ("trees", "scales", "sampling", "growth")
 FUNCTIONS = [
     function
     for module in (importlib.import_module(f"{__name__}.{name}") for name in _MODULES)

@@ -107,6 +107,10 @@ def cut_column(cutting: Cutting, column: int) -> None:
     end = first_above(values, np.inf, first, cutting.starts[column + 1])
     for place in range(cutting.cut_starts[column], cutting.cut_starts[column + 1]):
         cutting.cuts[place] = np.inf
+    if cutting.bin_rows:
+        below_zero = first_above(values, -5e-324, first, end)
+        n_zeros = first_above(values, 0.0, below_zero, end) - below_zero
+        max_bins = lesser(max_bins, 1 + quotient(end - first - n_zeros, cutting.bin_rows))
     if cutting.merges_noise:
         merge_noise(values, first, end)
 
@@ -162,6 +166,15 @@ def first_entry_from(sparse: SparseBins, row: int, feature: int) -> int:
     return start
 
 
+def side_of_bin(node: PackedNode, category_sets: Pointer[UInt32], bin: int) -> int:
+    """Return 1 if a node over `SparseBins` sends the bin right, else 0."""
+    missing_side, category_set = node.right_bins[0] & 1, node.right_bins[layout.CATEGORY_SET_WORD]
+    if category_set:
+        return missing_side ^ ((category_sets[category_set - 1 + (bin >> 5)] >> (bin & 31)) & 1)
+    last_left = node.right_bins[layout.LAST_LEFT_WORD]
+    return missing_side if bin == layout.MISSING_BIN else int(bin > last_left)
+
+
 def sparse_side(
     sparse: SparseBins, node: PackedNode, category_sets: Pointer[UInt32], row: int
 ) -> int:
@@ -170,11 +183,7 @@ def sparse_side(
     entry, bin = first_entry_from(sparse, row, feature), int(sparse.zero_bins[feature])
     if entry < sparse.row_starts[row + 1] and sparse.cells[entry] < sparse.first_cells[feature + 1]:
         bin = sparse.cells[entry] - sparse.first_cells[feature]
-    missing_side, category_set = node.right_bins[0] & 1, node.right_bins[layout.CATEGORY_SET_WORD]
-    if category_set:
-        return missing_side ^ ((category_sets[category_set - 1 + (bin >> 5)] >> (bin & 31)) & 1)
-    last_left = node.right_bins[layout.LAST_LEFT_WORD]
-    return missing_side if bin == layout.MISSING_BIN else int(bin > last_left)
+    return side_of_bin(node, category_sets, bin)
 
 
 def walk_sparse(

@@ -1,43 +1,14 @@
-"""The sequential steps of growing a tree: scales, allowed features, new nodes and leaf values."""
+"""The sequential steps of growing a tree: allowed features, new nodes and leaf values."""
 
 import numpy as np
 
 from gbdt_sk._backends import layout
-from gbdt_sk._backends.layout import DeviceData, Growth, Node, Scales
-from gbdt_sk._backends.maths.elementary import exponent_above, power_of_two
+from gbdt_sk._backends.layout import Growth, Node, Scales
 from gbdt_sk._backends.maths.hashing import shuffled_position, splitmix, unit_interval
-from gbdt_sk._backends.maths.primitives import float_from_bits, greater, lesser, quotient
+from gbdt_sk._backends.maths.primitives import greater, lesser, quotient
+from gbdt_sk._backends.maths.scales import gradient_quantity, wide_scale
 from gbdt_sk._backends.maths.trees import leaf_score, leaf_step, least_gain
 from gbdt_sk._backends.structs import UInt64
-
-
-def total_scale(rows: DeviceData, peak: int) -> float:
-    """Return the largest scale at which a quantity with this peak surely sums below 2 ** 62."""
-    return power_of_two(62 - rows.count_bits - exponent_above(float_from_bits(peak)))
-
-
-def quantity_scales(rows: DeviceData, quantity: int) -> tuple[float, float]:
-    """Return the narrow scale, for the sum of a chunk of rows, and the wide one, for all."""
-    total = np.float64(rows.totals[quantity]) / total_scale(rows, rows.peaks[quantity])
-    chunk = lesser(layout.NARROW_ROWS * float_from_bits(rows.peaks[quantity]), total)
-    narrow = power_of_two(31 - exponent_above(chunk * layout.HEADROOM))
-    return narrow, power_of_two(62 - exponent_above(total))
-
-
-def set_scales(scales: Scales, growth: Growth, output: int) -> None:
-    """Choose how one output's gradients become integers, and put the rules in those units."""
-    rows, rules = growth.train, growth.rules
-    gradient, scales.wide_gradient = quantity_scales(rows, 1 + 2 * output)
-    hessian, scales.wide_hessian = quantity_scales(rows, 2 + 2 * output)
-    scales.gradient = gradient
-    scales.hessian = hessian
-    scales.reg_lambda = lesser(rules.reg_lambda * hessian, layout.MAX_NARROW_PENALTY)
-    scales.reg_alpha = lesser(rules.reg_alpha * gradient, layout.MAX_NARROW_PENALTY)
-    scales.min_hessian = greater(rules.min_child_weight * hessian, 1.0)
-    scales.min_gain = rules.min_split_gain * gradient / hessian * gradient
-    scales.max_step = rules.max_delta_step * gradient / hessian
-    is_bounded = growth.is_monotonic or rules.max_delta_step != np.inf
-    scales.is_plain_newton = rules.reg_alpha == 0.0 and not is_bounded
 
 
 def step_within(node: Node, scales: Scales, gradient: float, hessian: float) -> float:
@@ -55,6 +26,11 @@ def gain_terms(node: Node, scales: Scales) -> tuple[float, float]:
     """Return what to subtract from a split's score to get its gain, and what that must exceed."""
     unsplit = unsplit_score(node, scales, node.sum_gradients, node.sum_hessians)
     return unsplit if scales.is_plain_newton else 0.0, least_gain(scales.min_gain, unsplit)
+
+
+def sums_only_sampled(growth: Growth) -> bool:
+    """Whether leaf values come from the sample alone. A gradient-based one only finds splits."""
+    return growth.rules.subsample < 1.0 and not growth.rules.samples_by_gradient
 
 
 def may_interact(growth: Growth, node: Node, feature: int) -> bool:
@@ -79,25 +55,27 @@ def may_interact(growth: Growth, node: Node, feature: int) -> bool:
 
 def may_use(growth: Growth, tree_key: UInt64, node: Node, feature: int) -> bool:
     """Whether column sampling and the interaction constraints let a node split on the feature."""
-    rules, position = growth.rules, feature
-    if rules.n_tree_features < growth.n_features:
-        position = shuffled_position(
-            splitmix(tree_key, layout.COLUMN_STREAM), feature, growth.n_features
-        )
+    rules, position = growth.rules, int(growth.inputs[feature])
+    if rules.n_tree_features < growth.n_inputs:
+        column_key = splitmix(tree_key, layout.COLUMN_STREAM)
+        position = shuffled_position(column_key, position, growth.n_inputs)
     if position < rules.n_tree_features and rules.n_node_features != rules.n_tree_features:
         position = shuffled_position(node.key, position, rules.n_tree_features)
     return position < rules.n_node_features and may_interact(growth, node, feature)
 
 
+def draws_cuts(growth: Growth, node: Node) -> bool:
+    """Whether the node tries only some cuts of each number."""
+    return unit_interval(splitmix(node.key, layout.CUT_STREAM)) < growth.rules.random_cuts
+
+
 def random_cuts(growth: Growth, node: Node, feature: int) -> tuple[int, int]:
     """Return the first bin of the cuts that a node draws, and their stride: zero to try all."""
-    if growth.rules.random_cuts == 0.0 or growth.is_categorical[feature]:
+    if growth.is_categorical[feature] or not draws_cuts(growth, node):
         return 0, 0
     key = splitmix(node.key, layout.CUT_STREAM)
-    if unit_interval(key) >= growth.rules.random_cuts:
-        return 0, 0
     stride = quotient(growth.n_bins[feature] - 3 + layout.DRAWN_CUTS, layout.DRAWN_CUTS)
-    return 1 + int(unit_interval(splitmix(key, feature)) * stride), stride
+    return 1 + int(unit_interval(splitmix(key, growth.inputs[feature])) * stride), stride
 
 
 def bound_children(growth: Growth, node: Node, middle: float) -> None:
@@ -137,15 +115,16 @@ def make_children(growth: Growth, scales: Scales, index: int, place: int) -> Non
     bound_children(growth, node, middle)
 
 
-def set_leaf_value(growth: Growth, scales: Scales, index: int) -> None:
-    """Give a node its Newton step, from the wide sums of its rows."""
+def set_leaf_value(growth: Growth, scales: Scales, output: int, index: int) -> None:
+    """Give a node its Newton step for an output, from the wide sums of its rows."""
     node, rules, unit = growth.nodes[index], growth.rules, scales.hessian / scales.gradient
-    gradient = np.float64(growth.leaf_sums[2 * index]) / scales.wide_gradient
-    hessian = np.float64(growth.leaf_sums[2 * index + 1]) / scales.wide_hessian
+    quantity = gradient_quantity(growth.train, output)
+    place = index + (output * growth.node_capacity if rules.has_vector_leaves else 0)
+    gradient = np.float64(growth.leaf_sums[2 * place]) / wide_scale(growth.train, quantity)
+    hessian = np.float64(growth.leaf_sums[2 * place + 1]) / wide_scale(growth.train, quantity + 1)
     lower, upper = node.lower * unit, node.upper * unit
     step = leaf_step(gradient, hessian, rules.reg_lambda, rules.reg_alpha, lower, upper)
-    node.value = rules.learning_rate * step + 0.0  # never -0.0
-    growth.values[index] = node.value
+    growth.values[place] = rules.learning_rate * step + 0.0  # never -0.0
 
 
 def order_quantiles(growth: Growth, n_nodes: int) -> None:
@@ -173,5 +152,4 @@ def set_quantile_value(growth: Growth, index: int) -> None:
     step = node.value
     if growth.is_monotonic:
         step = lesser(greater(step, node.lower), node.upper)
-    node.value = growth.rules.learning_rate * lesser(greater(step, -limit), limit) + 0.0
-    growth.values[index] = node.value
+    growth.values[index] = growth.rules.learning_rate * lesser(greater(step, -limit), limit) + 0.0

@@ -22,6 +22,14 @@ def unit_interval(hashed: UInt64) -> float:
     return np.float64(np.int32(hashed >> np.uint64(33))) * _TWO_TO_MINUS_31
 
 
+def quick_draw(key: UInt64, counter: int) -> float:
+    """Hash a counter to a number in [0, 1) with one multiplication.
+
+    Only pairs of draws are independent, which is all that the variance of a sum depends on.
+    """
+    return unit_interval(key * np.uint64(counter) + splitmix(key, 1))
+
+
 def integer_below(hashed: UInt64, count: int) -> int:
     """Turn a hash into a whole number in [0, count)."""
     return int(np.int64(hashed >> np.uint64(1))) % count

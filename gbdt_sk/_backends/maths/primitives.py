@@ -15,12 +15,12 @@ def greater(first: Any, second: Any) -> Any:
     return first if first > second else second
 
 
-def bits_of(value: float) -> Any:
-    """Return a float64's bits, as an int64."""
+def bits_of(value: Any) -> Any:
+    """Return a float64's bits, as an int64. In a CPU kernel, a float32's are an int32."""
     return np.float64(value).view(np.int64)
 
 
-def float_from_bits(bits: int) -> Any:
+def float_from_bits(bits: Any) -> Any:
     return np.int64(bits).view(np.float64)
 
 

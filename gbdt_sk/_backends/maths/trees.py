@@ -57,6 +57,21 @@ def bounded_split_gain(
     return greater(left + right - parent_score, 0.0) if is_in_order else 0.0
 
 
+def sketch_gain(
+    left_squares: float,
+    left_hessian: float,
+    right_squares: float,
+    right_hessian: float,
+    parent_score: float,
+    reg_lambda: float,
+) -> float:
+    """Return a split's gain from the sums of a sketch's squared gradients, or else zero."""
+    left = left_hessian + reg_lambda
+    right = right_hessian + reg_lambda
+    gain = (left_squares * right + right_squares * left) / (left * right) - parent_score
+    return gain if gain > parent_score * MIN_RELATIVE_GAIN else 0.0
+
+
 def least_gain(min_gain: float, parent_score: float) -> float:
     """Return what a split's gain must exceed: the user's limit, and rounding error."""
     return greater(min_gain, abs(parent_score) * MIN_RELATIVE_GAIN)

@@ -1,4 +1,4 @@
-"""Summing a growing tree across workers, in callbacks from `grow_tree`."""
+"""Summing a growing tree across workers, in callbacks from `grow_trees`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,28 +6,25 @@ from functools import partial
 import numpy as np
 
 from gbdt_sk._backends.allreduce import AllReduce
+from gbdt_sk._backends.cpu.grow.histogram import FEATURE_CELLS, padded_features
 from gbdt_sk._backends.cpu.grow.state import Grower
-from gbdt_sk._backends.cpu.grow.tree import grow_tree
+from gbdt_sk._backends.cpu.grow.tree import grow_trees
 from gbdt_sk._backends.cpu.runtime.jit import Callback
-from gbdt_sk._backends.layout import N_BINS
+from gbdt_sk._backends.growth import histograms_per_slot
+from gbdt_sk._backends.maths.scales import gradient_quantity, wide_scale
 from gbdt_sk._backends.protocol import TreeProblem
 from gbdt_sk._data.weights import REPEATED
 from gbdt_sk._peers import as_keys, from_keys, select_keys
-
-
-def choose_grow(problem: TreeProblem, grower: Grower) -> Callable[[], None]:
-    """Return the function that grows one tree, with the other workers if there are any."""
-    if problem.train.data.all_rows.is_distributed:
-        return CpuAllReduce(problem, grower).grow_tree
-    return partial(grow_tree, grower)
 
 
 class CpuAllReduce(AllReduce):
     """Grows a tree with callbacks that sum its histograms and leaves across workers."""
 
     def __init__(self, problem: TreeProblem, grower: Grower) -> None:
-        is_used = np.arange(N_BINS) < problem.binned.cuts.counts[:, None, None].repeat(2, axis=1)
-        super().__init__(problem, grower, is_used)
+        n_bins, rules = problem.binned.cuts.counts, grower.growth.rules
+        n_bins = np.pad(n_bins, (0, padded_features(len(n_bins)) - len(n_bins)))
+        is_used = np.arange(FEATURE_CELLS) < n_bins[:, None]
+        super().__init__(problem, grower, np.stack([is_used] * 2 * histograms_per_slot(rules)))
         grower.update(after_build_kernel=0)
 
     def grow_tree(self) -> None:
@@ -35,15 +32,17 @@ class CpuAllReduce(AllReduce):
 
         def guard(reduction: Callable[[], None]) -> None:
             try:
-                reduction()
+                if not errors:
+                    reduction()
             except BaseException as error:  # it cannot pass through the kernel
                 errors.append(error)
                 grower.update(is_abandoned=True)
 
         on_leaves = self._find_quantiles if grower.quantile_kernel else self.sum_leaves
-        callbacks = [Callback(partial(guard, each)) for each in (self._sum_histograms, on_leaves)]
-        grower.update(histogram_callback=callbacks[0].address, leaf_callback=callbacks[1].address)
-        grow_tree(grower)
+        steps = {"grades": self.sum_grades, "histogram": self._sum_histograms, "leaf": on_leaves}
+        callbacks = {name: Callback(partial(guard, each)) for name, each in steps.items()}
+        grower.update(**{f"{name}_callback": each.address for name, each in callbacks.items()})
+        grow_trees(grower)
         if errors:
             raise errors.pop()
 
@@ -57,17 +56,19 @@ class CpuAllReduce(AllReduce):
     def _find_quantiles(self) -> None:
         """Do what `quantiles.find_quantiles` does, over the rows of all workers."""
         growth, train, peers = self._grower.growth, self._grower.growth.train, self._peers
-        rows = growth.array("packed") != 0 if growth.rules.subsample < 1.0 else slice(None)
+        rows = growth.array("packed")[0] != 0 if growth.rules.subsample < 1.0 else slice(None)
         leaves = growth.array("leaf_of_row")[: train.n_rows][rows].astype(np.int64)
-        keys = as_keys((train.array("targets") - train.array("scores")[0])[rows])
-        scale = self._grower.memory["scales"]["wide_hessian"]
-        weights = np.maximum((train.array("quantities")[2][rows] * scale).astype(np.int64), 1)
+        output = self._count("output")
+        keys = as_keys((train.array("targets")[output] - train.array("scores")[output])[rows])
+        quantity = gradient_quantity(train, output) + 1
+        hessians = train.array("quantities")[quantity][rows] * wide_scale(train, quantity)
+        weights = np.maximum(hessians.astype(np.int64), 1)
         if train.weighting == REPEATED:
             weights *= train.array("weights")[rows].astype(np.int64)
         totals = np.zeros(self._count("n_nodes"), np.int64)
         np.add.at(totals, leaves, weights)
         totals = peers.sum(totals)
-        wanted = np.maximum((train.loss_parameter * totals).astype(np.int64), 1)
+        wanted = np.maximum((train.loss_parameters[output] * totals).astype(np.int64), 1)
         has_rows = np.flatnonzero(totals)
         low, high = (
             from_keys(select_keys(peers, keys, np.minimum(each, totals), weights, leaves))[has_rows]

@@ -25,7 +25,6 @@ def add_leaf(grower: Grower) -> None:
     growth, index = grower.growth, grower.n_nodes
     _clear_packed_node(growth.packed_nodes[index])
     growth.packed_nodes[index].left = index
-    growth.leaf_sums[2 * index] = growth.leaf_sums[2 * index + 1] = 0
     grower.n_nodes += 1
     grower.depth = greater(grower.depth, growth.nodes[index].depth)
 

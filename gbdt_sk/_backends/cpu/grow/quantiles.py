@@ -8,6 +8,7 @@ from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline
 from gbdt_sk._backends.maths.growth import order_quantiles, set_quantile_value
 from gbdt_sk._backends.maths.hashing import integer_below, splitmix
 from gbdt_sk._backends.maths.primitives import greater, lesser
+from gbdt_sk._backends.maths.scales import gradient_quantity, wide_scale
 from gbdt_sk._backends.structs import Float64, Int64, Pointer
 from gbdt_sk._data.weights import REPEATED
 
@@ -43,7 +44,13 @@ def _select(values: Pointer[Float64], weights: Pointer[Int64], count: int, wante
 def find_quantiles(grower: Grower, index: int) -> None:
     """Set the value of a leaf that holds its rows, or of both leaves of a split that does."""
     growth, train, node = grower.growth, grower.growth.train, grower.growth.nodes[index]
-    rows, hessians = row_list(growth, node), advance(train.quantities, 2 * train.n_rows)
+    rows, quantity = row_list(growth, node), gradient_quantity(train, grower.output) + 1
+    hessians, scale = (
+        advance(train.quantities, quantity * train.n_rows),
+        wide_scale(train, quantity),
+    )
+    targets = advance(train.targets, grower.output * train.n_rows)
+    scores = advance(train.scores, grower.output * train.n_rows)
     values = advance(grower.residuals, node.start)
     weights = advance(grower.residual_weights, node.start)
     first_leaf = growth.packed_nodes[index].left
@@ -53,13 +60,14 @@ def find_quantiles(grower: Grower, index: int) -> None:
             row = rows[position]
             if growth.leaf_of_row[row] == leaf:
                 repeats = np.int32(train.weights[row]) if train.weighting == REPEATED else 1
-                values[count] = train.targets[row] - train.scores[row] + 0.0
-                hessian = np.int64(hessians[row] * grower.scales.wide_hessian)
+                values[count] = targets[row] - scores[row] + 0.0
+                hessian = np.int64(hessians[row] * scale)
                 weights[count] = greater(hessian, 1) * repeats
                 total += weights[count]
                 count += 1
         if count:
-            wanted = lesser(greater(np.int64(train.loss_parameter * total), 1), total)
+            wanted = np.int64(train.loss_parameters[grower.output] * total)
+            wanted = lesser(greater(wanted, 1), total)
             growth.nodes[leaf].value = _select(values, weights, count, wanted)
 
 

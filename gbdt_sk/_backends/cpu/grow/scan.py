@@ -1,36 +1,95 @@
 """Scoring the prefixes of one feature's cumulative sums. Twin of cuda/grow/scan.cu.
 
-Sums are gradients, and `stride` later hessians. Those of numbers start with the missing bin, and
-are scanned with that taken off, then with it left in. Those of categories are scanned once.
+Sums are gradients, `stride` later hessians, and then a sketch's other gradients. Those of numbers
+start with the missing bin, and are scanned with that taken off, then with it left in. Those of
+categories are scanned once.
 Ties go to the lowest feature, then to missing values on the right, then to the lowest bin.
 """
 
+import numpy as np
+
 from gbdt_sk._backends.cpu.grow.state import Grower
-from gbdt_sk._backends.cpu.runtime import inline, subroutine
-from gbdt_sk._backends.layout import MISSING_BIN, Growth, Node, Scales, Split
+from gbdt_sk._backends.cpu.runtime import inline, stack_array, subroutine
+from gbdt_sk._backends.layout import MISSING_BIN, SKETCH_PLANES, Growth, Node, Scales, Split
 from gbdt_sk._backends.maths.growth import random_cuts, unsplit_score
 from gbdt_sk._backends.maths.primitives import bits_of, float_from_bits, greater, lesser
-from gbdt_sk._backends.maths.trees import bounded_split_gain, newton_split_score
+from gbdt_sk._backends.maths.trees import bounded_split_gain, newton_split_score, sketch_gain
 from gbdt_sk._backends.structs import Float64, Int64, Pointer
 
 VECTOR = 8
+N_SUMS = 2 * SKETCH_PLANES
+SCREEN_MARGIN = 2.0**-40
+
+
+@inline
+def may_split(grower: Grower, node: Node) -> bool:
+    return node.sum_hessians >= 2.0 * grower.scales.min_hessian
+
+
+@inline
+def score_to_beat(node: Node, scales: Scales, split: Split) -> float:
+    """Return what the children's plain Newton scores must add up to, for a better split.
+
+    No penalty or bound raises a score, and the margin is far above any rounding error.
+    """
+    unsplit = 0.0
+    if not scales.is_plain_newton:
+        unsplit = unsplit_score(node, scales, node.sum_gradients, node.sum_hessians)
+    return split.score + unsplit - SCREEN_MARGIN * (split.score + abs(unsplit))
+
+
+@subroutine
+def _score_sketch(
+    sums: Pointer[Float64],
+    stride: int,
+    count: int,
+    positions: tuple[int, int],
+    skips_missing: bool,
+    scales: Scales,
+    scores: Pointer[Int64],
+) -> int:
+    less, totals = stack_array(N_SUMS, np.float64), stack_array(N_SUMS, np.float64)
+    squares, reg_lambda, min_hessian = 0.0, scales.reg_lambda, scales.min_hessian
+    for index in range(N_SUMS):
+        less[index] = sums[index * stride] if skips_missing else 0.0
+        totals[index] = sums[index * stride + count - 1]
+        squares += 0.0 if index == 1 else totals[index] * totals[index]
+    unsplit, (first, stop), best = squares / (totals[1] + reg_lambda), positions, 0
+    for position in range((stop + VECTOR - 1) & -VECTOR):
+        left_squares = right_squares = 0.0
+        for index in range(N_SUMS):
+            gradient = sums[index * stride + position] - less[index]
+            if index != 1:
+                left_squares += gradient * gradient
+                right_squares += (totals[index] - gradient) * (totals[index] - gradient)
+        left = sums[stride + position] - less[1]
+        right = totals[1] - left
+        score = sketch_gain(left_squares, left, right_squares, right, unsplit, reg_lambda)
+        allowed = (lesser(left, right) >= min_hessian) & (position >= first) & (position < stop)
+        scores[position] = bits_of(score) if allowed else 0
+        best = greater(best, scores[position])
+    return best
 
 
 @subroutine
 def score_prefixes(
+    grower: Grower,
+    node: Node,
+    feature: int,
     sums: Pointer[Float64],
     stride: int,
+    count: int,
     positions: tuple[int, int],
     skips_missing: bool,
-    node: Node,
-    scales: Scales,
-    direction: float,
     scores: Pointer[Int64],
 ) -> int:
     """Score each prefix as the left child, or as zero outside `positions`. Return the best.
 
     Scores are never negative, so their bits order as they do, and an integer maximum vectorises.
     """
+    scales, direction = grower.scales, float(grower.growth.directions[feature])
+    if grower.growth.rules.has_vector_leaves:
+        return _score_sketch(sums, stride, count, positions, skips_missing, scales, scores)
     total_gradient, total_hessian = node.sum_gradients, node.sum_hessians
     less_gradient, less_hessian = (sums[0], sums[stride]) if skips_missing else (0.0, 0.0)
     reg_lambda, reg_alpha = scales.reg_lambda, scales.reg_alpha
@@ -97,7 +156,7 @@ def scan_feature(
 ) -> int:
     """Replace `split`, but for its bins, if this feature does better. Return the scan, or -1."""
     growth, found = grower.growth, -1
-    is_number, direction = not growth.is_categorical[feature], float(growth.directions[feature])
+    is_number = not growth.is_categorical[feature]
     for scan in range(2 if is_number and sums[stride] > 0.0 else 1):
         skips_missing, first = is_number and scan == 0, 0
         # Missing values alone on the left would be no cut. The first scan has the mirror image.
@@ -105,9 +164,11 @@ def scan_feature(
             first += 1
         positions = counted_positions(counts, first, count, skips_missing, growth.rules.min_count)
         best = score_prefixes(
-            sums, stride, positions, skips_missing, node, grower.scales, direction, scores
+            grower, node, feature, sums, stride, count, positions, skips_missing, scores
         )
-        if best > bits_of(split.score):
+        if best > bits_of(split.score) or (
+            0 < best == bits_of(split.score) and feature < split.feature
+        ):
             found, last = scan, 0
             while scores[last] != best:
                 last += 1

@@ -1,140 +1,27 @@
-"""Histograms and splits over `SparseBins`. Twin of cuda/grow/sparse_search.cu.
-
-Rows that do not list a feature add nothing to its cells. Its bin of zero gets them by subtraction.
-"""
+"""Splits over `SparseBins`. With sparse_histogram.py, the twin of cuda/grow/sparse_search.cu."""
 
 import numpy as np
 
 from gbdt_sk._backends import layout
 from gbdt_sk._backends.cpu.binning import sort_indices
-from gbdt_sk._backends.cpu.grow.partition import row_list
-from gbdt_sk._backends.cpu.grow.scan import draw_cuts, scan_feature
+from gbdt_sk._backends.cpu.grow import scan as scans
+from gbdt_sk._backends.cpu.grow.scan import N_SUMS
+from gbdt_sk._backends.cpu.grow.sparse_histogram import (
+    MAX_WIDTH,
+    build_list,
+    list_of,
+    subtract_list,
+)
 from gbdt_sk._backends.cpu.grow.state import Grower
-from gbdt_sk._backends.cpu.predict.walk import prefetch_row
-from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, subroutine
-from gbdt_sk._backends.cpu.runtime.intrinsics import lowest_bit, prefetch
+from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array, subroutine
 from gbdt_sk._backends.layout import Node, Split
-from gbdt_sk._backends.maths.binning import first_entry_from
 from gbdt_sk._backends.maths.growth import may_use
 from gbdt_sk._backends.maths.primitives import lesser
 from gbdt_sk._backends.maths.trees import category_key
 from gbdt_sk._backends.structs import Float64, Int32, Int64, Pointer
 
 # How many strides of each type a group's searches need.
-SEARCH_ARRAYS = 3
-
-
-@inline
-def _sums_of(grower: Grower, slot: int) -> Pointer[Int64]:
-    histograms = grower.sparse_histograms
-    return advance(histograms.sums, slot * grower.growth.slot_cells * histograms.width)
-
-
-@inline
-def _bits_of(grower: Grower, slot: int, group: int) -> Pointer[Int64]:
-    """Return a group's bits that say which of a slot's cells have rows."""
-    histograms = grower.sparse_histograms
-    return advance(histograms.occupied, slot * histograms.n_words + group)
-
-
-@inline
-def _words_of(grower: Grower, group: int) -> tuple[int, int]:
-    """Return the range of those bits' words that covers the group."""
-    first_cells = grower.growth.train.sparse.first_cells
-    features = grower.sparse_histograms.first_features
-    return first_cells[features[group]] >> 6, ((first_cells[features[group + 1]] - 1) >> 6) + 1
-
-
-@inline
-def _count_cell(grower: Grower, group: int) -> int:
-    """Where in a slot's sums a group keeps the node's count."""
-    n_cells = grower.growth.train.sparse.first_cells[grower.growth.n_features]
-    return (n_cells + group) * grower.sparse_histograms.width
-
-
-@inline
-def _build(grower: Grower, node: Node, group: int) -> None:
-    """Add the node's rows into one group's cells."""
-    growth = grower.growth
-    sparse = grower.growth.train.sparse
-    width = grower.sparse_histograms.width
-    sums, bits = _sums_of(grower, node.slot), _bits_of(grower, node.slot, group)
-    first_word, stop_word = _words_of(grower, group)
-    for word in range(first_word, stop_word):  # clear what the slot's last node left
-        remaining, bits[word] = bits[word], 0
-        while remaining:
-            cell = advance(sums, (64 * word + lowest_bit(remaining)) * width)
-            cell[0] = cell[1] = cell[width - 1] = 0
-            remaining &= remaining - 1
-    feature = grower.sparse_histograms.first_features[group]
-    stop_cell = sparse.first_cells[grower.sparse_histograms.first_features[group + 1]]
-    rows, cells, total_count = row_list(growth, node), sparse.cells, 0
-    for position in range(node.start, node.stop):
-        prefetch_row(sparse, rows, position, node.stop)
-        ahead = rows[lesser(position + 2, node.stop - 1)]
-        for entry in range(first_entry_from(sparse, ahead, feature), sparse.row_starts[ahead + 1]):
-            if cells[entry] >= stop_cell:
-                break
-            prefetch(sums, cells[entry] * width)
-        row = rows[position]
-        gradient, hessian, count = growth.packed[row] >> 32, growth.packed[row] & 0xFFFFFFFF, 0
-        if width > 2:
-            count = (growth.counts[row] >> 32 << layout.LOW_COUNT_BITS) + (
-                growth.counts[row] & 0xFFFFFFFF
-            )
-            total_count += count
-        for entry in range(first_entry_from(sparse, row, feature), sparse.row_starts[row + 1]):
-            index = int(np.int64(cells[entry]))
-            if index >= stop_cell:
-                break
-            bits[index >> 6] |= 1 << (index & 63)
-            sums[index * width] += gradient
-            sums[index * width + 1] += hessian
-            if width > 2:
-                sums[index * width + 2] += count
-    sums[_count_cell(grower, group)] = total_count
-
-
-@inline
-def _subtract(grower: Grower, built_slot: int, parent_slot: int, group: int) -> None:
-    built, built_bits = _sums_of(grower, built_slot), _bits_of(grower, built_slot, group)
-    parent, parent_bits = _sums_of(grower, parent_slot), _bits_of(grower, parent_slot, group)
-    width = grower.sparse_histograms.width
-    first_word, stop_word = _words_of(grower, group)
-    for word in range(first_word, stop_word):
-        remaining = built_bits[word]
-        while remaining:
-            bit = lowest_bit(remaining)
-            start = (64 * word + bit) * width
-            for index in range(start, start + width):
-                parent[index] -= built[index]
-            parent_bits[word] ^= int(parent[start + 1] == 0) << bit
-            remaining &= remaining - 1
-    parent[_count_cell(grower, group)] -= built[_count_cell(grower, group)]
-
-
-@inline
-def _list_bins(bits: Pointer[Int64], first: int, stop: int, zero: int, bins: Pointer[Int32]) -> int:
-    """List the cells that have rows, counted from `first`, and with them the missing and zero's."""
-    count, has_rows = 0, 0
-    for word in range(first >> 6, ((stop - 1) >> 6) + 1):
-        remaining = bits[word]
-        if word == first >> 6:
-            remaining &= -1 << (first & 63)
-        if word == (stop - 1) >> 6:
-            remaining &= ~(-2 << ((stop - 1) & 63))
-        has_rows |= remaining
-        remaining |= int(word == first >> 6) << (first & 63) | int(word == zero >> 6) << (zero & 63)
-        while remaining:
-            bins[count] = 64 * word + lowest_bit(remaining) - first
-            count += 1
-            remaining &= remaining - 1
-    return count if has_rows else 0
-
-
-@inline
-def _category_key(cells: Pointer[Int64], width: int, bin: int, reg_lambda: float) -> float:
-    return category_key(float(cells[bin * width]), float(cells[bin * width + 1]), reg_lambda)
+SEARCH_ARRAYS = MAX_WIDTH + 2
 
 
 @subroutine
@@ -153,55 +40,77 @@ def _keep_drawn(
         while index + 1 < count and bins[index + 1] <= drawn[rank]:
             index += 1
         if index > last_index:
-            sums[n_kept], sums[stride + n_kept] = sums[index], sums[stride + index]
+            for which in range(N_SUMS):
+                sums[which * stride + n_kept] = sums[which * stride + index]
             counts[n_kept], bins[n_kept] = counts[index], drawn[rank]
             n_kept, last_index = n_kept + 1, index
     return n_kept
 
 
 @inline
-def _search_feature(grower: Grower, node: Node, feature: int, group: int, split: Split) -> None:
-    """Replace `split` if this feature has a better one."""
-    growth = grower.growth
-    sparse = grower.growth.train.sparse
-    histograms = grower.sparse_histograms
+def _unpack_feature(
+    grower: Grower,
+    totals: Pointer[Int64],
+    places: tuple[int, int],
+    feature: int,
+    bins: Pointer[Int32],
+    cells: Pointer[Int64],
+) -> int:
+    """Write the sums of the bins that have rows, of the missing bin and of zero's. List those."""
+    sparse, width = grower.growth.train.sparse, grower.sparse_histograms.width
+    zero_bin = sparse.zero_bins[feature]
+    zeros, count = advance(cells, zero_bin * width), 1
+    bins[0] = layout.MISSING_BIN
+    for index in range(width):
+        cells[layout.MISSING_BIN * width + index], zeros[index] = 0, totals[1 + index]
+    for place in range(places[0], places[1]):
+        item = advance(totals, place * (1 + width))
+        bin = item[0] - sparse.first_cells[feature]
+        if bin == zero_bin or item[2] == 0:
+            continue
+        if bins[count - 1] < zero_bin < bin:
+            bins[count], count = zero_bin, count + 1
+        if bin != layout.MISSING_BIN:
+            bins[count], count = bin, count + 1
+        for index in range(width):
+            cells[bin * width + index] = item[1 + index]
+            zeros[index] -= item[1 + index]
+    if bins[count - 1] < zero_bin:
+        bins[count], count = zero_bin, count + 1
+    return count
+
+
+@subroutine
+def _search_feature(
+    grower: Grower, node: Node, feature: int, group: int, places: tuple[int, int], split: Split
+) -> None:
+    """Replace `split` if this feature, whose cells are at these places, has a better one."""
+    growth, histograms = grower.growth, grower.sparse_histograms
     stride, width, reg_lambda = histograms.stride, histograms.width, grower.scales.reg_lambda
     scratch = group * SEARCH_ARRAYS * stride
-    bins = advance(histograms.indices, scratch)
-    first = sparse.first_cells[feature]
-    zero_bin = sparse.zero_bins[feature]
-    bits = _bits_of(grower, node.slot, group)
-    count = _list_bins(bits, first, sparse.first_cells[feature + 1], first + zero_bin, bins)
-    if count == 0 or not may_use(growth, grower.key, node, feature):
-        return
-    cells = advance(_sums_of(grower, node.slot), first * width)
-    sums, counts = advance(histograms.floats, scratch), advance(histograms.integers, scratch)
-    keys, is_categorical = advance(sums, 2 * stride), growth.is_categorical[feature]
+    bins, sums = advance(histograms.indices, scratch), advance(histograms.floats, scratch)
+    counts, keys = advance(histograms.integers, scratch), advance(sums, N_SUMS * stride)
+    scores, cells = advance(counts, stride), advance(counts, 2 * stride)
+    count = _unpack_feature(grower, list_of(grower, node.slot, group), places, feature, bins, cells)
+    is_categorical = growth.is_categorical[feature]
     if is_categorical:
         for index in range(count):
-            keys[bins[index]] = _category_key(cells, width, bins[index], reg_lambda)
+            cell = advance(cells, bins[index] * width)
+            keys[bins[index]] = category_key(float(cell[0]), float(cell[1]), reg_lambda)
         bins = sort_indices(keys, bins, advance(bins, stride), count)
+    for which in range(width):
+        running, is_count = 0, which == 2 * growth.n_planes
+        for index in range(count):
+            running += cells[bins[index] * width + which]
+            if is_count:
+                counts[index] = running
+            else:
+                sums[which * stride + index] = running
 
-    gradient = hessian = total_count = zero_index = 0
-    for index in range(count):
-        cell = advance(cells, bins[index] * width)
-        gradient += cell[0]
-        hessian += cell[1]
-        total_count += cell[width - 1]
-        sums[index], sums[stride + index], counts[index] = gradient, hessian, total_count
-        zero_index = index if bins[index] == zero_bin else zero_index
-    unlisted_gradient, unlisted_hessian = node.sum_gradients - gradient, node.sum_hessians - hessian
-    unlisted_count = _sums_of(grower, node.slot)[_count_cell(grower, group)] - total_count
-    for index in range(zero_index, count):
-        sums[index] += unlisted_gradient
-        sums[stride + index] += unlisted_hessian
-        counts[index] += unlisted_count
-
-    scores = advance(counts, stride)
-    n_drawn = draw_cuts(growth, node, feature, scores) if growth.rules.random_cuts else 0
+    n_drawn = scans.draw_cuts(growth, node, feature, scores) if growth.rules.random_cuts else 0
     if n_drawn:
         count = _keep_drawn(bins, sums, stride, counts, count, scores, n_drawn)
-    scan = scan_feature(grower, node, feature, sums, stride, counts, count, scores, split)
+    scan = scans.scan_feature(grower, node, feature, sums, stride, counts, count, scores, split)
     if scan < 0:
         return
     last, missing_right = bins[split.last_left_bin], 2.0 * split.left_hessian < node.sum_hessians
@@ -212,39 +121,119 @@ def _search_feature(grower: Grower, node: Node, feature: int, group: int, split:
     split.right_bins[layout.CATEGORY_SET_WORD] = 0
 
 
+@inline
+def _next_promising(
+    grower: Grower, totals: Pointer[Int64], stop: int, score: float, n_sums: int
+) -> int:
+    """Go back from a feature's last place to the first one where a split might beat the score.
+
+    Above zero's bin, the right child is the sum of a feature's cells from one of them on. Any other
+    cell is promising. Return zero if no place is.
+    """
+    histograms, scales = grower.sparse_histograms, grower.scales
+    step, features, last_feature = 1 + histograms.width, histograms.cell_features, -1
+    min_count, min_hessian = grower.growth.rules.min_count, scales.min_hessian
+    right, total = stack_array(MAX_WIDTH, np.int64), stack_array(N_SUMS, np.float64)
+    for index in range(n_sums):
+        total[index] = totals[1 + index]
+        right[index] = 0
+    count, reg_lambda = 0, scales.reg_lambda
+    for place in range(stop - 1, 0, -1):
+        item = advance(totals, place * step)
+        feature = features[item[0]]
+        keeps, last_feature = -np.int64(feature == last_feature), feature
+        count = (count & keeps) + item[step - 1]  # with no `min_count`, it is never read
+        left_squares = right_squares = 0.0
+        for index in range(n_sums):
+            right[index] = (right[index] & keeps) + item[1 + index]
+            if index != 1:
+                gradient = float(right[index])
+                right_squares += gradient * gradient
+                left_squares += (total[index] - gradient) * (total[index] - gradient)
+        hessian = float(right[1])
+        other = total[1] - hessian
+        left_sum, right_sum = other + reg_lambda, hessian + reg_lambda
+        numerator = left_squares * right_sum + right_squares * left_sum
+        if (numerator > score * (left_sum * right_sum)) | (feature < 0):
+            is_allowed = lesser(hessian, other) >= min_hessian
+            if feature < 0 or (is_allowed and (min_count == 0 or count >= min_count)):
+                return place
+    return 0
+
+
+@inline
+def _search_group(grower: Grower, node: Node, group: int, split: Split) -> None:
+    """Search, from the last feature to the first, those that might have the best split."""
+    growth, histograms = grower.growth, grower.sparse_histograms
+    totals, step = list_of(grower, node.slot, group), 1 + histograms.width
+    stop, squares = totals[0] + 1, 0.0
+    for index in range(2 * growth.n_planes):
+        squares += 0.0 if index == 1 else float(totals[1 + index]) * float(totals[1 + index])
+    unsplit = squares / (node.sum_hessians + grower.scales.reg_lambda)
+    while True:
+        if growth.n_planes == 1:
+            score = scans.score_to_beat(node, grower.scales, split)
+            place = _next_promising(grower, totals, stop, score, 2)
+        else:
+            score = (split.score + unsplit) * (1.0 - scans.SCREEN_MARGIN)
+            place = _next_promising(grower, totals, stop, score, N_SUMS)
+        if place == 0:
+            return
+        feature = histograms.cell_features[totals[place * step]]
+        feature = feature if feature >= 0 else ~feature
+        cells, start, end = advance(growth.train.sparse.first_cells, feature), place, place + 1
+        while start > 1 and totals[(start - 1) * step] >= cells[0]:
+            start -= 1
+        while end < stop and totals[end * step] < cells[1]:
+            end += 1
+        if may_use(growth, grower.key, node, feature):
+            _search_feature(grower, node, feature, group, (start, end), split)
+        stop = start
+
+
 @Kernel
 def build_and_search(grower: Grower, group: int) -> None:
     """Do a step's histograms, subtractions and searches for one group of features."""
-    growth, features = grower.growth, grower.sparse_histograms.first_features
+    growth = grower.growth
     for index in range(grower.n_builds):
         build = grower.builds[index]
-        _build(grower, growth.nodes[build.node], group)
+        build_list(grower, growth.nodes[build.node], group)
         if build.sibling:
             sibling = growth.nodes[build.sibling]
-            _subtract(grower, growth.nodes[build.node].slot, sibling.slot, group)
+            subtract_list(grower, growth.nodes[build.node].slot, sibling.slot, group)
         for side in range(2 if build.sibling else 1):
             node = growth.nodes[build.sibling if side else build.node]
             split = growth.candidates[build.first_candidate + side * grower.n_groups + group]
             split.score = 0.0
-            if node.stop - node.start > 1:
-                for feature in range(features[group], features[group + 1]):
-                    _search_feature(grower, node, feature, group, split)
+            totals = list_of(grower, node.slot, group)
+            min_count = growth.rules.min_count
+            is_too_few = min_count and totals[grower.sparse_histograms.width] < 2 * min_count
+            if scans.may_split(grower, node) and not is_too_few:
+                _search_group(grower, node, group, split)
 
 
 @Kernel
 def write_category_set(grower: Grower, index: int) -> None:
     """Mark the categories of a node's chosen split that go the other way from missing values."""
-    growth, node, width = grower.growth, grower.growth.nodes[index], grower.sparse_histograms.width
-    split, reg_lambda = node.split, grower.scales.reg_lambda
-    first_cell, last = growth.train.sparse.first_cells[split.feature], split.last_left_bin
-    cells = advance(_sums_of(grower, node.slot), first_cell * width)
+    growth, node, histograms = grower.growth, grower.growth.nodes[index], grower.sparse_histograms
+    split, reg_lambda, step = node.split, grower.scales.reg_lambda, 1 + histograms.width
+    first_cell, last, group = growth.train.sparse.first_cells[split.feature], split.last_left_bin, 0
+    while histograms.first_features[group + 1] <= split.feature:
+        group += 1
+    totals, keys = list_of(grower, node.slot, group), histograms.floats
+    n_bins = growth.n_bins[split.feature]
+    for bin in range(n_bins):
+        keys[bin] = np.inf
+    for item in range(step, (totals[0] + 1) * step, step):
+        bin = totals[item] - first_cell
+        if 0 <= bin < n_bins:
+            keys[bin] = category_key(float(totals[item + 1]), float(totals[item + 2]), reg_lambda)
     words = advance(growth.category_sets, index * growth.n_category_words)
     split.right_bins[layout.CATEGORY_SET_WORD] = 1 + index * growth.n_category_words
     for word in range(growth.n_category_words):
         words[word] = 0
-    last_key = _category_key(cells, width, last, reg_lambda)
-    missing_right = split.right_bins[0] != 0
-    for bin in range(growth.n_bins[split.feature]):
-        key = _category_key(cells, width, bin, reg_lambda)
+    last_key, missing_right = keys[last], split.right_bins[0] != 0
+    for bin in range(n_bins):
+        key = keys[bin]
         if key != np.inf and (key > last_key or (key == last_key and bin > last)) != missing_right:
             words[bin >> 5] |= 1 << (bin & 31)

@@ -1,24 +1,51 @@
 """The best split of each feature, from byte-wide histograms. Twin of cuda/grow/split.cu."""
 
+from typing import Any
+
 import numpy as np
 
-from gbdt_sk._backends.cpu.grow.histogram import histogram_of
-from gbdt_sk._backends.cpu.grow.scan import draw_cuts, scan_feature
+from gbdt_sk._backends.cpu.grow.gradients import high_half
+from gbdt_sk._backends.cpu.grow.histogram import (
+    add_narrow,
+    all_planes,
+    cells_of,
+    half_cells,
+    padded_bins,
+)
+from gbdt_sk._backends.cpu.grow.scan import (
+    N_SUMS,
+    VECTOR,
+    draw_cuts,
+    may_split,
+    scan_feature,
+    score_to_beat,
+)
 from gbdt_sk._backends.cpu.grow.state import Grower
 from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array, subroutine
-from gbdt_sk._backends.layout import LOW_COUNT_BITS, MISSING_BIN, N_BINS, Node, Split
-from gbdt_sk._backends.maths.growth import may_use
-from gbdt_sk._backends.maths.primitives import greater, lesser
+from gbdt_sk._backends.cpu.runtime.intrinsics import pointer_at
+from gbdt_sk._backends.layout import (
+    BLOCK_FEATURES,
+    LOW_COUNT_BITS,
+    MISSING_BIN,
+    N_BINS,
+    Node,
+    Split,
+)
+from gbdt_sk._backends.maths.growth import draws_cuts, may_use
+from gbdt_sk._backends.maths.primitives import bits_of, float_from_bits, greater, lesser
 from gbdt_sk._backends.maths.trees import category_key
 from gbdt_sk._backends.structs import Float64, Int64, Pointer
 
-HISTOGRAM_CELLS = 2 * N_BINS
+ALL_SUMS = N_SUMS * N_BINS
+_PAIRS = 2 * N_BINS
+_MAX_BOUNDED_LAMBDA = 2.0**40  # a larger one could overflow float32
+_FLOAT32_MARGIN = 1.0 + 2.0**-18
 
 
 @inline
-def in_bin(cumulative: Pointer[Float64], bin: int) -> float:
+def in_bin(cumulative: Pointer[Any], bin: int) -> Any:
     """Return one bin's own sum."""
-    return cumulative[bin] - (cumulative[bin - 1] if bin else 0.0)
+    return cumulative[bin] - (cumulative[bin - 1] if bin else 0)
 
 
 @subroutine
@@ -41,45 +68,58 @@ def order_categories(
     return count
 
 
+@inline
+def _arrange(
+    cells: Pointer[Int64],
+    order: Pointer[Int64],
+    count: int,
+    is_categorical: bool,
+    sums: Pointer[Int64],
+) -> Pointer[Int64]:
+    running = 0
+    for rank in range(count):
+        bin = order[rank]
+        running = running + in_bin(cells, bin) if is_categorical else cells[bin]
+        sums[rank] = running
+    return sums if count else cells
+
+
 @subroutine
-def arrange(
+def read_sums(
     grower: Grower,
     node: Node,
     feature: int,
     order: Pointer[Int64],
     count: int,
-    ordered: Pointer[Float64],
+    sums: Pointer[Float64],
     counts: Pointer[Int64],
-) -> Pointer[Float64]:
-    """Return the node's cumulative sums. Write the counts if they matter.
+) -> None:
+    """Write the node's cumulative sums, N_BINS apart, and its counts if they matter.
 
-    `order` has the categories in the order of the search. For numbers it has the drawn bins, and is
-    read only if those are not all.
+    They are of every bin if `count` is zero. Otherwise `order` has the categories in the order of
+    the search, or the last bin of each run of numbers.
     """
-    growth, histogram = grower.growth, histogram_of(grower, node.slot, feature)
-    is_categorical = growth.is_categorical[feature]
-    is_whole = not is_categorical and count == growth.n_bins[feature]
-    halves, total = histogram_of(grower, node.slot + growth.n_slots, feature), 0
-    for rank in range(count if growth.rules.min_count else 0):
-        bin = rank if is_whole else order[rank]
-        if is_categorical:
-            total += int(in_bin(halves, bin)) << LOW_COUNT_BITS
-            total += int(in_bin(advance(halves, N_BINS), bin))
+    growth, is_wide = grower.growth, grower.is_wide[node.slot]
+    n_bins, is_categorical = growth.n_bins[feature], growth.is_categorical[feature] != 0
+    arranged = stack_array(_PAIRS, np.int64)
+    length = count or n_bins
+    for plane in range(all_planes(growth)):
+        cells, pair = cells_of(grower, node.slot, plane, feature), advance(sums, 2 * plane * N_BINS)
+        highs = lows = _arrange(cells, order, count, is_categorical, arranged)
+        if is_wide:
+            second = advance(cells, half_cells(growth))
+            lows = _arrange(second, order, count, is_categorical, advance(arranged, N_BINS))
+        if plane == growth.n_planes:
+            for rank in range(length):
+                high = highs[rank] if is_wide else highs[rank] >> 32
+                low = lows[rank] if is_wide else highs[rank] & 0xFFFFFFFF
+                counts[rank] = (high << LOW_COUNT_BITS) + low
+        elif is_wide:
+            for rank in range(length):
+                pair[rank], pair[N_BINS + rank] = highs[rank], lows[rank]
         else:
-            total = (int(halves[bin]) << LOW_COUNT_BITS) + int(halves[N_BINS + bin])
-        counts[rank] = total
-    if is_whole:
-        return histogram
-    gradient = hessian = 0.0
-    for rank in range(count):
-        if is_categorical:
-            gradient += in_bin(histogram, order[rank])
-            hessian += in_bin(advance(histogram, N_BINS), order[rank])
-        else:
-            gradient, hessian = histogram[order[rank]], histogram[N_BINS + order[rank]]
-        ordered[rank] = gradient
-        ordered[N_BINS + rank] = hessian
-    return ordered
+            for rank in range((length + VECTOR - 1) & -VECTOR):
+                pair[rank], pair[N_BINS + rank] = high_half(highs[rank]), np.int32(highs[rank])
 
 
 @subroutine
@@ -117,18 +157,60 @@ def write_bins(
 @subroutine
 def _search_feature(grower: Grower, node: Node, feature: int, split: Split) -> None:
     """Replace `split` if this feature has a better one."""
-    histogram, count = histogram_of(grower, node.slot, feature), grower.growth.n_bins[feature]
-    order, ordered = stack_array(N_BINS, np.int64), stack_array(HISTOGRAM_CELLS, np.float64)
+    growth, n_bins = grower.growth, grower.growth.n_bins[feature]
+    order, sums = stack_array(N_BINS, np.int64), stack_array(ALL_SUMS, np.float64)
     counts, scores = stack_array(N_BINS, np.int64), stack_array(N_BINS, np.int64)
-    if grower.growth.is_categorical[feature]:
-        count = order_categories(histogram, count, grower.scales.reg_lambda, order)
-    elif grower.growth.rules.random_cuts:
-        count = draw_cuts(grower.growth, node, feature, order) or count
-    sums = arrange(grower, node, feature, order, count, ordered, counts)
+    count = draw_cuts(growth, node, feature, order) if growth.rules.random_cuts else 0
+    read_sums(grower, node, feature, order, count, sums, counts)
+    has_missing = sums[N_BINS + MISSING_BIN] > 0.0
+    if growth.is_categorical[feature]:
+        count = order_categories(sums, n_bins, grower.scales.reg_lambda, order)
+        read_sums(grower, node, feature, order, count, sums, counts)
+    count = count or n_bins
     scan = scan_feature(grower, node, feature, sums, N_BINS, counts, count, scores, split)
     if scan >= 0:
-        has_missing = histogram[N_BINS + MISSING_BIN] > 0.0
         write_bins(grower, split, scan, has_missing, node.sum_hessians, order, count)
+
+
+@inline
+def _subtract(grower: Grower, built_slot: int, parent_slot: int, feature: int) -> None:
+    growth, n_bins = grower.growth, padded_bins(grower.growth, feature)
+    half = half_cells(growth) if grower.is_wide[parent_slot] else 0
+    for plane in range(all_planes(growth)):
+        built = cells_of(grower, built_slot, plane, feature)
+        parent = cells_of(grower, parent_slot, plane, feature)
+        if grower.is_wide[built_slot]:
+            add_narrow(parent, 0, built, n_bins, -1)
+            add_narrow(advance(parent, half), 0, advance(built, half), n_bins, -1)
+        else:
+            add_narrow(parent, half, built, n_bins, -1)
+
+
+@subroutine
+def _bound_score(grower: Grower, node: Node, feature: int) -> float:
+    """Return a bound on the Newton scores of a narrow histogram's numbers, just above the best.
+
+    In float32 it is several times as quick as the search, which few features then need.
+    """
+    cells, n_bins = cells_of(grower, node.slot, 0, feature), padded_bins(grower.growth, feature)
+    halves, total = pointer_at(cells, np.int32), cells[n_bins - 1]
+    reg_lambda, best = np.float32(grower.scales.reg_lambda), np.int32(0)
+    min_hessian = np.int32(np.ceil(grower.scales.min_hessian))
+    for scan in range(2 if cells[MISSING_BIN] else 1):
+        less = 0 if scan else cells[MISSING_BIN]
+        for bin in range(n_bins):
+            left = np.int32(halves[2 * bin] - np.int32(less))
+            right = np.int32(np.int32(total) - left)
+            gradient = np.int32(halves[2 * bin + 1] - np.int32(less >> 32))
+            first, second = np.float32(gradient), np.float32(np.int32((total >> 32) - gradient))
+            left_sum, right_sum = np.float32(left) + reg_lambda, np.float32(right) + reg_lambda
+            score = (first * first * right_sum + second * second * left_sum) / (
+                left_sum * right_sum
+            )
+            best = greater(
+                best, bits_of(score) if lesser(left, right) >= min_hessian else np.int32(0)
+            )
+    return float_from_bits((np.int64(best) << 29) + ((1023 - 127) << 52)) * _FLOAT32_MARGIN
 
 
 @Kernel
@@ -136,22 +218,29 @@ def search_group(grower: Grower, task: int) -> None:
     """Find one group's best split for a built node, and by subtraction for its sibling."""
     growth, n_groups = grower.growth, grower.n_groups
     build, group = grower.builds[task // n_groups], task % n_groups
-    candidates = advance(growth.candidates, build.first_candidate + group)
-    n_searched = 0 if growth.rules.is_symmetric else 2 if build.sibling else 1
-    n_subtracted = (2 if growth.rules.min_count else 1) if build.sibling else 0
-    for side in range(n_searched):
-        candidates[side * n_groups].score = 0.0
-    first_feature = group * grower.group_features
-    stop_feature = lesser(first_feature + grower.group_features, growth.n_features)
-    for feature in range(first_feature, stop_feature):
-        for which in range(n_subtracted):
-            first_slot = which * growth.n_slots
-            built = histogram_of(grower, first_slot + growth.nodes[build.node].slot, feature)
-            parent = histogram_of(grower, first_slot + growth.nodes[build.sibling].slot, feature)
-            for bin in range(growth.n_bins[feature]):
-                parent[bin] -= built[bin]
-                parent[N_BINS + bin] -= built[N_BINS + bin]
-        for side in range(n_searched):
-            node = growth.nodes[build.sibling if side else build.node]
-            if may_use(growth, grower.key, node, feature):
-                _search_feature(grower, node, feature, candidates[side * n_groups])
+    first = group * grower.group_features
+    count = lesser(grower.group_features, growth.n_features - first)
+    built_slot, parent_slot = growth.nodes[build.node].slot, growth.nodes[build.sibling].slot
+    for feature in range(first, first + count if build.sibling else 0):
+        _subtract(grower, built_slot, parent_slot, feature)
+    bounds = stack_array(BLOCK_FEATURES, np.float64)
+    for side in range(0 if growth.rules.is_symmetric else 2 if build.sibling else 1):
+        node = growth.nodes[build.sibling if side else build.node]
+        split = growth.candidates[build.first_candidate + side * n_groups + group]
+        split.score = 0.0
+        if not may_split(grower, node):
+            continue
+        has_bounds = growth.n_planes == 1 and grower.scales.reg_lambda < _MAX_BOUNDED_LAMBDA
+        has_bounds = has_bounds and not (grower.is_wide[node.slot] or draws_cuts(growth, node))
+        highest = 0
+        for lane in range(count):
+            bounds[lane] = np.inf if may_use(growth, grower.key, node, first + lane) else -np.inf
+            if has_bounds and bounds[lane] > 0.0 and not growth.is_categorical[first + lane]:
+                bounds[lane] = _bound_score(grower, node, first + lane)
+            highest = lane if bounds[highest] < bounds[lane] else highest
+        score = 0.0
+        for turn in range(count):  # from the most promising feature on
+            lane = highest + turn - (count if highest + turn >= count else 0)
+            if bounds[lane] > score:
+                _search_feature(grower, node, first + lane, split)
+                score = score_to_beat(node, grower.scales, split) if has_bounds else 0.0

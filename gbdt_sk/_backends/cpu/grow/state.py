@@ -1,8 +1,11 @@
-"""The structs that only the CPU's kernels use."""
+"""The structs that only the CPU's kernels of growth use, and how those share out tasks."""
 
-from gbdt_sk._backends.cpu.runtime.thread_pool import TaskQueue
-from gbdt_sk._backends.layout import Growth, Scales
-from gbdt_sk._backends.structs import Float64, Int32, Int64, Pointer, Struct, UInt64
+from gbdt_sk._backends.cpu.runtime import inline, subroutine
+from gbdt_sk._backends.cpu.runtime.intrinsics import struct_address
+from gbdt_sk._backends.cpu.runtime.thread_pool import TaskQueue, run_tasks
+from gbdt_sk._backends.layout import Growth, Node, RangeTest, Scales
+from gbdt_sk._backends.maths.primitives import quotient
+from gbdt_sk._backends.structs import Float64, Int32, Int64, Pointer, Struct, UInt8, UInt32, UInt64
 
 
 class Build(Struct):
@@ -22,36 +25,52 @@ class Span(Struct):
     start: Int64
     stop: Int64
     cursors: Int64  # where in `Grower.cursors` the node's are
+    mark: Int64  # the bit of `SparseHistograms.marks` that tells its rows' sides, if one does
 
 
 class SparseHistograms(Struct):
     """Histograms over `SparseBins`. One task does all the work on a group of features.
 
-    A bit for each cell says whether it has rows, so that work follows the node's entries. Group g
-    has its bits g words further on, and so shares no word.
+    A histogram lists only the cells that have rows, so that work follows the node's entries. A
+    group's list starts at the place of its first cell, plus one for each group up to it. The place
+    before the list has its length and the node's totals.
     """
 
     first_features: Pointer[Int64]  # [group + 1]
-    width: Int64  # of a cell: gradient, hessian, and with a `min_count` the count
-    sums: Pointer[Int64]  # [slot][cell][width]; after the last bin, each group has the node's count
-    n_words: Int64
-    occupied: Pointer[Int64]  # [slot][word]
+    width: Int64  # of a cell's sums: two for each plane, and with a `min_count` the count
+    lists: Pointer[Int64]  # [slot][place][cell, its sums]
+    sums: Pointer[Int64]  # [cell][width]: where rows are added, and zero between builds
+    occupied: Pointer[Int64]  # a bit for each of those. Group g has its bits g words further on
+    cell_features: Pointer[Int32]  # ~feature, unless the cell is of numbers from zero's bin up
+    column_starts: Pointer[Int64]  # [cell + 1]
+    column_rows: Pointer[UInt32]  # the rows that list each cell
+    marks: Pointer[UInt8]  # [row]; see sparse_partition.py
     stride: Int64  # the most bins of a feature, padded
     floats: Pointer[Float64]  # scratch for each group's searches
     integers: Pointer[Int64]
     indices: Pointer[Int32]
 
 
-class Grower(Struct):
-    """One tree's growth.
+class TreeBatch(Struct):
+    """Trees of one round, which growers claim one by one, and where each one is grown."""
 
-    A histogram is [feature][gradient, hessian][bin], each bin summed with those before it.
-    Its cells are integers, held as float64 (exact below 2 ** 53) so that scans need no conversion.
-    """
+    counters: Pointer[Int64]  # the next tree, the first one's output, and how many they are
+    keys: Pointer[UInt64]
+    sizes: Pointer[Int64]
+    nodes_per_tree: Int64
+    nodes: Pointer[Node]
+    values: Pointer[Float64]
+    category_sets: Pointer[UInt32]
+
+
+class Grower(Struct):
+    """One tree's growth. histogram.py describes the histograms."""
 
     growth: Growth
     queue: TaskQueue
+    trees: TreeBatch
     scales: Scales
+    span_rows: Int64  # that a task takes
     output: Int64
     key: UInt64
     n_nodes: Int64
@@ -65,7 +84,8 @@ class Grower(Struct):
     is_abandoned: Int64  # a callback failed
     group_features: Int64  # how many features a histogram task takes
     n_groups: Int64
-    histograms: Pointer[Float64]
+    histograms: Pointer[Int64]
+    is_wide: Pointer[UInt8]  # [slot]
     sparse_histograms: SparseHistograms
     residuals: Pointer[Float64]  # these two are scratch for finding quantiles
     residual_weights: Pointer[Int64]
@@ -75,20 +95,42 @@ class Grower(Struct):
     spans: Pointer[Span]
     cursors: Pointer[Int64]  # [node of the batch][next left place, last right place]
     root_sums: Pointer[Int64]
+    n_tests: Int64  # that find a row's leaf; -1 if they would be too many
+    sets_bits: Int64
+    tests: Pointer[RangeTest]
+    numbered_leaves: Pointer[UInt32]  # the node that each final number stands for
+    validation_leaves: Pointer[UInt32]
     quantise_kernel: Int64
     histogram_kernel: Int64
     search_kernel: Int64
     after_build_kernel: Int64  # the search again, or zero if that must wait for the callback
     partition_kernel: Int64
+    finish_kernel: Int64
     label_kernel: Int64
-    walk_kernel: Int64
+    find_leaves_kernel: Int64
     sum_leaves_kernel: Int64
+    leaf_values_kernel: Int64
     add_leaves_kernel: Int64
     # Zero where the fit has no use for them.
+    sketch_kernel: Int64
+    sample_rows_kernel: Int64  # takes each span once it is packed
+    sample_kernel: Int64  # follows when all are
+    draw_kernel: Int64
+    mark_kernel: Int64
     category_set_kernel: Int64
     search_depth_kernel: Int64
     split_depth_kernel: Int64
     quantile_kernel: Int64
-    quantile_values_kernel: Int64
-    histogram_callback: Int64  # Python may change the histograms before they are searched,
+    grades_callback: Int64  # Python may change the grades' counts before a sample is planned,
+    histogram_callback: Int64  # the histograms before they are searched,
     leaf_callback: Int64  # and the leaves before they get their values
+
+
+@subroutine
+def run_kernel(grower: Grower, kernel: int, n_tasks: int) -> None:
+    run_tasks(grower.queue, kernel, struct_address(grower), n_tasks)
+
+
+@inline
+def count_spans(grower: Grower, n_rows: int) -> int:
+    return quotient(n_rows + grower.span_rows - 1, grower.span_rows)

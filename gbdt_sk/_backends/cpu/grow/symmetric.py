@@ -8,28 +8,40 @@ import numpy as np
 
 from gbdt_sk._backends.cpu.grow import scan as scans
 from gbdt_sk._backends.cpu.grow import split as splits
-from gbdt_sk._backends.cpu.grow.histogram import histogram_of
+from gbdt_sk._backends.cpu.grow.gradients import high_half
+from gbdt_sk._backends.cpu.grow.histogram import all_planes, cells_of, half_cells
 from gbdt_sk._backends.cpu.grow.scan import VECTOR
-from gbdt_sk._backends.cpu.grow.split import HISTOGRAM_CELLS
+from gbdt_sk._backends.cpu.grow.split import ALL_SUMS
 from gbdt_sk._backends.cpu.grow.state import Grower
-from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array
+from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array, subroutine
+from gbdt_sk._backends.cpu.runtime.intrinsics import lowest_bit
 from gbdt_sk._backends.layout import LOW_COUNT_BITS, MISSING_BIN, N_BINS, Split
 from gbdt_sk._backends.maths.growth import gain_terms, may_use
-from gbdt_sk._backends.maths.primitives import float_from_bits
-from gbdt_sk._backends.structs import Float64, Pointer
+from gbdt_sk._backends.maths.primitives import float_from_bits, lesser
+from gbdt_sk._backends.structs import Float64, Int64, Pointer
 
-_PAIRS = 2 * VECTOR
+_PAIRS = 2 * N_BINS
 
 
 @inline
-def _sum_left(cumulative: Pointer[Float64], n_bins: int, split: Split) -> float:
-    total = 0.0
-    for bin in range(n_bins):
-        total += (
-            0.0
-            if (split.right_bins[bin >> 5] >> (bin & 31)) & 1
-            else splits.in_bin(cumulative, bin)
-        )
+def _add_pairs(whole: Pointer[Float64], sums: Pointer[Float64], count: int) -> None:
+    for rank in range(count):
+        whole[rank] += sums[rank]
+        whole[N_BINS + rank] += sums[N_BINS + rank]
+
+
+@subroutine
+def _sum_bins(cells: Pointer[Int64], n_bins: int, split: Split, with_right: int) -> int:
+    """Sum all bins, or the runs of them that go left."""
+    total, goes_right = cells[n_bins - 1], 0
+    for word in range(0 if with_right else (n_bins + 31) >> 5):
+        bits = np.int64(split.right_bins[word])
+        edges = (bits ^ (bits << 1 | goes_right)) & ((1 << lesser(32, n_bins - 32 * word)) - 1)
+        while edges:  # what follows an edge changes sides
+            bin = 32 * word + lowest_bit(edges)
+            rest, goes_right = cells[n_bins - 1] - (cells[bin - 1] if bin else 0), 1 - goes_right
+            total += -rest if goes_right else rest
+            edges &= edges - 1
     return total
 
 
@@ -40,39 +52,39 @@ def search_depth(grower: Grower, feature: int) -> None:
     split.score = 0.0
     if not may_use(growth, grower.key, growth.nodes[grower.depth_stop], feature):
         return
-    whole = stack_array(HISTOGRAM_CELLS, np.float64)
-    gains = stack_array(HISTOGRAM_CELLS, np.float64)
-    order, ordered = stack_array(N_BINS, np.int64), stack_array(HISTOGRAM_CELLS, np.float64)
+    whole, gains = stack_array(_PAIRS, np.float64), stack_array(_PAIRS, np.float64)
+    order, sums = stack_array(N_BINS, np.int64), stack_array(ALL_SUMS, np.float64)
     counts, scores = stack_array(N_BINS, np.int64), stack_array(N_BINS, np.int64)
-    count, is_number = growth.n_bins[feature], not growth.is_categorical[feature]
-    n_drawn = scans.draw_cuts(growth, growth.nodes[grower.depth_stop], feature, order)
-    count = n_drawn or count
+    n_bins, is_number = growth.n_bins[feature], not growth.is_categorical[feature]
+    n_listed = scans.draw_cuts(growth, growth.nodes[grower.depth_stop], feature, order)
+    count, has_missing = n_listed or n_bins, False
     for bin in range(count):
         whole[bin] = whole[N_BINS + bin] = gains[bin] = gains[N_BINS + bin] = 0.0
     for index in range(grower.depth_stop, grower.n_nodes):
-        histogram = histogram_of(grower, growth.nodes[index].slot, feature)
-        for rank in range(n_drawn):
-            whole[rank] += histogram[order[rank]]
-            whole[N_BINS + rank] += histogram[N_BINS + order[rank]]
-        for bin in range(0 if n_drawn else count):
-            whole[bin] += histogram[bin]
-            whole[N_BINS + bin] += histogram[N_BINS + bin]
-    has_missing, direction = whole[N_BINS + MISSING_BIN] > 0.0, float(growth.directions[feature])
+        slot = growth.nodes[index].slot
+        missing = advance(cells_of(grower, slot, 0, feature), MISSING_BIN)
+        has_missing |= missing[half_cells(growth) if grower.is_wide[slot] else 0] != 0
+        if not is_number:
+            splits.read_sums(grower, growth.nodes[index], feature, order, 0, sums, counts)
+            _add_pairs(whole, sums, count)
     if not is_number:
-        count = splits.order_categories(whole, count, scales.reg_lambda, order)
+        count = n_listed = splits.order_categories(whole, n_bins, scales.reg_lambda, order)
+        for rank in range(count):
+            whole[rank] = whole[N_BINS + rank] = 0.0
 
     for index in range(grower.depth_stop, grower.n_nodes):
         node = growth.nodes[index]
         if node.sum_hessians == 0.0:
             continue
-        sums = splits.arrange(grower, node, feature, order, count, ordered, counts)
+        splits.read_sums(grower, node, feature, order, n_listed, sums, counts)
+        _add_pairs(whole, sums, count)
         unsplit, threshold = gain_terms(node, scales)
         for scan in range(2 if is_number and has_missing else 1):
             skips_missing = is_number and scan == 0
             min_count = growth.rules.min_count
             positions = scans.counted_positions(counts, scan, count, skips_missing, min_count)
             scans.score_prefixes(
-                sums, N_BINS, positions, skips_missing, node, scales, direction, scores
+                grower, node, feature, sums, N_BINS, count, positions, skips_missing, scores
             )
             for position in range(positions[1]):
                 gain = float_from_bits(scores[position]) - unsplit
@@ -85,48 +97,46 @@ def search_depth(grower: Grower, feature: int) -> None:
     if gains[best] > 0.0:
         scan, last = best // N_BINS, best % N_BINS
         scans.take_prefix(split, feature, gains[best], whole, N_BINS, last, is_number and scan == 0)
-        if not is_number:
-            split.left_hessian = 0.0
-            for rank in range(last + 1):
-                split.left_hessian += splits.in_bin(advance(whole, N_BINS), order[rank])
         splits.write_bins(
             grower, split, scan, has_missing, growth.nodes[0].sum_hessians, order, count
         )
 
 
 @Kernel
-def split_depth(grower: Grower, _: int) -> None:
-    """Open every node of the depth with the best feature's split."""
+def split_depth(grower: Grower, task: int) -> None:
+    """Open one node of the depth with the best feature's split."""
     growth, scales, feature = grower.growth, grower.scales, 0
     for other in range(growth.n_features):
         if growth.candidates[other].score > growth.candidates[feature].score:
             feature = other
     if growth.candidates[feature].score == 0.0:
         return
-    n_bins, min_count = growth.n_bins[feature], growth.rules.min_count
-    sums, scores = stack_array(_PAIRS, np.float64), stack_array(VECTOR, np.int64)
-    for index in range(grower.depth_stop, grower.n_nodes):
-        node = growth.nodes[index]
-        node.split = growth.candidates[feature]
-        split, histogram = node.split, histogram_of(grower, node.slot, feature)
-        sums[0] = split.left_gradient = _sum_left(histogram, n_bins, split)
-        sums[VECTOR] = split.left_hessian = _sum_left(advance(histogram, N_BINS), n_bins, split)
-        direction = float(growth.directions[feature])
-        score = scans.score_prefixes(sums, VECTOR, (0, 1), False, node, scales, direction, scores)
-        if min_count:
-            high = histogram_of(grower, node.slot + growth.n_slots, feature)
-            low = advance(high, N_BINS)
-            left = int(_sum_left(high, n_bins, split)) << LOW_COUNT_BITS
-            left += int(_sum_left(low, n_bins, split))
-            total = (int(high[n_bins - 1]) << LOW_COUNT_BITS) + int(low[n_bins - 1])
-            score *= left >= min_count and total - left >= min_count
-        unsplit, threshold = gain_terms(node, scales)
-        gain = float_from_bits(score) - unsplit
-        node.is_open = True
-        node.gain = gain / scales.gradient * scales.hessian / scales.gradient
-        if not gain > threshold:
-            node.gain = 0.0
-            split.left_gradient = node.sum_gradients
-            split.left_hessian = node.sum_hessians
-            for word in range(N_BINS // 32):
-                split.right_bins[word] = 0
+    node, n_bins = growth.nodes[grower.depth_stop + task], growth.n_bins[feature]
+    node.split = growth.candidates[feature]
+    split, sums = node.split, stack_array(ALL_SUMS, np.float64)
+    counts, scores = stack_array(VECTOR, np.int64), stack_array(VECTOR, np.int64)
+    half = half_cells(growth) if grower.is_wide[node.slot] else 0
+    for plane in range(all_planes(growth)):  # each has two positions: the left child, and all
+        cells, pair = cells_of(grower, node.slot, plane, feature), advance(sums, 2 * plane * N_BINS)
+        for position in range(2):
+            high = _sum_bins(cells, n_bins, split, position)
+            low = (
+                _sum_bins(advance(cells, half), n_bins, split, position) if half else np.int32(high)
+            )
+            high = high if half else high_half(high)
+            if plane < growth.n_planes:
+                pair[position], pair[N_BINS + position] = high, low
+            counts[position] = (high << LOW_COUNT_BITS) + low
+    split.left_gradient, split.left_hessian = sums[0], sums[N_BINS]
+    positions = scans.counted_positions(counts, 0, 2, False, growth.rules.min_count)
+    score = scans.score_prefixes(grower, node, feature, sums, N_BINS, 2, positions, False, scores)
+    unsplit, threshold = gain_terms(node, scales)
+    gain = float_from_bits(score) - unsplit
+    node.is_open = True
+    node.gain = gain / scales.gradient * scales.hessian / scales.gradient
+    if not gain > threshold:
+        node.gain = 0.0
+        split.left_gradient = node.sum_gradients
+        split.left_hessian = node.sum_hessians
+        for word in range(N_BINS // 32):
+            split.right_bins[word] = 0

@@ -1,31 +1,69 @@
-"""A fit's state on the CPU."""
+"""A fit's state on the CPU. A round is one call of a kernel, unless Python has a part in it."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from gbdt_sk._backends.buffers import count_values
-from gbdt_sk._backends.cpu.grow import gradients, leaves, quantiles, sparse_search, symmetric
-from gbdt_sk._backends.cpu.grow.allreduce import choose_grow
-from gbdt_sk._backends.cpu.grow.histogram import LOCK_WORDS, MIN_GROUP_FEATURES, build_histogram
-from gbdt_sk._backends.cpu.grow.partition import CURSOR_STRIDE, SPAN_ROWS, partition_span
-from gbdt_sk._backends.cpu.grow.scan import VECTOR
-from gbdt_sk._backends.cpu.grow.split import search_group
-from gbdt_sk._backends.cpu.grow.state import Build, Grower, Span, SparseHistograms
-from gbdt_sk._backends.cpu.grow.tree import grow_tree
-from gbdt_sk._backends.cpu.runtime import Kernel
-from gbdt_sk._backends.cpu.runtime.intrinsics import call_kernel
-from gbdt_sk._backends.cpu.runtime.thread_pool import ThreadPool
+from gbdt_sk._backends.buffers import spans
+from gbdt_sk._backends.cpu import losses
+from gbdt_sk._backends.cpu.grow.allreduce import CpuAllReduce
+from gbdt_sk._backends.cpu.grow.growers import make_growers
+from gbdt_sk._backends.cpu.grow.state import Grower, TreeBatch
+from gbdt_sk._backends.cpu.grow.tree import grow_trees
+from gbdt_sk._backends.cpu.runtime.thread_pool import Call, Calls, ThreadPool
 from gbdt_sk._backends.folds import FoldsTrainer
-from gbdt_sk._backends.growth import allocate_growths, histograms_per_slot, select_output
-from gbdt_sk._backends.layout import N_BINS, Growth
+from gbdt_sk._backends.growth import set_learning_rate
 from gbdt_sk._backends.protocol import GrownTree, RoundReport, TreeProblem
-from gbdt_sk._backends.structs import Int64, Pointer, Struct
 
 HISTOGRAM_POOL_BYTES = 256 << 20
-# Over sparse bins, a cell takes about as long as this many entries, in all of a tree's searches.
-_CELL_COST = 8
-_COST_SAMPLE_ENTRIES = 1 << 18
+_BATCH_BYTES = 16 << 20
+
+
+class _Lanes:
+    """Growers under one set of rules, each of which takes one tree of a batch at a time."""
+
+    def __init__(self, problem: TreeProblem, growers: list[Grower], threads: ThreadPool) -> None:
+        self.growers, growth = growers, growers[0].growth
+        arrays = {name: growth.array(name) for name in ("nodes", "values", "category_sets")}
+        is_distributed = problem.train.data.all_rows.is_distributed
+        affordable = max(_BATCH_BYTES // sum(each.nbytes for each in arrays.values()), len(growers))
+        self.size = 1 if is_distributed else min(problem.n_trees, affordable)
+        self._arrays = {
+            name: each[None] if self.size == 1 else np.zeros((self.size, *each.shape), each.dtype)
+            for name, each in arrays.items()
+        }
+        self._counters, self._sizes = np.zeros(8, np.int64), np.zeros(self.size, np.int64)
+        self._keys = np.zeros(self.size, np.uint64)
+        batch = TreeBatch(
+            counters=self._counters,
+            keys=self._keys,
+            sizes=self._sizes,
+            nodes_per_tree=len(arrays["nodes"]),
+            **self._arrays,
+        )
+        for grower in growers:
+            grower.update(trees=batch)
+        self.call = Calls.of(threads, [(grow_trees, each) for each in growers])
+        self.grow: Callable[[], None] = partial(self.call[0], self.call[1])
+        if is_distributed:
+            self.grow = CpuAllReduce(problem, growers[0]).grow_tree
+
+    def prepare(self, first: int, keys: list[int], learning_rate: float) -> None:
+        """Make a batch of the trees from the `first` on."""
+        self._counters[:3], self._keys[: len(keys)] = (0, first, len(keys)), keys
+        for grower in self.growers:
+            if set_learning_rate(grower.growth, learning_rate):
+                grower.update(growth=grower.growth)
+
+    def copy_trees(self) -> list[GrownTree]:
+        trees, n_words = [], self.growers[0].growth.n_category_words
+        nodes, values, sets = self._arrays.values()
+        for tree, size in enumerate(self._sizes[: self._counters[2]].tolist()):
+            copied = np.frombuffer(nodes[tree, :size].tobytes(), nodes.dtype)  # far faster
+            own_sets = sets[tree].reshape(-1, n_words)[:size].copy() if n_words else None
+            trees.append(GrownTree(copied, values[tree, :, :size].copy(), own_sets))
+        return trees
 
 
 class CpuTrainer:
@@ -33,161 +71,66 @@ class CpuTrainer:
 
     lookahead = 0
 
-    def __init__(self, problem: TreeProblem, threads: ThreadPool) -> None:
-        self._problem = problem
-        self._threads = threads
-        # Threads share sparse bins by features alone, so working ahead would not help them.
-        batch = 1 if problem.has_sparse_bins else threads.n_threads
-        growths = allocate_growths(np, problem, HISTOGRAM_POOL_BYTES, batch)
-        self._growers = [_make_grower(problem, growth, threads) for growth in growths]
-        self._grow = [choose_grow(problem, each) for each in self._growers]
+    def __init__(self, problem: TreeProblem, threads: ThreadPool, n_lanes: int = 1) -> None:
+        self._problem, self._threads = problem, threads
+        within, pool_bytes = ThreadPool(1) if n_lanes > 1 else threads, HISTOGRAM_POOL_BYTES
+        by_rules = make_growers(problem, within, pool_bytes // n_lanes, n_lanes)
+        self._all_lanes = [_Lanes(problem, growers, threads) for growers in by_rules]
+        evaluations = [
+            (kernel, losses.describe_evaluation(threads, part.rows, part.losses[0]))
+            for part in problem.parts
+            for kernel in (losses.evaluate_loss, losses.sum_quantities)
+        ]
+        self._rounds = [
+            Calls.of(ThreadPool(1), [each.call, *evaluations]) for each in self._all_lanes
+        ]
+        is_one_batch = all(each.size == problem.n_trees for each in self._all_lanes)
+        self.is_one_call = is_one_batch and not problem.train.needs_host
         problem.train.evaluate()
 
     def start_round(self, keys: list[int], learning_rate: float) -> Callable[[], RoundReport]:
-        self.begin_round()
         self._threads.start()
-        for output, key in enumerate(keys):
-            self.prepare_tree(output, key, learning_rate)
-            self._grow[self._shape]()
-            self.keep_tree()
-        return self.end_round()
-
-    def begin_round(self) -> None:
-        self._shape, self._trees = next(self._problem.rule_schedule), list[GrownTree]()
-
-    def prepare_tree(self, output: int, key: int, learning_rate: float) -> Grower:
-        """Return the grower, ready to grow this output's tree."""
-        grower = self._growers[self._shape]
-        within = select_output(grower.growth, self._problem, output, learning_rate)
-        grower.update(growth=grower.growth, output=within, key=key)
-        return grower
-
-    def keep_tree(self) -> None:
-        grower = self._growers[self._shape]
-        growth = grower.growth
-        nodes = growth.array("nodes")[: grower.memory["n_nodes"][0]]
-        nodes = np.frombuffer(nodes.tobytes(), nodes.dtype)  # bytes copy far faster
-        category_sets = None
-        if growth.n_category_words:
-            category_sets = growth.array("category_sets").reshape(-1, growth.n_category_words)
-            category_sets = category_sets[: len(nodes)].copy()
-        self._trees.append(GrownTree(nodes, category_sets))
-
-    def end_round(self) -> Callable[[], RoundReport]:
-        parts, trees = self._problem.parts, self._trees
-        for part in parts:
+        if self.is_one_call:
+            kernel, state = self.prepare_round(keys, learning_rate)
+            kernel(state)
+            return self.report()
+        lanes, trees = self._all_lanes[next(self._problem.rule_schedule)], []
+        for batch in spans(self._problem.n_trees, lanes.size):
+            lanes.prepare(batch.start, keys[batch], learning_rate)
+            lanes.grow()
+            trees += lanes.copy_trees()
+        for part in self._problem.parts:
             part.evaluate()
-        return lambda: RoundReport(trees, [part.mean_losses() for part in parts])
+        return self._report(trees)
 
+    def prepare_round(self, keys: list[int], learning_rate: float) -> Call:
+        """Return the call that takes the whole round, if `is_one_call`."""
+        self._rules = next(self._problem.rule_schedule)
+        self._all_lanes[self._rules].prepare(0, keys[: self._problem.n_trees], learning_rate)
+        return self._rounds[self._rules]
 
-class _FoldGrowers(Struct):
-    """The addresses of `grow_tree`, and of each fold's grower."""
+    def report(self) -> Callable[[], RoundReport]:
+        return self._report(self._all_lanes[self._rules].copy_trees())
 
-    kernel: Int64
-    growers: Pointer[Int64]
-
-
-@Kernel
-def _grow_fold_tree(folds: _FoldGrowers, fold: int) -> None:
-    call_kernel(folds.kernel, folds.growers[fold], 0)
+    def _report(self, trees: list[GrownTree]) -> Callable[[], RoundReport]:
+        return lambda: RoundReport(trees, [part.mean_losses() for part in self._problem.parts])
 
 
 class ParallelFoldsTrainer(FoldsTrainer):
-    """Grows the folds' trees side by side, each on one thread."""
+    """Takes the folds' rounds side by side, each on one thread."""
 
     def __init__(self, problems: list[TreeProblem], threads: ThreadPool) -> None:
         self._folds = [CpuTrainer(each, ThreadPool(1)) for each in problems]
         super().__init__(problems, self._folds)
-        self._threads, self._addresses = threads, np.zeros(len(problems), np.int64)
-        self._growers = _FoldGrowers(kernel=grow_tree.address, growers=self._addresses)
+        self._threads, self._joined = threads, dict[tuple[Call, ...], Call]()
 
     def _start_rounds(self, keys: list[int], rate: float) -> list[Callable[[], RoundReport]]:
-        for fold in self._folds:
-            fold.begin_round()
-        for output, key in enumerate(keys):
-            growers = [fold.prepare_tree(output, key, rate) for fold in self._folds]
-            self._addresses[:] = [each.address for each in growers]
-            self._threads.run(_grow_fold_tree, self._growers, len(growers))
-            for fold in self._folds:
-                fold.keep_tree()
-        return [fold.end_round() for fold in self._folds]
-
-
-def _make_grower(problem: TreeProblem, growth: Growth, threads: ThreadPool) -> Grower:
-    """Allocate the CPU's own state. Only the kernels that this fit needs are compiled."""
-    max_builds, n_rows = 2 * growth.max_batch, problem.train.data.table.n_rows
-    grower = Grower(
-        growth=growth,
-        queue=threads.queue,
-        batch=np.empty(growth.max_batch, np.int64),
-        builds=np.empty(max_builds, Build.dtype),
-        spans=np.empty(n_rows // SPAN_ROWS + growth.node_capacity, Span.dtype),
-        cursors=np.empty(growth.max_batch * CURSOR_STRIDE, np.int64),
-        root_sums=np.empty(2, np.int64),
-        quantise_kernel=gradients.quantise.address,
-        partition_kernel=partition_span.address,
-        label_kernel=leaves.label_span.address,
-        add_leaves_kernel=leaves.add_leaves.address,
-    )
-    if problem.validation is not None or growth.rules.subsample < 1.0:
-        grower.update(walk_kernel=leaves.walk_other_rows.address)
-    if problem.has_sparse_bins:
-        histograms = _make_sparse_histograms(problem, growth, threads.n_threads)
-        grower.update(
-            sparse_histograms=histograms,
-            n_groups=len(histograms.array("first_features")) - 1,
-            histogram_kernel=sparse_search.build_and_search.address,
-            category_set_kernel=growth.n_category_words
-            and sparse_search.write_category_set.address,
-        )
-    else:
-        n_histograms = histograms_per_slot(growth.rules) * growth.n_slots
-        grower.update(
-            histograms=np.zeros((n_histograms, growth.n_features, 2, N_BINS)),
-            locks=np.empty(
-                (max_builds, -(-growth.n_features // MIN_GROUP_FEATURES), LOCK_WORDS), np.int64
-            ),
-            histogram_kernel=build_histogram.address,
-            search_kernel=search_group.address,
-            after_build_kernel=search_group.address,
-        )
-    if growth.rules.is_symmetric:
-        grower.update(search_depth_kernel=symmetric.search_depth.address)
-        grower.update(split_depth_kernel=symmetric.split_depth.address)
-    if problem.has_quantile_leaves:
-        grower.update(
-            residuals=np.empty(n_rows),
-            residual_weights=np.empty(n_rows, np.int64),
-            quantile_kernel=quantiles.find_quantiles.address,
-            quantile_values_kernel=quantiles.set_quantile_values.address,
-        )
-    else:
-        grower.update(sum_leaves_kernel=leaves.sum_leaves.address)
-    return grower
-
-
-def _make_sparse_histograms(
-    problem: TreeProblem, growth: Growth, n_threads: int
-) -> SparseHistograms:
-    """Each group of features reads every row, so there is only one for each thread."""
-    first_cells, n_entries = problem.binned.cuts.first_cells, count_values(problem.train.data.table)
-    step = n_entries // _COST_SAMPLE_ENTRIES | 1
-    sample = np.sort(problem.train.heads[0].sparse.array("cells")[::step])
-    cost_before = step * np.searchsorted(sample, first_cells) + _CELL_COST * first_cells
-    shares = np.linspace(0, cost_before[-1], min(n_threads, growth.n_groups) + 1)
-    first_features = np.unique(np.searchsorted(cost_before, shares))
-    n_groups, width = len(first_features) - 1, 1 + histograms_per_slot(growth.rules)
-    n_words = growth.slot_cells // 64 + n_groups
-    stride = int(problem.binned.cuts.counts.max()) + VECTOR
-    scratch = (n_groups, sparse_search.SEARCH_ARRAYS, stride)
-    return SparseHistograms(
-        first_features=first_features,
-        width=width,
-        sums=np.zeros((growth.n_slots, growth.slot_cells, width), np.int64),
-        n_words=n_words,
-        occupied=np.zeros((growth.n_slots, n_words), np.int64),
-        stride=stride,
-        floats=np.zeros(scratch),
-        integers=np.zeros(scratch, np.int64),
-        indices=np.zeros(scratch, np.int32),
-    )
+        if not all(fold.is_one_call for fold in self._folds):
+            return super()._start_rounds(keys, rate)
+        calls = tuple(fold.prepare_round(keys, rate) for fold in self._folds)
+        if calls not in self._joined:
+            self._joined[calls] = Calls.of(self._threads, calls)
+        self._threads.start()
+        kernel, state = self._joined[calls]
+        kernel(state)
+        return [fold.report() for fold in self._folds]

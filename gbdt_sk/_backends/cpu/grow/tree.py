@@ -4,26 +4,25 @@ A step takes a batch of open nodes, partitions their rows, and searches their ch
 Nodes are numbered in the order of splitting, which does not depend on the size of a batch.
 """
 
-from gbdt_sk._backends.cpu.grow.histogram import LOCK_WORDS, MIN_GROUP_FEATURES, histogram_of
-from gbdt_sk._backends.cpu.grow.leaves import count_walks
+from gbdt_sk._backends.cpu.grow.histogram import (
+    LOCK_WORDS,
+    MIN_GROUP_FEATURES,
+    cells_of,
+    half_cells,
+)
 from gbdt_sk._backends.cpu.grow.nodes import add_leaf, apply_split, drop_work_ahead, work_ahead
-from gbdt_sk._backends.cpu.grow.partition import CURSOR_STRIDE, SPAN_ROWS
-from gbdt_sk._backends.cpu.grow.state import Grower
-from gbdt_sk._backends.cpu.runtime import Kernel, inline, subroutine
-from gbdt_sk._backends.cpu.runtime.intrinsics import call_kernel, struct_address
-from gbdt_sk._backends.cpu.runtime.thread_pool import run_tasks
-from gbdt_sk._backends.layout import BLOCK_FEATURES, N_BINS, NO_SLOT, NODE_STREAM
-from gbdt_sk._backends.maths.growth import gain_terms, set_leaf_value, set_scales, start_node
+from gbdt_sk._backends.cpu.grow.partition import CURSOR_STRIDE, add_spans, run_spans
+from gbdt_sk._backends.cpu.grow.state import Grower, count_spans, run_kernel
+from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, subroutine
+from gbdt_sk._backends.cpu.runtime.intrinsics import atomic_add, call_kernel, struct_address
+from gbdt_sk._backends.layout import BLOCK_FEATURES, N_GRADES, NO_SLOT, NODE_STREAM
+from gbdt_sk._backends.maths.growth import gain_terms, start_node
 from gbdt_sk._backends.maths.hashing import splitmix
 from gbdt_sk._backends.maths.primitives import greater, lesser
+from gbdt_sk._backends.maths.scales import set_scales, set_sketch_term
 
 _MIN_PART_ROWS = 4096
 _TASKS_PER_THREAD = 2
-
-
-@subroutine
-def _run(grower: Grower, kernel: int, n_tasks: int) -> None:
-    run_tasks(grower.queue, kernel, struct_address(grower), n_tasks)
 
 
 @inline
@@ -38,22 +37,11 @@ def _add_build(grower: Grower, node: int, sibling: int) -> None:
     build = grower.builds[grower.n_builds]
     build.node = node
     build.sibling = sibling
-    grower.growth.nodes[node].slot = _take_slot(grower)
+    built = grower.growth.nodes[node]
+    built.slot = _take_slot(grower)
+    is_large = built.stop - built.start > grower.growth.train.chunk_rows
+    grower.is_wide[built.slot] = is_large or grower.histogram_callback != 0
     grower.n_builds += 1
-
-
-@subroutine
-def _add_spans(grower: Grower, index: int, cursors: int, n_spans: int) -> int:
-    """Cut a node's rows into tasks. Return the new number of those."""
-    node = grower.growth.nodes[index]
-    for start in range(node.start, node.stop, SPAN_ROWS):
-        span = grower.spans[n_spans]
-        span.node = index
-        span.start = start
-        span.stop = lesser(start + SPAN_ROWS, node.stop)
-        span.cursors = cursors
-        n_spans += 1
-    return n_spans
 
 
 @inline
@@ -129,22 +117,23 @@ def _search_after_callback(grower: Grower) -> None:
     """Let the callback change the built histograms, and only then search them."""
     call_kernel(grower.histogram_callback, struct_address(grower), 0)
     if grower.n_nodes == 1:
-        root, last = grower.growth.nodes[0], grower.growth.n_bins[0] - 1
-        cumulative = histogram_of(grower, root.slot, 0)
-        root.sum_gradients, root.sum_hessians = cumulative[last], cumulative[N_BINS + last]
+        root = grower.growth.nodes[0]
+        cells, half = cells_of(grower, root.slot, 0, 0), half_cells(grower.growth)
+        last = grower.growth.n_bins[0] - 1
+        root.sum_gradients, root.sum_hessians = cells[last], cells[half + last]
         root.cover = root.sum_hessians / grower.scales.hessian
-    _run(grower, grower.search_kernel, grower.n_builds * grower.n_groups)
+    run_kernel(grower, grower.search_kernel, grower.n_builds * grower.n_groups)
 
 
 @inline
 def _search_builds(grower: Grower) -> None:
     """Build the listed histograms, and open the nodes that have a good split."""
-    _run(grower, grower.histogram_kernel, _plan_builds(grower))
+    run_kernel(grower, grower.histogram_kernel, _plan_builds(grower))
     if grower.histogram_callback:
         _search_after_callback(grower)
     if grower.growth.rules.is_symmetric:
-        _run(grower, grower.search_depth_kernel, grower.growth.n_features)
-        call_kernel(grower.split_depth_kernel, struct_address(grower), 0)
+        run_kernel(grower, grower.search_depth_kernel, grower.growth.n_features)
+        run_kernel(grower, grower.split_depth_kernel, grower.n_nodes - grower.depth_stop)
     else:
         for index in range(grower.n_builds):
             build = grower.builds[index]
@@ -203,8 +192,8 @@ def _partition_batch(grower: Grower, count: int) -> None:
         index, cursors = grower.batch[position], position * CURSOR_STRIDE
         grower.cursors[cursors] = nodes[index].start
         grower.cursors[cursors + 1] = nodes[index].stop
-        n_spans = _add_spans(grower, index, cursors, n_spans)
-    _run(grower, grower.partition_kernel, n_spans)
+        n_spans = add_spans(grower, index, cursors, n_spans)
+    run_spans(grower, grower.partition_kernel, n_spans)
     for position in range(count):
         node, middle = nodes[grower.batch[position]], grower.cursors[position * CURSOR_STRIDE]
         nodes[node.left].start = node.start
@@ -221,21 +210,25 @@ def _partition_batch(grower: Grower, count: int) -> None:
         node.stop = node.start  # the rows are the children's now
 
 
-@Kernel
-def grow_tree(grower: Grower, _: int) -> None:
+@inline
+def _grow_tree(grower: Grower) -> None:
     """Grow the tree of `grower.output`, and add it to the scores."""
     growth, rules = grower.growth, grower.growth.rules
-    n_rows = growth.train.n_rows
-    n_row_tasks = (n_rows + SPAN_ROWS - 1) // SPAN_ROWS
+    for output in range(growth.n_leaf_values if rules.has_vector_leaves else 0):
+        set_sketch_term(growth, grower.key, output)
     set_scales(grower.scales, growth, grower.output)
     grower.n_nodes = grower.depth = grower.next_node = grower.depth_stop = grower.n_builds = 0
     grower.n_ahead = 0
     grower.n_free_slots = growth.n_slots
     for slot in range(growth.n_slots):
         growth.free_slots[slot] = slot
+    for grade in range(N_GRADES if grower.sample_kernel else 0):
+        growth.grade_counts[grade] = 0
     grower.cursors[0] = grower.root_sums[0] = grower.root_sums[1] = 0
-    grower.cursors[1] = n_rows
-    _run(grower, grower.quantise_kernel, n_row_tasks)
+    grower.cursors[1] = growth.train.n_rows
+    run_kernel(grower, grower.quantise_kernel, count_spans(grower, growth.train.n_rows))
+    if grower.sample_kernel:
+        call_kernel(grower.sample_kernel, struct_address(grower), 0)
     root_gradient, root_hessian = float(grower.root_sums[0]), float(grower.root_sums[1])
     root, root_key = growth.nodes[0], splitmix(grower.key, NODE_STREAM)
     start_node(root, grower.scales, root_gradient, root_hessian, 0, root_key)
@@ -259,22 +252,21 @@ def grow_tree(grower: Grower, _: int) -> None:
         if not is_worked_ahead and not is_deepest and grower.n_nodes < growth.node_capacity:
             _partition_batch(grower, work_ahead(grower) if rules.best_first else count)
     drop_work_ahead(grower)
+    call_kernel(grower.finish_kernel, struct_address(grower), 0)
 
-    n_spans = 0
-    for index in range(grower.n_nodes):
-        n_spans = _add_spans(grower, index, 0, n_spans)
-    _run(grower, grower.label_kernel, n_spans)
-    if grower.quantile_kernel:
-        _run(grower, grower.quantile_kernel, 0 if grower.leaf_callback else grower.n_nodes)
-    else:
-        _run(grower, grower.sum_leaves_kernel, n_row_tasks)
-    if grower.leaf_callback:
-        call_kernel(grower.leaf_callback, struct_address(grower), 0)
-    if grower.quantile_kernel:
-        call_kernel(grower.quantile_values_kernel, struct_address(grower), 0)
-    else:
-        for index in range(grower.n_nodes):
-            set_leaf_value(growth, grower.scales, index)
-    _run(grower, grower.add_leaves_kernel, n_row_tasks)
-    n_walks = count_walks(n_rows - grower.n_sampled) + count_walks(growth.validation.n_rows)
-    _run(grower, grower.walk_kernel, n_walks)
+
+@Kernel
+def grow_trees(grower: Grower, _: int) -> None:
+    """Claim the batch's trees one by one, and grow each in its own place."""
+    growth, trees = grower.growth, grower.trees
+    while True:
+        tree = atomic_add(trees.counters, 0, 1)
+        if tree >= trees.counters[2]:
+            return
+        grower.output, grower.key = trees.counters[1] + tree, trees.keys[tree]
+        growth.nodes = advance(trees.nodes, tree * trees.nodes_per_tree)
+        growth.values = advance(trees.values, tree * growth.node_capacity)
+        n_words = growth.node_capacity * growth.n_category_words
+        growth.category_sets = advance(trees.category_sets, tree * n_words)
+        _grow_tree(grower)
+        trees.sizes[tree] = grower.n_nodes

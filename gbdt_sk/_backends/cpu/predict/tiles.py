@@ -8,13 +8,14 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gbdt_sk._backends.cpu.binning import BINNING_TASK_ROWS, bin_column
-from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array
-from gbdt_sk._backends.layout import N_BINS, Binning, RangeTest
+from gbdt_sk._backends.cpu.binning import bin_column
+from gbdt_sk._backends.cpu.predict.walk import add_vector
+from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array, subroutine
+from gbdt_sk._backends.layout import N_BINS, TESTED_ROWS, Binning, RangeTest
 from gbdt_sk._backends.maths.primitives import lesser
 from gbdt_sk._backends.structs import Float64, Int32, Int64, Pointer, Struct, UInt8
 
-TILE_ROWS = BINNING_TASK_ROWS
+TILE_ROWS = TESTED_ROWS
 _TREES_AT_ONCE = 4
 _LEAF_CELLS = _TREES_AT_ONCE * TILE_ROWS
 _BYTE, _WORD, _INDEX = ir.IntType(8), ir.IntType(32), ir.IntType(64)
@@ -34,7 +35,9 @@ class Tiling(Struct):
     tests: Pointer[RangeTest]
     first_tests: Pointer[Int64]
     first_leaves: Pointer[Int64]
-    leaf_values: Pointer[Float64]
+    leaf_values: Pointer[Float64]  # by final number or, of vector leaves, [leaf][output]
+    has_vectors: Int64
+    leaf_numbers: Pointer[Int32]  # of vector leaves, by final number
     base_scores: Pointer[Float64]
     scores: Pointer[Float64]  # [row][output]
 
@@ -42,24 +45,32 @@ class Tiling(Struct):
 def _test_taker(sets_bits: bool) -> Any:
     """Return a function that writes the number that each row of a tile ends with."""
 
-    def take(typing: Any, tests: Any, count: Any, columns: Any, leaves: Any) -> Any:
+    def take(typing: Any, tests: Any, count: Any, columns: Any, stride: Any, leaves: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-            tests, count, columns, leaves = args
+            tests, count, columns, stride, leaves = args
             # As many rows at once as eight of the machine's registers hold.
             features = context.codegen().magic_tuple()[2]
             n_lanes = 512 if "+avx512bw" in features else 256 if "+avx2" in features else 128
             with cgutils.for_range(builder, _INDEX(TILE_ROWS // n_lanes)) as part:
                 first_row = builder.mul(part.index, _INDEX(n_lanes))
                 rows = [builder.gep(each, [first_row]) for each in (columns, leaves)]
-                _emit_tests(builder, ir.VectorType(_BYTE, n_lanes), sets_bits, tests, count, *rows)
+                vector = ir.VectorType(_BYTE, n_lanes)
+                _emit_tests(builder, vector, sets_bits, tests, count, stride, *rows)
 
-        return types.void(tests, types.int64, columns, leaves), generate
+        return types.void(tests, types.int64, columns, types.int64, leaves), generate
 
     return intrinsic(take)
 
 
 def _emit_tests(
-    builder: Any, vector: Any, sets_bits: bool, tests: Any, count: Any, columns: Any, leaves: Any
+    builder: Any,
+    vector: Any,
+    sets_bits: bool,
+    tests: Any,
+    count: Any,
+    stride: Any,
+    columns: Any,
+    leaves: Any,
 ) -> None:
     fields: Any = RangeTest.dtype.fields
     numbers = cgutils.alloca_once_value(builder, vector(None))
@@ -74,20 +85,62 @@ def _emit_tests(
             first = builder.insert_element(vector(None), load(name, _BYTE), _WORD(0))
             return builder.shuffle_vector(first, first, ir.VectorType(_WORD, vector.count)(None))
 
-        column = builder.mul(builder.zext(load("column", _WORD), _INDEX), _INDEX(TILE_ROWS))
+        column = builder.mul(builder.zext(load("column", _WORD), _INDEX), stride)
         address = builder.bitcast(builder.gep(columns, [column]), vector.as_pointer())
         bins = builder.load(address, align=1)
-        above_low = builder.sub(bins, broadcast("low"))
-        moves = builder.icmp_unsigned("<=", above_low, broadcast("extent"))
-        before, change = builder.load(numbers), broadcast("right")
-        if not sets_bits:
-            moves = builder.and_(moves, builder.icmp_unsigned("==", before, broadcast("node")))
-            change = builder.xor(change, broadcast("node"))
-        builder.store(builder.xor(before, builder.select(moves, change, vector(None))), numbers)
+        moves = builder.icmp_signed("<", builder.add(bins, broadcast("shift")), broadcast("limit"))
+        before, right = builder.load(numbers), broadcast("right")
+        if sets_bits:
+            after = builder.or_(before, builder.select(moves, right, vector(None)))
+        else:
+            is_here = builder.icmp_unsigned("==", before, broadcast("node"))
+            after = builder.select(builder.and_(moves, is_here), right, before)
+        builder.store(after, numbers)
     builder.store(builder.load(numbers), builder.bitcast(leaves, vector.as_pointer()), align=1)
 
 
 _move_rows, _set_bits = _test_taker(sets_bits=False), _test_taker(sets_bits=True)
+
+
+@subroutine
+def take_tests(
+    tests: Pointer[RangeTest],
+    count: int,
+    sets_bits: int,
+    columns: Pointer[UInt8],
+    stride: int,
+    numbers: Pointer[UInt8],
+) -> None:
+    """Write the number that each row of a tile ends with. The columns are `stride` apart."""
+    if sets_bits:
+        _set_bits(tests, count, columns, stride, numbers)
+    else:
+        _move_rows(tests, count, columns, stride, numbers)
+
+
+@inline
+def _take_tests(tiling: Tiling, tree: int, columns: Pointer[UInt8], leaves: Pointer[UInt8]) -> None:
+    first, stop = tiling.first_tests[tree], tiling.first_tests[tree + 1]
+    take_tests(
+        advance(tiling.tests, first), stop - first, tiling.sets_bits, columns, TILE_ROWS, leaves
+    )
+
+
+@inline
+def _add_vector_trees(
+    tiling: Tiling, columns: Pointer[UInt8], scores: Pointer[Float64], count: int
+) -> None:
+    """Write a tile's scores, where each tree has a value for every output."""
+    leaves, n_outputs = stack_array(TILE_ROWS, np.uint8), tiling.n_outputs
+    for row in range(count):
+        for output in range(n_outputs):
+            scores[row * n_outputs + output] = tiling.base_scores[output]
+    for tree in range(tiling.n_trees):
+        _take_tests(tiling, tree, columns, leaves)
+        numbers = advance(tiling.leaf_numbers, tiling.first_leaves[tree])
+        for row in range(count):
+            own = advance(scores, row * n_outputs)
+            add_vector(own, tiling.leaf_values, numbers[leaves[row]], n_outputs)
 
 
 @inline
@@ -101,13 +154,8 @@ def _add_trees(
     while done < n_rounds:
         n_trees = _TREES_AT_ONCE if done + _TREES_AT_ONCE <= n_rounds else 1
         for index in range(n_trees):
-            bounds = advance(tiling.first_tests, (done + index) * n_outputs + output)
-            tests = advance(tiling.tests, bounds[0])
-            if tiling.sets_bits:
-                _set_bits(tests, bounds[1] - bounds[0], columns, advance(leaves, index * TILE_ROWS))
-            else:
-                of_tree = advance(leaves, index * TILE_ROWS)
-                _move_rows(tests, bounds[1] - bounds[0], columns, of_tree)
+            tree = (done + index) * n_outputs + output
+            _take_tests(tiling, tree, columns, advance(leaves, index * TILE_ROWS))
         first = advance(values, starts[done * n_outputs])
         if n_trees == 1:
             for row in range(count):
@@ -136,6 +184,11 @@ def predict_tiles(tiling: Tiling, task: int) -> None:
             bin_column(binning, tiling.used[index], cuts, start, count, bins)
             for row in range(count):
                 column[row] = bins[row]
+        if tiling.has_vectors:
+            _add_vector_trees(
+                tiling, columns, advance(tiling.scores, start * tiling.n_outputs), count
+            )
+            continue
         for output in range(tiling.n_outputs):
             for row in range(count):
                 sums[row] = tiling.base_scores[output]

@@ -10,7 +10,7 @@ from gbdt_sk._backends.maths.binning import walk_sparse
 from gbdt_sk._backends.maths.links import link_rows
 from gbdt_sk._backends.maths.primitives import lesser
 from gbdt_sk._backends.protocol import PackedTrees
-from gbdt_sk._backends.structs import Pointer, UInt32
+from gbdt_sk._backends.structs import Float64, Pointer, UInt32
 from gbdt_sk._utils import AnyArray, FloatArray
 
 WALK_ROWS = 512
@@ -60,6 +60,12 @@ def walk_rows(
             break
 
 
+@inline
+def add_vector(scores: Pointer[Float64], values: Pointer[Float64], leaf: int, count: int) -> None:
+    for output in range(count):
+        scores[output] += values[leaf * count + output]
+
+
 @Kernel
 def predict_rows(prediction: layout.Prediction, task: int) -> None:
     """Write the raw scores, or the leaves reached."""
@@ -80,6 +86,10 @@ def predict_rows(prediction: layout.Prediction, task: int) -> None:
             for position in range(count):
                 at = (start + position) * prediction.n_trees + index
                 prediction.leaves[at] = leaves[position] - root
+        elif prediction.n_leaf_values > 1:
+            for position in range(count):
+                leaf = prediction.leaf_numbers[leaves[position]]
+                add_vector(advance(scores, position * n_outputs), values, leaf, n_outputs)
         else:
             output_scores = advance(scores, tree % n_outputs)
             for position in range(count):
@@ -134,7 +144,9 @@ def _predict_row(few: layout.FewRows, task: int) -> None:
                 child = packed_node.left + side_of(packed_node, bin)
                 moved |= child ^ nodes[index]
                 nodes[index] = child
-        for index in range(count):
+        for index in range(count if prediction.n_leaf_values > 1 else 0):
+            add_vector(scores, prediction.values, prediction.leaf_numbers[nodes[index]], n_outputs)
+        for index in range(0 if prediction.n_leaf_values > 1 else count):
             scores[output] += prediction.values[nodes[index]]
             output = output + 1 if output + 1 < n_outputs else 0
     link_rows(scores, 1, n_outputs, task & ((1 << _RESPONSE_BITS) - 1), advance(scores, n_outputs))

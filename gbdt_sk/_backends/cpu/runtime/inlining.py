@@ -76,7 +76,11 @@ def _register(function: Function, inlines: bool) -> Function:
 
 
 def _reinterpret(function: Callable[..., Any], source: Any, result: Any) -> None:
-    type_callable(function)(lambda typing: lambda value: result(source))
+    def typer(value: Any) -> Any:
+        is_narrow = value == types.float32
+        return result(source) if is_narrow == (source == types.float32) else None
+
+    type_callable(function)(lambda typing: typer)
 
     @lower_builtin(function, source)
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -102,6 +106,7 @@ def _choose(function: Callable[..., Any], comparison: str) -> None:
 
 
 _reinterpret(bits_of, types.float64, types.int64)
+_reinterpret(bits_of, types.float32, types.int32)
 _reinterpret(float_from_bits, types.int64, types.float64)
 _choose(lesser, "<")
 _choose(greater, ">")

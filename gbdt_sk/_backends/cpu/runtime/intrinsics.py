@@ -1,6 +1,7 @@
 """Machine operations that numba lacks. All are portable LLVM; none needs one kind of processor."""
 
 import sys
+from itertools import chain
 from typing import Any
 
 from llvmlite import ir
@@ -50,15 +51,55 @@ def stack_array(typing: Any, size: Any, dtype: Any) -> Any:
     return types.CPointer(dtype.instance_type)(size, dtype), generate
 
 
-@intrinsic
-def prefetch(typing: Any, pointer: Any, index: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = builder.bitcast(builder.gep(args[0], [args[1]]), _I8.as_pointer())
-        prototype = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
-        function = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
-        builder.call(function, [address, _I32(0), _I32(3), _I32(1)])
+def _prefetcher(locality: int) -> Any:
+    def fetch(typing: Any, pointer: Any, index: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            address = builder.bitcast(builder.gep(args[0], [args[1]]), _I8.as_pointer())
+            prototype = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
+            function = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
+            builder.call(function, [address, _I32(0), _I32(locality), _I32(1)])
 
-    return types.void(pointer, types.int64), generate
+        return types.void(pointer, types.int64), generate
+
+    return intrinsic(fetch)
+
+
+# Each takes (pointer, index), and fetches into the first or the second level of the cache.
+prefetch, prefetch_far = _prefetcher(3), _prefetcher(2)
+
+
+@intrinsic
+def opaque(typing: Any, word: Any) -> Any:
+    """Return the word, which the optimiser must then use as it is and not work out afresh."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.asm(ir.FunctionType(_I64, [_I64]), "", "=r,0", args, side_effect=False)
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def store_selected(typing: Any, target: Any, source: Any, mask: Any) -> Any:
+    """Copy those of eight 32-bit items whose bits are set, and return how many they are.
+
+    All eight places of the target are written, in one store.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (target, source, mask), vector = args, ir.VectorType(_I32, 8)
+        orders = [sorted(range(8), key=lambda at: not each >> at & 1) for each in range(256)]
+        table = context.insert_const_bytes(builder.module, bytes(chain(*orders)), "selections")
+        address = builder.gep(builder.bitcast(table, _I64.as_pointer()), [mask])
+        order = builder.bitcast(builder.load(address, align=1), ir.VectorType(_I8, 8))
+        order, moved = builder.zext(order, vector), vector(None)
+        items = builder.load(builder.bitcast(source, vector.as_pointer()), align=4)
+        for place in map(_I32, range(8)):
+            item = builder.extract_element(items, builder.extract_element(order, place))
+            moved = builder.insert_element(moved, item, place)
+        builder.store(moved, builder.bitcast(target, vector.as_pointer()), align=4)
+        return builder.ctpop(mask)
+
+    return types.int64(target, source, types.int64), generate
 
 
 PRODUCT_ROWS, PRODUCT_COLUMNS = 6, 8

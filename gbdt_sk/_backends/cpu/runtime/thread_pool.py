@@ -4,6 +4,8 @@ Nobody waits for a thread that holds no task, so a busy machine slows a fit only
 """
 
 import threading
+from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -124,3 +126,35 @@ class ThreadPool:
         _serve(self.queue)
         while not self._stopping.wait(_SLEEP_SECONDS):
             _serve(self.queue)
+
+
+class Calls(Struct):
+    """Kernels with their states, to call in turn or side by side without returning to Python."""
+
+    queue: TaskQueue
+    n_calls: Int64
+    addresses: Pointer[Int64]  # [call][kernel, state]
+    call_kernel: Int64
+
+    @classmethod
+    def of(cls, threads: ThreadPool, calls: Sequence["Call"]) -> "Call":
+        """They are made in turn if the pool has one thread."""
+        addresses = np.array([(kernel.address, state.address) for kernel, state in calls], np.int64)
+        joined = cls(
+            queue=threads.queue, n_calls=len(calls), addresses=addresses, call_kernel=_call.address
+        )
+        joined.hold(calls)
+        return _call_all, joined
+
+
+Call: TypeAlias = tuple[Kernel, Struct]
+
+
+@Kernel
+def _call(calls: Calls, index: int) -> None:
+    intrinsics.call_kernel(calls.addresses[2 * index], calls.addresses[2 * index + 1], 0)
+
+
+@Kernel
+def _call_all(calls: Calls, _: int) -> None:
+    run_tasks(calls.queue, calls.call_kernel, intrinsics.struct_address(calls), calls.n_calls)

@@ -10,11 +10,19 @@ from cupy.cuda import runtime
 from gbdt_sk._backends.cuda import state as structs
 from gbdt_sk._backends.cuda.grow.allreduce import CudaAllReduce, keep_all_or_none, read_progress
 from gbdt_sk._backends.cuda.runtime.gpu import Gpu, by_value
-from gbdt_sk._backends.cuda.runtime.graph import Graph, Launch
-from gbdt_sk._backends.cuda.state import HISTOGRAM_THREADS, ROW_THREADS, TILE_ROWS, Grower
-from gbdt_sk._backends.growth import BLOCK_CELLS, CELL_BYTES, histograms_per_slot, select_output
+from gbdt_sk._backends.cuda.runtime.graph import Graph, Launch, Loop, has_loops
+from gbdt_sk._backends.cuda.runtime.source import LOOP, modules_of_kernels
+from gbdt_sk._backends.cuda.state import (
+    HISTOGRAM_THREADS,
+    PLAN_THREADS,
+    ROW_THREADS,
+    TILE_ROWS,
+    Grower,
+)
+from gbdt_sk._backends.growth import BLOCK_CELLS, CELL_BYTES, histograms_per_slot, set_learning_rate
 from gbdt_sk._backends.layout import N_BINS, Growth, Node
 from gbdt_sk._backends.protocol import GrownTree, TreeProblem
+from gbdt_sk._backends.structs import address_of
 
 BUILDS_GRAPHS = True  # a profile needs the launches one by one
 # Larger trees are not queued blindly: the host asks how far they are, and copies only what grew.
@@ -22,6 +30,7 @@ _MAX_QUEUED_NODES = 2048
 _MAX_QUEUED_DEPTHS = 32
 _STEPS_BETWEEN_CHECKS = 16
 _SHARED_BYTES = BLOCK_CELLS * CELL_BYTES // 2
+_MAX_ROWS_PER_THREAD = 8  # a block that sums leaves must first clear its sums, and then add them
 _SORTED_CATEGORIES = 1 << 23
 _WARPS_PER_MULTIPROCESSOR = 32
 # Trees of more nodes find their quantiles by shorter digits, whose sums take less memory.
@@ -46,44 +55,66 @@ class Launches:
         )
         is_distributed = problem.train.data.all_rows.is_distributed
         self._allreduce = CudaAllReduce(gpu, problem, self.grower) if is_distributed else None
-        builders = [self.grower]
-        if growth.rules.min_count:  # counts are summed just as gradients are
-            builders.append(Grower())
-            builders[1].memory[:] = self.grower.memory
-            builders[1].memory["growth"]["packed"] = growth.memory["counts"]
-            builders[1].update(histograms=histograms[1])
         n_rows = growth.train.n_rows
         n_tiles = n_rows // TILE_ROWS + 2 * growth.max_batch * growth.slot_cells // TILE_ROWS
         by_tiles = gpu.blocks_for(n_tiles, 1)
-        search = (self._search_sparse if problem.has_sparse_bins else self._search)(builders)
-        search.append(self._launch("plan_step", 1, structs.PLAN_THREADS))
+        search = (self._search_sparse if problem.has_sparse_bins else self._search)()
+        self.works_ahead = works_ahead = growth.rules.best_first and growth.max_batch > 1
+        search.append(self._launch("plan_ahead" if works_ahead else "plan_step", 1, PLAN_THREADS))
+        if works_ahead:
+            joined = gpu.empty((2, len(growth.array("nodes"))), np.int32)
+            self.grower.update(joined=joined[0], joined_left=joined[1])
         partition = "partition_sparse" if problem.has_sparse_bins else "partition"
-        self.first_step: list[Action] = [self._launch("quantise", by_tiles), *search]
+        self.first_step: list[Action] = [*self._start(by_tiles), *search]
         self.next_step: list[Action] = [self._launch(partition, by_tiles), *search]
         n_scored = max(part.data.table.n_rows for part in problem.parts)
+        n_values = growth.n_leaf_values
+        summed_rows = ROW_THREADS * min(n_values, _MAX_ROWS_PER_THREAD)
         self.last_step: list[Action] = [
-            self._launch("sum_leaves", gpu.blocks_for(n_rows)),
+            *([self._launch("place_nodes", 1, PLAN_THREADS)] if works_ahead else []),
+            *self._for_vectors("find_leaves"),
+            self._launch("sum_leaves", gpu.shared_blocks(n_values, n_rows, summed_rows)),
             *self._reduce(CudaAllReduce.sum_leaves),
             *self._set_values(),
-            self._launch("add_leaves", gpu.blocks_for(n_scored)),
+            self._launch("add_leaves", gpu.shared_blocks(n_values, n_scored)),
         ]
 
+    def kernel(self, name: str) -> Any:
+        return self._gpu.kernel(name, modules_of_kernels(self._growth.n_planes > 1)[name])
+
     def _launch(
-        self,
-        name: str,
-        n_blocks: int,
-        n_threads: int = ROW_THREADS,
-        *more: Any,
-        shared: int = 0,
-        state: Grower | None = None,
+        self, name: str, n_blocks: int, n_threads: int = ROW_THREADS, *more: Any, shared: int = 0
     ) -> Launch:
-        arguments = (by_value(state or self.grower), *more)
-        return Launch(self._gpu.kernel(name), n_blocks, n_threads, arguments, shared)
+        return Launch(
+            self.kernel(name), n_blocks, n_threads, (by_value(self.grower), *more), shared
+        )
+
+    def _for_vectors(self, name: str) -> list[Action]:
+        """Return a launch over the training rows, if the leaves are vectors."""
+        n_blocks = self._gpu.blocks_for(self._growth.train.n_rows)
+        return [self._launch(name, n_blocks)] if self._growth.rules.has_vector_leaves else []
+
+    def _for_planes(self, name: str, *grid: int, shared: int = 0) -> list[Action]:
+        planes = map(np.int32, range(histograms_per_slot(self._growth.rules)))
+        return [self._launch(name, grid[0], grid[1], each, shared=shared) for each in planes]
+
+    def _start(self, by_tiles: int) -> list[Action]:
+        actions: list[Action] = [
+            *self._for_vectors("pack_sketch"),
+            self._launch("quantise", by_tiles),
+        ]
+        if self._growth.rules.samples_by_gradient:
+            actions += self._reduce(CudaAllReduce.sum_grades)
+            actions += (
+                self._launch("set_probabilities", 1),
+                self._launch("draw_by_grades", by_tiles),
+            )
+        return actions
 
     def _reduce(self, reduction: Callable[[CudaAllReduce], None]) -> list[Action]:
         return [partial(reduction, self._allreduce)] if self._allreduce else []
 
-    def _search(self, builders: list[Grower]) -> list[Action]:
+    def _search(self) -> list[Action]:
         gpu, growth = self._gpu, self._growth
         gpu.kernel("build_histograms").max_dynamic_shared_size_bytes = _SHARED_BYTES
         resident = min(
@@ -91,19 +122,17 @@ class Launches:
             gpu.attribute(runtime.cudaDevAttrMaxThreadsPerMultiProcessor) // HISTOGRAM_THREADS,
         )
         n_blocks = max(resident, 1) * gpu.n_multiprocessors
-        build = "build_histograms", n_blocks, HISTOGRAM_THREADS
-        launches: list[Action] = [
-            self._launch(*build, shared=_SHARED_BYTES, state=each) for each in builders
-        ]
+        grid = n_blocks, HISTOGRAM_THREADS
+        launches = self._for_planes("build_histograms", *grid, shared=_SHARED_BYTES)
         launches += self._reduce(CudaAllReduce.sum_histograms)
         by_features = gpu.blocks_for(growth.max_batch * growth.n_features, 1)
         launches.append(self._launch("search_splits", by_features, N_BINS))
         if growth.rules.is_symmetric:
-            grid = gpu.blocks_for(growth.n_features, 1)
-            launches.append(self._launch("search_depth", grid, N_BINS))
+            by_features = gpu.blocks_for(growth.n_features, 1)
+            launches.append(self._launch("search_depth", by_features, N_BINS))
         return launches
 
-    def _search_sparse(self, builders: list[Grower]) -> list[Action]:
+    def _search_sparse(self) -> list[Action]:
         gpu, growth = self._gpu, self._growth
         n_threads = 32 if self._problem.binned.cuts.counts.max() <= N_BINS else ROW_THREADS
         n_blocks = gpu.n_multiprocessors * _WARPS_PER_MULTIPROCESSOR * 32 // n_threads
@@ -115,14 +144,18 @@ class Launches:
             self.grower.update(sort_size=size, category_keys=keys, category_order=order)
         by_rows = gpu.blocks_for(growth.train.n_rows, 32)
         return [
-            *(self._launch("build_sparse_histograms", by_rows, state=each) for each in builders),
+            *self._for_planes("build_sparse_histograms", by_rows, ROW_THREADS),
             self._launch("search_sparse_splits", n_blocks, n_threads),
         ]
 
     def _set_values(self) -> list[Action]:
         gpu, n_nodes = self._gpu, self._growth.node_capacity
         if not self._problem.has_quantile_leaves:
-            return [self._launch("set_leaf_values", gpu.blocks_for(n_nodes))]
+            return [
+                self._launch(
+                    "set_leaf_values", gpu.shared_blocks(self._growth.n_leaf_values, n_nodes)
+                )
+            ]
         bits, n_copies = (8, 8) if n_nodes <= _MAX_LONG_DIGIT_NODES else (2, 1)
         self.grower.update(
             digit_bits=bits,
@@ -150,7 +183,7 @@ class TreeGrower:
     """Grows one tree after another. If `is_queued`, the host never waits for one."""
 
     def __init__(self, gpu: Gpu, problem: TreeProblem, growth: Growth) -> None:
-        self._gpu, self._problem, self.growth = gpu, problem, growth
+        self._gpu, self.growth = gpu, growth
         self._is_distributed = problem.train.data.all_rows.is_distributed
         if self._is_distributed:
             keep_all_or_none(growth)
@@ -161,17 +194,19 @@ class TreeGrower:
             and not growth.n_category_words
             and not self._is_distributed
         )
-        self._graphs: dict[int, tuple[float | None, Graph | None]] = {}
-        select_output(growth, problem, 0, 0.0)
+        self._graph: Graph | None = None
         self._launches = Launches(gpu, problem, growth)
-        self.state = self._launches.grower
+        self.state, self._start_tree = self._launches.grower, self._launches.kernel("start_tree")
 
     def grow(self, output: int, key: int, learning_rate: float) -> None:
-        within = select_output(self.growth, self._problem, output, learning_rate)
-        self.state.update(growth=self.growth)
-        self._gpu.launch("start_tree", 1, self.state, np.int32(within), np.uint64(key))
-        if graph := self._graph():
-            graph()
+        if is_new_rate := set_learning_rate(self.growth, learning_rate):
+            self.state.update(growth=self.growth)
+            self._graph = None
+        start = by_value(self.state), np.int32(output), np.uint64(key)
+        self._start_tree((1,), (ROW_THREADS,), start)
+        if self.is_queued and BUILDS_GRAPHS and not is_new_rate:  # a graph holds one rate
+            self._graph = self._graph or self._build_graph()
+            self._graph()
             return
         for step in range(self._max_steps):
             is_due = step % _STEPS_BETWEEN_CHECKS == 0 or self._is_distributed
@@ -183,30 +218,25 @@ class TreeGrower:
         for launch in self._launches.last_step:
             launch()
 
-    def _graph(self) -> Graph | None:
-        """A graph holds one head and one learning rate. It is built once those come again."""
-        if not (self.is_queued and BUILDS_GRAPHS):
-            return None
-        head, rate = id(self.growth.train), self.growth.rules.learning_rate
-        last_rate, graph = self._graphs.get(head, (None, None))
-        if rate != last_rate:
-            graph = None
-        elif graph is None:
-            steps = self._launches
-            chain = steps.first_step + (self._max_steps - 1) * steps.next_step + steps.last_step
-            graph = Graph(cast(list[Launch], chain), self._gpu.stream.ptr)
-        self._graphs[head] = rate, graph
-        return graph
+    def _build_graph(self) -> Graph:
+        steps = self._launches
+        middle: list[Any] = (self._max_steps - 1) * steps.next_step
+        if steps.works_ahead and has_loops():  # then it seldom needs nearly so many steps
+            progress = (np.uint64(address_of(self.state.array("progress"))),)
+            condition = Launch(self._gpu.kernel("go_on_if_growing", LOOP), 1, 1, progress)
+            middle = [Loop(cast(list[Launch], steps.next_step), condition)]
+        return Graph(cast(list[Launch], steps.first_step + middle + steps.last_step))
 
     def download_tree(self) -> GrownTree:
         growth = self.growth
         nodes = np.empty(read_progress(self._gpu, self.state)["n_nodes"], Node.dtype)
         self._gpu.download(nodes, growth.array("nodes"))
+        values = self._gpu.fetch(growth.array("values")[:, : len(nodes)])
         if not growth.n_category_words:
-            return GrownTree(nodes)
+            return GrownTree(nodes, values)
         category_sets = np.empty((len(nodes), growth.n_category_words), np.uint32)
         self._gpu.download(category_sets, growth.array("category_sets"))
-        return GrownTree(nodes, category_sets)
+        return GrownTree(nodes, values, category_sets)
 
 
 def _max_steps(growth: Growth) -> int:

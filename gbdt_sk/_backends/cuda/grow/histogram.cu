@@ -79,7 +79,7 @@ __device__ void flush_cells(int *cells, i64 *histogram) {
 }
 
 // The builds' costs are laid end to end, once for each block of features, and cut into equal shares.
-extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 2) build_histograms(Grower grower) {
+extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 2) build_histograms(Grower grower, int plane) {
   extern __shared__ i64 shared[];
   const Growth &growth = grower.growth;
   int n_builds = 2 * grower.progress->n_expansions;
@@ -110,8 +110,8 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 2) build_histogr
     i64 stop = lesser<i64>(build.stop - build.start, skipped + remaining);
     for (i64 start = skipped; start < stop; start += growth.train.chunk_rows) {
       int count = lesser(growth.train.chunk_rows, stop - start);
-      add_rows(cells, (const uint2 *)bins, (const int2 *)growth.packed, rows + start, count);
-      flush_cells(cells, (i64 *)histogram_in(grower, build.slot, block));
+      add_rows(cells, (const uint2 *)bins, (const int2 *)plane_of(growth, plane), rows + start, count);
+      flush_cells(cells, (i64 *)histogram_in(grower, plane * growth.n_slots + build.slot, block));
     }
     remaining -= build.cost() - skipped;
     if (++index == n_builds) {

@@ -12,7 +12,12 @@ __device__ longlong2 *histogram_in(const Grower &grower, int slot, i64 block) {
   return (longlong2 *)grower.histograms + slot * grower.growth.slot_cells + block * BLOCK_CELLS;
 }
 
-__device__ int histograms_per_slot(const Growth &growth) { return growth.rules.min_count ? 2 : 1; }
+__device__ int histograms_per_slot(const Growth &growth) { return growth.n_planes + (growth.rules.min_count > 0); }
+
+// Returns what each row adds to a plane.
+__device__ const i64 *plane_of(const Growth &growth, int plane) {
+  return plane < growth.n_planes ? growth.packed + plane * growth.train.n_rows : growth.counts;
+}
 
 // Left rows fill the node's span from its start, and right rows from its end.
 __device__ void place_rows(u32 *target, Expansion &expansion, const u32 (&rows)[TILE_ITEMS],
@@ -82,7 +87,7 @@ template <bool IS_SPARSE> __device__ void partition_tiles(const Grower &grower) 
     }
     Expansion &expansion = grower.expansions[index];
     const PackedNode &packed_node = growth.packed_nodes[expansion.node];
-    const u8 *column = growth.columns + packed_node.feature * growth.train.n_rows;
+    const u8 *column = growth.train.columns + packed_node.feature * growth.train.n_rows;
     int start = expansion.start + (tile - expansion.first_tile) * TILE_ROWS;
     int count = expansion.stop - start;
     const u32 *source = row_list(growth, expansion.child_depth - 1) + start;

@@ -4,28 +4,28 @@
 constexpr u64 SIGN_BIT = 1ULL << 63;
 constexpr u64 NO_KEY = ~0ULL;
 
-__device__ u64 residual_key(const DeviceData &train, i64 row) {
-  u64 bits = bits_of(train.targets[row] - train.scores[row] + 0.0);
+__device__ u64 residual_key(const Grower &grower, i64 row) {
+  const DeviceData &train = grower.growth.train;
+  i64 place = grower.progress->output * train.n_rows + row;
+  u64 bits = bits_of(train.targets[place] - train.scores[place] + 0.0);
   return bits & SIGN_BIT ? ~bits : bits | SIGN_BIT;
 }
 
 __device__ double residual_of(u64 key) { return float_from_bits(key & SIGN_BIT ? key ^ SIGN_BIT : ~key); }
-
-__device__ bool is_left_out(const Growth &growth, i64 row) {
-  return growth.rules.subsample < 1.0 && growth.packed[row] == 0;
-}
 
 // Adds each row's weight to its digit at `shift`, if its higher digits are those found so far.
 extern "C" __global__ void __launch_bounds__(ROW_THREADS) weigh_digits(Grower grower, int shift) {
   const Growth &growth = grower.growth;
   const DeviceData &train = growth.train;
   int bits = grower.digit_bits;
+  i64 hessian = gradient_quantity(train, grower.progress->output) + 1;
+  double scale = wide_scale(train, hessian);
   for (i64 row = grid_index(); row < train.n_rows; row += grid_threads()) {
     i64 leaf = growth.leaf_of_row[row];
-    u64 key = residual_key(train, row);
+    u64 key = residual_key(grower, row);
     if (shift + bits < 64 && (key ^ grower.selections[leaf].key) >> (shift + bits)) continue;
     if (is_left_out(growth, row)) continue;
-    i64 weight = greater((i64)(train.quantities[2 * train.n_rows + row] * grower.progress->scales.wide_hessian), 1LL);
+    i64 weight = greater((i64)(train.quantities[hessian * train.n_rows + row] * scale), 1LL);
     i64 sums = leaf * grower.n_copies + row % grower.n_copies;
     atomic_add(grower.digit_sums + (sums << bits) + (key >> shift & ((1 << bits) - 1)), weight * repeats_of(train, row));
   }
@@ -38,7 +38,8 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS) choose_digits(Grower g
   for (i64 leaf = grid_index() / 32; leaf < grower.progress->n_nodes; leaf += grid_threads() / 32) {
     i64 total = growth.leaf_sums[2 * leaf + 1], before = 0;
     if (total == 0) continue;
-    Selection found = {0, lesser(greater((i64)(growth.train.loss_parameter * total), 1LL), total)};
+    double quantile = growth.train.loss_parameters[grower.progress->output];
+    Selection found = {0, lesser(greater((i64)(quantile * total), 1LL), total)};
     if (shift + bits < 64) found = grower.selections[leaf];
     __syncwarp();
     for (int digit = lane_index(); digit - lane_index() < 1 << bits; digit += 32) {
@@ -62,7 +63,7 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS) find_next_keys(Grower 
   for (i64 row = grid_index(); row < growth.train.n_rows; row += grid_threads()) {
     if (is_left_out(growth, row)) continue;
     Selection &selection = grower.selections[growth.leaf_of_row[row]];
-    u64 key = residual_key(growth.train, row);
+    u64 key = residual_key(grower, row);
     if (selection.is_exact && key > selection.key && key < selection.next_key) atomicMin(&selection.next_key, key);
   }
 }
@@ -79,6 +80,7 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS) set_quantile_values(Gr
       if (selection.next_key != NO_KEY) value = 0.5 * value + 0.5 * residual_of(selection.next_key);
     }
     growth.nodes[index].value = value;
+    growth.leaf_sums[2LL * index] = growth.leaf_sums[2LL * index + 1] = 0;  // for the next tree
   }
   __syncthreads();
   if (growth.is_monotonic && threadIdx.x == 0) order_quantiles(growth, n_nodes);

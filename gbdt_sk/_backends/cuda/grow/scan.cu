@@ -1,20 +1,46 @@
 // Scoring the prefixes of one feature's cumulative sums. Twin of cpu/grow/scan.py.
 
+// A sketch's gradients after the first.
+constexpr int MORE_SUMS = IS_SKETCH ? SKETCH_GRADIENTS - 1 : 0;
+
 struct Sums {
   i64 gradient, hessian, count;
+#if IS_SKETCH
+  i64 more[MORE_SUMS];
+#endif
 
-  __device__ Sums operator+(Sums other) const {
-    return {gradient + other.gradient, hessian + other.hessian, count + other.count};
+  // Returns the sums that a function makes of each of these and the other's.
+  template <class Function> __device__ Sums map(Sums other, Function function) const {
+    Sums mapped = {function(gradient, other.gradient), function(hessian, other.hessian), function(count, other.count)};
+#if IS_SKETCH
+    for (int index = 0; index < MORE_SUMS; index++) mapped.more[index] = function(more[index], other.more[index]);
+#endif
+    return mapped;
   }
-  __device__ Sums operator-(Sums other) const {
-    return {gradient - other.gradient, hessian - other.hessian, count - other.count};
+  __device__ Sums operator+(Sums other) const { return map(other, [](i64 a, i64 b) { return a + b; }); }
+  __device__ Sums operator-(Sums other) const { return map(other, [](i64 a, i64 b) { return a - b; }); }
+
+  __device__ double squared_gradients() const {
+    double squares = (double)gradient * (double)gradient;
+#if IS_SKETCH
+    for (i64 sum : more) squares += (double)sum * (double)sum;
+#endif
+    return squares;
   }
 };
 
 __device__ Sums read_cell(const Grower &grower, int slot, i64 cell) {
-  longlong2 sums = histogram_in(grower, slot, 0)[cell], halves = {0, 0};
-  if (grower.growth.rules.min_count) halves = histogram_in(grower, slot + grower.growth.n_slots, 0)[cell];
-  return {sums.x, sums.y, (halves.x << LOW_COUNT_BITS) + halves.y};
+  auto in_plane = [&](int plane) { return histogram_in(grower, slot + plane * grower.growth.n_slots, 0)[cell]; };
+  longlong2 first = in_plane(0), halves = {0, 0};
+  if (grower.growth.rules.min_count) halves = in_plane(1 + MORE_SUMS / 2);
+  Sums sums = {first.x, first.y, (halves.x << LOW_COUNT_BITS) + halves.y};
+#if IS_SKETCH
+  for (int index = 0; index < MORE_SUMS; index += 2) {
+    longlong2 pair = in_plane(1 + index / 2);
+    sums.more[index] = pair.x, sums.more[index + 1] = pair.y;
+  }
+#endif
+  return sums;
 }
 
 // Turns one cell of the parent's histogram into the larger child's.
@@ -33,6 +59,11 @@ __device__ Sums prefix_sums(const Growth &growth, Sums sums, Sums &total) {
   prefix.gradient = block_prefix(sums.gradient, total.gradient, scratch);
   prefix.hessian = block_prefix(sums.hessian, total.hessian, scratch);
   if (growth.rules.min_count) prefix.count = block_prefix(sums.count, total.count, scratch);
+#if IS_SKETCH
+  for (int index = 0; index < MORE_SUMS; index++) {
+    prefix.more[index] = block_prefix(sums.more[index], total.more[index], scratch);
+  }
+#endif
   return prefix;
 }
 
@@ -52,6 +83,11 @@ __device__ i64 score_split(const Grower &grower, const Node &node, int feature, 
   double right_gradient = right_sums.gradient, right_hessian = right_sums.hessian;
   if (!(lesser(left_hessian, right_hessian) >= scales.min_hessian)) return 0;
   if (lesser(left_sums.count, right_sums.count) < grower.growth.rules.min_count) return 0;
+  if (IS_SKETCH) {
+    double unsplit = total.squared_gradients() / ((double)total.hessian + scales.reg_lambda);
+    return bits_of(sketch_gain(left_sums.squared_gradients(), left_hessian, right_sums.squared_gradients(),
+                               right_hessian, unsplit, scales.reg_lambda));
+  }
   if (scales.is_plain_newton) {
     return bits_of(newton_split_score(left_gradient, left_hessian, right_gradient, right_hessian, scales.reg_lambda));
   }

@@ -16,7 +16,7 @@ __device__ i64 totals_cell(const Growth &growth) {
   return growth.train.sparse.first_cells[growth.n_features];
 }
 
-extern "C" __global__ void __launch_bounds__(ROW_THREADS) build_sparse_histograms(Grower grower) {
+extern "C" __global__ void __launch_bounds__(ROW_THREADS) build_sparse_histograms(Grower grower, int plane) {
   const Growth &growth = grower.growth;
   const SparseBins &sparse = growth.train.sparse;
   // Each build starts at the thread where the last one ended, so that small ones spread out.
@@ -24,12 +24,12 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS) build_sparse_histogram
   for (int index = 0; index < 2 * grower.progress->n_expansions; index++) {
     Build build(grower, index);
     const u32 *rows = row_list(growth, build.depth) + build.start;
-    longlong2 *histogram = histogram_in(grower, build.slot, 0);
+    longlong2 *histogram = histogram_in(grower, plane * growth.n_slots + build.slot, 0);
     i64 n_items = ((i64)build.stop - build.start) * LANES_PER_ROW, item = first_item;
     Sums total = {};
     for (; item < n_items; item += grid_threads()) {
       i64 row = rows[item / LANES_PER_ROW], lane = item % LANES_PER_ROW;
-      i64 gradient = growth.packed[row] >> 32, hessian = growth.packed[row] & 0xFFFFFFFF;
+      i64 word = plane_of(growth, plane)[row], gradient = word >> 32, hessian = (int)word;
       if (lane == 0) total = total + Sums{gradient, hessian, 0};
       for (i64 entry = sparse.row_starts[row] + lane; entry < sparse.row_starts[row + 1]; entry += LANES_PER_ROW) {
         add_to_cell(histogram + sparse.cells[entry], gradient, hessian);
@@ -42,7 +42,7 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS) build_sparse_histogram
     add_to_cell(histogram + totals_cell(growth), total.gradient, total.hessian);
     // Every block of the search reads the larger child's totals, so none can subtract them.
     const Expansion &expansion = grower.expansions[index / 2];
-    longlong2 *larger = histogram_in(grower, expansion.larger_slot, 0);
+    longlong2 *larger = histogram_in(grower, plane * growth.n_slots + expansion.larger_slot, 0);
     if (expansion.subtracts) add_to_cell(larger + totals_cell(growth), -total.gradient, -total.hessian);
   }
 }

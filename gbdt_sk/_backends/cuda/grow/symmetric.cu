@@ -38,9 +38,7 @@ extern "C" __global__ void __launch_bounds__(N_BINS) search_depth(Grower grower)
 
 __device__ Sums warp_total(Sums sums) {
   for (int step = 16; step; step /= 2) {
-    sums = sums + Sums{__shfl_xor_sync(FULL_WARP, sums.gradient, step),
-                       __shfl_xor_sync(FULL_WARP, sums.hessian, step),
-                       __shfl_xor_sync(FULL_WARP, sums.count, step)};
+    sums = sums.map(sums, [&](i64 sum, i64) { return sum + __shfl_xor_sync(FULL_WARP, sum, step); });
   }
   return sums;
 }

@@ -13,11 +13,15 @@ extern "C" __global__ void labels_as_bytes(const char *labels, i64 stride, i64 c
 }
 
 // These two write to pinned memory. A copy between kernels would wait for another engine.
-extern "C" __global__ void post_tree(Grower grower, i64 *nodes, int *n_nodes) {
+extern "C" __global__ void post_tree(Grower grower, i64 *nodes, double *values, int *n_nodes) {
   static_assert(sizeof(Node) % sizeof(i64) == 0);
   i64 n_words = grower.progress->n_nodes * (sizeof(Node) / sizeof(i64));
   for (i64 word = grid_index(); word < n_words; word += grid_threads()) {
     nodes[word] = ((const i64 *)grower.growth.nodes)[word];
+  }
+  int size = grower.progress->n_nodes;
+  for (i64 place = grid_index(); place < grower.growth.n_leaf_values * size; place += grid_threads()) {
+    values[place] = grower.growth.values[place / size * grower.growth.node_capacity + place % size];
   }
   if (grid_index() == 0) *n_nodes = grower.progress->n_nodes;
 }

@@ -1,18 +1,19 @@
 // Deciding a tree's growth, on one block. Twin of cpu/grow/tree.py.
 // A step is partition, build_histograms, search_splits and plan_step.
 
-// Counts a started node as part of the tree.
-__device__ void add_leaf(const Growth &growth, int index) {
-  growth.packed_nodes[index] = {0, index, {}};
-  growth.leaf_sums[2LL * index] = growth.leaf_sums[2LL * index + 1] = 0;
-}
+__device__ void add_leaf(const Growth &growth, int index) { growth.packed_nodes[index] = {0, index, {}}; }
 
 extern "C" __global__ void start_tree(Grower grower, int output, u64 key) {
   const Growth &growth = grower.growth;
   for (int slot = threadIdx.x; slot < growth.n_slots; slot += blockDim.x) growth.free_slots[slot] = slot;
+  for (int grade = threadIdx.x; grade < N_GRADES; grade += blockDim.x) growth.grade_counts[grade] = 0;
+  for (int term = threadIdx.x; term < growth.n_leaf_values && IS_SKETCH; term += blockDim.x) {
+    set_sketch_term(growth, key, term);
+  }
+  __syncthreads();
   if (threadIdx.x > 0) return;
   Progress progress = {};
-  progress.n_nodes = progress.n_expansions = 1;
+  progress.n_nodes = progress.n_expansions = progress.n_joined = 1;
   progress.n_free_slots = growth.n_slots - 1;
   progress.output = output;
   progress.key = key;
@@ -20,6 +21,7 @@ extern "C" __global__ void start_tree(Grower grower, int output, u64 key) {
   *grower.progress = progress;
   start_node(growth.nodes[0], progress.scales, 0.0, 0.0, 0, splitmix(key, NODE_STREAM));
   add_leaf(growth, 0);
+  if (grower.joined) grower.joined[0] = grower.joined_left[0] = 0;
   growth.nodes[0].lower = -progress.scales.max_step;
   growth.nodes[0].upper = progress.scales.max_step;
   Expansion root = {};
@@ -73,6 +75,13 @@ __device__ void choose_split(const Grower &grower, int child) {
   node.slot = slot;
   node.start = side ? expansion.left_stop : expansion.start;
   node.stop = side ? expansion.stop : expansion.left_stop;
+}
+
+// Takes in the last step's searches.
+__device__ void choose_splits(const Grower &grower, int n_children) {
+  for (int child = warp_index(); child < n_children; child += PLAN_THREADS / 32) choose_split(grower, child);
+  __syncthreads();
+  if (threadIdx.x == 0) atomicMin(&grower.progress->n_kept_slots, max_kept_slots(grower.growth));
 }
 
 __device__ int select_best(const Node *nodes, int n_nodes, int *batch) {
@@ -167,7 +176,7 @@ __device__ void list_expansions(const Grower &grower, const int *batch, int coun
   }
 }
 
-// Takes in the last step's searches, then splits nodes until some have children to search.
+// Splits nodes until some have children to search.
 extern "C" __global__ void __launch_bounds__(PLAN_THREADS) plan_step(Grower grower) {
   __shared__ int batch[PLAN_THREADS];
   const Growth &growth = grower.growth;
@@ -175,11 +184,7 @@ extern "C" __global__ void __launch_bounds__(PLAN_THREADS) plan_step(Grower grow
   int n_children = 2 * progress.n_expansions;
   if (n_children == 0) return;
   int n_nodes = progress.n_nodes, next_node = progress.next_node, depth_stop = progress.depth_stop;
-  for (int child = warp_index(); child < n_children; child += PLAN_THREADS / 32) {
-    choose_split(grower, child);
-  }
-  __syncthreads();
-  if (threadIdx.x == 0) atomicMin(&progress.n_kept_slots, max_kept_slots(growth));
+  choose_splits(grower, n_children);
 
   int n_expansions = 0;
   while (n_expansions == 0 && n_nodes < growth.node_capacity) {

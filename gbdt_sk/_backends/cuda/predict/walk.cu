@@ -44,6 +44,26 @@ extern "C" __global__ void predict_rows(Prediction prediction) {
   }
 }
 
+// The scores of vector leaves. A warp takes a row: its lanes walk 32 trees, then add their outputs.
+extern "C" __global__ void __launch_bounds__(ROW_THREADS) predict_vectors(Prediction prediction) {
+  i64 n_outputs = prediction.n_outputs, n_trees = prediction.n_trees;
+  for (i64 row = grid_index() / 32; row < prediction.n_rows; row += grid_threads() / 32) {
+    double *scores = prediction.scores + row * n_outputs;
+    for (i64 first = 0; first < n_trees; first += 32) {
+      int root = prediction.roots[lesser<i64>(first + lane_index(), n_trees - 1)];
+      int leaf = prediction.leaf_numbers[find_leaf(prediction.packed_nodes, root, prediction, prediction.category_sets, row)];
+      for (i64 output = lane_index(); output - lane_index() < n_outputs; output += 32) {
+        i64 own = lesser(output, n_outputs - 1);
+        double score = first && own == output ? scores[own] : prediction.base_scores[own];
+        for (int tree = 0; tree < lesser<i64>(32, n_trees - first); tree++) {
+          score += __ldg(prediction.values + __shfl_sync(FULL_WARP, leaf, tree) * n_outputs + own);
+        }
+        if (own == output) scores[own] = score;
+      }
+    }
+  }
+}
+
 // The scores of few columns. A thread keeps its row's bins in shared memory, in a bank of its
 // own, and walks several trees at once so that no load waits for another.
 extern "C" __global__ void __launch_bounds__(ROW_THREADS) predict_cached_rows(Prediction prediction,
@@ -103,8 +123,10 @@ extern "C" __global__ void link_scores(Linking linking) {
 extern "C" __global__ void __launch_bounds__(FEW_ROW_THREADS) predict_few(FewRows few, double *buffer,
                                                                           double *scratch, int response) {
   __shared__ double leaf_values[FEW_ROW_THREADS];
+  __shared__ int leaf_numbers[FEW_ROW_THREADS];
   const Prediction &prediction = few.prediction;
   int n_outputs = prediction.n_outputs;
+  bool has_vectors = prediction.n_leaf_values > 1;
   double *values = buffer + blockIdx.x * few.row_size, *scores = scratch + blockIdx.x * few.row_size;
   u8 *bins = (u8 *)(scores + n_outputs);
   for (i64 index = threadIdx.x; index < few.n_used; index += FEW_ROW_THREADS) {
@@ -122,10 +144,16 @@ extern "C" __global__ void __launch_bounds__(FEW_ROW_THREADS) predict_few(FewRow
       for (const PackedNode *packed_node; (packed_node = prediction.packed_nodes + node)->left != node;) {
         node = packed_node->left + side_of(packed_node->right_bins, bins[packed_node->feature]);
       }
-      leaf_values[threadIdx.x] = prediction.values[node];
+      if (has_vectors) leaf_numbers[threadIdx.x] = prediction.leaf_numbers[node];
+      else leaf_values[threadIdx.x] = prediction.values[node];
     }
     __syncthreads();
-    if (threadIdx.x < lesser(count, n_outputs)) {
+    for (int output = threadIdx.x; output < n_outputs && has_vectors; output += FEW_ROW_THREADS) {
+      double score = scores[output];
+      for (int tree = 0; tree < count; tree++) score += prediction.values[(i64)leaf_numbers[tree] * n_outputs + output];
+      scores[output] = score;
+    }
+    if (threadIdx.x < lesser(count, n_outputs) && !has_vectors) {
       double score = scores[(first + threadIdx.x) % n_outputs];
       for (int tree = threadIdx.x; tree < count; tree += n_outputs) score += leaf_values[tree];
       scores[(first + threadIdx.x) % n_outputs] = score;

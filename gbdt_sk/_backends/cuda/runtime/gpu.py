@@ -13,6 +13,7 @@ import numpy as np
 from cupy.cuda import runtime
 from numpy.typing import NDArray
 
+from gbdt_sk._backends.cuda.runtime.graph import Launch
 from gbdt_sk._backends.cuda.runtime.source import CORE, OPTIONS, kernel_source, modules_of_kernels
 from gbdt_sk._backends.cuda.state import ROW_THREADS
 from gbdt_sk._backends.layout import DeviceData
@@ -50,7 +51,7 @@ def load_module(ordinal: int, name: str | LossKernel) -> Any:
 
 
 @functools.cache
-def _kernel(ordinal: int, name: str, module: LossKernel | None = None) -> Any:
+def _kernel(ordinal: int, name: str, module: str | LossKernel | None = None) -> Any:
     return load_module(ordinal, module or modules_of_kernels()[name]).get_function(name)
 
 
@@ -78,13 +79,18 @@ class Gpu:
     def attribute(self, which: int) -> int:
         return int(runtime.deviceGetAttribute(which, self._ordinal))
 
-    def kernel(self, name: str) -> Any:
-        return _kernel(self._ordinal, name)
+    def kernel(self, name: str, module: str | None = None) -> Any:
+        return _kernel(self._ordinal, name, module)
 
     def blocks_for(self, n_items: int, items_per_block: int = ROW_THREADS) -> int:
         """Return a grid that fills the GPU; kernels stride over the rest."""
         most = _BLOCKS_PER_MULTIPROCESSOR * self.n_multiprocessors
         return max(1, min(-(-n_items // items_per_block), most))
+
+    def shared_blocks(self, n_jobs: int, n_items: int, items_per_block: int = ROW_THREADS) -> int:
+        """Like `blocks_for`, for jobs that each take an equal `Share` of the grid."""
+        for_all = self.blocks_for(n_jobs * n_items, items_per_block)
+        return n_jobs * min(-(-for_all // n_jobs), self.blocks_for(n_items, items_per_block))
 
     def launch(
         self,
@@ -97,10 +103,18 @@ class Gpu:
     ) -> None:
         self.kernel(name)((n_blocks,), (n_threads,), (by_value(state), *more), shared_mem=shared)
 
-    def evaluate_loss(self, rows: DeviceData, loss: LossKernel) -> None:
-        self.launch("start_evaluation", 1, rows)
-        kernel = _kernel(self._ordinal, "evaluate_loss", loss)
-        kernel((self.blocks_for(rows.n_rows),), (ROW_THREADS,), (by_value(rows),))
+    def loss_launches(self, rows: DeviceData, loss: LossKernel) -> list[Launch]:
+        """Return the launches of `Evaluator.evaluate_loss`."""
+        kernel, arguments = _kernel(self._ordinal, "evaluate_loss", loss), (by_value(rows),)
+        return [
+            Launch(self.kernel("start_evaluation"), 1, ROW_THREADS, arguments),
+            Launch(kernel, self.shared_blocks(rows.n_heads, rows.n_rows), ROW_THREADS, arguments),
+        ]
+
+    def totals_launch(self, rows: DeviceData) -> Launch:
+        """Return the launch of `Evaluator.sum_quantities`."""
+        grid = self.shared_blocks(rows.n_heads * rows.n_quantities, rows.n_rows, 4 * ROW_THREADS)
+        return Launch(self.kernel("sum_quantities"), grid, ROW_THREADS, (by_value(rows),))
 
     def run(self, name: str, n_blocks: int, *arguments: Any) -> None:
         """Launch a kernel that takes no struct."""

@@ -21,12 +21,25 @@ OPTIONS = ("--std=c++17", "--fmad=false")
 _LOSS_FILES = ("runtime/collectives", "losses")
 _GROWING = "partition gradients histogram scan split symmetric sparse_search tree leaves transfers"
 _FILES: tuple[str, ...] = (*_LOSS_FILES, "binning", "ranking", "predict/walk")
-_FILES += tuple(f"grow/{name}" for name in (*_GROWING.split(), "quantiles"))
+_FILES += tuple(f"grow/{name}" for name in (*_GROWING.split(), "best_first", "quantiles"))
 _FILES += ("linear/matrix", "linear/sweep", "predict/shap")
 # A file that only some fits need is a module of its own, compiled on first use.
 CORE = "core"
 MODULES: tuple[str, ...] = (CORE, "ranking", "grow/symmetric", "grow/sparse_search")
-MODULES += ("grow/quantiles", "linear/matrix", "linear/sweep", "predict/shap")
+MODULES += ("grow/best_first", "grow/quantiles", "linear/matrix", "linear/sweep", "predict/shap")
+# The kernels that read histograms are compiled again, with more sums, for the sketch of a tree
+# with vector leaves.
+SKETCH = "sketch"
+SKETCH_FILES = (
+    "grow/split",
+    "grow/symmetric",
+    "grow/sparse_search",
+    "grow/tree",
+    "grow/best_first",
+)
+MODULES += (SKETCH,)
+# Only newer drivers and compilers take this one.
+LOOP = "grow/loop"
 _KERNEL = 'extern "C" __global__'
 _SCALARS = {"i32": "int", "i64": "long long", "f64": "double", "u8": "unsigned char"}
 _SCALARS |= {"u16": "unsigned short", "u32": "unsigned", "u64": "unsigned long long"}
@@ -64,9 +77,13 @@ def _module_with(file: str) -> str:
 
 
 @functools.cache
-def modules_of_kernels() -> dict[str, str]:
+def modules_of_kernels(is_sketch: bool = False) -> dict[str, str]:
     pattern = re.compile(_KERNEL + r" void (?:__launch_bounds__\(.*?\) )?(\w+)")
-    return {name: _module_with(file) for file in _FILES for name in pattern.findall(_read(file))}
+    return {
+        name: SKETCH if is_sketch and file in SKETCH_FILES else _module_with(file)
+        for file in _FILES
+        for name in pattern.findall(_read(file))
+    }
 
 
 @functools.cache
@@ -83,9 +100,12 @@ def kernel_source(module: str | LossKernel) -> str:
 
     The kernels of other modules become templates that nothing uses, which cost no time.
     """
-    parts = [maths_source(), *_declarations(state)]
+    parts = [maths_source(), *_declarations(state), f"#define IS_SKETCH {int(module == SKETCH)}"]
+    if module == LOOP:
+        return "\n".join([*parts, _read(LOOP)])
     for file in _FILES if isinstance(module, str) else _LOSS_FILES:
-        opening = _KERNEL if _module_with(file) == module else "template <int> __global__"
+        is_used = file in SKETCH_FILES if module == SKETCH else _module_with(file) == module
+        opening = _KERNEL if is_used else "template <int> __global__"
         parts += [_read(file).replace(_KERNEL, opening)]
     if isinstance(module, LossKernel):
         parts += [_define_loss(module), _read("loss_rows")]

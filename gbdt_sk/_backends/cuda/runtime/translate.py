@@ -29,7 +29,7 @@ Scope: TypeAlias = dict[str, Any]
 
 _TYPES: dict[Any, str] = {float: "f64", int: "i64", bool: "bool", UInt64: "u64", type(None): "void"}
 _TUPLES = {2: "Pair", 3: "Triple"}
-_BUILT_IN = {"abs": "fabs", "np.floor": "floor", "float": "f64", "int": "i64"}
+_BUILT_IN = {"abs": "fabs", "np.floor": "floor", "np.sqrt": "sqrt", "float": "f64", "int": "i64"}
 _BUILT_IN |= {"np.float64": "f64", "np.int32": "i32", "np.int64": "i64", "np.uint64": "u64"}
 _OPERATORS: dict[Any, str] = {
     **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Mod: "%", ast.USub: "-"},

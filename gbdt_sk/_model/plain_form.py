@@ -1,4 +1,4 @@
-"""Ordinal columns as categorical ones, for whatever shows a model or exports it."""
+"""A model in its plainest form, for whatever shows it or exports it."""
 
 from dataclasses import replace
 
@@ -10,7 +10,13 @@ from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import Forest
 
 
-def without_ordinals(model: Model) -> Model:
+def plain_form(model: Model) -> Model:
+    """Return an equal model with a tree for each output, and with no ordinal columns."""
+    model = _without_ordinals(model)
+    return replace(model, core=model.core.by_output()) if isinstance(model.core, Forest) else model
+
+
+def _without_ordinals(model: Model) -> Model:
     """Return an equal model, in which each cut of an ordinal column lists its categories."""
     features = list(model.schema.features)
     ordinals = [at for at, each in enumerate(features) if each.kind == "ordinal"]
