@@ -20,7 +20,7 @@ AHEAD_FACTOR = 4  # working ahead takes so many times the memory for nodes
 # A depth is one batch, and the last depth's nodes have no children to search.
 MAX_SYMMETRIC_DEPTH = 10
 _MIN_SLOTS = 4
-_MAX_ENTRY_GROUPS = 4096
+_MAX_ENTRY_GROUPS, _GROUP_CELLS = 4096, 96
 
 
 def allocate_growths(
@@ -100,8 +100,8 @@ def _allocate(
     n_blocks, node_capacity = count_blocks(n_features), 2 * rules.max_leaves - 1
     slot_cells, n_groups, n_category_words = n_blocks * BLOCK_CELLS, n_features, 0
     if has_sparse_bins:  # with spare cells for a node's totals
-        n_groups = min(n_features, _MAX_ENTRY_GROUPS)
         cuts = problem.binned.cuts
+        n_groups = min(n_features, int(cuts.first_cells[-1]) // _GROUP_CELLS + 1, _MAX_ENTRY_GROUPS)
         slot_cells = -(-(int(cuts.first_cells[-1]) + n_groups) // BLOCK_CELLS) * BLOCK_CELLS
         of_categories = cuts.counts[problem.is_categorical[cuts.inputs]]
         n_category_words = int(count_words(of_categories.max(initial=0)))

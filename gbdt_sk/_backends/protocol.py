@@ -146,6 +146,9 @@ class LinearKernels(Sweeps, Protocol):
     def place(self, table: Table) -> Any:
         """Return a whole dense table on the device: the caller's own array, if it can be."""
 
+    def by_columns(self, matrix: Any) -> Any:
+        """Return a CSR matrix as CSC, on the host."""
+
     def multiply(self, product: Product) -> None: ...
 
     def sum_moments(self, moments: Moments) -> FloatArray:

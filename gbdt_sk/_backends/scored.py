@@ -138,7 +138,7 @@ class ScoredData:
     def mean_losses(self, sums: Int64Array | None = None) -> list[float]:
         """Return each head's, as of the last `evaluate` or of a copy of `sums`."""
         sums = self.device.fetch(self.sums) if sums is None else sums
-        return list(map(self._mean_loss, *sums[:, :: self.rows.n_quantities].tolist()))
+        return [*map(self._mean_loss, *sums[:, :: self.rows.n_quantities].tolist())]
 
     def _mean_loss(self, peak_bits: int, total: int) -> float:
         """Undo the fixed point of a loss's total; see `total_scale` in maths/scales.py."""

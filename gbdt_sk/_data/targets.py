@@ -158,7 +158,7 @@ def _number_ids(values: Any, name: str, source: Source) -> tuple[list[Any], Int6
 def read_numeric_targets(values: AnyArray, name: str, source: Source) -> FloatArray:
     """Return the targets as floats, whose squares neither overflow nor vanish."""
     try:
-        targets = _moderate_numbers(values, name)
+        targets = np.asfortranarray(_moderate_numbers(values, name))  # they are read by columns
     except ValueError as error:
         raise ValueError(f"{error}{text_hint(values, source)}") from None
     ranges = source.largest(targets) - source.smallest(targets)

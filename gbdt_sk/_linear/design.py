@@ -199,7 +199,7 @@ class Design:
         )
 
     def _store_sparse(self) -> tuple[Any, ...]:
-        n_rows, columns = self.table.n_rows, self.table.sparse.tocsc()
+        n_rows, columns = self.table.n_rows, self.kernels.by_columns(self.table.sparse)
         lengths = np.append(n_rows, np.diff(columns.indptr)).astype(np.int64)
         values = np.concatenate([np.ones(n_rows), columns.data])
         values[np.isnan(values)] = 0

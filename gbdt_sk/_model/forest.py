@@ -84,7 +84,15 @@ class Forest:
         return replace(self, **joined)
 
     def first_rounds(self, n_rounds: int) -> "Forest":
-        return self.take_trees(np.arange(len(self.tree_sizes))[: n_rounds * self.trees_per_round])
+        """Return a view of these."""
+        n_trees = n_rounds * self.trees_per_round
+        n_nodes = int(self.tree_sizes[:n_trees].sum(dtype=np.int64))
+        stops = {"tree_sizes": n_trees, "listed_categories": self.category_counts[:n_nodes].sum()}
+        if self.has_vector_leaves:
+            stops["value"] = np.count_nonzero(self.feature[:n_nodes] == LEAF)
+        return replace(
+            self, **{name: getattr(self, name)[: stops.get(name, n_nodes)] for name in _OF_TREES}
+        )
 
     def take_trees(self, trees: Int64Array) -> "Forest":
         """Return a forest of these trees, in this order."""
@@ -137,6 +145,26 @@ class Forest:
 
 
 _OF_TREES = [each.name for each in fields(Forest) if each.name not in ("base_scores", "cuts")]
+
+
+class ForestBuffer:
+    """A forest that grows in place, so that it is never held twice."""
+
+    def __init__(self) -> None:
+        self._bytes = {name: bytearray() for name in _OF_TREES}
+
+    def append(self, forest: Forest) -> None:
+        """No view may be in use."""
+        self._last = forest
+        for name, held in self._bytes.items():
+            held += getattr(forest, name).tobytes()
+
+    def view(self) -> Forest:
+        arrays: Any = {}
+        for name, held in self._bytes.items():
+            like = getattr(self._last, name)
+            arrays[name] = np.frombuffer(held, like.dtype).reshape(-1, *like.shape[1:])
+        return replace(self._last, **arrays)
 
 
 def _join_ranges(starts: AnyArray, lengths: AnyArray) -> Int64Array:

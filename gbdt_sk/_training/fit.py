@@ -152,9 +152,10 @@ def _refit(
     (model,), _, state = _run(backend, refit, whole, store)
     if state.n_run < n_rounds:
         return None, fold.train
+    if factor != 1:  # in place, since no other model has these trees
+        np.multiply(model.forest.value, factor, out=model.forest.value)
     refitted = replace(
         model,
-        core=replace(model.forest, value=factor * model.forest.value),
         resolved_params=settings.as_params(),
         history=run.models[0].history,
         best_score=run.state.best_score,

@@ -8,10 +8,10 @@ import numpy as np
 
 from gbdt_sk._backends.bins import BinCuts
 from gbdt_sk._backends.buffers import spans
-from gbdt_sk._backends.layout import MISSING_BIN, N_BINS
+from gbdt_sk._backends.layout import MISSING_BIN, N_BINS, Node
 from gbdt_sk._backends.protocol import GrownTree
 from gbdt_sk._model.fitted import Model
-from gbdt_sk._model.forest import LEAF, Forest
+from gbdt_sk._model.forest import LEAF, Forest, ForestBuffer
 from gbdt_sk._training.state import TrainingState
 from gbdt_sk._utils import AnyArray, BoolArray, FloatArray, Int32Array
 
@@ -36,23 +36,39 @@ class ForestMaker:
             if part and n_left > 0:
                 kept.append(part if part.n_rounds <= n_left else part.first_rounds(n_left))
                 n_left -= part.n_rounds
-        forest = Forest.followed_by(*kept)
+        forest = Forest.followed_by(*kept) if len(kept) > 1 else kept[0]
         return self.template(core=forest, history=state.history, best_score=state.best_score)
 
 
 def make_forests(makers: list[ForestMaker], state: TrainingState, n_rounds: int) -> list[Model]:
-    """The `ModelMaker` of forests."""
-    by_fold = zip(makers, *state.forests, *_unpack_rounds(makers, state), strict=True)
+    """The `ModelMaker` of forests. The run can go on."""
+    packed = [[each.view().followed_by() for each in state.forests]] if state.forests else []
+    by_fold = zip(makers, *packed, *_unpack_rounds(makers, state), strict=True)
     return [make(state, n_rounds, parts) for make, *parts in by_fold]
 
 
-def compact_rounds(makers: list[ForestMaker], state: TrainingState) -> None:
-    """Turn the latest rounds into forests, once they are many. Those take far less memory."""
+def finish_forests(makers: list[ForestMaker], state: TrainingState) -> list[Model]:
+    """Return the models of a finished run, which take over its trees."""
+    _pack_rounds(makers, state)
+    by_fold = [[each.view()] for each in state.forests] or [[]] * len(makers)
+    state.forests = []
+    return [make(state, state.n_kept, parts) for make, parts in zip(makers, by_fold, strict=True)]
+
+
+def pack_if_many(makers: list[ForestMaker], state: TrainingState) -> None:
+    """Move the latest rounds into forests, once they are many. Those take far less memory."""
     newest = state.outputs[state.n_run - 1]
-    n_bytes = sum(tree.nodes.nbytes + tree.values.nbytes for tree in newest)
-    if n_bytes * len(state.outputs) > _GROWN_BYTES:
-        state.forests += _unpack_rounds(makers, state)
-        state.outputs = {}
+    tree_bytes = newest[0].nodes.nbytes + newest[0].values.nbytes
+    if tree_bytes * len(newest) * len(state.outputs) > _GROWN_BYTES:
+        _pack_rounds(makers, state)
+
+
+def _pack_rounds(makers: list[ForestMaker], state: TrainingState) -> None:
+    for forests in _unpack_rounds(makers, state):
+        state.forests = state.forests or [ForestBuffer() for _ in makers]
+        for buffer, forest in zip(state.forests, forests, strict=True):
+            buffer.append(forest)
+    state.outputs = {}
 
 
 def _unpack_rounds(makers: list[ForestMaker], state: TrainingState) -> list[list[Forest]]:
@@ -67,7 +83,7 @@ def _unpack_rounds(makers: list[ForestMaker], state: TrainingState) -> list[list
 
 def _unpack_trees(maker: ForestMaker, trees: list[GrownTree]) -> Forest:
     bins, values = maker.bins, np.concatenate([tree.values for tree in trees], axis=1)
-    nodes = np.concatenate([tree.nodes.view(np.uint8) for tree in trees]).view(trees[0].nodes.dtype)
+    nodes = np.frombuffer(b"".join(tree.nodes.tobytes() for tree in trees), Node.dtype)
     sizes = np.array([len(tree.nodes) for tree in trees], np.int32)
     category_sets = [tree.category_sets for tree in trees if tree.category_sets is not None]
     nodes, sizes, places = _without_idle_splits(nodes, sizes)
@@ -123,6 +139,7 @@ def _without_idle_splits(
     stand_ins = np.flatnonzero(is_kept)
     while is_idle[stand_ins].any():
         stand_ins = np.where(is_idle[stand_ins], left[stand_ins], stand_ins)
-    kept, place = nodes[stand_ins], is_kept.cumsum() - 1
+    as_bytes = nodes.view((np.void, nodes.itemsize))  # NumPy would copy it field by field
+    kept, place = np.frombuffer(as_bytes.take(stand_ins), nodes.dtype), is_kept.cumsum() - 1
     kept["left"] = np.where(is_split, place[left] - place[roots], 0)[stand_ins]
     return kept, np.add.reduceat(is_kept, first_nodes, dtype=np.int32), stand_ins

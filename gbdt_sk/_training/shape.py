@@ -72,7 +72,8 @@ def describe_rows(
     unit_hessian = 1.0 if is_plain else grouped.typical_count * _unit_hessian(request, params)
     return request, Shape(
         n_rows=train.n_rows // grouped.typical_count,
-        n_events=_count_events(request, params) // grouped.typical_count,
+        n_events=(train.n_rows if is_plain else _count_events(request, params))
+        // grouped.typical_count,
         n_columns=train.source.n_columns,
         n_classes=request.n_classes,
         n_outputs=request.n_outputs,

@@ -29,7 +29,7 @@ from gbdt_sk._training.accurate import least_bin_rows
 from gbdt_sk._training.boosting import BoostingLoop
 from gbdt_sk._training.constraints import for_inputs, make_constraints
 from gbdt_sk._training.folds import Fold
-from gbdt_sk._training.grown_trees import ForestMaker, compact_rounds, make_forests
+from gbdt_sk._training.grown_trees import ForestMaker, finish_forests, make_forests, pack_if_many
 from gbdt_sk._training.monitor import Monitor
 from gbdt_sk._training.request import FitRequest
 from gbdt_sk._training.settings import VECTOR_LEAVES, TreeSettings
@@ -200,13 +200,10 @@ def boost(
     def save(state: TrainingState, is_last: bool) -> None:
         if to_store:
             to_store(state, is_last)
-        compact_rounds(makers, state)
+        pack_if_many(makers, state)
 
     BoostingLoop(request, settings, trainer, monitor, scores, save=save).advance(state)
-    del trainer
-    models = make_models(state, state.n_kept)
-    state.outputs, state.forests = {}, []
-    return models
+    return finish_forests(makers, state)
 
 
 def _make_problem(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
 from gbdt_sk._model.fitted import History, Model
-from gbdt_sk._model.forest import Forest
+from gbdt_sk._model.forest import ForestBuffer
 from gbdt_sk._training.settings import Settings
 
 
@@ -38,7 +38,7 @@ class TrainingState:
     history: History = field(default_factory=dict)
     best: BestRound | None = None  # only with early stopping
     outputs: dict[int, list[Any]] = field(default_factory=dict)  # of the latest rounds
-    forests: list[list[Forest]] = field(default_factory=list)  # of earlier new rounds, by fold
+    forests: list[ForestBuffer] = field(default_factory=list)  # of earlier new rounds, by fold
     latest: RoundMetrics | None = None
     ran_out: bool = True  # of rounds, before stopping or converging
     stopped_by_callback: bool = False

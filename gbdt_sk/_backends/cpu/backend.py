@@ -30,6 +30,7 @@ from gbdt_sk._utils import AnyArray, FloatArray, Int32Array, Int64Array
 
 # Less work than this, in cells or in rows times trees, does not repay another thread.
 _FIT_WORK_PER_THREAD = 20_000
+_ROUND_WORK_PER_THREAD = 2000
 _PREDICT_WORK_PER_THREAD = 200_000
 _TILE_WORK_PER_THREAD = 1_000_000
 _TREE_WORK_PER_THREAD = 1_000_000  # below this, a thread does more good on a tree of its own
@@ -115,8 +116,12 @@ class CpuBackend:
         """Give each tree of a round a thread, unless more would be kept busy within one tree."""
         work, n_lanes = _count_work(problem), self._count_lanes(problem, problem.n_trees)
         work = max(work, problem.train.scores.size * _SCORE_WORK)
-        self._threads.grow_to(n_lanes)
-        return CpuTrainer(problem, self._threads_for(work, _FIT_WORK_PER_THREAD), n_lanes)
+        n_within = 1 if n_lanes > 1 else self._count_threads(work, _FIT_WORK_PER_THREAD)
+        # However small the trees, a second thread can grow them while the first is in Python.
+        self._threads.grow_to(
+            max(n_lanes, n_within, min(self._count_threads(work, _ROUND_WORK_PER_THREAD), 2))
+        )
+        return CpuTrainer(problem, self._threads, ThreadPool(1) if n_within == 1 else None, n_lanes)
 
     def folds_trainer(self, problems: list[TreeProblem]) -> FoldsTrainer:
         """Give each fold a thread, unless more would be kept busy within one fold."""

@@ -20,7 +20,7 @@ from gbdt_sk._backends.protocol import TreeProblem
 # Over sparse bins, a cell takes about as long as this many entries, in all of a tree's searches.
 _CELL_COST = 8
 _SPANS_PER_THREAD = 2
-_MAX_LEAVES_AHEAD = 1 << 14
+_MAX_LEAVES_AHEAD, _MIN_BATCH_AHEAD = 1 << 14, 8
 
 
 def make_growers(
@@ -31,7 +31,8 @@ def make_growers(
 
     def batch(rules: TreeRules) -> int:
         """Threads share sparse bins by features alone, so working ahead would not help them."""
-        return 1 if columns or rules.max_leaves > _MAX_LEAVES_AHEAD else threads.n_threads
+        is_alone = columns or threads.n_threads == 1 or rules.max_leaves > _MAX_LEAVES_AHEAD
+        return 1 if is_alone else max(threads.n_threads, _MIN_BATCH_AHEAD)
 
     lanes = []
     for lane in range(n_lanes):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from gbdt_sk._backends.protocol import GrownTree, RoundReport, TreeProblem
 
 HISTOGRAM_POOL_BYTES = 256 << 20
 _BATCH_BYTES = 16 << 20
+
+Result = TypeVar("Result")
 
 
 class _Lanes:
@@ -66,34 +69,65 @@ class _Lanes:
         return trees
 
 
+class _RoundsInFlight:
+    """Has the pool take a round, while Python deals with the one before."""
+
+    def __init__(self, threads: ThreadPool) -> None:
+        self._threads = threads
+        self._last: Callable[[], Any] = lambda: None
+
+    def finish(self) -> None:
+        """Read the last round's results, which the next would write over."""
+        self._last()
+
+    def start(self, call: Call, read: Callable[[], Result]) -> Callable[[], Result]:
+        """Return a function that waits for the call, and gives what `read` then does."""
+        threads, results = self._threads, list[Result]()
+
+        def wait() -> Result:
+            if not results:
+                threads.finish()
+                results.append(read())
+            return results[0]
+
+        threads.post(call)
+        self._last = wait
+        return wait
+
+
 class CpuTrainer:
-    """The `Trainer` protocol: each round is done before `start_round` returns."""
+    """The `Trainer` protocol. `within` has the threads that share a tree, if not all do."""
 
-    lookahead = 0
-
-    def __init__(self, problem: TreeProblem, threads: ThreadPool, n_lanes: int = 1) -> None:
-        self._problem, self._threads = problem, threads
-        within, pool_bytes = ThreadPool(1) if n_lanes > 1 else threads, HISTOGRAM_POOL_BYTES
-        by_rules = make_growers(problem, within, pool_bytes // n_lanes, n_lanes)
+    def __init__(
+        self,
+        problem: TreeProblem,
+        threads: ThreadPool,
+        within: ThreadPool | None = None,
+        n_lanes: int = 1,
+    ) -> None:
+        self._problem, self._threads, self._rounds = problem, threads, _RoundsInFlight(threads)
+        within = within or threads
+        by_rules = make_growers(problem, within, HISTOGRAM_POOL_BYTES // n_lanes, n_lanes)
         self._all_lanes = [_Lanes(problem, growers, threads) for growers in by_rules]
+        by_rows = threads if n_lanes > 1 else within
         evaluations = [
-            (kernel, losses.describe_evaluation(threads, part.rows, part.losses[0]))
+            (kernel, losses.describe_evaluation(by_rows, part.rows, part.losses[0]))
             for part in problem.parts
             for kernel in (losses.evaluate_loss, losses.sum_quantities)
         ]
-        self._rounds = [
+        self._calls = [
             Calls.of(ThreadPool(1), [each.call, *evaluations]) for each in self._all_lanes
         ]
         is_one_batch = all(each.size == problem.n_trees for each in self._all_lanes)
         self.is_one_call = is_one_batch and not problem.train.needs_host
+        self.lookahead = int(self.is_one_call and threads.n_threads > 1)
         problem.train.evaluate()
 
     def start_round(self, keys: list[int], learning_rate: float) -> Callable[[], RoundReport]:
-        self._threads.start()
         if self.is_one_call:
-            kernel, state = self.prepare_round(keys, learning_rate)
-            kernel(state)
-            return self.report()
+            self._rounds.finish()
+            return self._rounds.start(*self.prepare_round(keys, learning_rate))
+        self._threads.start()
         lanes, trees = self._all_lanes[next(self._problem.rule_schedule)], []
         for batch in spans(self._problem.n_trees, lanes.size):
             lanes.prepare(batch.start, keys[batch], learning_rate)
@@ -101,19 +135,20 @@ class CpuTrainer:
             trees += lanes.copy_trees()
         for part in self._problem.parts:
             part.evaluate()
-        return self._report(trees)
+        return partial(_report, self._problem, trees)
 
-    def prepare_round(self, keys: list[int], learning_rate: float) -> Call:
-        """Return the call that takes the whole round, if `is_one_call`."""
-        self._rules = next(self._problem.rule_schedule)
-        self._all_lanes[self._rules].prepare(0, keys[: self._problem.n_trees], learning_rate)
-        return self._rounds[self._rules]
+    def prepare_round(
+        self, keys: list[int], learning_rate: float
+    ) -> tuple[Call, Callable[[], RoundReport]]:
+        """Return the call that takes the whole round, and what then reads its results."""
+        rules, problem = next(self._problem.rule_schedule), self._problem
+        lanes = self._all_lanes[rules]
+        lanes.prepare(0, keys[: problem.n_trees], learning_rate)
+        return self._calls[rules], lambda: _report(problem, lanes.copy_trees())
 
-    def report(self) -> Callable[[], RoundReport]:
-        return self._report(self._all_lanes[self._rules].copy_trees())
 
-    def _report(self, trees: list[GrownTree]) -> Callable[[], RoundReport]:
-        return lambda: RoundReport(trees, [part.mean_losses() for part in self._problem.parts])
+def _report(problem: TreeProblem, trees: list[GrownTree]) -> RoundReport:
+    return RoundReport(trees, [part.mean_losses(part.sums) for part in problem.parts])
 
 
 class ParallelFoldsTrainer(FoldsTrainer):
@@ -122,15 +157,18 @@ class ParallelFoldsTrainer(FoldsTrainer):
     def __init__(self, problems: list[TreeProblem], threads: ThreadPool) -> None:
         self._folds = [CpuTrainer(each, ThreadPool(1)) for each in problems]
         super().__init__(problems, self._folds)
-        self._threads, self._joined = threads, dict[tuple[Call, ...], Call]()
+        self._threads, self._rounds = threads, _RoundsInFlight(threads)
+        self._joined: dict[tuple[Call, ...], Call] = {}
+        self.lookahead = int(all(fold.is_one_call for fold in self._folds))
 
-    def _start_rounds(self, keys: list[int], rate: float) -> list[Callable[[], RoundReport]]:
-        if not all(fold.is_one_call for fold in self._folds):
-            return super()._start_rounds(keys, rate)
-        calls = tuple(fold.prepare_round(keys, rate) for fold in self._folds)
+    def start_round(self, keys: list[int], learning_rate: float) -> Callable[[], RoundReport]:
+        if not self.lookahead:
+            return super().start_round(keys, learning_rate)
+        self._rounds.finish()
+        calls, reads = zip(
+            *(each.prepare_round(keys, learning_rate) for each in self._folds), strict=True
+        )
         if calls not in self._joined:
             self._joined[calls] = Calls.of(self._threads, calls)
-        self._threads.start()
-        kernel, state = self._joined[calls]
-        kernel(state)
-        return [fold.report() for fold in self._folds]
+        wait = self._rounds.start(self._joined[calls], lambda: [read() for read in reads])
+        return lambda: self.pool(wait())

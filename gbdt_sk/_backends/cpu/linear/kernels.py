@@ -23,6 +23,9 @@ class CpuLinearKernels:
     def place(self, table: Table) -> Any:
         return table.read(slice(None))
 
+    def by_columns(self, matrix: Any) -> Any:
+        return matrix.tocsc()
+
     def multiply(self, product: Product) -> None:
         n_tasks = -(-product.matrix.n_rows // matrix.PRODUCT_TASK_ROWS)
         self._threads.run(matrix.multiply_rows, product, n_tasks)

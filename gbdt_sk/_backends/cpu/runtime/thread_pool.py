@@ -17,7 +17,9 @@ from gbdt_sk._backends.threads import join_helpers, start_helper
 
 # Signals, a cache line apart. The ticket is `task count << 32 | next task`.
 _TICKET, _FINISHED, _STOP, _KERNEL, _STATE = 0, 16, 32, 48, 49
-_SPINS_BEFORE_YIELD = 200
+# A *posted* call is made by whichever thread is free first.
+_IS_OFFERED, _IS_DONE, _POSTED_KERNEL, _POSTED_STATE = 64, 80, 96, 97
+_SPINS_BEFORE_YIELD = 2000
 _YIELDS_BEFORE_SLEEP = 2000
 _SLEEP_SECONDS = 0.001
 
@@ -77,13 +79,26 @@ def _lead(job: _Job, n_tasks: int) -> None:
 
 
 @Kernel
-def _serve(queue: TaskQueue, _: int) -> None:
-    """Run tasks until told to stop, or until none has come for a while."""
+def _post(job: _Job, _: int) -> None:
+    signals = job.queue.signals
+    signals[_POSTED_KERNEL], signals[_POSTED_STATE], signals[_IS_DONE] = job.kernel, job.state, 0
+    intrinsics.atomic_swap(signals, _IS_OFFERED, 1)
+
+
+@Kernel
+def _serve(queue: TaskQueue, until: int) -> None:
+    """Work until that signal is set, or until no work has come for a while."""
     signals = queue.signals
     idle = 0
     while idle < _SPINS_BEFORE_YIELD + _YIELDS_BEFORE_SLEEP and not intrinsics.atomic_load(
-        signals, _STOP
+        signals, until
     ):
+        if intrinsics.atomic_load(signals, _IS_OFFERED) and intrinsics.atomic_swap(
+            signals, _IS_OFFERED, 0
+        ):
+            intrinsics.call_kernel(signals[_POSTED_KERNEL], signals[_POSTED_STATE], 0)
+            intrinsics.atomic_swap(signals, _IS_DONE, 1)
+            idle = 0
         idle = 0 if _run_one_task(signals) else idle + 1
         if idle > _SPINS_BEFORE_YIELD:
             intrinsics.yield_core()
@@ -94,10 +109,11 @@ class ThreadPool:
 
     def __init__(self, n_threads: int) -> None:
         self.n_threads = n_threads
-        self.queue = TaskQueue(n_threads=n_threads, signals=np.zeros(64, np.int64))
+        self.queue = TaskQueue(n_threads=n_threads, signals=np.zeros(112, np.int64))
         self._job = _Job()
         self._helpers: list[threading.Thread] = []
         self._stopping = threading.Event()
+        self._posted: Call | None = None  # held, since its memory is in use
 
     def grow_to(self, n_threads: int) -> None:
         if n_threads > self.n_threads:
@@ -108,11 +124,27 @@ class ThreadPool:
         if n_tasks == 1:
             kernel(state)
             return
-        self._job.update(queue=self.queue, kernel=kernel.address, state=state.address)
         self.start()
+        self._job.update(queue=self.queue, kernel=kernel.address, state=state.address)
         _lead(self._job, n_tasks)
 
+    def post(self, call: "Call") -> None:
+        """Have a helper make the call, while this thread goes back to Python."""
+        self.start()
+        self._posted = call
+        self._job.update(queue=self.queue, kernel=call[0].address, state=call[1].address)
+        _post(self._job)
+
+    def finish(self) -> None:
+        """Help with the posted call, if there is one, until it is done."""
+        while self._posted:
+            _serve(self.queue, _IS_DONE)
+            if self.queue.array("signals")[_IS_DONE]:
+                self._posted = None
+
     def start(self) -> None:
+        """Make the pool ready for a kernel that shares out tasks."""
+        self.finish()
         while len(self._helpers) < self.n_threads - 1:
             _serve.address  # noqa: B018 - compiled here, where an error reaches the caller
             start_helper(self._helpers, self._help)
@@ -123,9 +155,9 @@ class ThreadPool:
         join_helpers(self._helpers)
 
     def _help(self) -> None:
-        _serve(self.queue)
+        _serve(self.queue, _STOP)
         while not self._stopping.wait(_SLEEP_SECONDS):
-            _serve(self.queue)
+            _serve(self.queue, _STOP)
 
 
 class Calls(Struct):

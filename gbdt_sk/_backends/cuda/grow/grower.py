@@ -125,7 +125,7 @@ class Launches:
         grid = n_blocks, HISTOGRAM_THREADS
         launches = self._for_planes("build_histograms", *grid, shared=_SHARED_BYTES)
         launches += self._reduce(CudaAllReduce.sum_histograms)
-        by_features = gpu.blocks_for(growth.max_batch * growth.n_features, 1)
+        by_features = gpu.blocks_for(2 * growth.max_batch * growth.n_features, 1)
         launches.append(self._launch("search_splits", by_features, N_BINS))
         if growth.rules.is_symmetric:
             by_features = gpu.blocks_for(growth.n_features, 1)
@@ -142,7 +142,7 @@ class Launches:
             n_blocks = min(n_blocks, _SORTED_CATEGORIES // size)
             keys, order = gpu.empty((n_blocks, size)), gpu.empty((n_blocks, size), np.int32)
             self.grower.update(sort_size=size, category_keys=keys, category_order=order)
-        by_rows = gpu.blocks_for(growth.train.n_rows, 32)
+        by_rows = min(gpu.blocks_for(growth.train.n_rows, 32), 4 * gpu.n_multiprocessors)
         return [
             *self._for_planes("build_sparse_histograms", by_rows, ROW_THREADS),
             self._launch("search_sparse_splits", n_blocks, n_threads),

@@ -5,12 +5,6 @@ constexpr int LOCAL_SUMS = 2048;
 
 __device__ bool is_left_out(const Growth &growth, i64 row) { return sums_only_sampled(growth) && growth.packed[row] == 0; }
 
-// Shared memory has no native 64-bit add; two 32-bit adds with a carry give the same sum.
-__device__ void add_in_halves(u32 *low, u32 *high, i64 value) {
-  u32 before = atomicAdd(low, (u32)value);
-  atomicAdd(high, (u32)(value >> 32) + (before + (u32)value < before));
-}
-
 extern "C" __global__ void __launch_bounds__(ROW_THREADS) find_leaves(Grower grower) {
   const Growth &growth = grower.growth;
   for (i64 row = grid_index(); row < growth.train.n_rows; row += grid_threads()) {

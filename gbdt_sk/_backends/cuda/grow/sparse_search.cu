@@ -2,6 +2,7 @@
 // Rows that do not list a feature add nothing to its cells. Its bin of zero gets them by subtraction.
 
 constexpr int LANES_PER_ROW = 8;
+constexpr int FEW_BINS = 16;
 
 extern "C" __global__ void __launch_bounds__(ROW_THREADS) partition_sparse(Grower grower) {
   partition_tiles<true>(grower);
@@ -16,29 +17,68 @@ __device__ i64 totals_cell(const Growth &growth) {
   return growth.train.sparse.first_cells[growth.n_features];
 }
 
+// A block's own sums of the cells that it meets first, which are mostly the common ones. Every block
+// adding into those directly would queue up.
+struct CellCache {
+  static constexpr int SIZE = 1024;
+  static constexpr u32 FREE = ~0u;
+  u32 cells[SIZE], low[2 * SIZE], high[2 * SIZE];
+
+  __device__ void clear(int place) {
+    cells[place] = FREE;
+    low[place] = low[SIZE + place] = high[place] = high[SIZE + place] = 0;
+  }
+
+  __device__ void add(longlong2 *histogram, u32 cell, i64 gradient, i64 hessian) {
+    int place = cell * 0x9E3779B1u >> 22;
+    u32 owner = atomicCAS(cells + place, FREE, cell);
+    if (owner != FREE && owner != cell) return add_to_cell(histogram + cell, gradient, hessian);
+    add_in_halves(low + place, high + place, gradient);
+    add_in_halves(low + SIZE + place, high + SIZE + place, hessian);
+  }
+
+  __device__ void flush(longlong2 *histogram) {
+    __syncthreads();
+    for (int place = threadIdx.x; place < SIZE; place += ROW_THREADS) {
+      if (cells[place] == FREE) continue;
+      auto sum_at = [&](int index) { return (i64)((u64)high[index] << 32 | low[index]); };
+      add_to_cell(histogram + cells[place], sum_at(place), sum_at(SIZE + place));
+      clear(place);
+    }
+    __syncthreads();
+  }
+};
+
 extern "C" __global__ void __launch_bounds__(ROW_THREADS) build_sparse_histograms(Grower grower, int plane) {
+  constexpr int BLOCK_ROWS = ROW_THREADS / LANES_PER_ROW;
+  __shared__ CellCache cache;
   const Growth &growth = grower.growth;
   const SparseBins &sparse = growth.train.sparse;
-  // Each build starts at the thread where the last one ended, so that small ones spread out.
-  i64 first_item = grid_index();
+  for (int place = threadIdx.x; place < CellCache::SIZE; place += ROW_THREADS) cache.clear(place);
+  __syncthreads();
+  // Each build starts at the block where the last one ended, so that small ones spread out.
+  i64 first_turn = blockIdx.x;
   for (int index = 0; index < 2 * grower.progress->n_expansions; index++) {
     Build build(grower, index);
+    i64 n_rows = (i64)build.stop - build.start, n_turns = (n_rows + BLOCK_ROWS - 1) / BLOCK_ROWS, turn = first_turn;
     const u32 *rows = row_list(growth, build.depth) + build.start;
     longlong2 *histogram = histogram_in(grower, plane * growth.n_slots + build.slot, 0);
-    i64 n_items = ((i64)build.stop - build.start) * LANES_PER_ROW, item = first_item;
     Sums total = {};
-    for (; item < n_items; item += grid_threads()) {
-      i64 row = rows[item / LANES_PER_ROW], lane = item % LANES_PER_ROW;
-      i64 word = plane_of(growth, plane)[row], gradient = word >> 32, hessian = (int)word;
+    for (; turn < n_turns; turn += gridDim.x) {
+      i64 position = turn * BLOCK_ROWS + threadIdx.x / LANES_PER_ROW, lane = threadIdx.x % LANES_PER_ROW;
+      if (position >= n_rows) continue;
+      i64 row = rows[position], word = plane_of(growth, plane)[row], gradient = word >> 32, hessian = (int)word;
       if (lane == 0) total = total + Sums{gradient, hessian, 0};
       for (i64 entry = sparse.row_starts[row] + lane; entry < sparse.row_starts[row + 1]; entry += LANES_PER_ROW) {
-        add_to_cell(histogram + sparse.cells[entry], gradient, hessian);
+        cache.add(histogram, sparse.cells[entry], gradient, hessian);
       }
     }
-    first_item = item - n_items;
-    if (!__ballot_sync(FULL_WARP, total.gradient || total.hessian)) continue;
-    total = warp_total(total);
-    if (lane_index() > 0) continue;
+    bool has_rows = first_turn < n_turns;
+    first_turn = turn - n_turns;
+    if (!has_rows) continue;
+    cache.flush(histogram);
+    prefix_sums(growth, total, total);
+    if (threadIdx.x > 0) continue;
     add_to_cell(histogram + totals_cell(growth), total.gradient, total.hessian);
     // Every block of the search reads the larger child's totals, so none can subtract them.
     const Expansion &expansion = grower.expansions[index / 2];
@@ -124,6 +164,44 @@ __device__ i64 search_sparse_feature(const Grower &grower, const Node &node, int
   return winner.score;
 }
 
+// On one thread: returns the score that `search_sparse_feature` would find for a feature of numbers.
+__device__ i64 score_few_bins(const Grower &grower, const Node &node, int slot, int feature) {
+  const Growth &growth = grower.growth;
+  i64 first_cell = growth.train.sparse.first_cells[feature];
+  int n_bins = growth.n_bins[feature], zero_bin = growth.train.sparse.zero_bins[feature];
+  Sums total = read_cell(grower, slot, totals_cell(growth)), listed = {}, prefix = {};
+  for (int bin = 0; bin < n_bins; bin++) listed = listed + read_cell(grower, slot, first_cell + bin);
+  if (listed.hessian == 0 || listed.count < growth.rules.min_count) return 0;
+  if (!may_use(growth, grower.progress->key, node, feature)) return 0;
+  Sums missing = read_cell(grower, slot, first_cell + MISSING_BIN);
+  DrawnCuts drawn(growth, node, feature);
+  i64 best = 0;
+  for (int bin = 0; bin < n_bins; bin++) {
+    Sums sums = read_cell(grower, slot, first_cell + bin);
+    if (bin == zero_bin) sums = sums + (total - listed);
+    prefix = prefix + sums;
+    if (drawn.stride ? !drawn.allows(bin) : sums.hessian == 0) continue;
+    best = greater(best, score_position(grower, node, feature, bin, prefix, missing, total).score);
+  }
+  return best;
+}
+
+// Searches some features, one for each thread at most. Of those with few bins, only the best needs the block.
+__device__ i64 search_sparse_features(const Grower &grower, const Node &node, int slot, int first, int count, i64 score,
+                                      Split &split) {
+  const Growth &growth = grower.growth;
+  auto has_few_bins = [&](int feature) { return growth.n_bins[feature] <= FEW_BINS && !growth.is_categorical[feature]; };
+  int own = first + threadIdx.x;
+  bool has_many = threadIdx.x < count && !has_few_bins(own), is_scored = threadIdx.x < count && !has_many;
+  Ranked best = block_best({is_scored ? score_few_bins(grower, node, slot, own) : 0, own});
+  bool any_has_many = __syncthreads_or(has_many);
+  for (int feature = any_has_many ? first : best.index; feature < (any_has_many ? first + count : best.index + 1); feature++) {
+    if (has_few_bins(feature) && (feature != best.index || best.score <= score)) continue;
+    score = search_sparse_feature(grower, node, slot, feature, score, split);
+  }
+  return score;
+}
+
 // A block, of any size, searches one group of features for both children of a node.
 extern "C" __global__ void __launch_bounds__(ROW_THREADS, 3) search_sparse_splits(Grower grower) {
   const Growth &growth = grower.growth;
@@ -145,8 +223,9 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS, 3) search_sparse_split
       const Node &node = growth.nodes[expansion.left + side];
       Split &split = growth.candidates[(2 * index + side) * n_groups + group];
       i64 score = 0;
-      for (int feature = first; feature < stop; feature++) {
-        score = search_sparse_feature(grower, node, slot_of(expansion, side), feature, score, split);
+      for (int feature = first; feature < stop; feature += blockDim.x) {
+        int count = lesser<int>(stop - feature, blockDim.x);
+        score = search_sparse_features(grower, node, slot_of(expansion, side), feature, count, score, split);
       }
       if (score == 0 && threadIdx.x == 0) split.score = 0.0;
     }

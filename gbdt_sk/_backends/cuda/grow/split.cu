@@ -1,5 +1,5 @@
-// The best split of each feature, from byte-wide histograms: a block for each feature, a thread
-// for each bin. Twin of cpu/grow/split.py.
+// The best split of each feature, from byte-wide histograms: a block for each node and feature,
+// a thread for each bin. Twin of cpu/grow/split.py.
 
 __device__ i64 cell_of(int feature, int bin) {
   return feature / BLOCK_FEATURES * BLOCK_CELLS + bin * BLOCK_FEATURES + feature % BLOCK_FEATURES;
@@ -64,30 +64,30 @@ struct Scan {
 // Symmetric trees get only their subtractions here.
 extern "C" __global__ void __launch_bounds__(N_BINS, 4) search_splits(Grower grower) {
   const Growth &growth = grower.growth;
-  int n_features = growth.n_features, n_tasks = grower.progress->n_expansions * n_features;
+  int n_features = growth.n_features, n_tasks = 2 * grower.progress->n_expansions * n_features;
   for (int task = blockIdx.x; task < n_tasks; task += gridDim.x) {
-    int index = task / n_features, feature = task % n_features;
-    const Expansion &expansion = grower.expansions[index];
+    int child = task / n_features, feature = task % n_features, side = child % 2;
+    const Expansion &expansion = grower.expansions[child / 2];
     i64 cell = cell_of(feature, threadIdx.x);
     bool is_root = expansion.node < 0;
-    if (is_root && feature == 0) {
+    if (is_root && side && feature == 0) {
       Sums total;
       prefix_sums(growth, read_cell(grower, expansion.smaller_slot, cell), total);
       if (threadIdx.x == 0) set_root_sums(grower, total);
     }
-    subtract_cell(grower, expansion, cell);
-    for (int side = 0; side < (is_root ? 1 : 2) && !growth.rules.is_symmetric; side++) {
-      const Node &node = growth.nodes[expansion.left + side];
-      Split &split = growth.candidates[(2LL * index + side) * n_features + feature];
-      if (may_use(growth, grower.progress->key, node, feature)) {
-        Sums sums = read_cell(grower, slot_of(expansion, side), cell);
-        Scan scan(growth, feature, sums, rank_bin(grower, feature, sums));
-        Ranked best = score_position(grower, node, feature, threadIdx.x, scan.prefix, scan.missing, scan.total);
-        if (!DrawnCuts(growth, node, feature).allows(threadIdx.x)) best.score = 0;
-        scan.write_best(growth, best, split);
-      } else if (threadIdx.x == 0) {
-        split.score = 0.0;
-      }
+    if (is_root && side) continue;
+    if (side != smaller_side(expansion)) subtract_cell(grower, expansion, cell);
+    if (growth.rules.is_symmetric) continue;
+    const Node &node = growth.nodes[expansion.left + side];
+    Split &split = growth.candidates[(i64)child * n_features + feature];
+    Sums sums = read_cell(grower, slot_of(expansion, side), cell);
+    if (may_use(growth, grower.progress->key, node, feature)) {
+      Scan scan(growth, feature, sums, rank_bin(grower, feature, sums));
+      Ranked best = score_position(grower, node, feature, threadIdx.x, scan.prefix, scan.missing, scan.total);
+      if (!DrawnCuts(growth, node, feature).allows(threadIdx.x)) best.score = 0;
+      scan.write_best(growth, best, split);
+    } else if (threadIdx.x == 0) {
+      split.score = 0.0;
     }
   }
 }

@@ -16,6 +16,7 @@ extern "C" __global__ void __launch_bounds__(N_BINS) search_depth(Grower grower)
       return read_cell(grower, slot_of(expansions[child / 2], child % 2), cell_of(feature, threadIdx.x));
     };
     Sums sums = {};
+#pragma unroll 4
     for (int child = 0; child < n_children; child++) sums = sums + sums_of(child);
     Scan whole(growth, feature, sums, rank_bin(grower, feature, sums));
     double gains[2] = {0.0, 0.0};

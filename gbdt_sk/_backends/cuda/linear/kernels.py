@@ -2,7 +2,9 @@
 
 from typing import Any
 
+import cupy
 import numpy as np
+from scipy.sparse import csc_array
 
 from gbdt_sk._backends import linear_layout
 from gbdt_sk._backends.buffers import spans
@@ -29,6 +31,22 @@ class CudaLinearKernels:
 
     def place(self, table: Table) -> Any:
         return self._reader.place(table)
+
+    def by_columns(self, matrix: Any) -> Any:
+        gpu, count = self._gpu, matrix.nnz
+        columns, values = (
+            gpu.ascontiguousarray(each[:count]) for each in (matrix.indices, matrix.data)
+        )
+        order = cupy.argsort(columns, kind="stable")
+        rows = (
+            cupy.searchsorted(gpu.ascontiguousarray(matrix.indptr.astype(np.int64)), order, "right")
+            - 1
+        )
+        starts = cupy.searchsorted(
+            columns[order], cupy.arange(matrix.shape[1] + 1, dtype=columns.dtype)
+        )
+        arrays = values[order], rows.astype(columns.dtype), starts.astype(matrix.indptr.dtype)
+        return csc_array(tuple(map(gpu.fetch, arrays)), shape=matrix.shape)
 
     def multiply(self, product: Product) -> None:
         self._gpu.launch("multiply_rows", self._gpu.blocks_for(product.matrix.n_rows), product)

@@ -12,6 +12,12 @@ __device__ void prefetch(const void *address) { asm volatile("prefetch.global.L2
 
 __device__ void atomic_add(i64 *cell, i64 value) { atomicAdd((u64 *)cell, (u64)value); }
 
+// Shared memory has no native 64-bit add; two 32-bit adds with a carry give the same sum.
+__device__ void add_in_halves(u32 *low, u32 *high, i64 value) {
+  u32 before = atomicAdd(low, (u32)value);
+  atomicAdd(high, (u32)(value >> 32) + (before + (u32)value < before));
+}
+
 template <class T> __device__ T warp_prefix(T value) {
   for (int step = 1; step < 32; step *= 2) {
     T before = __shfl_up_sync(FULL_WARP, value, step);
