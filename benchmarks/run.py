@@ -4,6 +4,7 @@ import argparse
 import warnings
 from functools import partial
 
+import defaults
 import kernels
 import resources
 import speed
@@ -11,6 +12,10 @@ import speed
 PARTS = {
     **{name: partial(speed.fit, name) for name in speed.FITS},
     "predict": speed.predict,
+    "vector leaves": defaults.vector_leaves,
+    "defaults": defaults.beside_peers,
+    "sampling": defaults.sampling,
+    "small fits": defaults.small_fits,
     "threads": resources.threads,
     "grid search": resources.grid_search,
     "start": resources.start,

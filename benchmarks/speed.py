@@ -28,6 +28,9 @@ FITS = {
     "best first": Workload(400_000, 24, 60, depth=None, leaves=127),
     "ties and gaps": Workload(400_000, 32, 80, depth=8, form="gaps"),
     "sparse": Workload(100_000, 3000, 20, form="sparse"),
+    "bag of words": Workload(16_000, 80_000, 60, depth=None, leaves=31, form="words", leaf_rows=20),
+    "categories": Workload(250_000, 32, 80, form="categories"),
+    "thirty classes": Workload(30_000, 24, 20, classes=30),
     "small": Workload(4000, 16, 300, classes=0),
     "already on the GPU": Workload(800_000, 32, 100, form="on the GPU"),
 }

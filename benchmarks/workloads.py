@@ -4,9 +4,11 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn import ensemble
 
@@ -25,17 +27,19 @@ class Workload:
     classes: int = 2  # zero for regression
     depth: int | None = 6
     leaves: int | None = None
-    form: str = "dense"  # or "gaps", "sparse", "on the GPU"
+    form: str = "dense"  # or "gaps", "sparse", "words", "categories", "on the GPU"
+    leaf_rows: int = 1  # the least in a leaf
 
 
 def make_table(work: Workload, n_rows: int) -> tuple[Any, np.ndarray]:
     """A random two-layer network of the first 16 columns, with noise."""
     rng = np.random.default_rng(0)
-    if work.form == "sparse":  # column k is stored about 1 / k of the time
+    if work.form in ("sparse", "words"):  # column k is stored about 1 / k of the time
         columns = work.columns ** rng.random(n_rows * _STORED_PER_ROW, np.float32) - 1
         starts = np.arange(n_rows + 1, dtype=np.int32) * _STORED_PER_ROW
         stored = rng.random(len(columns), np.float32), columns.astype(np.int32), starts
         X = sparse.csr_matrix(stored, (n_rows, work.columns))
+        X.data[:] = 1 if work.form == "words" else X.data
         X.sum_duplicates()
         signal = X[:, :_SIGNAL_COLUMNS].toarray()
     else:
@@ -49,14 +53,18 @@ def make_table(work: Workload, n_rows: int) -> tuple[Any, np.ndarray]:
     if work.form == "gaps":
         X[:, ::2] = np.floor(X[:, ::2] * 6)
         X[:, 1::4][X[:, 3::4] < 0.25] = np.nan
+    if work.form == "categories":
+        X = pd.DataFrame(X).add_prefix("x")
+        for name, count in zip(X.columns[::4], cycle([6, 30, 150])):
+            X[name] = pd.Categorical(rng.permutation(count)[(X[name] * count).astype(int) % count])
     return X, scores.argmax(axis=1) if work.classes else scores[:, 0]
 
 
 def make_ours(work: Workload, device: str) -> Any:
     cls = gbdt_sk.GBDTClassifier if work.classes else gbdt_sk.GBDTRegressor
-    return cls(
-        preset="plain", max_depth=work.depth, max_leaves=work.leaves, device=device, **_shared(work)
-    )
+    shape = {"max_depth": work.depth, "max_leaves": work.leaves}
+    least = work.leaf_rows if work.leaf_rows > 1 else None
+    return cls(preset="plain", min_samples_leaf=least, device=device, **shape, **_shared(work))
 
 
 def make_models(work: Workload, device: str) -> dict[str, Any]:
@@ -70,6 +78,8 @@ def make_models(work: Workload, device: str) -> dict[str, Any]:
             max_depth=work.depth or 0, max_leaves=work.leaves or 0, device=device, **shared
         ),
     }
+    if work.leaf_rows > 1:  # a row's hessian is at most a quarter
+        models["XGBoost"].set_params(min_child_weight=work.leaf_rows / 4)
     if device != "cpu":
         return models
     import lightgbm
@@ -77,9 +87,13 @@ def make_models(work: Workload, device: str) -> dict[str, Any]:
     del shared["grow_policy"]
     leaves = work.leaves or 2 ** (work.depth or 0)
     models["LightGBM"] = getattr(lightgbm, f"LGBM{task}")(
-        max_depth=work.depth or -1, num_leaves=leaves, min_child_samples=1, verbose=-1, **shared
+        max_depth=work.depth or -1,
+        num_leaves=leaves,
+        min_child_samples=work.leaf_rows,
+        verbose=-1,
+        **shared,
     )
-    if work.form != "sparse":
+    if work.form not in ("sparse", "words"):
         models["HistGradientBoosting"] = getattr(ensemble, f"HistGradientBoosting{task}")(
             max_iter=work.rounds,
             max_depth=work.depth,

@@ -151,16 +151,16 @@ def _cumulate(cells: Pointer[Int64], n_bins: int) -> None:
 def build_histogram(grower: Grower, task: int) -> None:
     """Add one part of a node's rows into one group of features. The last part goes on to search."""
     growth = grower.growth
-    index, stop = 0, grower.n_builds
+    group = quotient(task, grower.n_parts)
+    task, index, stop = task - group * grower.n_parts, 0, grower.n_builds
     while index + 1 < stop:
         middle = (index + stop) >> 1
-        if grower.builds[middle].first_task <= task:
+        if grower.builds[middle].first_part <= task:
             index = middle
         else:
             stop = middle
     build, n_groups = grower.builds[index], grower.n_groups
-    node, part = growth.nodes[build.node], quotient(task - build.first_task, n_groups)
-    group = task - build.first_task - part * n_groups
+    node, part = growth.nodes[build.node], task - build.first_part
     start = node.start + (node.stop - node.start) * part // build.n_parts
     count = node.start + (node.stop - node.start) * (part + 1) // build.n_parts - start
     first_feature = group * grower.group_features

@@ -24,6 +24,7 @@ from gbdt_sk._data.weights import REPEATED
 MAX_TESTS = 384  # more take longer than following the lists of rows
 MAX_TESTED_LEAVES = 256
 _MAX_TESTED_NODES = 2 * MAX_TESTED_LEAVES
+_MAX_LABELLING_THREADS = 3
 _LOCAL_SUMS = 8192
 _CACHED_BYTES = 1 << 22
 
@@ -80,6 +81,13 @@ def _list_tests(grower: Grower) -> None:
         grower.n_tests = MAX_TESTS + 1
 
 
+@inline
+def _labels_from_lists(grower: Grower) -> bool:
+    """Whether `label_span` serves the sampled rows. Many threads would fight over the cache lines."""
+    has_few_threads = grower.queue.n_threads <= _MAX_LABELLING_THREADS
+    return grower.n_tests < 0 and (has_few_threads or grower.growth.train.sparse.n_features > 0)
+
+
 @Kernel
 def label_span(grower: Grower, task: int) -> None:
     """Note the leaf of each row in a leaf, or in a last split, whose rows were not partitioned."""
@@ -99,7 +107,8 @@ def find_leaves(grower: Grower, task: int) -> None:
     is_train = task < n_spans
     data = growth.train if is_train else growth.validation
     leaf_of_row = growth.leaf_of_row if is_train else grower.validation_leaves
-    if is_train and grower.n_tests < 0 and grower.n_sampled == data.n_rows:
+    is_labelled = is_train and _labels_from_lists(grower)
+    if is_labelled and grower.n_sampled == data.n_rows:
         return
     rows, leaves = stack_array(TESTED_ROWS, np.uint32), stack_array(TESTED_ROWS, np.uint32)
     numbers, of_numbers = stack_array(TESTED_ROWS, np.uint8), grower.numbered_leaves
@@ -122,9 +131,9 @@ def find_leaves(grower: Grower, task: int) -> None:
             for row in range(count):
                 target[row] = of_numbers[numbers[row]]
             continue
-        for row in range(start, start + count):  # the sampled rows have their leaves
+        for row in range(start, start + count):
             rows[n_walked] = row
-            n_walked += not is_train or growth.packed[row] == 0
+            n_walked += not is_labelled or growth.packed[row] == 0
         sets = growth.category_sets
         walk_rows(growth.packed_nodes, 0, grower.depth, data, sets, rows, leaves, n_walked)
         for position in range(n_walked):
@@ -213,7 +222,7 @@ def finish_tree(grower: Grower, _: int) -> None:
         _list_tests(grower)
     if grower.n_tests > MAX_TESTS:
         grower.n_tests = -1
-    for index in range(grower.n_nodes if grower.n_tests < 0 else 0):
+    for index in range(grower.n_nodes if _labels_from_lists(grower) else 0):
         n_spans = partition.add_spans(grower, index, 0, n_spans)
     partition.run_spans(grower, grower.label_kernel, n_spans)
     run_kernel(grower, grower.find_leaves_kernel, n_all)

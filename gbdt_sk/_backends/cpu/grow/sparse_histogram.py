@@ -11,7 +11,7 @@ from gbdt_sk._backends.cpu.grow.state import Grower
 from gbdt_sk._backends.cpu.predict.walk import prefetch_row
 from gbdt_sk._backends.cpu.runtime import advance, inline, stack_array, subroutine
 from gbdt_sk._backends.cpu.runtime.intrinsics import lowest_bit, prefetch
-from gbdt_sk._backends.layout import LOW_COUNT_BITS, SKETCH_PLANES, Node
+from gbdt_sk._backends.layout import LOW_COUNT_BITS, SKETCH_PLANES, Growth, Node
 from gbdt_sk._backends.maths.binning import first_entry_from
 from gbdt_sk._backends.maths.primitives import greater, lesser
 from gbdt_sk._backends.structs import Int64, Pointer, UInt32
@@ -28,6 +28,11 @@ def list_of(grower: Grower, slot: int, group: int) -> Pointer[Int64]:
     first_cell = growth.train.sparse.first_cells[histograms.first_features[group]]
     place = slot * growth.slot_cells + first_cell + group
     return advance(histograms.lists, place * (1 + histograms.width))
+
+
+@inline
+def _count_of(word: int) -> int:
+    return (word >> 32 << LOW_COUNT_BITS) + (word & 0xFFFFFFFF)
 
 
 @inline
@@ -81,8 +86,7 @@ def build_list(grower: Grower, node: Node, group: int) -> None:
                 word = growth.packed[plane * growth.train.n_rows + row]
                 values[2 * plane], values[2 * plane + 1] = high_half(word), np.int32(word)
             if growth.rules.min_count:
-                word = growth.counts[row]
-                values[width - 1] = (word >> 32 << LOW_COUNT_BITS) + (word & 0xFFFFFFFF)
+                values[width - 1] = _count_of(growth.counts[row])
             for index in range(width):
                 totals[1 + index] += values[index]
         if width == 2:  # constant widths unroll
@@ -109,6 +113,37 @@ def build_list(grower: Grower, node: Node, group: int) -> None:
                 if index < width:
                     item[1 + index], sums[cell * width + index] = sums[cell * width + index], 0
             remaining &= remaining - 1
+    totals[0] = length
+
+
+@inline
+def _sum_rows(growth: Growth, rows: Pointer[UInt32], count: int, sums: Pointer[Int64]) -> None:
+    for plane in range(growth.n_planes):
+        words, high, low = advance(growth.packed, plane * growth.train.n_rows), 0, 0
+        for position in range(count):
+            high += high_half(words[rows[position]])
+            low += int(np.int32(words[rows[position]]))
+        sums[2 * plane], sums[2 * plane + 1] = high, low
+    if growth.rules.min_count:
+        total = 0
+        for position in range(count):
+            total += _count_of(growth.counts[rows[position]])
+        sums[2 * growth.n_planes] = total
+
+
+@subroutine
+def build_root_list(grower: Grower, node: Node, group: int) -> None:
+    """Like `build_list`, for a node that has every row. Each cell sums its own rows."""
+    growth, histograms, length = grower.growth, grower.sparse_histograms, 0
+    totals, starts = list_of(grower, node.slot, group), histograms.column_starts
+    first_cells, features = growth.train.sparse.first_cells, histograms.first_features
+    _sum_rows(growth, row_list(growth, node), growth.train.n_rows, advance(totals, 1))
+    for cell in range(first_cells[features[group]], first_cells[features[group + 1]]):
+        if starts[cell] < starts[cell + 1]:
+            length += 1
+            item = advance(totals, length * (1 + histograms.width))
+            item[0], rows = cell, advance(histograms.column_rows, starts[cell])
+            _sum_rows(growth, rows, starts[cell + 1] - starts[cell], advance(item, 1))
     totals[0] = length
 
 

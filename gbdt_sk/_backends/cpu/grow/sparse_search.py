@@ -9,6 +9,7 @@ from gbdt_sk._backends.cpu.grow.scan import N_SUMS
 from gbdt_sk._backends.cpu.grow.sparse_histogram import (
     MAX_WIDTH,
     build_list,
+    build_root_list,
     list_of,
     subtract_list,
 )
@@ -197,7 +198,10 @@ def build_and_search(grower: Grower, group: int) -> None:
     growth = grower.growth
     for index in range(grower.n_builds):
         build = grower.builds[index]
-        build_list(grower, growth.nodes[build.node], group)
+        if build.node == 0 and grower.n_sampled == growth.train.n_rows:
+            build_root_list(grower, growth.nodes[0], group)
+        else:
+            build_list(grower, growth.nodes[build.node], group)
         if build.sibling:
             sibling = growth.nodes[build.sibling]
             subtract_list(grower, growth.nodes[build.node].slot, sibling.slot, group)

@@ -62,8 +62,10 @@ def order_categories(
         count += hessian > 0.0
     for category in range(count):  # counting ranks vectorises, and beats a sort at this size
         key, rank = keys[category], 0
-        for other in range(count):
-            rank += (keys[other] < key) | ((keys[other] == key) & (other < category))
+        for other in range(category):
+            rank += keys[other] <= key
+        for other in range(count - category):
+            rank += advance(keys, category)[other] < key
         order[rank] = bins[category]
     return count
 

@@ -15,7 +15,7 @@ class Build(Struct):
     sibling: Int64  # whose histogram is the parent's minus this one; zero if there is none
     first_candidate: Int64  # the node's; the sibling's follow
     n_parts: Int64
-    first_task: Int64
+    first_part: Int64
 
 
 class Span(Struct):
@@ -82,6 +82,7 @@ class Grower(Struct):
     n_free_slots: Int64
     n_builds: Int64
     is_abandoned: Int64  # a callback failed
+    n_parts: Int64  # of all the builds
     group_features: Int64  # how many features a histogram task takes
     n_groups: Int64
     histograms: Pointer[Int64]

@@ -9,6 +9,7 @@ from gbdt_sk._backends.cpu.grow.histogram import (
     MIN_GROUP_FEATURES,
     cells_of,
     half_cells,
+    padded_features,
 )
 from gbdt_sk._backends.cpu.grow.nodes import add_leaf, apply_split, drop_work_ahead, work_ahead
 from gbdt_sk._backends.cpu.grow.partition import CURSOR_STRIDE, add_spans, run_spans
@@ -22,6 +23,7 @@ from gbdt_sk._backends.maths.primitives import greater, lesser
 from gbdt_sk._backends.maths.scales import set_scales, set_sketch_term
 
 _MIN_PART_ROWS = 4096
+_SMALL_NODE_ROWS = 500
 _TASKS_PER_THREAD = 2
 
 
@@ -45,6 +47,22 @@ def _add_build(grower: Grower, node: int, sibling: int) -> None:
 
 
 @inline
+def _group_width(grower: Grower, n_rows: int, n_parts: int) -> int:
+    """Return how many features a task takes: all, unless that would leave threads idle."""
+    n_threads, n_features = grower.queue.n_threads, grower.growth.n_features
+    width = padded_features((n_features + n_threads - 1) // n_threads)
+    # A small node takes less time than moving its histogram to another thread's cache would.
+    is_even = 4 * width * n_threads <= 5 * padded_features(n_features)
+    if not (is_even and n_rows < _SMALL_NODE_ROWS * grower.n_builds):
+        n_groups = (4 * n_threads + 5 * n_parts - 1) // (5 * n_parts)
+        width = padded_features((n_features + n_groups - 1) // n_groups)
+    width = lesser(width, BLOCK_FEATURES)
+    while n_features > BLOCK_FEATURES and BLOCK_FEATURES % width:  # no group is in two blocks
+        width += MIN_GROUP_FEATURES
+    return int(width)
+
+
+@inline
 def _plan_builds(grower: Grower) -> int:
     """Share the builds among the threads by rows or, where rows are few, by features."""
     growth = grower.growth
@@ -60,22 +78,14 @@ def _plan_builds(grower: Grower) -> int:
         build = grower.builds[index]
         node = growth.nodes[build.node]
         build.n_parts = greater((node.stop - node.start + part_rows - 1) // part_rows, 1)
-        build.first_task = n_parts
+        build.first_part = n_parts
         n_parts += build.n_parts
     if not growth.train.sparse.n_features:
-        grower.group_features = 2 * BLOCK_FEATURES
-        while True:
-            grower.group_features //= 2
-            grower.n_groups = (growth.n_features - 1) // grower.group_features + 1
-            # No task is much more than a thread's share.
-            widest = lesser(grower.group_features, growth.n_features)
-            is_enough = 5 * n_parts * growth.n_features >= 4 * grower.queue.n_threads * widest
-            if is_enough or grower.group_features == MIN_GROUP_FEATURES:
-                break
+        grower.group_features = _group_width(grower, n_rows, n_parts)
+        grower.n_groups = (growth.n_features - 1) // grower.group_features + 1
     n_groups, n_candidates = grower.n_groups, 0
     for index in range(grower.n_builds):
         build = grower.builds[index]
-        build.first_task *= n_groups
         build.first_candidate = n_candidates
         n_candidates += 2 * n_groups if build.sibling else n_groups
     if growth.train.sparse.n_features:
@@ -83,6 +93,7 @@ def _plan_builds(grower: Grower) -> int:
     for index in range(grower.n_builds):
         for word in range(n_groups * LOCK_WORDS if grower.builds[index].n_parts > 1 else 0):
             grower.locks[index * n_groups * LOCK_WORDS + word] = 0
+    grower.n_parts = n_parts
     return n_parts * n_groups
 
 

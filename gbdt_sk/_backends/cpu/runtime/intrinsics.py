@@ -171,6 +171,14 @@ def atomic_load(typing: Any, pointer: Any, index: Any) -> Any:
 
 
 @intrinsic
+def atomic_store(typing: Any, pointer: Any, index: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store_atomic(args[2], builder.gep(args[0], [args[1]]), "release", 8)
+
+    return types.void(types.CPointer(types.int64), types.int64, types.int64), generate
+
+
+@intrinsic
 def yield_core(typing: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         prototype = ir.FunctionType(_I32, [])

@@ -1,24 +1,29 @@
-"""Threads private to one call, which claim tasks from an atomic counter.
+"""Threads private to one call, which claim tasks from atomic counters.
 
-Nobody waits for a thread that holds no task, so a busy machine slows a fit only in proportion.
+Each thread has a range of the tasks to itself at first, so that it meets the same rows or features
+again, in its own cache. Then it helps the others. Nobody waits for a thread that holds no task, so a busy machine slows a fit only in proportion.
 """
 
 import threading
 from collections.abc import Sequence
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
 from gbdt_sk._backends.cpu.runtime import intrinsics
-from gbdt_sk._backends.cpu.runtime.inlining import inline
+from gbdt_sk._backends.cpu.runtime.inlining import inline, subroutine
 from gbdt_sk._backends.cpu.runtime.jit import Kernel
 from gbdt_sk._backends.structs import Int64, Pointer, Struct
 from gbdt_sk._backends.threads import join_helpers, start_helper
 
-# Signals, a cache line apart. The ticket is `task count << 32 | next task`.
-_TICKET, _FINISHED, _STOP, _KERNEL, _STATE = 0, 16, 32, 48, 49
+# Signals, two cache lines apart where different threads write them.
+_FINISHED, _STOP, _N_RANGES, _KERNEL, _STATE, _LEADER = 0, 16, 17, 32, 33, 34
 # A *posted* call is made by whichever thread is free first.
-_IS_OFFERED, _IS_DONE, _POSTED_KERNEL, _POSTED_STATE = 64, 80, 96, 97
+_IS_OFFERED, _IS_DONE, _POSTED_KERNEL, _POSTED_STATE = 48, 64, 80, 81
+# Each range has a ticket: `its end << 32 | its next task`.
+_TICKETS, _TICKET_STRIDE, _MAX_RANGES = 96, 16, 64
+_SPINS_BETWEEN_LOOKS = 256  # at the other threads' ranges
 _SPINS_BEFORE_YIELD = 2000
 _YIELDS_BEFORE_SLEEP = 2000
 _SLEEP_SECONDS = 0.001
@@ -40,31 +45,42 @@ class _Job(Struct):
 
 
 @inline
-def _run_one_task(signals: Pointer[Int64]) -> bool:
-    """Claim a task and run it. Return False if none was on offer."""
-    ticket = intrinsics.atomic_load(signals, _TICKET)
-    if ticket & 0xFFFFFFFF >= ticket >> 32:
-        return False
-    ticket = intrinsics.atomic_add(signals, _TICKET, 1)
-    if ticket & 0xFFFFFFFF < ticket >> 32:
-        intrinsics.call_kernel(signals[_KERNEL], signals[_STATE], ticket & 0xFFFFFFFF)
-        intrinsics.atomic_add(signals, _FINISHED, 1)
-    return True
+def _run_ranges(signals: Pointer[Int64], first: int, n_ranges: int) -> int:
+    """Run the tasks of one range and then of the others, until none is on offer."""
+    n_run = 0
+    for turn in range(n_ranges):
+        ticket = _TICKETS + _TICKET_STRIDE * (
+            first + turn - (n_ranges if first + turn >= n_ranges else 0)
+        )
+        while True:
+            claimed = intrinsics.atomic_load(signals, ticket)
+            if claimed & 0xFFFFFFFF < claimed >> 32:
+                claimed = intrinsics.atomic_add(signals, ticket, 1)
+            if claimed & 0xFFFFFFFF >= claimed >> 32:
+                break
+            intrinsics.call_kernel(signals[_KERNEL], signals[_STATE], claimed & 0xFFFFFFFF)
+            n_run += 1
+        if n_run:
+            intrinsics.atomic_add(signals, _FINISHED, n_run)
+            return n_run
+    return 0
 
 
-@inline
+@subroutine
 def run_tasks(queue: TaskQueue, kernel: int, state: int, n_tasks: int) -> None:
     """Run a kernel for tasks 0 to `n_tasks - 1`, the calling thread included, and wait."""
     if n_tasks <= 1 or queue.n_threads == 1:
         for task in range(n_tasks):
             intrinsics.call_kernel(kernel, state, task)
         return
-    signals = queue.signals
+    signals, n_ranges = queue.signals, queue.signals[_N_RANGES]
     signals[_KERNEL] = kernel
     signals[_STATE] = state
     signals[_FINISHED] = 0
-    intrinsics.atomic_swap(signals, _TICKET, n_tasks << 32)
-    while _run_one_task(signals):
+    for index in range(n_ranges):
+        start, stop = n_tasks * index // n_ranges, n_tasks * (index + 1) // n_ranges
+        intrinsics.atomic_store(signals, _TICKETS + _TICKET_STRIDE * index, stop << 32 | start)
+    while _run_ranges(signals, signals[_LEADER], n_ranges):
         pass
     spins = 0
     while intrinsics.atomic_load(signals, _FINISHED) < n_tasks:
@@ -86,20 +102,35 @@ def _post(job: _Job, _: int) -> None:
 
 
 @Kernel
-def _serve(queue: TaskQueue, until: int) -> None:
-    """Work until that signal is set, or until no work has come for a while."""
-    signals = queue.signals
-    idle = 0
-    while idle < _SPINS_BEFORE_YIELD + _YIELDS_BEFORE_SLEEP and not intrinsics.atomic_load(
-        signals, until
-    ):
+def _serve(queue: TaskQueue, thread: int) -> None:
+    """Work until none has come for a while, or until told to stop.
+
+    Thread 0 is the caller's own, which stops once the posted call is done.
+    """
+    signals, until, own, idle = (
+        queue.signals,
+        _STOP if thread else _IS_DONE,
+        thread % _MAX_RANGES,
+        0,
+    )
+    while idle < _SPINS_BEFORE_YIELD + _YIELDS_BEFORE_SLEEP:
+        if intrinsics.atomic_load(signals, until):
+            return
         if intrinsics.atomic_load(signals, _IS_OFFERED) and intrinsics.atomic_swap(
             signals, _IS_OFFERED, 0
         ):
+            signals[_LEADER] = own
             intrinsics.call_kernel(signals[_POSTED_KERNEL], signals[_POSTED_STATE], 0)
+            signals[_LEADER] = idle = 0
             intrinsics.atomic_swap(signals, _IS_DONE, 1)
-            idle = 0
-        idle = 0 if _run_one_task(signals) else idle + 1
+        ticket = intrinsics.atomic_load(signals, _TICKETS + _TICKET_STRIDE * own)
+        if (
+            ticket & 0xFFFFFFFF < ticket >> 32
+            or idle % _SPINS_BETWEEN_LOOKS == 0
+            or idle > _SPINS_BEFORE_YIELD
+        ):
+            idle = -1 if _run_ranges(signals, own, signals[_N_RANGES]) else idle
+        idle += 1
         if idle > _SPINS_BEFORE_YIELD:
             intrinsics.yield_core()
 
@@ -108,17 +139,19 @@ class ThreadPool:
     """The calling thread and `n_threads - 1` helpers, which start with the first work."""
 
     def __init__(self, n_threads: int) -> None:
-        self.n_threads = n_threads
-        self.queue = TaskQueue(n_threads=n_threads, signals=np.zeros(112, np.int64))
+        self.n_threads = 0
+        self.queue = TaskQueue(signals=np.zeros(_TICKETS + _TICKET_STRIDE * _MAX_RANGES, np.int64))
         self._job = _Job()
         self._helpers: list[threading.Thread] = []
         self._stopping = threading.Event()
         self._posted: Call | None = None  # held, since its memory is in use
+        self.grow_to(n_threads)
 
     def grow_to(self, n_threads: int) -> None:
         if n_threads > self.n_threads:
             self.n_threads = n_threads
             self.queue.update(n_threads=n_threads)
+            self.queue.array("signals")[_N_RANGES] = min(n_threads, _MAX_RANGES)
 
     def run(self, kernel: Kernel, state: Struct, n_tasks: int) -> None:
         if n_tasks == 1:
@@ -138,7 +171,7 @@ class ThreadPool:
     def finish(self) -> None:
         """Help with the posted call, if there is one, until it is done."""
         while self._posted:
-            _serve(self.queue, _IS_DONE)
+            _serve(self.queue)
             if self.queue.array("signals")[_IS_DONE]:
                 self._posted = None
 
@@ -147,17 +180,17 @@ class ThreadPool:
         self.finish()
         while len(self._helpers) < self.n_threads - 1:
             _serve.address  # noqa: B018 - compiled here, where an error reaches the caller
-            start_helper(self._helpers, self._help)
+            start_helper(self._helpers, partial(self._help, len(self._helpers) + 1))
 
     def close(self) -> None:
         self.queue.array("signals")[_STOP] = 1
         self._stopping.set()
         join_helpers(self._helpers)
 
-    def _help(self) -> None:
-        _serve(self.queue, _STOP)
+    def _help(self, thread: int) -> None:
+        _serve(self.queue, thread)
         while not self._stopping.wait(_SLEEP_SECONDS):
-            _serve(self.queue, _STOP)
+            _serve(self.queue, thread)
 
 
 class Calls(Struct):
