@@ -29,7 +29,7 @@ _MAX_REFINED_ROWS, _MAX_REFINED_CELLS = 100_000, 2**22
 _SMALL_CATEGORY_ROWS = 32
 _BIN_ROWS = 10
 # Splits that serve many outputs, or few rows, each do less. So they bear a higher learning rate.
-_VECTOR_FACTOR, _SPARSE_FACTOR = 3.5, 4
+_VECTOR_FACTOR, _SPARSE_FACTOR = 3, 4
 _SPARSE_FOLDED_ROWS, _SPARSE_SMALL_TREE_ROWS = 1500, 20_000
 # Sampling by gradient loses nothing only where few rows have large gradients.
 _SAMPLED_ROWS, _ROWS_PER_SAMPLED_EVENT, _SAMPLED_SHARE = 100_000, 20, 0.1
@@ -88,9 +88,9 @@ def least_bin_rows(min_samples_leaf: float | None) -> int:
     return math.ceil(min(min_samples_leaf or _BIN_ROWS, _BIN_ROWS))
 
 
-def column_share(n_inputs: int, n_classes: int) -> float:
-    """Return `colsample_bynode`."""
-    share = (3.0 if n_classes > 2 else 2.0) / math.sqrt(n_inputs)
+def column_share(n_inputs: int, n_classes: int, multi_strategy: str) -> float:
+    """Return `colsample_bynode`. A tree of one class among many has few columns that matter."""
+    share = (3.0 if n_classes > 2 and multi_strategy == SCALAR_LEAVES else 2.0) / math.sqrt(n_inputs)
     return round(min(max(share, 0.2), 1.0), 2)
 
 
@@ -103,10 +103,11 @@ def _length(given: dict[str, Any], shape: Shape) -> dict[str, Any]:
     # Square roots, unlike powers, have the same last bit on every platform.
     rate = max(0.002 * math.sqrt(math.sqrt(shape.n_rows)), 0.015)
     factor = min(max(shape.n_outputs / 8, 1), 3)  # each output costs a tree
-    if given["multi_strategy"] == VECTOR_LEAVES and shape.n_outputs > 1:
+    if _has_vector_leaves(given, shape):
         factor = max(shape.n_outputs / 16, _VECTOR_FACTOR)
     rate = min(rate * max(factor, _SPARSE_FACTOR if shape.is_mostly_zeros else 1), 0.125)
-    stride = min(int(_MAX_STRIDDEN_RATE / rate), _MAX_STRIDE) if refits and is_free else 1
+    most = _MAX_STRIDE // 2 if _has_vector_leaves(given, shape) else _MAX_STRIDE
+    stride = min(int(_MAX_STRIDDEN_RATE / rate), most) if refits and is_free else 1
     stride = given.get("refit_stride", stride) if refits else 1
     rate = round(rate if stride > 1 else 2 * rate, 3)
     if "n_estimators" in given:  # few rounds need long steps to get anywhere
@@ -140,6 +141,10 @@ def _has_folds(shape: Shape) -> bool:
     return is_small and shape.may_fold and not (shape.has_queries or shape.has_validation)
 
 
+def _has_vector_leaves(given: dict[str, Any], shape: Shape) -> bool:
+    return given["multi_strategy"] == VECTOR_LEAVES and shape.n_outputs > 1
+
+
 def _is_softmax(loss: str, shape: Shape) -> bool:
     return loss == "log_loss" and shape.n_classes > 2
 
@@ -158,8 +163,10 @@ def _trees(given: dict[str, Any], shape: Shape, rate: float) -> dict[str, Any]:
     leaves = SMALL_TREE_LEAVES if is_small else 32 if shape.n_rows < 100_000 else 64
     if starts_small:
         leaves = 63 if shape.n_rows < 100_000 else 127
+        leaves //= 2 if _has_vector_leaves(given, shape) else 1
     # By shape alone, so that a sparse table gives the model that its dense form would.
     may_mix = given["max_bin"] <= N_BINS and shape.n_columns <= MAX_SYMMETRIC_SPARSE_COLUMNS
+    may_mix = may_mix and not _has_vector_leaves(given, shape)
     return {
         "grow_policy": "mixed" if may_mix else "lossguide",
         "max_depth": 6 if "max_leaves" in given else None,

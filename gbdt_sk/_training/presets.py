@@ -88,7 +88,8 @@ def resolve_tree_settings(
     settings = TreeSettings.of(_with_huber_delta(chosen, request, fold))
     if chosen["colsample_bynode"] == AUTO:
         n_added = sum(each.n_added for each in plan_features(request, settings, fold, None))
-        share = column_share(len(fold.schema.features) + n_added, request.n_classes)
+        n_inputs = len(fold.schema.features) + n_added
+        share = column_share(n_inputs, request.n_classes, settings.multi_strategy)
         settings = replace(settings, colsample_bynode=share)
     return Plan(request, settings, fold, splits)
 

@@ -83,7 +83,7 @@ def _list_tests(grower: Grower) -> None:
 
 @inline
 def _labels_from_lists(grower: Grower) -> bool:
-    """Whether `label_span` serves the sampled rows. Many threads would fight over the cache lines."""
+    """Whether `label_span` serves the sampled rows. Many threads would fight over its lines."""
     has_few_threads = grower.queue.n_threads <= _MAX_LABELLING_THREADS
     return grower.n_tests < 0 and (has_few_threads or grower.growth.train.sparse.n_features > 0)
 

@@ -1,7 +1,8 @@
 """Threads private to one call, which claim tasks from atomic counters.
 
 Each thread has a range of the tasks to itself at first, so that it meets the same rows or features
-again, in its own cache. Then it helps the others. Nobody waits for a thread that holds no task, so a busy machine slows a fit only in proportion.
+again, in its own cache. Then it helps the others. Nobody waits for a thread that holds no task, so
+a busy machine slows a fit only in proportion.
 """
 
 import threading
