@@ -90,7 +90,9 @@ def least_bin_rows(min_samples_leaf: float | None) -> int:
 
 def column_share(n_inputs: int, n_classes: int, multi_strategy: str) -> float:
     """Return `colsample_bynode`. A tree of one class among many has few columns that matter."""
-    share = (3.0 if n_classes > 2 and multi_strategy == SCALAR_LEAVES else 2.0) / math.sqrt(n_inputs)
+    share = (3.0 if n_classes > 2 and multi_strategy == SCALAR_LEAVES else 2.0) / math.sqrt(
+        n_inputs
+    )
     return round(min(max(share, 0.2), 1.0), 2)
 
 

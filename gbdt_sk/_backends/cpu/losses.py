@@ -26,7 +26,7 @@ from gbdt_sk._data.weights import REPEATED, SCALED
 
 _MAX_TASK_ROWS = 2048
 _MIN_TASK_ROWS = 128
-_TASK_SCORES = 4096  # so that a task's quantities stay in the cache
+_TASK_SCORES = 8192  # so that a task's quantities stay in the cache
 _TWO_TO_52 = 2.0**52
 
 
@@ -98,10 +98,12 @@ def _softmax_log_loss(evaluation: Evaluation, task: int) -> None:
     total = stack_array(_MAX_TASK_ROWS, np.float64)
     for row in range(count):
         highest[row] = -np.inf
-        total[row] = 0.0
     for output in range(rows.n_outputs):
-        for row in range(count):
-            highest[row] = greater(highest[row], scores[output * n_rows + row])
+        for row in range(count):  # in place, this would be a masked store, which is slow
+            total[row] = greater(highest[row], scores[output * n_rows + row])
+        highest, total = total, highest
+    for row in range(count):
+        total[row] = 0.0
     for output in range(rows.n_outputs):
         # The gradient's quantity holds the odds until their total is known.
         odds = advance(losses, (1 + 2 * output) * n_rows if with_derivatives else 0)
@@ -109,14 +111,22 @@ def _softmax_log_loss(evaluation: Evaluation, task: int) -> None:
             odds[row] = exponential(scores[output * n_rows + row] - highest[row])
             total[row] += odds[row]
     for row in range(count):
-        true_score = scores[labels[row] * n_rows + row]
-        losses[row] = softmax_loss(true_score, highest[row], total[row])
-    for output in range(rows.n_outputs if with_derivatives else 0):
+        losses[row] = scores[labels[row] * n_rows + row]
+    for row in range(count):
+        losses[row] = softmax_loss(losses[row], highest[row], total[row])
+    if not with_derivatives:
+        return
+    true_odds = highest
+    for row in range(count):
+        true_odds[row] = losses[(1 + 2 * labels[row]) * n_rows + row]
+    for output in range(rows.n_outputs):  # as if no row were of the class, which vectorises
         gradients = advance(losses, (1 + 2 * output) * n_rows)
         hessians = advance(gradients, n_rows)
         for row in range(count):
-            is_true = labels[row] == output
-            gradients[row], hessians[row] = softmax_derivatives(gradients[row], total[row], is_true)
+            gradients[row], hessians[row] = softmax_derivatives(gradients[row], total[row], False)
+    for row in range(count):
+        own = advance(losses, (1 + 2 * labels[row]) * n_rows + row)
+        own[0], own[n_rows] = softmax_derivatives(true_odds[row], total[row], True)
 
 
 @subroutine
