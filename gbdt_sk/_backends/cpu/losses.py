@@ -123,7 +123,9 @@ def _softmax_log_loss(evaluation: Evaluation, task: int) -> None:
         gradients = advance(losses, (1 + 2 * output) * n_rows)
         hessians = advance(gradients, n_rows)
         for row in range(count):
-            gradients[row], hessians[row] = softmax_derivatives(gradients[row], total[row], False)
+            gradients[row] = softmax_derivatives(gradients[row], total[row], False)[0]
+        for row in range(count):  # such a gradient is the probability
+            hessians[row] = softmax_derivatives(gradients[row], 1.0, False)[1]
     for row in range(count):
         own = advance(losses, (1 + 2 * labels[row]) * n_rows + row)
         own[0], own[n_rows] = softmax_derivatives(true_odds[row], total[row], True)
