@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from gbdt_sk import LinearBooster, LinearBoosterClassifier
-from gbdt_sk._backends.cuda.grow import trainer
+from gbdt_sk._backends.cuda.grow import grower, trainer
 from gbdt_sk._backends.cuda.runtime import gpu
 from gbdt_sk._linear import fit
 from tests.compare import outputs
@@ -101,6 +101,7 @@ if __name__ == "__main__":
     warnings.filterwarnings("ignore", "This model was fitted with an offset")
     cupy.cuda.MemoryPool = Unpooled
     if arguments.brief:  # a block then takes many tasks in turn, which is where barriers matter
+        grower.BUILDS_GRAPHS = False  # racecheck does not finish a graph that has a loop
         gpu._BLOCKS_PER_MULTIPROCESSOR = 2
         gpu.Gpu.n_multiprocessors = property(lambda _: 1, lambda *_: None)
     every = BRIEF if arguments.brief else [*CONFIGURATIONS, "spread", *LINEAR]

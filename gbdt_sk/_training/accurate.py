@@ -27,7 +27,6 @@ _MAX_ENCODED_OUTPUTS, _MAX_PAIR_EFFECTS, _MAX_PAIR_KEYS = 16, 64, 2**21
 # Joint effects and copies cost time in proportion to the table.
 _MAX_REFINED_ROWS, _MAX_REFINED_CELLS = 100_000, 2**22
 _SMALL_CATEGORY_ROWS = 32
-_BIN_ROWS = 10
 # Splits that serve many outputs, or few rows, each do less. So they bear a higher learning rate.
 _VECTOR_FACTOR, _SPARSE_FACTOR = 3, 4
 _SPARSE_FOLDED_ROWS, _SPARSE_SMALL_TREE_ROWS = 1500, 20_000
@@ -52,8 +51,8 @@ class Shape:
     may_hold_out: bool
     may_fold: bool  # folds are only for finding when a refit should stop
     has_schedule: bool  # of learning rates
-    rows_recur: bool  # see `FitRequest`, as for the next
-    is_mostly_zeros: bool
+    rows_recur: bool  # see `FitRequest`
+    is_mostly_zeros: bool  # and wide, like a bag of words
     outputs_are_alike: bool  # so that one tree can serve them all
     may_sample: bool  # by gradient
 
@@ -81,11 +80,6 @@ def refinements(
     refines = encoded_above is not None and most > max(encoded_above, n_rows / _SMALL_CATEGORY_ROWS)
     n_copies = 3 if refines and not is_ordered else 1  # folds in time cannot be dealt afresh
     return {"target_encoding_joint": refines, "target_encoding_copies": n_copies}
-
-
-def least_bin_rows(min_samples_leaf: float | None) -> int:
-    """Return `CutRules.bin_rows` for a table of mostly zeros. Rarer columns are left out."""
-    return math.ceil(min(min_samples_leaf or _BIN_ROWS, _BIN_ROWS))
 
 
 def column_share(n_inputs: int, n_classes: int, multi_strategy: str) -> float:

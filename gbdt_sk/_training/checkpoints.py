@@ -39,8 +39,9 @@ class CheckpointFile:
             content = read_file(self._path)
             others = content.pop("other_folds", []) if isinstance(content, dict) else []
             require(isinstance(others, list), "other_folds is not a list")
-            fields = unstamp(content, "fingerprints", "best", "model")
-            self._saved_fingerprints, self._saved_best, document = fields
+            names = "fingerprints", "best", "model"
+            self._saved_fingerprints, self._saved_best, document = unstamp(content, *names)
+            others = [unstamp(content | {"model": each}, *names)[-1] for each in others]
             self.saved = [read_model(each) for each in (document, *others)]
             are_forests = (isinstance(each.core, Forest) for each in self.saved)
             require(all(are_forests), "a checkpoint has no trees")

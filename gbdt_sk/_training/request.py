@@ -50,7 +50,7 @@ class FitRequest:
     given_groups: AnyArray | None = None  # the user's; `train.groups` also marks copies
     # The default preset's version, which a resumed checkpoint keeps. It is 0 in the plain preset.
     recipe: int = 0
-    is_mostly_zeros: bool = False  # and has many columns, like a bag of words
+    bin_rows: int = 0  # see `CutRules`. Zero unless the table is wide and mostly zeros
     rows_recur: bool = False  # a few have copies, so new rows will equal training rows too
     weights_are_rows: bool = False  # whole weights count as repeats wherever rows are counted
     store: ProgressStore | None = None  # in place of a `Checkpoint` callback's file

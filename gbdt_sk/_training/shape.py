@@ -10,7 +10,7 @@ from gbdt_sk._backends import Backend
 from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.layout import EXPONENTIALS
 from gbdt_sk._backends.protocol import read_on_host
-from gbdt_sk._backends.sampling import sample_rows
+from gbdt_sk._backends.sampling import SAMPLE_ROWS, sample_rows
 from gbdt_sk._data.inference import have_one_key
 from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._data.weights import (
@@ -31,6 +31,7 @@ from gbdt_sk._training.request import FitRequest
 # Fewer distinct rows, or queries, than this are too few to stop on.
 _MIN_ROWS, _MIN_QUERIES = 30, 500
 _FEW_VALUES = 0.05  # of a table's cells
+_MIN_BIN_ROWS, _MAX_BIN_ROWS = 2, 10
 _BLOCK_CELLS = 1 << 20
 _MIN_SHARING_OUTPUTS, _MANY_OUTPUTS = 5, 50
 _RANKED_ROWS, _OUTPUTS_PER_DIRECTION = 2000, 2
@@ -53,7 +54,7 @@ def describe_rows(
     is_compared = train.queries is None and (request.guards_rows or request.cv is not None)
     encoded = encode_every_category(request) if is_wide or is_compared else None
     if encoded and is_wide and train.n_rows >= TINY_ROWS:
-        request = replace(request, is_mostly_zeros=_is_mostly_zeros(backend, encoded))
+        request = replace(request, bin_rows=_choose_bin_rows(backend, encoded, params))
     if train.queries is not None:
         grouped = Grouped(train, len(np.unique(train.queries)))
     elif encoded:
@@ -85,7 +86,7 @@ def describe_rows(
         may_fold=may_fold,
         has_schedule=request.has_schedule,
         rows_recur=rows_recur,
-        is_mostly_zeros=request.is_mostly_zeros,
+        is_mostly_zeros=request.bin_rows > 0,
         outputs_are_alike=request.recipe >= 5 and _are_outputs_alike(request, params),
         may_sample=request.recipe >= 5 and not loss_types()[params["loss"]].has_quantile_leaves,
     )
@@ -120,15 +121,24 @@ def _are_outputs_alike(request: FitRequest, params: dict[str, Any]) -> bool:
     return math.fsum(squared_correlations.ravel()) >= _OUTPUTS_PER_DIRECTION * count
 
 
-def _is_mostly_zeros(backend: Backend, data: EncodedData) -> bool:
-    """A sparse table and its dense form get the same answer."""
-    table = data.table
-    if table.sparse is None:
-        blocks = spans(table.n_rows, _BLOCK_CELLS // table.n_columns)
-        count = sum(np.count_nonzero(read_on_host(backend, table, rows)) for rows in blocks)
-    else:
-        count = np.count_nonzero(table.sparse.data[: table.sparse.nnz])
-    return bool(data.all_rows.peers.sum(count) < _FEW_VALUES * data.n_rows * table.n_columns)
+def _choose_bin_rows(backend: Backend, data: EncodedData, params: dict[str, Any]) -> int:
+    """Leave out the rare columns of a table of mostly zeros, but never those of most of its values.
+
+    A sparse table and its dense form get the same answer.
+    """
+    table, counts = data.table, np.zeros(data.table.n_columns, np.int64)
+    if (matrix := table.sparse) is not None:
+        stored = matrix.indices[: matrix.nnz][matrix.data[: matrix.nnz] != 0]
+        counts += np.bincount(stored, minlength=len(counts))
+    for rows in spans(table.n_rows if matrix is None else 0, _BLOCK_CELLS // table.n_columns):
+        counts += np.count_nonzero(read_on_host(backend, table, rows), axis=0)
+    counts = np.sort(data.all_rows.peers.sum(counts))
+    if (total := int(counts.sum())) >= _FEW_VALUES * data.n_rows * table.n_columns:
+        return 0
+    typical = int(counts[np.searchsorted(counts.cumsum(), total / 2)])
+    in_sample = typical * min(SAMPLE_ROWS, data.n_rows) // data.n_rows
+    chosen = min(max(in_sample // 2, _MIN_BIN_ROWS), _MAX_BIN_ROWS)
+    return math.ceil(min(params["min_samples_leaf"] or chosen, chosen))
 
 
 def _has_lone_class(request: FitRequest) -> bool:

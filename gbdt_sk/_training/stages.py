@@ -25,7 +25,6 @@ from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import Forest
 from gbdt_sk._predict.forest import round_values
 from gbdt_sk._predict.packing import PackedForest
-from gbdt_sk._training.accurate import least_bin_rows
 from gbdt_sk._training.boosting import BoostingLoop
 from gbdt_sk._training.constraints import for_inputs, make_constraints
 from gbdt_sk._training.folds import Fold
@@ -110,9 +109,8 @@ def prepare(
         parts = [replace(part, offsets=each) for part, each in zip(parts, scores, strict=True)]
     n_copies = train.n_rows // fold.train.n_rows
     constraints = for_inputs(constraints, pipeline)
-    bin_rows = least_bin_rows(settings.min_samples_leaf) if request.is_mostly_zeros else 0
     return PreparedData(
-        pipeline, parts, base_scores, constraints, past, n_copies, bin_rows, output_weights
+        pipeline, parts, base_scores, constraints, past, n_copies, request.bin_rows, output_weights
     )
 
 

@@ -19,6 +19,7 @@ from gbdt_sk._utils import Int32Array, Int64Array
 
 _MAX_LEAVES = 2**24
 _MIXED_SYMMETRIC_DEPTH = 6
+_COMMON_COLUMN = 100
 _ROUNDING = 1 - 2**-20  # counts are rounded, to 30 bits
 SMALL_TREE_LEAVES = 16
 # Symmetric trees take two bytes for every cell of a table, stored or not.
@@ -94,6 +95,10 @@ def splittable_columns(least: float | None, cuts: BinCuts, data: EncodedData) ->
     One side of a split has only rows that store a value, so those must meet `min_samples_leaf`.
     """
     matrix, n_columns = data.table.sparse, data.table.n_columns
+    if (
+        matrix.nnz > _COMMON_COLUMN * max(least or 1, 1) * n_columns
+    ):  # then the rare ones cost little
+        return cuts.inputs
     indices, values = matrix.indices[: matrix.nnz], matrix.data[: matrix.nnz]
     most_weight = np.bincount(indices, minlength=n_columns) * data.weights.or_ones().max()
     has_sides = cuts.counts > 2

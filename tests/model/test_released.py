@@ -9,12 +9,13 @@ from pathlib import Path
 import joblib
 import pytest
 
-from gbdt_sk import GBDTRegressor, load_model
+from gbdt_sk import GBDTClassifier, GBDTRegressor, load_model
 from gbdt_sk._model.document import FORMAT_VERSION
 from gbdt_sk.callbacks import Checkpoint
 from gbdt_sk.exceptions import DeviceFallbackWarning
 from tests.compare import assert_same_forest
 from tests.model.released import FRAME, LABELS, MODELS, Y, describe, fit
+from tests.tables import to_classes
 
 FIXTURES = Path(__file__).with_name("fixtures")
 FIRST_VERSIONS = {"encoded": 2, "joint": 3, "named": 4, "folds": 4, "vectors": 5}
@@ -89,4 +90,14 @@ def test_a_format_3_checkpoint_is_resumed(tmp_path):
     params = {"preset": "plain", "n_estimators": 5, "max_depth": 2, "max_bin": 16}
     resumed = GBDTRegressor(callbacks=[Checkpoint(path, resume=True), rounds.append], **params)
     assert_same_forest(resumed.fit(FRAME, Y), GBDTRegressor(**params).fit(FRAME, Y))
+    assert len(rounds) == 3
+
+
+def test_a_format_4_checkpoint_of_folds_is_resumed(tmp_path):
+    path, rounds = shutil.copy(FIXTURES / "format-4-checkpoint.json", tmp_path), []
+    params = {"cv": 2, "refit": False, "n_estimators": 5, "max_depth": 2, "max_bin": 16}
+    labels = to_classes(Y, 6)  # today's default would give these vector leaves
+    resumed = GBDTClassifier(callbacks=[Checkpoint(path, resume=True), rounds.append], **params)
+    as_then = GBDTClassifier(multi_strategy="one_output_per_tree", **params)
+    assert_same_forest(resumed.fit(FRAME, labels), as_then.fit(FRAME, labels))
     assert len(rounds) == 3

@@ -62,3 +62,10 @@ def test_a_table_with_no_column_to_split_predicts_the_mean(device):
     X, y = sparse.eye_array(600, format="csr"), np.arange(600.0)
     model = GBDTRegressor(n_estimators=2, device=device).fit(X, y)
     np.testing.assert_allclose(model.predict(X), y.mean())
+
+
+@pytest.mark.parametrize("rows_a_column", [3, 5, 9, 30])
+def test_columns_are_kept_if_all_are_rare(rows_a_column):
+    rng, columns = np.random.default_rng(0), np.arange(300 * rows_a_column) % 300
+    X, y = sparse.eye_array(300, format="csr")[columns], rng.normal(size=300)[columns]
+    assert GBDTRegressor(learning_rate=0.5, n_estimators=100).fit(X, y).score(X, y) > 0.95
