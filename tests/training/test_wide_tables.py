@@ -43,7 +43,7 @@ def test_the_trees_search_only_the_columns_that_can_split(monkeypatch):
         return trainer(backend, problem)
 
     monkeypatch.setattr(CpuBackend, "trainer", spy)
-    X, y = words(2000, 50_000)
+    X, y = words(10_000, 50_000)
     GBDTRegressor(preset="plain", n_estimators=1, min_samples_leaf=20).fit(X, y)
     GBDTRegressor(n_estimators=1).fit(X, y)
     assert widths == [(np.bincount(X.indices) >= least).sum() for least in (20, 10)]

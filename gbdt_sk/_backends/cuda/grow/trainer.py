@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-import cupy
 import numpy as np
+from cupy.cuda import Event, Stream
 
+from gbdt_sk._backends.buffers import count_values
 from gbdt_sk._backends.cuda.grow.grower import TreeGrower
 from gbdt_sk._backends.cuda.runtime.gpu import Gpu
 from gbdt_sk._backends.cuda.runtime.graph import Graph, Launch
@@ -19,6 +20,7 @@ from gbdt_sk._utils import AnyArray
 HISTOGRAM_POOL_BYTES = 1 << 30
 _POSTING_BLOCKS = 8
 _MAX_BATCH_AHEAD = 64
+_MAX_LANES, _MAX_LANE_CELLS = 4, 1 << 25
 _TREE_FIELDS = "nodes", "values", "n_nodes"
 
 
@@ -30,39 +32,54 @@ class CudaTrainer:
     def __init__(self, problem: TreeProblem, gpu: Gpu, runs_beside_others: bool = False) -> None:
         self._problem = problem
         self._gpu = gpu
-        growths = allocate_growths(gpu, problem, HISTOGRAM_POOL_BYTES, self._best_first_batch)
-        self._growers = [TreeGrower(gpu, problem, growth) for growth in growths]
+        self._lanes = [self._make_growers(HISTOGRAM_POOL_BYTES, is_only=True)]
+        self._growers = self._lanes[0]
         self._report_buffers = self._make_report_buffers()
         self._evaluations = [*map(self._make_evaluation, self._report_buffers)]
         self._n_rounds = 0
         problem.train.evaluate()
-        self._stream = gpu.stream
         never_waits = all(each.is_queued for each in self._growers) and not problem.train.needs_host
+        # A small tree leaves most of the GPU idle, so several grow at once, each on its stream.
+        n_cells = count_values(problem.train.data.table)
+        if never_waits and n_cells <= _MAX_LANE_CELLS and not runs_beside_others:
+            n_lanes = min(problem.n_trees, _MAX_LANES)
+            pool_bytes = HISTOGRAM_POOL_BYTES // _MAX_LANES
+            self._lanes += [self._make_growers(pool_bytes, False) for _ in range(1, n_lanes)]
+            self._lanes = [lane for lane in self._lanes if all(each.is_queued for each in lane)]
+        self._streams = [gpu.stream, *(Stream(non_blocking=True) for _ in self._lanes[1:])]
         if runs_beside_others and never_waits:
-            self._stream = cupy.cuda.Stream(non_blocking=True)
-            self._stream.wait_event(gpu.stream.record())
+            self._streams = [Stream(non_blocking=True)]
+            self._streams[0].wait_event(_record(gpu.stream))
 
     def start_round(self, keys: list[int], learning_rate: float) -> Callable[[], RoundReport]:
-        gpu, problem = self._gpu, self._problem
-        grower = self._growers[next(problem.rule_schedule)]
-        turn = self._n_rounds % len(self._report_buffers)
+        problem, (first, *others) = self._problem, self._streams
+        rules, turn = next(problem.rule_schedule), self._n_rounds % len(self._report_buffers)
         buffer, large_trees = self._report_buffers[turn], []
         self._n_rounds += 1
-        with self._stream:
+        try:
+            for stream in others:
+                stream.wait_event(_record(first))
             try:
                 for tree, key in enumerate(keys[: problem.n_trees]):
-                    grower.grow(tree, key, learning_rate)
-                    if grower.is_queued:
-                        places = [_pointer(buffer[name][tree:]) for name in _TREE_FIELDS]
-                        gpu.launch("post_tree", _POSTING_BLOCKS, grower.state, *places)
-                    else:
-                        large_trees.append(grower.download_tree())
+                    lane = tree % len(self._lanes)
+                    with self._streams[lane]:
+                        grower = self._lanes[lane][rules]
+                        grower.grow(tree, key, learning_rate)
+                        if grower.is_queued:
+                            places = [_pointer(buffer[name][tree:]) for name in _TREE_FIELDS]
+                            self._gpu.launch("post_tree", _POSTING_BLOCKS, grower.state, *places)
+                        else:
+                            large_trees.append(grower.download_tree())
+            finally:
+                for stream in others:
+                    first.wait_event(_record(stream))
+            with first:
                 for action in self._evaluations[turn]:
                     action()
-            finally:
-                delivered = self._stream.record(cupy.cuda.Event(disable_timing=True))
-                if self._stream is not gpu.stream:  # which is the one that frees memory
-                    gpu.stream.wait_event(delivered)
+        finally:
+            delivered = _record(first)
+            if first is not self._gpu.stream:  # which is the one that frees memory
+                self._gpu.stream.wait_event(delivered)
         parts = list(zip(problem.parts, PARTS, strict=False))
 
         def report() -> RoundReport:
@@ -77,6 +94,11 @@ class CudaTrainer:
             return RoundReport(trees, [part.mean_losses(buffer[name]) for part, name in parts])
 
         return report
+
+    def _make_growers(self, pool_bytes: int, is_only: bool) -> list[TreeGrower]:
+        gpu, problem = self._gpu, self._problem
+        growths = allocate_growths(gpu, problem, pool_bytes, self._best_first_batch, is_only)
+        return [TreeGrower(gpu, problem, growth) for growth in growths]
 
     def _best_first_batch(self, rules: TreeRules) -> int:
         """Sets of categories over sparse bins are stored by node, so those nodes cannot move."""
@@ -115,6 +137,10 @@ class CudaTrainer:
         ]
         buffer = np.dtype(fields, align=True)
         return self._gpu.pinned((self.lookahead + 1) * buffer.itemsize).view(buffer)
+
+
+def _record(stream: Stream) -> Event:
+    return stream.record(Event(disable_timing=True))
 
 
 def _pointer(pinned: AnyArray) -> np.uint64:
