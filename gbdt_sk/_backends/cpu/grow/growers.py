@@ -8,6 +8,7 @@ from gbdt_sk._backends.cpu.grow import gradients, leaves, quantiles, sparse_sear
 from gbdt_sk._backends.cpu.grow import histogram as histograms
 from gbdt_sk._backends.cpu.grow.partition import CURSOR_STRIDE, SPAN_ROWS, partition_span
 from gbdt_sk._backends.cpu.grow.scan import VECTOR
+from gbdt_sk._backends.cpu.grow.sparse_histogram import find_group_starts
 from gbdt_sk._backends.cpu.grow.sparse_partition import Transposition, list_by_cell, toggle_marks
 from gbdt_sk._backends.cpu.grow.split import search_group
 from gbdt_sk._backends.cpu.grow.state import Build, Grower, Span, SparseHistograms
@@ -79,6 +80,7 @@ def _make_grower(
     if columns:
         sparse = _make_sparse_histograms(growth, threads.n_threads, pool, columns)
         grower.update(sparse_histograms=sparse, n_groups=len(sparse.array("first_features")) - 1)
+        threads.run(find_group_starts, grower, grower.n_groups + 1)
     else:
         n_groups = -(-growth.n_features // histograms.MIN_GROUP_FEATURES)
         grower.update(
@@ -145,15 +147,19 @@ def _index_columns(problem: TreeProblem) -> dict[str, Any]:
 def _make_sparse_histograms(
     growth: Growth, n_threads: int, pool: Any, columns: dict[str, Any]
 ) -> SparseHistograms:
-    """Each group of features reads every row, so there is only one for each thread."""
+    """Each group of features reads every row, so there is at most one for each thread."""
     first_cells, width = growth.train.sparse.array("first_cells"), _sparse_width(growth)
     cost_before = columns["column_starts"][first_cells] + _CELL_COST * first_cells
-    shares = np.linspace(0, cost_before[-1], min(n_threads, growth.n_groups) + 1)
+    entries_per_row = int(columns["column_starts"][-1]) // growth.train.n_rows
+    shares = np.linspace(
+        0, cost_before[-1], min(n_threads, growth.n_groups, entries_per_row + 1) + 1
+    )
     first_features = np.unique(np.searchsorted(cost_before, shares))
     n_groups, stride = len(first_features) - 1, int(growth.array("n_bins").max()) + VECTOR
     scratch = (n_groups, sparse_search.SEARCH_ARRAYS, stride)
     return SparseHistograms(
         first_features=first_features,
+        group_starts=np.empty((n_groups + 1, growth.train.n_rows), np.uint32),
         width=width,
         lists=pool,
         sums=np.zeros((first_cells[-1], width), np.int64),

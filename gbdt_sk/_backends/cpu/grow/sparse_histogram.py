@@ -9,7 +9,7 @@ from gbdt_sk._backends.cpu.grow.gradients import high_half
 from gbdt_sk._backends.cpu.grow.partition import row_list
 from gbdt_sk._backends.cpu.grow.state import Grower
 from gbdt_sk._backends.cpu.predict.walk import prefetch_row
-from gbdt_sk._backends.cpu.runtime import advance, inline, stack_array, subroutine
+from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array, subroutine
 from gbdt_sk._backends.cpu.runtime.intrinsics import lowest_bit, prefetch
 from gbdt_sk._backends.layout import LOW_COUNT_BITS, SKETCH_PLANES, Growth, Node
 from gbdt_sk._backends.maths.binning import first_entry_from
@@ -18,6 +18,7 @@ from gbdt_sk._backends.structs import Int64, Pointer, UInt32
 
 MAX_WIDTH = 2 * SKETCH_PLANES + 1
 _CACHED_CELLS = 1 << 15
+_PREFETCH_ROWS = 16
 _ENTRIES_PER_CELL = 0.5  # with more, looking at every cell is quicker than marking those with rows
 
 
@@ -28,6 +29,21 @@ def list_of(grower: Grower, slot: int, group: int) -> Pointer[Int64]:
     first_cell = growth.train.sparse.first_cells[histograms.first_features[group]]
     place = slot * growth.slot_cells + first_cell + group
     return advance(histograms.lists, place * (1 + histograms.width))
+
+
+@Kernel
+def find_group_starts(grower: Grower, group: int) -> None:
+    sparse, histograms, n_rows = (
+        grower.growth.train.sparse,
+        grower.sparse_histograms,
+        grower.growth.train.n_rows,
+    )
+    starts, feature = (
+        advance(histograms.group_starts, group * n_rows),
+        histograms.first_features[group],
+    )
+    for row in range(n_rows):
+        starts[row] = first_entry_from(sparse, row, feature) - sparse.row_starts[row]
 
 
 @inline
@@ -70,14 +86,18 @@ def build_list(grower: Grower, node: Node, group: int) -> None:
     n_entries = histograms.column_starts[stop_cell] - histograms.column_starts[first_cell]
     share = (node.stop - node.start) / growth.train.n_rows
     has_few_entries = share * n_entries < _ENTRIES_PER_CELL * (stop_cell - first_cell)
+    starts = advance(histograms.group_starts, group * growth.train.n_rows)
+    stops = advance(starts, growth.train.n_rows)
     # A row's entries are found, and their cells asked for, a turn before they are added.
     for position in range(node.start - 1, node.stop if node.stop > node.start else 0):
         prefetch_row(sparse, rows, position, node.stop)
         ahead = rows[lesser(position + 1, node.stop - 1)]
-        start = first_entry_from(sparse, ahead, first) if first else sparse.row_starts[ahead]
-        end = sparse.row_starts[ahead + 1]
-        if stop < growth.n_features:
-            end = first_entry_from(sparse, ahead, stop)
+        prefetch(starts, rows[position + _PREFETCH_ROWS])
+        prefetch(stops, rows[position + _PREFETCH_ROWS])
+        start, end = (
+            sparse.row_starts[ahead] + starts[ahead],
+            sparse.row_starts[ahead] + stops[ahead],
+        )
         for entry in range(start, end if stop_cell - first_cell > _CACHED_CELLS else 0):
             prefetch(sums, cells[entry] * width)
         if position >= node.start:

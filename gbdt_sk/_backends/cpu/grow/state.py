@@ -37,6 +37,7 @@ class SparseHistograms(Struct):
     """
 
     first_features: Pointer[Int64]  # [group + 1]
+    group_starts: Pointer[UInt32]  # [group + 1][row]: where its entries start among the row's
     width: Int64  # of a cell's sums: two for each plane, and with a `min_count` the count
     lists: Pointer[Int64]  # [slot][place][cell, its sums]
     sums: Pointer[Int64]  # [cell][width]: where rows are added, and zero between builds
