@@ -13,7 +13,7 @@ if __name__ == "__main__":
     sections = (DOCS / "performance.md").read_text("utf-8").split("\n## ")
     tables = {each.split("\n")[0]: ROW.findall(each) for each in sections if ROW.search(each)}
     mpl.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "speed"})
-    figure = Figure(figsize=(7, 8.5), layout="constrained")
+    figure = Figure(figsize=(7, 11), layout="constrained")
     heights = [len(rows) for rows in tables.values()]
     panels = figure.subplots(len(tables), sharex=True, height_ratios=heights)
     for axes, (title, rows) in zip(panels, tables.items(), strict=True):

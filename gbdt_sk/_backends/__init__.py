@@ -95,3 +95,10 @@ def count_threads(n_jobs: Any) -> int:
         )
     count = int(n_jobs)
     return count if count > 0 else max(int(joblib.cpu_count()) + 1 + count, 1)
+
+
+def on_one_core(backend: Backend) -> Backend:
+    """Return a CPU's backend, for steps that are small and wait on one another."""
+    from gbdt_sk._backends.cpu.backend import CpuBackend
+
+    return backend if isinstance(backend, CpuBackend) else CpuBackend(1)  # it has nothing to close

@@ -190,9 +190,6 @@ class Backend(Evaluator, Protocol):
     def linear(self, work: int) -> LinearKernels:
         """`work` is about how many values a pass over the data reads."""
 
-    def host(self) -> "Backend":
-        """Return the CPU's backend, for steps that are small and wait on one another."""
-
     def predict(self, forest: PackedTrees, table: Table, response: int) -> FloatArray:
         """Return (rows, outputs) raw scores, or another response as `link` does."""
 

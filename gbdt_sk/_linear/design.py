@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_sk._backends import Backend
+from gbdt_sk._backends import Backend, on_one_core
 from gbdt_sk._backends.buffers import count_values, spans
 from gbdt_sk._backends.linear_layout import CHUNK_ENTRIES, Matrix, Moments, Product, Sweep
 from gbdt_sk._backends.protocol import Sweeps, read_on_host
@@ -119,7 +119,7 @@ class Design:
         if self.table.sparse is None or self._all_rows.is_distributed:
             return self.backend
         are_short = count_values(self.table) < _SHORT_COLUMN * self.terms.count
-        return self.backend.host() if are_short else self.backend
+        return on_one_core(self.backend) if are_short else self.backend
 
     def term_means(self, weights: FloatArray, seed: int) -> FloatArray:
         """Return each term's weighted mean, where Shapley values start from."""

@@ -168,7 +168,7 @@ def assert_same_effect(library, function, state, task, arrays):
     """Run a function both ways from one state, and compare the arrays that it changes."""
 
     def run_generated(state, task):
-        call = getattr(library, f"call_{cuda_name(function)}")
+        call = getattr(library, f"call_{function.__name__}")
         call(ctypes.c_void_p(state.address), ctypes.c_int64(task))
 
     before, outcomes = [each.tobytes() for each in arrays], []

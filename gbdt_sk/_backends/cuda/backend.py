@@ -20,7 +20,7 @@ from gbdt_sk._backends.cuda.state import FEW_ROW_THREADS, ROW_THREADS
 from gbdt_sk._backends.cuda.tables import TableReader
 from gbdt_sk._backends.folds import FoldsTrainer
 from gbdt_sk._backends.layout import DeviceData, Explanation, Ranking
-from gbdt_sk._backends.protocol import Backend, PackedTrees, TreeProblem
+from gbdt_sk._backends.protocol import PackedTrees, TreeProblem
 from gbdt_sk._backends.scored import LossKernel
 from gbdt_sk._backends.structs import Arrays, address_of
 from gbdt_sk._data import Table
@@ -117,11 +117,6 @@ class CudaBackend:
 
     def linear(self, work: int) -> CudaLinearKernels:
         return CudaLinearKernels(self._gpu, self._reader)
-
-    def host(self) -> Backend:
-        from gbdt_sk._backends.cpu.backend import CpuBackend  # numba is slow to import
-
-        return CpuBackend(1)  # with no thread to close
 
     def predict(self, forest: PackedTrees, table: Table, response: int) -> FloatArray:
         n_outputs = len(forest.base_scores)
