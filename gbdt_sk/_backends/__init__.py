@@ -99,6 +99,5 @@ def count_threads(n_jobs: Any) -> int:
 
 def on_one_core(backend: Backend) -> Backend:
     """Return a CPU's backend, for steps that are small and wait on one another."""
-    from gbdt_sk._backends.cpu.backend import CpuBackend
-
-    return backend if isinstance(backend, CpuBackend) else CpuBackend(1)  # it has nothing to close
+    is_cpu = isinstance(backend, cpu_backend.CpuBackend)
+    return backend if is_cpu else cpu_backend.CpuBackend(1)  # which has no thread to close

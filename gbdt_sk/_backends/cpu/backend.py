@@ -30,7 +30,7 @@ from gbdt_sk._utils import AnyArray, FloatArray, Int32Array, Int64Array
 
 # Less work than this, in cells or in rows times trees, does not repay another thread.
 _FIT_WORK_PER_THREAD = 20_000
-_ROUND_WORK_PER_THREAD = 8000
+_ROUND_WORK_PER_THREAD = 10_000
 _PREDICT_WORK_PER_THREAD = 200_000
 _TILE_WORK_PER_THREAD = 1_000_000
 _TREE_WORK_PER_THREAD = 1_000_000  # below this, a thread does more good on a tree of its own
