@@ -28,7 +28,7 @@ def allocate_growths(
     problem: TreeProblem,
     pool_bytes: int,
     best_first_batch: Callable[[TreeRules], int],
-    is_only: bool = True,
+    is_only: bool,
 ) -> list[Growth]:
     """Allocate, for each of the rules, everything but the bins and the histograms.
 
@@ -62,10 +62,8 @@ def allocate_growths(
     if problem.validation is not None:
         shared["validation"] = problem.validation.rows
     if (all_rows := problem.train.data.all_rows).is_distributed:
-        shared["smaller_by_hessian"], best_first_batch = (
-            True,
-            lambda _: 1,
-        )  # all must take the same steps
+        shared["smaller_by_hessian"] = True
+        best_first_batch = _one_at_a_time
         if rules.subsample < 1.0:
             shared["row_numbers"] = xp.ascontiguousarray(all_rows.numbers())
             shared["has_row_numbers"] = True
@@ -74,6 +72,11 @@ def allocate_growths(
         shared["counts"] = xp.ascontiguousarray(high << 32 | low)
     allocate = partial(_allocate, xp, problem, pool_bytes, best_first_batch, shared)
     return [*map(allocate, problem.rules)]
+
+
+def _one_at_a_time(rules: TreeRules) -> int:
+    """Processes that grow a tree together must all take the same steps."""
+    return 1
 
 
 def _allocate_by_rows(xp: Arrays, problem: TreeProblem, is_only: bool) -> dict[str, Any]:

@@ -101,6 +101,9 @@ class PackedTrees(Protocol):
     def short_nodes(self) -> AnyArray: ...
 
     @property
+    def has_bin_sets(self) -> bool: ...
+
+    @property
     def ranges(self) -> Any: ...
 
     def describe(

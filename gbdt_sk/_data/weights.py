@@ -20,6 +20,7 @@ SCALED = 2
 _CHEAP_REPEATS = 16
 _MAX_REPEATS, _MAX_ROWS_TIMES_REPEATS = 2**14, 2**23
 _FEW_CLASSES = 8  # for which a pass for each is faster than `bincount`
+_CACHED_LABELS = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,8 @@ def weighted_quantile(values: FloatArray, weights: Weights, quantile: float) -> 
 def count_labels(labels: NDArray[np.uint16], count: int) -> Int64Array:
     if count > _FEW_CLASSES:
         return np.bincount(labels, minlength=count)
-    others = [np.count_nonzero(labels == label) for label in range(1, count)]
+    blocks = np.array_split(labels, len(labels) // _CACHED_LABELS + 1)
+    others = [sum(np.count_nonzero(each == label) for each in blocks) for label in range(1, count)]
     return np.array([len(labels) - sum(others), *others], np.int64)
 
 

@@ -77,6 +77,11 @@ class PackedForest:
         return packed_nodes
 
     @cached_property
+    def has_bin_sets(self) -> bool:
+        """Whether any split is more than its `ShortNode` can tell."""
+        return bool((self.short_nodes["low"][self.short_nodes["width"] == 0]).any())
+
+    @cached_property
     def ranges(self) -> RangeTests | None:
         """The trees as tests that many rows can take at once, if that is faster than a walk."""
         return find_range_tests(self.forest, self._dense_nodes, self.used_features, self.depths)

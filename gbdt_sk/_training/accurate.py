@@ -9,7 +9,13 @@ import numpy as np
 from gbdt_sk._backends.layout import N_BINS
 from gbdt_sk._data import FEW_CATEGORIES, Schema
 from gbdt_sk._losses import CUSTOM, loss_types
-from gbdt_sk._training.settings import GRADIENT_BASED, SCALAR_LEAVES, UNIFORM, VECTOR_LEAVES
+from gbdt_sk._training.settings import (
+    GRADIENT_BASED,
+    SCALAR_LEAVES,
+    UNIFORM,
+    VECTOR_LEAVES,
+    has_vector_leaves,
+)
 from gbdt_sk._training.tree_rules import MAX_SYMMETRIC_SPARSE_COLUMNS, SMALL_TREE_LEAVES
 
 RECIPE_VERSION = 5
@@ -138,7 +144,7 @@ def _has_folds(shape: Shape) -> bool:
 
 
 def _has_vector_leaves(given: dict[str, Any], shape: Shape) -> bool:
-    return given["multi_strategy"] == VECTOR_LEAVES and shape.n_outputs > 1
+    return has_vector_leaves(given["multi_strategy"], shape.n_outputs)
 
 
 def _is_softmax(loss: str, shape: Shape) -> bool:

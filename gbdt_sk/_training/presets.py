@@ -20,7 +20,13 @@ from gbdt_sk._training.advice import warn_of_idle_parameters
 from gbdt_sk._training.folds import CategoryLimits, Fold, make_fold
 from gbdt_sk._training.holdout import RowSplit, check_splits, deal_splits
 from gbdt_sk._training.request import FitRequest
-from gbdt_sk._training.settings import LATER_PARAMETERS, VECTOR_LEAVES, LinearSettings, TreeSettings
+from gbdt_sk._training.settings import (
+    LATER_PARAMETERS,
+    VECTOR_LEAVES,
+    LinearSettings,
+    TreeSettings,
+    has_vector_leaves,
+)
 from gbdt_sk._training.shape import describe_rows, why_no_vector_leaves
 from gbdt_sk._training.stages import plan_features
 
@@ -72,7 +78,7 @@ def resolve_tree_settings(
         params = _as_when_saved(params, saved.resolved_params, request)
     request, shape = describe_rows(backend, request, params)
     chosen = _fill_in(params, _choose_by_shape(request, params, shape), request)
-    is_shared = chosen["multi_strategy"] == VECTOR_LEAVES and request.n_outputs > 1
+    is_shared = has_vector_leaves(chosen["multi_strategy"], request.n_outputs)
     if is_shared and (obstacle := why_no_vector_leaves(request, params)):
         raise ValueError(f'multi_strategy="{VECTOR_LEAVES}" cannot be used with {obstacle}.')
     warn_of_idle_parameters(request, given, chosen)

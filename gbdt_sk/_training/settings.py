@@ -24,6 +24,10 @@ LATER_PARAMETERS = {
 }
 
 
+def has_vector_leaves(multi_strategy: str, n_outputs: int) -> bool:
+    return multi_strategy == VECTOR_LEAVES and n_outputs > 1
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings(LossSettings):
     """What the boosting loop reads, for trees and linear models alike."""

@@ -31,7 +31,7 @@ from gbdt_sk._training.folds import Fold
 from gbdt_sk._training.grown_trees import ForestMaker, finish_forests, make_forests, pack_if_many
 from gbdt_sk._training.monitor import Monitor
 from gbdt_sk._training.request import FitRequest
-from gbdt_sk._training.settings import VECTOR_LEAVES, TreeSettings
+from gbdt_sk._training.settings import TreeSettings, has_vector_leaves
 from gbdt_sk._training.state import ProgressStore, TrainingState
 from gbdt_sk._training.tree_rules import (
     count_rows,
@@ -92,7 +92,7 @@ def prepare(
     constraints, past = make_constraints(request, fold.schema), start.forest if start else None
     train, losses = fold.train, request.losses(settings)
     base_scores = past.base_scores if past else best_constants(backend, train, losses)
-    has_vectors = settings.multi_strategy == VECTOR_LEAVES
+    has_vectors = has_vector_leaves(settings.multi_strategy, request.n_outputs)
     output_weights = _weigh_outputs(backend, train, losses, base_scores) if has_vectors else None
     steps, hides_inputs = [], False
     for fitter in plan_features(request, settings, fold, start):

@@ -14,7 +14,7 @@ from gbdt_sk._backends.layout import LOW_COUNT_BITS, TreeRules
 from gbdt_sk._data import Table
 from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._model.fitted import MAX_DEPTH
-from gbdt_sk._training.settings import VECTOR_LEAVES, TreeSettings
+from gbdt_sk._training.settings import TreeSettings, has_vector_leaves
 from gbdt_sk._utils import Int32Array, Int64Array
 
 _MAX_LEAVES = 2**24
@@ -71,7 +71,7 @@ def _make_rules(settings: TreeSettings, n_rows: int, n_features: int, n_outputs:
         subsample=settings.subsample,
         random_cuts=settings.random_cuts,
         samples_by_gradient=settings.samples_by_gradient,
-        has_vector_leaves=settings.multi_strategy == VECTOR_LEAVES and n_outputs > 1,
+        has_vector_leaves=has_vector_leaves(settings.multi_strategy, n_outputs),
         max_depth=min(max_depth, max_leaves - 1),
         max_leaves=max_leaves,
         # With no limit on leaves both orders grow the same tree, and whole depths are faster.
@@ -95,10 +95,8 @@ def splittable_columns(least: float | None, cuts: BinCuts, data: EncodedData) ->
     One side of a split has only rows that store a value, so those must meet `min_samples_leaf`.
     """
     matrix, n_columns = data.table.sparse, data.table.n_columns
-    if (
-        matrix.nnz > _COMMON_COLUMN * max(least or 1, 1) * n_columns
-    ):  # then the rare ones cost little
-        return cuts.inputs
+    if matrix.nnz > _COMMON_COLUMN * max(least or 1, 1) * n_columns:
+        return cuts.inputs  # the rare ones cost little
     indices, values = matrix.indices[: matrix.nnz], matrix.data[: matrix.nnz]
     most_weight = np.bincount(indices, minlength=n_columns) * data.weights.or_ones().max()
     has_sides = cuts.counts > 2

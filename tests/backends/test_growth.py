@@ -84,7 +84,7 @@ def grow(device, case, max_depth=4):
         }
         with mock.patch("gbdt_sk._backends.growth._allocate_by_rows", return_value=apart):
             trainer = backend.trainer(problem)
-        (grower,) = trainer._growers if device == "cuda" else trainer._all_lanes[0].growers
+        (grower,) = trainer._lanes[0] if device == "cuda" else trainer._all_lanes[0].growers
         ((nodes, *_),) = trainer.start_round([case.seed], 1.0)().outputs
         arrays = {name: grower.growth.array(name) for name in ("packed", "row_lists")}
         arrays["histograms"] = getattr(grower, "state", grower).array("histograms")

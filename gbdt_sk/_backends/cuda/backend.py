@@ -123,6 +123,7 @@ class CudaBackend:
         results = np.empty((table.n_rows, buffers.count_results(n_outputs, response)))
         trees = range(len(forest.roots))
         for rows, scores in self._walk(forest, table, trees, "scores", n_outputs, np.float64):
+            results[rows] = 0.0  # the system maps these pages while the GPU is still at work
             self._gpu.download(results[rows], self.link_on_device(scores, response))
         return results
 
@@ -168,6 +169,7 @@ class CudaBackend:
         caches_bins = caches_bins and shared <= _MAX_SHARED_BYTES
         if caches_bins:
             prediction.update(short_nodes=gpu.ascontiguousarray(forest.short_nodes))
+            options = n_blocks, np.int32(forest.has_bin_sets)
         n_values = buffers.count_values(table) + table.n_rows
         share = _PREDICTION_BYTES / max(16 * (n_values + width * table.n_rows), 1)
         max_values = int(share * n_values)
@@ -177,7 +179,7 @@ class CudaBackend:
             grid = -(-prediction.n_rows // ROW_THREADS)
             prediction.update(**{field: out})
             if caches_bins:
-                gpu.launch("predict_cached_rows", grid, prediction, n_blocks, shared=shared)
+                gpu.launch("predict_cached_rows", grid, prediction, *options, shared=shared)
             elif has_vectors:
                 gpu.launch("predict_vectors", gpu.blocks_for(32 * prediction.n_rows), prediction)
             else:

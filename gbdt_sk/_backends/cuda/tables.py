@@ -5,7 +5,6 @@ from typing import Any, TypeAlias
 
 import cupy
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt_sk._backends import bins
 from gbdt_sk._backends.buffers import count_blocks, describe_block, spans
@@ -18,7 +17,7 @@ from gbdt_sk._utils import AnyArray, FloatArray, Int64Array
 
 _STAGED_BYTES = 4 << 20
 _MAX_STAGING_THREADS = 8
-# Below this, pinning memory costs more than it saves.
+# For a thread that stages fewer, pinning memory costs more than it saves.
 _MIN_STAGED_BLOCKS = 12
 _DEVICE_BLOCK_CELLS = 1 << 26
 _SORTED_CELLS = 1 << 24
@@ -35,7 +34,7 @@ class TableReader(bins.Binner):
     def __init__(self, gpu: Gpu, max_threads: int) -> None:
         self._gpu = self.arrays = gpu
         self._n_threads = min(max_threads, _MAX_STAGING_THREADS)
-        self._staging: NDArray[np.uint8] = np.empty((0, 0), np.uint8)
+        self._staging = [np.empty(0, np.uint8)] * self._n_threads
 
     def bin_dense(self, table: Table, rows: slice, **fields: Any) -> None:
         def bin_block(values: Any, first_row: int) -> None:
@@ -159,22 +158,22 @@ class TableReader(bins.Binner):
     ) -> None:
         """Each thread fills its own pinned buffer while the others' are on their way."""
         gpu = self._gpu
-        if self._staging.shape[1] < block_bytes:
-            self._staging = gpu.pinned(self._n_threads * block_bytes).reshape(-1, block_bytes)
         uploaded = [cupy.cuda.Event(disable_timing=True) for _ in self._staging]
 
         def stage(block: slice, worker: int) -> None:
             values = read(block)
-            staged = self._staging[worker, : values.nbytes].view(values.dtype)
-            staged = staged.reshape(values.shape, order="F" if _is_by_columns(values) else "C")
             with gpu.current():
+                if len(self._staging[worker]) < block_bytes:  # slow, so others work meanwhile
+                    self._staging[worker] = gpu.pinned(block_bytes)
+                staged = self._staging[worker][: values.nbytes].view(values.dtype)
+                staged = staged.reshape(values.shape, order="F" if _is_by_columns(values) else "C")
                 uploaded[worker].synchronize()
                 np.copyto(staged, values)
                 on_device = self._upload(staged)
                 uploaded[worker].record(gpu.stream)
                 consume(on_device, block.start)
 
-        for_each(stage, blocks, self._n_threads)
+        for_each(stage, blocks, min(self._n_threads, 1 + len(blocks) // _MIN_STAGED_BLOCKS))
         gpu.stream.synchronize()
 
 

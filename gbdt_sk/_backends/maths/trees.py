@@ -22,6 +22,15 @@ def leaf_score(
     return -step * (2.0 * gradient + (hessian + reg_lambda) * step) - 2.0 * reg_alpha * abs(step)
 
 
+def score_of_squares(
+    left_square: float, left_hessian: float, right_square: float, right_hessian: float, l2: float
+) -> float:
+    """Return the sum of two children's squared gradients over their hessians, in one division."""
+    left = left_hessian + l2
+    right = right_hessian + l2
+    return (left_square * right + right_square * left) / (left * right)
+
+
 def newton_split_score(
     left_gradient: float,
     left_hessian: float,
@@ -29,11 +38,9 @@ def newton_split_score(
     right_hessian: float,
     reg_lambda: float,
 ) -> float:
-    """Return the sum of the children's scores, with no L1 and no bounds, in one division."""
-    left = left_hessian + reg_lambda
-    right = right_hessian + reg_lambda
-    score = left_gradient * left_gradient * right + right_gradient * right_gradient * left
-    return score / (left * right)
+    """Return the sum of the children's scores, with no L1 and no bounds."""
+    left_square, right_square = left_gradient * left_gradient, right_gradient * right_gradient
+    return score_of_squares(left_square, left_hessian, right_square, right_hessian, reg_lambda)
 
 
 def bounded_split_gain(
@@ -66,9 +73,8 @@ def sketch_gain(
     reg_lambda: float,
 ) -> float:
     """Return a split's gain from the sums of a sketch's squared gradients, or else zero."""
-    left = left_hessian + reg_lambda
-    right = right_hessian + reg_lambda
-    gain = (left_squares * right + right_squares * left) / (left * right) - parent_score
+    score = score_of_squares(left_squares, left_hessian, right_squares, right_hessian, reg_lambda)
+    gain = score - parent_score
     return gain if gain > parent_score * MIN_RELATIVE_GAIN else 0.0
 
 

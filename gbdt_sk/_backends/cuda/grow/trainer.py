@@ -33,12 +33,13 @@ class CudaTrainer:
         self._problem = problem
         self._gpu = gpu
         self._lanes = [self._make_growers(HISTOGRAM_POOL_BYTES, is_only=True)]
-        self._growers = self._lanes[0]
         self._report_buffers = self._make_report_buffers()
         self._evaluations = [*map(self._make_evaluation, self._report_buffers)]
         self._n_rounds = 0
         problem.train.evaluate()
-        never_waits = all(each.is_queued for each in self._growers) and not problem.train.needs_host
+        never_waits = (
+            all(each.is_queued for each in self._lanes[0]) and not problem.train.needs_host
+        )
         # A small tree leaves most of the GPU idle, so several grow at once, each on its stream.
         n_cells = count_values(problem.train.data.table)
         if never_waits and n_cells <= _MAX_LANE_CELLS and not runs_beside_others:
@@ -52,27 +53,12 @@ class CudaTrainer:
             self._streams[0].wait_event(_record(gpu.stream))
 
     def start_round(self, keys: list[int], learning_rate: float) -> Callable[[], RoundReport]:
-        problem, (first, *others) = self._problem, self._streams
+        problem, first = self._problem, self._streams[0]
         rules, turn = next(problem.rule_schedule), self._n_rounds % len(self._report_buffers)
-        buffer, large_trees = self._report_buffers[turn], []
+        buffer = self._report_buffers[turn]
         self._n_rounds += 1
         try:
-            for stream in others:
-                stream.wait_event(_record(first))
-            try:
-                for tree, key in enumerate(keys[: problem.n_trees]):
-                    lane = tree % len(self._lanes)
-                    with self._streams[lane]:
-                        grower = self._lanes[lane][rules]
-                        grower.grow(tree, key, learning_rate)
-                        if grower.is_queued:
-                            places = [_pointer(buffer[name][tree:]) for name in _TREE_FIELDS]
-                            self._gpu.launch("post_tree", _POSTING_BLOCKS, grower.state, *places)
-                        else:
-                            large_trees.append(grower.download_tree())
-            finally:
-                for stream in others:
-                    first.wait_event(_record(stream))
+            large_trees = self._grow_trees(keys[: problem.n_trees], rules, learning_rate, buffer)
             with first:
                 for action in self._evaluations[turn]:
                     action()
@@ -94,6 +80,29 @@ class CudaTrainer:
             return RoundReport(trees, [part.mean_losses(buffer[name]) for part, name in parts])
 
         return report
+
+    def _grow_trees(
+        self, keys: list[int], rules: int, learning_rate: float, buffer: Any
+    ) -> list[GrownTree]:
+        """Deal a round's trees to the lanes. Return those that are too large to be posted."""
+        (first, *others), large_trees = self._streams, []
+        for stream in others:
+            stream.wait_event(_record(first))
+        try:
+            for tree, key in enumerate(keys):
+                lane = tree % len(self._lanes)
+                grower = self._lanes[lane][rules]
+                with self._streams[lane]:
+                    grower.grow(tree, key, learning_rate)
+                    if grower.is_queued:
+                        places = [_pointer(buffer[name][tree:]) for name in _TREE_FIELDS]
+                        self._gpu.launch("post_tree", _POSTING_BLOCKS, grower.state, *places)
+                    else:
+                        large_trees.append(grower.download_tree())
+        finally:
+            for stream in others:
+                first.wait_event(_record(stream))
+        return large_trees
 
     def _make_growers(self, pool_bytes: int, is_only: bool) -> list[TreeGrower]:
         gpu, problem = self._gpu, self._problem
@@ -128,7 +137,7 @@ class CudaTrainer:
     def _make_report_buffers(self) -> AnyArray:
         """Pinned memory for the results of each round in flight."""
         n_trees, parts = self._problem.n_trees, self._problem.parts
-        n_nodes = max(each.growth.node_capacity if each.is_queued else 1 for each in self._growers)
+        n_nodes = max(each.growth.node_capacity if each.is_queued else 1 for each in self._lanes[0])
         fields = [
             *((name, np.int64, part.sums.shape) for name, part in zip(PARTS, parts, strict=False)),
             ("nodes", np.uint8, (n_trees, n_nodes, Node.dtype.itemsize)),

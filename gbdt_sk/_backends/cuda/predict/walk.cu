@@ -66,8 +66,7 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS) predict_vectors(Predic
 
 // The scores of few columns. A thread keeps its row's bins in shared memory, in a bank of its
 // own, and walks several trees at once so that no load waits for another.
-extern "C" __global__ void __launch_bounds__(ROW_THREADS) predict_cached_rows(Prediction prediction,
-                                                                              int n_blocks) {
+template <bool HAS_SETS> __device__ void walk_cached_rows(const Prediction &prediction, int n_blocks) {
   constexpr int WORDS = BLOCK_FEATURES / 4, TREES = 4;
   extern __shared__ i64 shared[];
   u32 *words = (u32 *)shared + threadIdx.x;
@@ -97,7 +96,7 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS) predict_cached_rows(Pr
             u32 feature = packed_node.y & 0xFFFF, range = packed_node.y >> 16;
             u32 bin = ((const u8 *)(words + feature / 4 * ROW_THREADS))[feature % 4];
             u32 side = ((bin - range) & 0xFF) < range >> 8;
-            if (range == 1) side = side_of(prediction.packed_nodes[nodes[index]].right_bins, bin);
+            if (HAS_SETS && range == 1) side = side_of(prediction.packed_nodes[nodes[index]].right_bins, bin);
             moved |= (packed_node.x + side) ^ nodes[index];
             nodes[index] = packed_node.x + side;
           }
@@ -110,6 +109,12 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS) predict_cached_rows(Pr
       prediction.scores[row * n_outputs + output] = score;
     }
   }
+}
+
+// Asking every node whether it splits on a set of bins takes a quarter of the time.
+extern "C" __global__ void __launch_bounds__(ROW_THREADS) predict_cached_rows(Prediction prediction, int n_blocks,
+                                                                              int has_sets) {
+  has_sets ? walk_cached_rows<true>(prediction, n_blocks) : walk_cached_rows<false>(prediction, n_blocks);
 }
 
 extern "C" __global__ void link_scores(Linking linking) {
