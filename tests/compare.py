@@ -3,8 +3,11 @@
 import hashlib
 
 import numpy as np
+import pandas as pd
 
+from gbdt_sk._data import encode, read_source
 from gbdt_sk._features.target_statistics import target_statistics_of
+from gbdt_sk._model.inspection import output_labels
 
 # Fixed, so that a new array in the forest changes no pinned digest.
 FOREST_FIELDS = (
@@ -59,3 +62,11 @@ def digest(estimator, X):
     arrays = [*forest_arrays(estimator).values(), *history, *outputs(estimator, X).values()]
     data = b"".join(np.asarray(array, "<f8").tobytes() for array in arrays)
     return hashlib.sha256(data).hexdigest()[:16]
+
+
+def inputs_of(estimator, X):
+    """Return what the trees read, as a frame whose columns have the inputs' names."""
+    pipeline = estimator._predictor.model.pipeline
+    table = pipeline.transform(encode(read_source(X), pipeline.schema, estimator_name=""))
+    labels = pipeline.labels(output_labels(estimator._predictor.model))
+    return pd.DataFrame(table.read(slice(None)), columns=labels)

@@ -15,7 +15,7 @@ from sklearn.model_selection import TimeSeriesSplit
 from gbdt_sk import GBDTClassifier, GBDTRanker, GBDTRegressor
 from gbdt_sk.callbacks import LearningRateSchedule
 from tests.compare import digest
-from tests.tables import ids, mixed_frame, numbers, to_classes, uniform
+from tests.tables import ids, mixed_frame, numbers, shop, to_classes, uniform
 
 DIGESTS = Path(__file__).with_name("digests.json")
 
@@ -75,7 +75,14 @@ def three_labels():
     return X, np.column_stack([y > 1, X[:, 7] > X[:, 8], y * X[:, 9] > 3])
 
 
+def sales(*dropped):
+    frame, parts, noise = shop(1500)
+    return frame.drop(columns=list(dropped)), sum(parts.values()) + noise
+
+
 TABLES = {
+    "sales": lambda: sales("note"),
+    "sales with notes": sales,
     "sparse": sparse_table,
     "narrow sparse": lambda: sparse_table(3000, 40),
     "many levels": many_categories,
@@ -326,6 +333,11 @@ CONFIGURATIONS = {
     "sampled by gradient, weighted": row("tall", weights="whole", max_delta_step=1, **BY_GRADIENT),
     "sampled by gradient, sparse": row("sparse", weights="fractions", **BY_GRADIENT),
     "sampled by gradient, vectors": row("frame", 5, grow_policy="mixed", **BY_GRADIENT, **VECTOR),
+    "dates and arithmetic": row(
+        "sales", weights="fractions", warm_start=True, derived_features=["dates", "arithmetic"]
+    ),
+    "text": row("sales with notes", 3, weights="whole", text_features=["note"], max_depth=3),
+    "best": row("sales", 2, groups=400, **QUICK | {"preset": "best", "cv": 2}),
     "few bins": row("frame", max_bin=5),
     "regularised": row("frame", reg_lambda=30, min_child_weight=40, min_split_gain=8),
     "l1": row("frame", 2, reg_alpha=2.5),

@@ -53,3 +53,28 @@ def ids(n_rows=4000):
     y = (X[:, 0] + X[:, 1]) % 2 + X[:, 2] * 7 % 5 / 4 + X[:, 3] / 1000 + uniform("id noise", n_rows)
     X[::19, 1] = np.nan
     return X, y
+
+
+def shop(n_rows=1200):
+    """Return a frame of sales, and what dates, text and arithmetic can each explain of a target."""
+    u = uniform("shop", 14, n_rows)
+    seconds = (1.6e9 + u[0] * 1e8).astype(np.int64)
+    words = np.array([f"{a}{b}{c}" for a in "bdklmst" for b in "aeiou" for c in ("n", "sh", "rk")])
+    notes = words[(u[6:] * len(words)).astype(int).T].astype(object)
+    notes[u[5] < 0.4, 3] = "broken"
+    frame = pd.DataFrame(
+        {
+            "price": 1 + 9 * u[1],
+            "area": 1 + 9 * u[2],
+            "town": pd.Categorical.from_codes((u[3] * 6).astype(int), list("abcdef")),
+            "ordered": pd.to_datetime(seconds, unit="s"),
+            "shipped": pd.to_datetime(seconds + (u[4] * 864_000).astype(np.int64), unit="s"),
+            "note": [" ".join(each) for each in notes],
+        }
+    )
+    parts = {
+        "dates": 1.0 * (frame["ordered"].dt.day_of_week >= 5).to_numpy() + u[4],
+        "text": 1.0 * (u[5] < 0.4),
+        "arithmetic": 2.0 * (u[1] > u[2]),
+    }
+    return frame, parts, 0.3 * uniform("shop noise", n_rows)

@@ -27,6 +27,12 @@ class Constraints:
     groups: Int64Array  # [feature][word]; no words if there are no groups
     max_path_features: int = 0  # 1 or 2; zero is no limit
 
+    def may_combine(self, pair: tuple[int, int]) -> bool:
+        """Whether one input may be made of these two features."""
+        if self.max_path_features or any(self.directions[each] for each in pair):
+            return False
+        return not self.groups.size or bool((self.groups[pair[0]] & self.groups[pair[1]]).any())
+
 
 @dataclass(frozen=True)
 class TreeProblem:

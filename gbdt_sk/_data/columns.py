@@ -1,5 +1,6 @@
 """One column of the user's table, whichever library holds it."""
 
+import datetime as dt
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -24,6 +25,15 @@ _TIME_CONTENT: dict[str, Content] = {"M": "datetime", "m": "duration"}
 def array_module(array: Array) -> Any:
     """NumPy or CuPy. Whoever made a CuPy array has imported CuPy already."""
     return np if isinstance(array, np.ndarray) else sys.modules["cupy"]
+
+
+def widen(values: Array) -> Array:
+    """Return floats as float64. CuPy's own conversion would flush float32 subnormals to zero."""
+    if values.dtype == np.float64 or (xp := array_module(values)) is np:
+        return values.astype(np.float64, copy=False)
+    bits = values.view(np.int32)
+    tiny = (bits & 0x7FFFFF) * xp.where(bits < 0, -(2.0**-149), 2.0**-149)
+    return xp.where(bits & 0x7F800000, values.astype(np.float64), tiny)
 
 
 def fits_float32(dtype: np.dtype) -> bool:
@@ -92,11 +102,16 @@ class Column:
     has_periods = False
     float_type: type | None = None  # NumPy's, if the values were rounded to one
     order: list[Any] | None = None  # every category of an ordered dtype, the least first
+    time_zone: dt.tzinfo | str | None = None  # of its dtype
 
     @cached_property
     def zones(self) -> frozenset[bool]:
         """Holds True if some value is a time with a zone, and False if one is a time without."""
         return frozenset([False] if self.content == "datetime" else [])
+
+    def time_zones(self) -> dict[str, dt.tzinfo | str]:
+        """Return the zones of the column's times, by their names."""
+        return {} if self.time_zone is None else {str(self.time_zone): self.time_zone}
 
     def read(self, rows: RowSelection) -> Array:
         """The rows as numbers of any real type, with NaN for missing. Not for text."""
@@ -184,6 +199,10 @@ class ConvertedColumn(Column):
     @cached_property
     def zones(self) -> frozenset[bool]:
         return _zones_of(self.objects if self.content == "datetime" else (), self.types)
+
+    def time_zones(self) -> dict[str, dt.tzinfo | str]:
+        zones = {id(each.tzinfo): each.tzinfo for each in filter(scalars.has_zone, self.objects)}
+        return {str(zone): zone for zone in zones.values()}
 
     def read(self, rows: RowSelection) -> Array:
         return self.numbers[rows]

@@ -15,7 +15,7 @@ from gbdt_sk._data.profiles import Batch, unknown_problems, zone_problems
 from gbdt_sk._data.reading import Source
 from gbdt_sk._data.scalars import content_of_type, to_number
 from gbdt_sk._data.spellings import read_number, read_value
-from gbdt_sk._data.table import Feature, Schema, Table
+from gbdt_sk._data.table import MAX_TEXT_CHARACTERS, Feature, Schema, Table, Texts
 
 _MAX_RESPELT = 2_000  # Bounds the time spent on a column of new ids.
 _FLOAT32 = np.dtype(np.float32)
@@ -34,12 +34,15 @@ def encode(source: Source, schema: Schema, *, estimator_name: str) -> Table:
     matrix = source.matrix
     is_narrow = matrix is None or columns.fits_float32(matrix.dtype)
     readers: dict[int, Reader] = {}
+    texts: dict[int, Texts] = {}
     problems: dict[int, str] = {}  # the first of each column
     if matrix is None or not schema.is_all_numbers:
         for position, feature in enumerate(schema.features):
             found: list[str] = []
             if feature.has_categories:
                 readers[position] = _category_reader(source, position, feature, found)
+            elif feature.kind == "text":
+                readers[position], texts[position] = _text_reader(source, position)
             elif matrix is None or feature.kind != "number":
                 readers[position], fits = _number_reader(source, position, feature)
                 is_narrow = is_narrow and fits
@@ -54,9 +57,8 @@ def encode(source: Source, schema: Schema, *, estimator_name: str) -> Table:
     for problem in problems.values():
         warn_user(problem)
     dtype = _FLOAT32 if is_narrow else _FLOAT64
-    return Table(
-        source.n_rows, source.n_columns, source.on_gpu, dtype, matrix, source.mask, readers
-    )
+    shape = source.n_rows, source.n_columns
+    return Table(*shape, source.on_gpu, dtype, matrix, source.mask, readers, texts=texts)
 
 
 def match_columns(source: Source, schema: Schema, estimator_name: str) -> Source:
@@ -129,6 +131,17 @@ def _number_reader(source: Source, position: int, feature: Feature) -> tuple[Rea
         for value in column.factors.values
     ]
     return _lookup_reader(column.factors, numbers, _FLOAT64), not in_use
+
+
+def _text_reader(source: Source, position: int) -> tuple[Reader, Texts]:
+    """A reader of each text's length, and the texts. A small batch may hold "42" as a number."""
+    if source.on_gpu:
+        raise ValueError(f"Cannot use {source.label(position)}: it held text in fit.")
+    factors = source.column(position).factors
+    values = [None if each is None else str(each) for each in factors.categories]
+    values = [each if each and not each.isspace() else None for each in values]  # as a CSV has it
+    lengths = (np.nan if each is None else min(len(each), MAX_TEXT_CHARACTERS) for each in values)
+    return _lookup_reader(factors, lengths, _FLOAT32), Texts([*values, None], factors.codes)
 
 
 def _worst_example(values: list[Any]) -> Any:

@@ -23,7 +23,7 @@ def read_series(series: nw.Series[Any], label: str) -> columns.Column:
     dtype = series.dtype
     column = _read_values(series, dtype, label)
     if isinstance(dtype, nw.Datetime):
-        column.zones = frozenset([dtype.time_zone is not None])
+        column.zones, column.time_zone = frozenset([dtype.time_zone is not None]), dtype.time_zone
     elif dtype.is_float() and not isinstance(dtype, nw.Float64):
         column.float_type = np.float32 if isinstance(dtype, nw.Float32) else np.float16
     elif isinstance(dtype, nw.Enum):
@@ -166,7 +166,7 @@ def read_pandas_series(series: Any, label: str) -> columns.Column:
         return column
     if hasattr(dtype, "tz"):
         column = columns.ArrayColumn(array.tz_convert(None).to_numpy())
-        column.zones = frozenset([True])
+        column.zones, column.time_zone = frozenset([True]), dtype.tz
         return column
     if dtype.kind in "biuf":
         is_narrow = columns.fits_float32(np.dtype(dtype.type))

@@ -1,5 +1,6 @@
 """Decide, at fit, what each column is and which categories it keeps."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -41,6 +42,7 @@ def infer_schema(
     encoded_above: int | None = None,
     drops_lone: bool = False,
     groups: np.ndarray | None = None,
+    text_columns: Collection[int] = (),
 ) -> Schema:
     """Describe the columns of the training data, and warn about any that look misread.
 
@@ -48,7 +50,7 @@ def infer_schema(
     A column of more categories than `encoded_above` needs no bin for each, and so keeps many more.
     With `drops_lone`, no column keeps a category that only one row, or one of the `groups`, has.
     """
-    declared = _declared_positions(categorical_features, source)
+    declared = declared_categories(categorical_features, source)
     is_numeric = source.peers.all(source.matrix is not None or source.sparse is not None)
     positions = sorted(declared) if is_numeric else range(source.n_columns)
     contents = {position: _content(source, position) for position in positions}
@@ -58,6 +60,9 @@ def infer_schema(
     n_counted = n_counted if repeats is None else repeats.sum()
     for position, content in source.peers.merge(contents, _join_contents).items():
         column = source.column(position)
+        if position in text_columns:
+            features[position] = Feature("text")
+            continue
         if content == "text" and (order := _constrained_order(source, position)):
             features[position] = Feature("ordinal", order=order)
         elif content == "text" and categorical_features is None:
@@ -179,29 +184,35 @@ def _rank_categories(tally: _Tally, min_count: int, min_count_of_few: int) -> li
     return [category_of.get(key, key) for key in keys]
 
 
-def _declared_positions(categorical_features: Any, source: Source) -> set[int]:
-    is_text = isinstance(categorical_features, str)
-    if categorical_features is None or (is_text and categorical_features == "from_dtype"):
+def declared_categories(categorical_features: Any, source: Source) -> set[int]:
+    is_default = isinstance(categorical_features, str) and categorical_features == "from_dtype"
+    listed = None if is_default else categorical_features
+    return listed_columns("categorical_features", listed, source, "'from_dtype', None")
+
+
+def listed_columns(parameter: str, listed: Any, source: Source, others: str = "None") -> set[int]:
+    """Return the positions of a parameter's columns. `others` names what else it may be."""
+    if listed is None:
         return set()
     forms = (
-        "categorical_features must be 'from_dtype', None, a boolean mask, a list of column "
-        f"positions or a list of column names, got {quote(categorical_features)}."
+        f"{parameter} must be {others}, a boolean mask, a list of column positions or a list of "
+        f"column names, got {quote(listed)}."
     )
-    if is_text:
+    if isinstance(listed, str):
         raise ValueError(forms)
-    if isinstance(categorical_features, dict | bytes) or not np.iterable(categorical_features):
+    if isinstance(listed, dict | bytes) or not np.iterable(listed):
         raise TypeError(forms)
 
-    items: list[Any] = list(categorical_features)
+    items: list[Any] = list(listed)
     if not items:
         return set()
     if all(isinstance(item, str) for item in items):
-        return _positions_of_names([str(item) for item in items], source)
+        return _positions_of_names(parameter, [str(item) for item in items], source)
     is_flag = [isinstance(item, bool | np.bool_) for item in items]
     if all(is_flag):
         if len(items) != source.n_columns:
             raise ValueError(
-                "categorical_features set as a boolean mask must have shape (n_features,) = "
+                f"{parameter} set as a boolean mask must have shape (n_features,) = "
                 f"({source.n_columns},), got ({len(items)},)."
             )
         return set(np.flatnonzero(items).tolist())
@@ -212,24 +223,22 @@ def _declared_positions(categorical_features: Any, source: Source) -> set[int]:
     outside = [int(item) for item in unknown]
     if outside:
         raise ValueError(
-            "categorical_features set as integer indices must be in [0, n_features - 1] = "
+            f"{parameter} set as integer indices must be in [0, n_features - 1] = "
             f"[0, {source.n_columns - 1}], got {outside}."
         )
     return {position for position in found if position is not None}
 
 
-def _positions_of_names(names: list[str], source: Source) -> set[int]:
+def _positions_of_names(parameter: str, names: list[str], source: Source) -> set[int]:
     if source.headers is None:
         raise ValueError(
-            f"categorical_features holds column names, but {source.name} has no feature names. "
+            f"{parameter} holds column names, but {source.name} has no feature names. "
             "Pass column positions or a boolean mask instead."
         )
     position_of = {name: position for position, name in enumerate(source.headers)}
     unknown = [name for name in names if name not in position_of]
     if unknown:
-        raise ValueError(
-            f"categorical_features names {unknown}, which {source.name} has no column for."
-        )
+        raise ValueError(f"{parameter} names {unknown}, which {source.name} has no column for.")
     return {position_of[name] for name in names}
 
 

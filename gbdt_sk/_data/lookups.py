@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt_sk._data.columns import Array, array_module
+from gbdt_sk._data.columns import Array, array_module, widen
 from gbdt_sk._data.table import Schema, Table
 from gbdt_sk._utils import FloatArray, Int64Array
 
@@ -74,7 +74,7 @@ class LookupTable(Table):
         own = self.base.read(rows, slice(start, stop))
         xp = array_module(own)
         block = xp.empty((len(own), stop - start), self.dtype, order="F")
-        block[:, : own.shape[1]], block[:, own.shape[1] :] = own, 0.0
+        block[:, : own.shape[1]], block[:, own.shape[1] :] = widen(own), 0.0
         numbered = {
             column: number_categories(
                 own[:, column - start]

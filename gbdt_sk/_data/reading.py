@@ -1,11 +1,13 @@
 """Open what the user passed as a table, as a `Source`, and check its shape and names."""
 
+import datetime as dt
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import narwhals as nw
 import numpy as np
@@ -77,6 +79,14 @@ class Source:
     def label(self, position: int) -> str:
         """How messages name a column."""
         return column_label(self.name, self.names, position, self.other_names)
+
+    def time_zone(self, position: int) -> dt.tzinfo | None:
+        """Return the zone of a column's times, if they have only one."""
+        zones = self.peers.merge(self.column(position).time_zones(), dict.__or__)
+        zone = zones.popitem()[1] if len(zones) == 1 else None
+        if isinstance(zone, str):  # Arrow names a fixed offset like "+05:30"
+            return dt.datetime.strptime(zone, "%z").tzinfo if zone[0] in "+-" else ZoneInfo(zone)
+        return zone
 
     def column(self, position: int) -> Column:
         if position not in self._columns:

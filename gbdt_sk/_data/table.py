@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from gbdt_sk._data.profiles import Profile
 from gbdt_sk._data.scalars import Category
 from gbdt_sk._utils import BoolArray, cached_property
 
-Kind: TypeAlias = Literal["number", "category", "ordinal", "datetime", "duration"]
+Kind: TypeAlias = Literal["number", "category", "ordinal", "datetime", "duration", "text"]
+MAX_TEXT_CHARACTERS = 1 << 18  # the rest of a longer text is not read
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Feature:
     """One column. A categorical one is encoded as each value's position in `categories`.
 
     An ordinal one is encoded as the position in `order`, which the trees then treat as a number.
+    Free text is encoded as its length, and `Table.read_texts` gives the text itself.
     """
 
     kind: Kind
@@ -75,6 +77,13 @@ class Schema:
         return list(map(attrgetter("kind"), self.features))
 
 
+class Texts(NamedTuple):
+    """A column of free text, as `values[codes]`. A missing text is None, as the last value is."""
+
+    values: list[str | None]
+    codes: np.ndarray
+
+
 @dataclass(slots=True, eq=False, repr=False)
 class Table:
     """The user's data as floats, converted a block at a time. Reading changes no state.
@@ -93,6 +102,7 @@ class Table:
     readers: Mapping[int, Reader]
     sparse: Any = None
     selection: np.ndarray | None = None
+    texts: Mapping[int, Texts] = field(default_factory=dict)  # of the source's rows
 
     @classmethod
     def of(cls, matrix: np.ndarray) -> "Table":
@@ -144,6 +154,10 @@ class Table:
                     block[:, index] = self.readers[position](source_rows)
         return block
 
+    def read_texts(self, rows: slice, column: int) -> Texts:
+        values, codes = self.texts[column]
+        return Texts(values, codes[self._locate(rows)[0]])
+
     def _locate(self, rows: slice) -> tuple[RowSelection, int]:
         """The source's rows and their count: a slice if they are consecutive, to give views."""
         start, stop, step = rows.indices(self.n_rows)
@@ -164,3 +178,23 @@ class Table:
         # A long double beyond float64's range becomes infinite, which is as extreme to a tree.
         with np.errstate(over="ignore"):
             return block.astype(self.dtype)
+
+
+@dataclass(slots=True, eq=False, repr=False, kw_only=True)
+class SomeColumns(Table):
+    """Some columns of another table."""
+
+    base: Table
+    columns: np.ndarray
+
+    @classmethod
+    def over(cls, base: Table, columns: np.ndarray) -> "SomeColumns":
+        shape = base.n_rows, len(columns)
+        return cls(*shape, base.on_gpu, base.dtype, None, None, {}, base=base, columns=columns)
+
+    def take(self, rows: np.ndarray) -> "SomeColumns":
+        return self.over(self.base.take(rows), self.columns)
+
+    def read(self, rows: slice, columns: slice = slice(None)) -> Array:
+        block = self.base.read(rows)
+        return block[:, array_module(block).asarray(self.columns[columns])]

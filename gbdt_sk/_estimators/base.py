@@ -125,6 +125,7 @@ class Booster(CommonParameters, BaseEstimator):
                 validation=validation,
                 classes=classes,
                 categorical_features=self.categorical_features,
+                text_features=getattr(self, "text_features", None),
                 monotonic_cst=getattr(self, "monotonic_cst", None),
                 interaction_cst=getattr(self, "interaction_cst", None),
                 estimator_name=type(self).__name__,

@@ -1,6 +1,7 @@
 """The parameters that several estimators share, each with its type and default, written once."""
 
 import inspect
+from collections.abc import Sequence
 from dataclasses import make_dataclass
 from typing import Any, NamedTuple, TypeVar, dataclass_transform
 
@@ -8,7 +9,13 @@ import numpy as np
 
 from gbdt_sk._estimators.parameters import Allowed, Auto
 from gbdt_sk._training.presets import AUTO
-from gbdt_sk._training.settings import GRADIENT_BASED, SCALAR_LEAVES, UNIFORM, VECTOR_LEAVES
+from gbdt_sk._training.settings import (
+    DERIVED_KINDS,
+    GRADIENT_BASED,
+    SCALAR_LEAVES,
+    UNIFORM,
+    VECTOR_LEAVES,
+)
 
 Class = TypeVar("Class", bound=type)
 
@@ -50,7 +57,7 @@ def with_parameters(cls: Class) -> Class:
 class TreeParameters:
     """Those of the estimators of trees."""
 
-    preset: str = parameter("accurate", choices=("accurate", "plain"))
+    preset: str = parameter("accurate", choices=("accurate", "best", "plain"))
     n_estimators: int | Auto = parameter("auto", low=1)
     learning_rate: float | Auto = parameter("auto", ends="()")
     max_depth: int | Auto | None = parameter("auto", low=1, hint=" None is no limit.")
@@ -73,6 +80,8 @@ class TreeParameters:
     colsample_bynode: float | Auto = parameter("auto", high=1, ends="(]")
     random_cuts: float | Auto = parameter("auto", high=1, ends="[]")
     categorical_features: Any = "from_dtype"
+    text_features: Any = None
+    derived_features: Sequence[str] | Auto | None = parameter("auto", members=DERIVED_KINDS)
     min_level_count: int | Auto = parameter("auto", low=1)
     target_encoding_above: int | Auto | None = parameter("auto")
     target_encoding_pairs: int | Auto = parameter("auto")

@@ -15,13 +15,14 @@ _PARTS = {
     tweedie_power : float, default=1.5
         Between 1, which would be Poisson, and 2, which would be gamma.""",
     "tree_parameters": """
-    preset : {"accurate", "plain"}, default="accurate"
-        Decides what each ``"auto"`` becomes; see `resolved_params_`. ``"accurate"`` is the best
-        untuned recipe, and may improve between releases. ``"plain"`` is the textbook booster,
-        fixed for good at the values given in brackets here.
+    preset : {"accurate", "best", "plain"}, default="accurate"
+        Decides what each ``"auto"`` becomes; see `resolved_params_`. ``"accurate"`` is a quick
+        untuned recipe. ``"best"`` takes a few times as long: it derives columns, and sums several
+        forests. Both may improve between releases. ``"plain"`` is the textbook booster, fixed for
+        good at the values given in brackets here.
     n_estimators : int or "auto" [100], default="auto"
         The most rounds to grow. A whole number turns ``early_stopping="auto"`` off, unless
-        `X_val` is given.
+        `X_val` is given. With ``preset="best"`` and stopping, it limits each member.
     learning_rate : float or "auto" [0.1], default="auto"
         Multiplies every leaf value.
     max_depth : int, None or "auto" [6], default="auto"
@@ -63,6 +64,13 @@ _PARTS = {
     random_cuts : float or "auto" [0], default="auto"
         The chance that a node tries only four cuts of each numeric column, placed at random.
     $categorical_features
+    text_features : array-like or None, default=None
+        The columns of free text, as names, positions or a mask. They are read by their words,
+        whatever `derived_features` says. None leaves the choice to that.
+    derived_features : list of str, None or "auto" [None], default="auto"
+        Further inputs for the trees: ``"dates"`` (their parts and differences), ``"text"`` (scores
+        of the columns that hold sentences) and ``"arithmetic"`` (of pairs of columns, where it
+        helps on held-out rows). ``"auto"`` is all three with ``preset="best"``, and else none.
     min_level_count : int or "auto" [2], default="auto"
         In a column of more than 32 categories, one with fewer rows than this counts as missing.
     target_encoding_above : int, None or "auto" [None], default="auto"

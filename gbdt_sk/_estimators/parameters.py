@@ -1,5 +1,6 @@
 """What each parameter may be. Checking also turns NumPy scalars into plain values."""
 
+import json
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -28,6 +29,7 @@ class Allowed:
     also: str = ""  # what the caller allows besides
     hint: str = ""  # for those who know another library's spelling
     lists: bool = False  # of the numbers
+    members: tuple[str, ...] = ()  # what a list may hold in place of numbers
     callables: bool = False  # which become CUSTOM
 
     @classmethod
@@ -50,7 +52,11 @@ class Allowed:
         """Return the value as a plain one, or raise an error that names the parameter."""
         if self.callables and (callable(value) or (isinstance(value, str) and value == CUSTOM)):
             return CUSTOM
-        if self.lists and (isinstance(value, list | tuple) or np.ndim(value) == 1) and len(value):
+        if self.members and isinstance(value, str | list | tuple | set | frozenset):
+            listed = [value] if isinstance(value, str) else list(value)
+            if all(isinstance(each, str) and each in self.members for each in listed):
+                return [each for each in self.members if each in listed]
+        elif self.lists and (isinstance(value, list | tuple) or np.ndim(value) == 1) and len(value):
             number = replace(self, choices=(), lists=False)
             return [number.check(f"Each item of {name}", each) for each in value]
         if isinstance(value, np.generic):
@@ -78,6 +84,8 @@ class Allowed:
             noun = "a whole number" if self.kind is int else "a number"
             options.insert(0, f"{noun} in {self.ends[0]}{self.low}, {self.high}{self.ends[1]}")
             options[1:1] = ["a list of such"] * self.lists
+        if self.members:
+            options.append(f"a list of any of {', '.join(map(json.dumps, self.members))}")
         return " or ".join(options + ["a callable"] * self.callables)
 
 

@@ -94,7 +94,7 @@ def _with_headers(name: str, value: Any) -> Any:
         return {plain(column): direction for column, direction in value.items()}
     if name == "interaction_cst":
         return each_of(value, lambda group: each_of(group, plain))
-    return each_of(value, plain) if name == "categorical_features" else value
+    return each_of(value, plain) if name in ("categorical_features", "text_features") else value
 
 
 def _write_param(name: str, value: Any, depth: int = 0) -> Any:

@@ -131,7 +131,7 @@ def group_by_key(
     return anywhere, counts, Grouping(places, len(anywhere))
 
 
-def _as_integers(values: FloatArray, all_rows: RowPartition) -> tuple[FloatArray, int]:
+def as_whole_numbers(values: FloatArray, all_rows: RowPartition) -> tuple[FloatArray, int]:
     """Scale by a power of two to whole numbers, whose sums are exact in any order."""
     peak = all_rows.peers.max(np.abs(values).max(initial=0))
     shift = 52 - all_rows.n_rows.bit_length() - math.frexp(peak)[1]
@@ -147,8 +147,8 @@ class CategorySums:
     def __init__(
         self, slopes: FloatArray, weights: FloatArray, folds: Folds, all_rows: RowPartition
     ) -> None:
-        self._slopes, slope_shift = _as_integers(slopes, all_rows)
-        self._weights, shift = _as_integers(weights, all_rows)
+        self._slopes, slope_shift = as_whole_numbers(slopes, all_rows)
+        self._weights, shift = as_whole_numbers(weights, all_rows)
         self._unit, self._folds, self._peers = shift - slope_shift, folds, all_rows.peers
         self.n_rows = all_rows.n_rows
         sizes = all_rows.peers.sum(np.bincount(folds.of_row, minlength=folds.size))

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
-from gbdt_sk._backends import Backend
 from gbdt_sk._data import Feature, Schema, Table
-from gbdt_sk._data.labelled import EncodedData
-from gbdt_sk._utils import FloatArray, Int64Array, cached_property
+from gbdt_sk._features.derived import DerivedColumns
+from gbdt_sk._utils import Int64Array, cached_property
 
 
 class FeatureStep(Protocol):
@@ -38,6 +37,14 @@ class FeaturePipeline:
 
     schema: Schema
     steps: tuple[FeatureStep, ...] = ()
+
+    @classmethod
+    def of(cls, schema: Schema, *steps: FeatureStep | None) -> "FeaturePipeline":
+        return cls(schema, tuple(filter(None, steps)))
+
+    @property
+    def derived(self) -> DerivedColumns | None:
+        return next((each for each in self.steps if isinstance(each, DerivedColumns)), None)
 
     def transform(self, table: Table) -> Table:
         for step in self.steps:
@@ -68,27 +75,10 @@ class FeaturePipeline:
 
     def labels(self, outputs: Sequence[str]) -> list[str]:
         """Name the inputs, given the names of the model's outputs."""
-        labels = dict(enumerate(self.schema.labels))
+        columns = enumerate(zip(self.schema.labels, self.schema.features, strict=True))
+        labels = {
+            at: f"length({name})" if each.kind == "text" else name for at, (name, each) in columns
+        }
         for step in self.steps:
             labels |= step.labels(self.schema.labels, outputs)
         return [labels[at] for at in range(len(labels))]
-
-
-class FittedStep(NamedTuple):
-    """A step, and the training rows as it made them. Those may differ from `step.transform`'s."""
-
-    step: FeatureStep
-    data: EncodedData
-    hides_inputs: bool = False  # from new trees, although the trees of an earlier fit read them
-
-
-class StepFitter(Protocol):
-    """A step before it is fitted. `plan_features` lists those that a fit takes."""
-
-    @property
-    def n_added(self) -> int:
-        """How many inputs the step will add."""
-
-    def fit_transform(
-        self, backend: Backend, data: EncodedData, base_scores: FloatArray
-    ) -> FittedStep: ...

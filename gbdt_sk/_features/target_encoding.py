@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,7 +29,6 @@ from gbdt_sk._features.category_sums import (
     sums_by_output,
 )
 from gbdt_sk._features.cuts import find_cuts
-from gbdt_sk._features.pipeline import FittedStep
 from gbdt_sk._features.target_statistics import Statistic, TargetStatistics
 from gbdt_sk._losses.base import Loss
 from gbdt_sk._utils import BoolArray, FloatArray, Int64Array
@@ -48,19 +48,22 @@ def choose_columns(
     if above is None:
         return []
     singles = [at for at, each in enumerate(schema.features) if len(each.categories) > above]
-    groups = constraints.groups
-    allowed = (
-        pair
-        for pair in combinations([] if constraints.max_path_features else singles, 2)
-        if not groups.size or (groups[pair[0]] & groups[pair[1]]).any()
-    )
+    allowed = filter(constraints.may_combine, combinations(singles, 2))
     pairs = heapq.nsmallest(n_pairs, allowed, key=lambda pair: count_keys(schema, pair))
     return [*((column,) for column in singles), *pairs]
 
 
+class FittedStep(NamedTuple):
+    """The statistics, and the training rows as they made them: out of fold."""
+
+    step: TargetStatistics
+    data: EncodedData
+    hides_inputs: bool = False  # from new trees, although the trees of an earlier fit read them
+
+
 @dataclass(frozen=True, kw_only=True)
 class TargetEncoder:
-    """The `StepFitter` of `TargetStatistics`."""
+    """Fits `TargetStatistics`."""
 
     schema: Schema
     columns: list[tuple[int, ...]]  # of each statistic

@@ -120,10 +120,3 @@ class TargetStatistics:
 
 def target_statistics_of(pipeline: FeaturePipeline) -> TargetStatistics | None:
     return next((each for each in pipeline.steps if isinstance(each, TargetStatistics)), None)
-
-
-def only_target_statistics(pipeline: FeaturePipeline, form: str) -> TargetStatistics | None:
-    """Return the statistics, for a `form` of the model that would lose any other step."""
-    if not all(isinstance(each, TargetStatistics) for each in pipeline.steps):
-        raise NotImplementedError(f"{form} cannot hold this model's derived columns.")
-    return target_statistics_of(pipeline)

@@ -32,7 +32,8 @@ MAX_LABEL_CHARACTERS = 1 << 26
 
 _MODEL_FIELDS = (
     *("feature_names", "other_names", "features", "classes", "n_targets", "target_names"),
-    *("has_offset", "has_queries", "resolved_params", "history", "best_score", "statistics"),
+    *("has_offset", "has_queries", "resolved_params", "history", "best_score"),
+    *("derived", "statistics"),
 )
 _NUMBER_TYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 _TIME_UNITS = ("Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns")
@@ -58,8 +59,7 @@ def unstamp(document: Any, *fields: str) -> list[Any]:
             f"{FORMAT_VERSION} that gbdt_sk {__version__} reads. Upgrade gbdt-sk."
         )
     if isinstance(document.get("model"), dict):
-        migrations = _from_version_1, _from_version_2, _from_version_3, _from_version_4
-        for migrate in migrations[document["format_version"] - 1 :]:
+        for migrate in _MIGRATIONS[document["format_version"] - 1 :]:
             document = document | {"model": migrate(document["model"])}
     values = record(document, "the document", "format", "format_version", "written_by", *fields)
     require(type(document["written_by"]) is str, "written_by is not text")
@@ -95,6 +95,13 @@ def _from_version_4(model: dict[str, Any]) -> dict[str, Any]:
     return model
 
 
+def _from_version_5(model: dict[str, Any]) -> dict[str, Any]:
+    return model | {"derived": []}
+
+
+_MIGRATIONS = _from_version_1, _from_version_2, _from_version_3, _from_version_4, _from_version_5
+
+
 def write_model(model: Model) -> dict[str, Any]:
     return {
         **columns.write_schema(model.schema),
@@ -106,7 +113,7 @@ def write_model(model: Model) -> dict[str, Any]:
         "resolved_params": model.resolved_params,
         "history": model.history,
         "best_score": model.best_score,
-        "statistics": parts.write_pipeline(model.pipeline),
+        **parts.write_pipeline(model.pipeline),
     } | (
         {"linear": parts.write_linear(model.core)}
         if isinstance(model.core, Linear)
@@ -118,7 +125,7 @@ def read_model(document: Any) -> Model:
     kind = "linear" if isinstance(document, dict) and "linear" in document else "forest"
     names, other_names, features, *rest = record(document, "model", *_MODEL_FIELDS, kind)
     classes, n_targets, target_names, has_offset, has_queries, *rest = rest
-    resolved, history, best_score, statistics, core = rest
+    resolved, history, best_score, derived, statistics, core = rest
     schema = columns.read_schema(names, other_names, features)
     labels = None if classes is None else _read_classes(classes)
     require(n_targets is None or (type(n_targets) is int and n_targets > 0), "n_targets is wrong")
@@ -131,8 +138,9 @@ def read_model(document: Any) -> Model:
     require(is_scalar(best_score, float, type(None)), "best_score is not a number")
     read_core = parts.read_linear if kind == "linear" else parts.read_forest
     n_outputs = count_outputs(labels, n_targets)
-    pipeline = parts.read_pipeline(statistics, schema, n_outputs)
+    pipeline = parts.read_pipeline(derived, statistics, schema, n_outputs)
     require(kind == "forest" or not statistics, "a linear model has statistics")
+    require(kind == "forest" or not derived, "a linear model has derived columns")
     return Model(
         pipeline=pipeline,
         classes=labels,

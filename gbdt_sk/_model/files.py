@@ -16,12 +16,13 @@ from gbdt_sk._utils import AnyArray
 from gbdt_sk.exceptions import ModelFormatError
 
 FORMAT = "gbdt_sk"
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 MAX_FILE_BYTES = 2 << 30
 
 _FIRST_VERSION_WITH_CHECKSUM = 4
 _READ_BYTES = 1 << 24
 SCALARS = (str, int, float, bool)
+_NARROW_TYPES = {"i": (np.uint8, np.int16, np.int32), "f": (np.float32,)}
 _ITEM_TYPES: dict[str, set[type]] = {"b": {bool}, "i": {int}, "u": {int}, "f": {int, float}}
 
 
@@ -111,11 +112,20 @@ def items(value: Any, name: str, *types: type) -> list[Any]:
     return list(value)
 
 
+def narrowed(values: AnyArray) -> AnyArray:
+    """Return the same numbers in the narrowest type that holds them, to keep pickles small."""
+    with np.errstate(over="ignore"):
+        narrower = (values.astype(each) for each in _NARROW_TYPES.get(values.dtype.kind, ()))
+        return next((each for each in narrower if np.array_equal(each, values)), values)
+
+
 def array(value: Any, name: str, dtype: Any, length: int | None = None) -> AnyArray:
     """Return a new, finite 1-D array from a list (a file's) or an array (a pickle's)."""
     dtype = np.dtype(dtype)
     if isinstance(value, np.ndarray):
-        is_right = value.ndim == 1 and np.can_cast(value.dtype, dtype, "equiv")
+        kinds = dtype, *_NARROW_TYPES.get(dtype.kind, ())
+        is_listed = any(np.can_cast(value.dtype, each, "equiv") for each in kinds)
+        is_right = value.ndim == 1 and is_listed and np.can_cast(value.dtype, dtype)
     else:
         is_right = type(value) is list and set(map(type, value)) <= _ITEM_TYPES[dtype.kind]
     require(is_right, f"{name} is not a list of {dtype.name}")

@@ -10,24 +10,35 @@ import numpy as np
 
 from gbdt_sk._data import Schema, count_keys
 from gbdt_sk._features.cuts import category_cuts
+from gbdt_sk._features.derived import DerivedColumns
 from gbdt_sk._features.pipeline import FeaturePipeline
-from gbdt_sk._features.target_statistics import Statistic, TargetStatistics, only_target_statistics
-from gbdt_sk._model.files import array, items, record, require
+from gbdt_sk._features.target_statistics import Statistic, TargetStatistics, target_statistics_of
+from gbdt_sk._model.derived import read_derivation, write_derivation
+from gbdt_sk._model.files import array, items, narrowed, record, require
 from gbdt_sk._model.fitted import MAX_DEPTH, Linear, first_terms
 from gbdt_sk._model.forest import LEAF, Forest
+from gbdt_sk._utils import AnyArray, BoolArray
 
 _MAX_CUTS = 65_534
 _MAX_NODES = 2**31 - 1
-_NODE_FIELDS = {
-    "feature": np.int32,
-    "left": np.int32,
-    "cut": np.int32,
-    "missing_left": np.bool_,
-    "level_counts": np.int32,
-    "gain": np.float64,
-    "cover": np.float64,
+# Each field's type, and what a leaf has in it.
+_SPLIT_FIELDS = {
+    "feature": (np.int32, LEAF),
+    "cut": (np.int32, -1),
+    "missing_left": (np.bool_, False),
+    "level_counts": (np.int32, 0),
+    "gain": (np.float64, 0.0),
 }
-_FIELDS = ("base_scores", "cuts", "tree_sizes", "listed_levels", "value", *_NODE_FIELDS)
+_FIELDS: tuple[str, ...] = (
+    "base_scores",
+    "cuts",
+    "tree_sizes",
+    "listed_levels",
+    "left",
+    "value",
+    "cover",
+)
+_FIELDS += tuple(_SPLIT_FIELDS)
 _STATISTIC_FIELDS = "columns", "keys", "values", "has_joint", "fold"
 # The format calls a category a level.
 _RENAMED = {"level_counts": "category_counts", "listed_levels": "listed_categories"}
@@ -35,14 +46,23 @@ _ATTRIBUTES = {name: _RENAMED.get(name, name) for name in _FIELDS}
 
 
 def write_forest(forest: Forest) -> dict[str, Any]:
+    """Only splits have the fields of a split, and only leaves have a value and a cover."""
+    is_split, cover = forest.feature != LEAF, forest.cover
     arrays = {name: getattr(forest, attribute) for name, attribute in _ATTRIBUTES.items()}
-    arrays |= {"cuts": list(forest.cuts), "value": forest.value.ravel()}
+    arrays |= {name: arrays[name][is_split] for name in _SPLIT_FIELDS}
+    arrays["value"] = forest.value.ravel() if forest.has_vector_leaves else forest.value[~is_split]
+    left = forest.left_children()[is_split]
+    if np.array_equal(cover[is_split], cover[left] + cover[left + 1]):
+        arrays["cover"] = cover[~is_split]
+    arrays = {
+        name: narrowed(each) if name != "cuts" else list(each) for name, each in arrays.items()
+    }
     return arrays | {"has_vector_leaves": forest.has_vector_leaves}
 
 
 def read_forest(document: Any, schema: Schema, n_outputs: int) -> Forest:
     fields = record(document, "forest", "has_vector_leaves", *_FIELDS)
-    has_vectors, base_scores, cuts, tree_sizes, listed_categories, value, *_ = fields
+    has_vectors, base_scores, cuts, tree_sizes, listed_categories, left, value, cover, *_ = fields
     require(
         has_vectors is False or (has_vectors is True and n_outputs > 1),
         "has_vector_leaves is wrong",
@@ -54,23 +74,53 @@ def read_forest(document: Any, schema: Schema, n_outputs: int) -> Forest:
     n_nodes = int(sizes.sum(dtype=np.int64))
     require(sizes.min() > 0, "a tree has no nodes")
     require(n_nodes <= _MAX_NODES, f"it has more than the limit of {_MAX_NODES:,} nodes")
-    n_leaves = (n_nodes + len(sizes)) // 2  # if they are trees, which is checked below
-    values = array(value, "value", np.float64, n_leaves * n_outputs if has_vectors else n_nodes)
+    left = array(left, "left", np.int32, n_nodes)
+    is_split = left != 0
+    n_leaves = n_nodes - int(np.count_nonzero(is_split))
+    if has_vectors:
+        values = array(value, "value", np.float64, n_leaves * n_outputs).reshape(-1, n_outputs)
+    else:
+        values = _by_node(value, "value", ~is_split, np.float64, 0.0)
     forest = Forest(
-        value=values.reshape(-1, n_outputs) if has_vectors else values,
         base_scores=array(base_scores, "base_scores", np.float64, n_outputs),
         cuts=tuple(array(points, "cuts", np.float64) for points in cuts),
         tree_sizes=sizes,
         listed_categories=array(listed_categories, "listed_levels", np.int32),
+        left=left,
+        value=values,
+        cover=_by_node(cover, "cover", ~is_split, np.float64, 0.0),
         **{
-            _ATTRIBUTES[name]: array(document[name], name, kind, n_nodes)
-            for name, kind in _NODE_FIELDS.items()
+            _ATTRIBUTES[name]: _by_node(document[name], name, is_split, *kind)
+            for name, kind in _SPLIT_FIELDS.items()
         },
     )
     _check_cuts(forest, schema)
     _check_splits(forest, schema)
     _check_shape(forest)
+    if len(cover) < n_nodes:
+        _sum_covers(forest)
     return forest
+
+
+def _by_node(listed: Any, name: str, has_item: BoolArray, dtype: Any, otherwise: Any) -> AnyArray:
+    """Read a field that has an item for some nodes or, as it did before version 6, for all."""
+    values = array(listed, name, dtype)
+    if len(values) == len(has_item):
+        return values
+    count = np.count_nonzero(has_item)
+    require(len(values) == count, f"{name} has {len(values)} items instead of {count}")
+    by_node = np.full(len(has_item), otherwise, dtype)
+    by_node[has_item] = values
+    return by_node
+
+
+def _sum_covers(forest: Forest) -> None:
+    left_children, cover = forest.left_children(), forest.cover
+    with np.errstate(over="ignore"):
+        for nodes in reversed(list(forest.nodes_by_depth())):
+            splits = nodes[forest.feature[nodes] != LEAF]
+            cover[splits] = cover[left_children[splits]] + cover[left_children[splits] + 1]
+    require(np.isfinite(cover).all(), "cover is not finite")
 
 
 def _check_cuts(forest: Forest, schema: Schema) -> None:
@@ -127,13 +177,28 @@ def read_linear(document: Any, schema: Schema, n_outputs: int) -> Linear:
     return Linear(flat.reshape(n_outputs, -1), n_rounds, means)
 
 
-def write_pipeline(pipeline: FeaturePipeline) -> list[dict[str, Any]]:
-    step = only_target_statistics(pipeline, "A model file")
+def write_pipeline(pipeline: FeaturePipeline) -> dict[str, Any]:
+    derivations = pipeline.derived.derivations if pipeline.derived else ()
+    return {
+        "derived": [*map(write_derivation, derivations)],
+        "statistics": _write_statistics(target_statistics_of(pipeline)),
+    }
+
+
+def read_pipeline(derived: Any, statistics: Any, schema: Schema, n_outputs: int) -> FeaturePipeline:
+    require(type(derived) is list, "derived is not a list")
+    derivations = tuple(read_derivation(each, schema, n_outputs) for each in derived)
+    step = DerivedColumns(len(schema.features), derivations) if derivations else None
+    widened = FeaturePipeline.of(schema, step).inputs
+    return FeaturePipeline.of(schema, step, _read_statistics(statistics, widened, n_outputs))
+
+
+def _write_statistics(step: TargetStatistics | None) -> list[dict[str, Any]]:
     return [
         {
             "columns": list(each.columns),
-            "keys": each.keys,
-            "values": each.values.ravel(),
+            "keys": narrowed(each.keys),
+            "values": narrowed(each.values.ravel()),
             "has_joint": bool(each.n_joint),
             "fold": each.fold,
         }
@@ -141,7 +206,7 @@ def write_pipeline(pipeline: FeaturePipeline) -> list[dict[str, Any]]:
     ]
 
 
-def read_pipeline(document: Any, schema: Schema, n_outputs: int) -> FeaturePipeline:
+def _read_statistics(document: Any, schema: Schema, n_outputs: int) -> TargetStatistics | None:
     require(type(document) is list, "statistics is not a list")
     categorical = {place for place, each in enumerate(schema.features) if each.kind == "category"}
     statistics = []
@@ -164,5 +229,4 @@ def read_pipeline(document: Any, schema: Schema, n_outputs: int) -> FeaturePipel
     first = list(dict.fromkeys(columns for _, columns in listed))
     expected = [(fold, each) for fold in range(len(listed) // max(len(first), 1)) for each in first]
     require(listed == expected, "a statistic is repeated, or a fold lacks one")
-    steps = (TargetStatistics(schema, tuple(statistics)),) if statistics else ()
-    return FeaturePipeline(schema, steps)
+    return TargetStatistics(schema, tuple(statistics)) if statistics else None

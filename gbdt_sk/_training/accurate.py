@@ -1,24 +1,25 @@
 """The recipe of `preset="accurate"`. docs/parameters.md gives the reasons for its choices."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from gbdt_sk._backends.layout import N_BINS
 from gbdt_sk._data import FEW_CATEGORIES, Schema
-from gbdt_sk._losses import CUSTOM, loss_types
+from gbdt_sk._losses import loss_types
 from gbdt_sk._training.settings import (
     GRADIENT_BASED,
     SCALAR_LEAVES,
     UNIFORM,
     VECTOR_LEAVES,
+    TreeSettings,
     has_vector_leaves,
 )
 from gbdt_sk._training.tree_rules import MAX_SYMMETRIC_SPARSE_COLUMNS, SMALL_TREE_LEAVES
 
-RECIPE_VERSION = 5
+RECIPE_VERSION = 6
 TINY_ROWS = 500
 WIDE_COLUMNS = 256
 # One holdout of fewer rows than this is too noisy to stop on.
@@ -27,11 +28,12 @@ _FOLDED_ROWS, _N_FOLDS, _MAX_FOLDS = 5000, 5, 10
 _ROWS_PER_EVENT, _MAX_ROWS_PER_COUNTED = 4, 10
 # A fit's *length* is its rounds times its learning rate.
 _USUAL_LENGTH, _MAX_STOPPED_LENGTH, _PATIENT_LENGTH = 10.0, 120.0, 4.0
-_MAX_STRIDE, _MAX_STRIDDEN_RATE = 4, 0.3
+_MAX_STRIDE, _MAX_STRIDDEN_RATE, _MAX_REFIT_ROUNDS = 4, 0.3, 3000
+_ROWS_PER_LEAF = 25
 # Each output adds a column for every statistic, and each row may add a key to a pair's.
 _MAX_ENCODED_OUTPUTS, _MAX_PAIR_EFFECTS, _MAX_PAIR_KEYS = 16, 64, 2**21
-# Joint effects and copies cost time in proportion to the table.
-_MAX_REFINED_ROWS, _MAX_REFINED_CELLS = 100_000, 2**22
+# Joint effects cost time in proportion to the table.
+_MAX_JOINT_CELLS = 2**21
 _SMALL_CATEGORY_ROWS = 32
 # Splits that serve many outputs, or few rows, each do less. So they bear a higher learning rate.
 _VECTOR_FACTOR, _SPARSE_FACTOR = 3, 4
@@ -78,22 +80,19 @@ def accurate_params(given: dict[str, Any], shape: Shape) -> dict[str, Any]:
     return strategy | length | trees | rows | _categories(given, shape)
 
 
-def refinements(
-    schema: Schema, encoded_above: int | None, n_rows: int, is_ordered: bool
-) -> dict[str, Any]:
-    """Joint effects and copies gain only where a category has few rows."""
+def has_small_categories(schema: Schema, encoded_above: int | None, n_rows: int) -> bool:
+    """Return `target_encoding_joint`, which gains only where a category has few rows."""
     most = 0 if schema.is_all_numbers else max(len(each.categories) for each in schema.features)
-    refines = encoded_above is not None and most > max(encoded_above, n_rows / _SMALL_CATEGORY_ROWS)
-    n_copies = 3 if refines and not is_ordered else 1  # folds in time cannot be dealt afresh
-    return {"target_encoding_joint": refines, "target_encoding_copies": n_copies}
+    return encoded_above is not None and most > max(encoded_above, n_rows / _SMALL_CATEGORY_ROWS)
 
 
-def column_share(n_inputs: int, n_classes: int, multi_strategy: str) -> float:
-    """Return `colsample_bynode`. A tree of one class among many has few columns that matter."""
-    share = (3.0 if n_classes > 2 and multi_strategy == SCALAR_LEAVES else 2.0) / math.sqrt(
-        n_inputs
-    )
-    return round(min(max(share, 0.2), 1.0), 2)
+def is_additive(params: dict[str, Any]) -> bool:
+    return bool(params.get("max_depth") == 1 or params.get("max_leaves") == 2)
+
+
+def column_share(n_inputs: int) -> float:
+    """Return `colsample_bynode`."""
+    return round(min(max(2 / math.sqrt(n_inputs), 0.2), 1.0), 2)
 
 
 def _length(given: dict[str, Any], shape: Shape) -> dict[str, Any]:
@@ -116,16 +115,33 @@ def _length(given: dict[str, Any], shape: Shape) -> dict[str, Any]:
         rate = min(max(rate, _USUAL_LENGTH / given["n_estimators"]), 0.5)
     rate = given.get("learning_rate", rate)
     length = _MAX_STOPPED_LENGTH if given["early_stopping"] else _USUAL_LENGTH
-    patience = _PATIENT_LENGTH * (3 if shape.rows_recur else 1)
+    patience = _PATIENT_LENGTH * (
+        3 if shape.rows_recur else 1.5 if given["preset"] == "best" else 1
+    )
     return {
         "learning_rate": rate,
         "n_estimators": _rounds(length, rate, 100, 6000),
-        "validation_fraction": 1 / _N_FOLDS if _has_folds(shape) else 0.15,
+        "validation_fraction": 1 / _N_FOLDS,
         "n_iter_no_change": _rounds(patience, rate * stride, 20, 200),
         "refit": refits,
         "refit_stride": stride,
-        "refit_shrink": refits and is_free and _is_softmax(given["loss"], shape),
+        "refit_shrink": refits and is_free and given["loss"] == "log_loss" and shape.n_classes > 2,
     }
+
+
+def shorten_refit(settings: TreeSettings, n_rounds: int) -> TreeSettings:
+    """Give a long refit longer steps. Short ones gain it little, beside what they cost."""
+    stride = settings.refit_stride
+    shorter = max(stride * _MAX_REFIT_ROUNDS // n_rounds, 1)
+    if shorter >= stride:
+        return settings
+    return replace(
+        settings,
+        learning_rate=settings.learning_rate * stride / shorter,
+        n_estimators=-(-settings.n_estimators // stride) * shorter,
+        small_tree_rounds=-(-settings.small_tree_rounds // stride) * shorter,
+        refit_stride=shorter,
+    )
 
 
 def count_splits(chosen: dict[str, Any], shape: Shape) -> int:
@@ -147,10 +163,6 @@ def _has_vector_leaves(given: dict[str, Any], shape: Shape) -> bool:
     return has_vector_leaves(given["multi_strategy"], shape.n_outputs)
 
 
-def _is_softmax(loss: str, shape: Shape) -> bool:
-    return loss == "log_loss" and shape.n_classes > 2
-
-
 def _rounds(length: float, rate: float, least: int, most: int) -> int:
     """Return the rounds that make this length at this rate, within limits."""
     return round(min(max(length / rate, least), most))
@@ -158,22 +170,20 @@ def _rounds(length: float, rate: float, least: int, most: int) -> int:
 
 def _trees(given: dict[str, Any], shape: Shape, rate: float) -> dict[str, Any]:
     """Choose the trees' kind and size."""
-    # Noisy data stops while the trees are small. Only what is still gaining gets large ones.
-    stays_small = shape.is_mostly_zeros and shape.n_rows < _SPARSE_SMALL_TREE_ROWS
-    starts_small = given["early_stopping"] and not (shape.is_tiny or stays_small)
-    is_small = shape.n_rows < 3000 or stays_small
-    leaves = SMALL_TREE_LEAVES if is_small else 32 if shape.n_rows < 100_000 else 64
-    if starts_small:
-        leaves = 63 if shape.n_rows < 100_000 else 127
-        leaves //= 2 if _has_vector_leaves(given, shape) else 1
+    leaves = min(shape.n_rows // _ROWS_PER_LEAF, 63 if shape.n_rows < 100_000 else 127)
+    if _has_vector_leaves(given, shape) or not given["early_stopping"]:
+        leaves //= 2
+    if shape.is_mostly_zeros and shape.n_rows < _SPARSE_SMALL_TREE_ROWS:
+        leaves = SMALL_TREE_LEAVES
     # By shape alone, so that a sparse table gives the model that its dense form would.
     may_mix = given["max_bin"] <= N_BINS and shape.n_columns <= MAX_SYMMETRIC_SPARSE_COLUMNS
     may_mix = may_mix and not _has_vector_leaves(given, shape)
     return {
         "grow_policy": "mixed" if may_mix else "lossguide",
         "max_depth": 6 if "max_leaves" in given else None,
-        "max_leaves": leaves,
-        "small_tree_rounds": _rounds(_USUAL_LENGTH, rate, 0, 1000) if starts_small else 0,
+        "max_leaves": max(leaves, SMALL_TREE_LEAVES),
+        # Noisy data stops while the trees are small. Only what is still gaining gets large ones.
+        "small_tree_rounds": _rounds(_USUAL_LENGTH, rate, 0, 1000) * given["early_stopping"],
     }
 
 
@@ -188,7 +198,6 @@ def _sampling(given: dict[str, Any], shape: Shape) -> dict[str, Any]:
 
 def _regularisation(given: dict[str, Any], shape: Shape) -> dict[str, Any]:
     loss = given["loss"]
-    is_softmax = _is_softmax(loss, shape)
     least_hessian = 1.0 if loss_types()[loss].is_of_residuals else 0.001
     if loss_types()[loss].has_quantile_leaves:  # noisy on few rows, and no penalty shrinks them
         quantiles = np.atleast_1d(given["quantile"] if loss == "quantile" else 0.5)
@@ -196,10 +205,10 @@ def _regularisation(given: dict[str, Any], shape: Shape) -> dict[str, Any]:
         least_hessian = max(5.0 if shape.is_tiny else 20.0, round(_TAIL_ROWS / tail))
     return {
         "min_child_weight": shape.unit_hessian * least_hessian,
-        "reg_lambda": shape.unit_hessian * (1.0 if loss == "log_loss" else 2.0),
+        "reg_lambda": shape.unit_hessian,
         "max_delta_step": 3.0 if loss == "log_loss" else None,
         "colsample_bynode": "auto",  # see `column_share`
-        "random_cuts": 0.95 if is_softmax else 0.8,
+        "random_cuts": 0.95 if _has_vector_leaves(given, shape) else 0.8,
     }
 
 
@@ -208,19 +217,16 @@ def _categories(given: dict[str, Any], shape: Shape) -> dict[str, Any]:
     encodes = not (shape.is_tiny or shape.n_outputs > _MAX_ENCODED_OUTPUTS)
     above = given.get("target_encoding_above", 16 if encodes else None)
     n_pairs = min(_MAX_PAIR_EFFECTS // shape.n_outputs, _MAX_PAIR_KEYS // shape.n_rows)
-    n_cells = shape.n_rows * shape.n_columns * shape.n_outputs
-    is_small = shape.n_rows < _MAX_REFINED_ROWS and n_cells <= _MAX_REFINED_CELLS
-    may_refine = is_small and not shape.has_queries
+    is_small = shape.n_rows * shape.n_columns * shape.n_outputs <= _MAX_JOINT_CELLS
     # Stumps add up one column at a time, but pairs and sums of effects are made of several.
-    is_additive = given.get("max_depth") == 1 or given.get("max_leaves") == 2
-    # A user's loss may count on being given each row once.
-    may_copy = may_refine and given["loss"] != CUSTOM
+    combines = not is_additive(given)
     least_rows = 4 if shape.is_tiny else 10
     return {
         "target_encoding_above": above,
-        "target_encoding_pairs": 0 if above is None or is_additive else n_pairs,
-        # See `refinements`.
-        "target_encoding_joint": "auto" if may_refine and not is_additive else False,
-        "target_encoding_copies": "auto" if may_copy else 1,
+        "target_encoding_pairs": 0 if above is None or not combines else n_pairs,
+        # See `has_small_categories`.
+        "target_encoding_joint": "auto"
+        if is_small and combines and not shape.has_queries
+        else False,
         "min_level_count": 2 if above is not None and above <= FEW_CATEGORIES else least_rows,
     }

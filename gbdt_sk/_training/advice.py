@@ -7,7 +7,6 @@ import numpy as np
 from gbdt_sk._backends import Backend
 from gbdt_sk._backends.protocol import read_on_host
 from gbdt_sk._data.inference import group_extremes
-from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._data.messages import column_label, quote, warn_user
 from gbdt_sk._losses import LossSettings, loss_types
 from gbdt_sk._training.copies import hash_values
@@ -121,16 +120,17 @@ def warn_if_leaked(
         )
 
 
-def _first_rows(backend: Backend, data: EncodedData, count: int) -> tuple[AnyArray, AnyArray]:
+def _first_rows(backend: Backend, fold: Fold, count: int) -> tuple[AnyArray, AnyArray]:
     """Return the local positions of the table's first rows, and every process's values of them."""
+    data, n_columns = fold.train, min(len(fold.schema.features), _MAX_COLUMNS)
     rows = np.flatnonzero(data.all_rows.numbers() < count)
-    block = read_on_host(backend, data.table.take(rows), slice(None), slice(0, _MAX_COLUMNS))
+    block = read_on_host(backend, data.table.take(rows), slice(None), slice(0, n_columns))
     return rows, data.all_rows.pool(block)
 
 
 def _has_near_copies(backend: Backend, fold: Fold) -> bool:
     """Whether most of the first rows have another that is almost, but not quite, the same."""
-    _, values = _first_rows(backend, fold.train, _COMPARED_ROWS)
+    _, values = _first_rows(backend, fold, _COMPARED_ROWS)
     values = np.unique(np.nan_to_num(values, posinf=0, neginf=0), axis=0)
     low, high = np.quantile(values.astype(np.float64), [0.25, 0.75], axis=0)
     scaled = values[:, low < high] / (high - low)[low < high]
@@ -147,7 +147,7 @@ def _find_id_column(backend: Backend, fold: Fold) -> int | None:
     if data.table.sparse is not None or data.targets.ndim > 1 or data.queries is not None:
         return None
     # The first rows, since those of one person tend to be together.
-    rows, values = _first_rows(backend, data, _SAMPLED_ROWS)
+    rows, values = _first_rows(backend, fold, _SAMPLED_ROWS)
     targets = data.all_rows.pool(data.targets[rows])
     if data.groups is None:  # equal rows are separate events, and say nothing of ids
         keys = hash_values(np.column_stack([values, targets]))

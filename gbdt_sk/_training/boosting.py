@@ -23,7 +23,7 @@ from gbdt_sk.callbacks import Callback, Round
 
 _SUSPICIOUS_ROUNDS = 3
 # Short, so that two metrics fit in 80 columns.
-_BAR_FORMAT = "|{bar}| {n_fmt}/{total_fmt} {elapsed}{postfix}"
+_BAR_FORMAT = "{desc}|{bar}| {n_fmt}/{total_fmt} {elapsed}{postfix}"
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class BoostingLoop:
         settings, patience = self.settings, self.settings.n_iter_no_change
         is_over = state.patience_exhausted(patience)
         indices = range(state.n_run, state.n_run if is_over else settings.n_estimators)
-        with progress_bar(len(indices), self.request.verbose) as show:
+        with progress_bar(len(indices), self.request.verbose, self.request.title) as show:
             for index, report in zip(indices, self._reports(indices), strict=True):
                 metrics = self.monitor.read(index, report, self.scores)
                 state.record(metrics, settings)
@@ -123,7 +123,7 @@ def asks_to_stop(callback: Any, round: Round) -> bool:
 
 @contextmanager
 def progress_bar(
-    n_rounds: int, verbose: int
+    n_rounds: int, verbose: int, title: str = ""
 ) -> Iterator[Callable[[dict[str, dict[str, float]]], None]]:
     """Yield a function that shows a round's metrics, if `verbose`."""
     if not verbose:
@@ -136,7 +136,7 @@ def progress_bar(
 
         monitor_interval = 0
 
-    with Bar(total=n_rounds, bar_format=_BAR_FORMAT, miniters=1) as bar:
+    with Bar(desc=title, total=n_rounds, bar_format=_BAR_FORMAT, miniters=1) as bar:
 
         def show(values: dict[str, dict[str, float]]) -> None:
             firsts = [(part, *next(iter(metrics.items()))) for part, metrics in values.items()]

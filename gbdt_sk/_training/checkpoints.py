@@ -51,12 +51,12 @@ class CheckpointFile:
     def recipe(self) -> int:
         """The version of the default preset that the saved fit began with."""
         recipe = self._saved_fingerprints.get(RECIPE, "3")
-        require(recipe in ("3", "4", "5"), "the checkpoint's recipe is unknown")
+        require(recipe in ("3", "4", "5", "6"), "the checkpoint's recipe is unknown")
         return int(recipe)
 
-    def for_refit(self) -> "CheckpointFile":
-        """The refit has a second file, which is worth nothing without the first."""
-        path = self._path.with_name(f"{self._path.name}.refit")
+    def for_run(self, name: str) -> "CheckpointFile":
+        """A later run has a file of its own, which is worth nothing without the first."""
+        path = self._path.with_name(f"{self._path.name}.{name}")
         if not self.saved:
             path.unlink(missing_ok=True)
         return CheckpointFile(dataclasses.replace(self._options, path=path))

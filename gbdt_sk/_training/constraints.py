@@ -47,6 +47,7 @@ def warn_of_ambiguous_columns(request: FitRequest) -> None:
     groups = request.interaction_cst if _is_collection(request.interaction_cst) else ()
     keys = {
         "categorical_features": categorical if _is_collection(categorical) else (),
+        "text_features": request.text_features if _is_collection(request.text_features) else (),
         "monotonic_cst": monotonic if isinstance(monotonic, Mapping) else (),
         "interaction_cst": [key for group in filter(_is_collection, groups) for key in group],
     }
@@ -115,7 +116,4 @@ def for_inputs(constraints: Constraints, pipeline: FeaturePipeline) -> Constrain
     if constraints.max_path_features and not is_single.all():
         groups = is_single[:, None].astype(np.int64)
     directions = np.pad(constraints.directions, (0, 1))
-    derived = [each for step in pipeline.steps for each in step.sources().values()]
-    if any(directions[column] for columns in derived for column in columns):
-        raise NotImplementedError("No input may be derived from a column of monotonic_cst.")
     return replace(constraints, directions=directions[first], groups=groups)

@@ -29,7 +29,7 @@ _SERIAL_SHARE = 0.98
 # Equal rows are events if their targets differ at least this share as often as by chance.
 _DIFFERING_SHARE = 0.25
 _SAMPLED_KEYS, _SAMPLED_ROWS, _MAX_SAMPLED_COLUMNS = 1 << 20, 1 << 12, 1024
-_BLOCK_CELLS = 1 << 18
+_BLOCK_CELLS, _CACHED_CELLS = 1 << 18, 1 << 15
 
 
 class Copies(NamedTuple):
@@ -159,7 +159,10 @@ def hash_values(values: AnyArray) -> NDArray[np.uint64]:
 
 def _hash_rows(values: AnyArray, multipliers: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """A zero adds nothing, so a sparse table hashes as its dense form does."""
-    return np.einsum("rc,c->r", _spread_bits(values), multipliers)
+    blocks = spans(max(len(values), 1), _CACHED_CELLS // values.shape[1])
+    return np.concatenate(
+        [np.einsum("rc,c->r", _spread_bits(values[rows]), multipliers) for rows in blocks]
+    )
 
 
 def _spread_bits(values: AnyArray) -> NDArray[np.uint64]:

@@ -9,7 +9,7 @@ from gbdt_sk._backends.buffers import count_results
 from gbdt_sk._backends.layout import PROBABILITIES, RAW_SCORES
 from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._features.pipeline import FeaturePipeline
-from gbdt_sk._features.target_statistics import only_target_statistics
+from gbdt_sk._features.target_statistics import target_statistics_of
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import LEAF, Forest
 from gbdt_sk._predict.packing import PackedForest
@@ -35,9 +35,9 @@ def bin_split(
     prepared: PreparedData,
     split: RowSplit,
 ) -> BinnedFold:
-    """Take a split's bins from those of all the rows, unless it has fitted inputs of its own."""
+    """Take a split's bins from those of all the rows, unless it has its own target statistics."""
     all_bins = whole.binned[0]
-    if prepared.pipeline.steps:
+    if target_statistics_of(prepared.pipeline):
         return BinnedFold(prepared, bin_parts(backend, settings, prepared, all_bins.cuts))
     parts = zip(split, prepared.parts, strict=True)
     return BinnedFold(prepared, [all_bins.where(backend.arrays, *each) for each in parts])
@@ -101,7 +101,7 @@ def mean_model(models: list[Model]) -> Model:
 
 def _share_inputs(models: list[Model]) -> tuple[FeaturePipeline, list[Forest]]:
     """Return a pipeline with every fold's target statistics, and forests that read their own."""
-    steps = [step for each in models if (step := only_target_statistics(each.pipeline, "A mean"))]
+    steps = [step for each in models if (step := target_statistics_of(each.pipeline))]
     if not steps:
         return models[0].pipeline, [each.forest for each in models]
     statistics = (
@@ -120,4 +120,4 @@ def _share_inputs(models: list[Model]) -> tuple[FeaturePipeline, list[Forest]]:
         replace(model.forest, cuts=all_cuts, feature=feature)
         for model, feature in zip(models, features, strict=True)
     ]
-    return replace(models[0].pipeline, steps=(joined,)), forests
+    return FeaturePipeline.of(models[0].schema, models[0].pipeline.derived, joined), forests

@@ -3,55 +3,41 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gbdt_sk._backends import Backend
-from gbdt_sk._data.labelled import EncodedData, stack_rows
 from gbdt_sk._losses import mean_losses
 from gbdt_sk._losses.base import Loss
-from gbdt_sk._model.files import require
 from gbdt_sk._model.fitted import Model
-from gbdt_sk._training.accurate import RECIPE_VERSION
+from gbdt_sk._training.accurate import RECIPE_VERSION, shorten_refit
 from gbdt_sk._training.advice import warn_if_folds_lack_a_class, warn_if_leaked
 from gbdt_sk._training.calibration import calibrate
 from gbdt_sk._training.checkpoints import (
-    RECIPE,
     CheckpointFile,
-    fingerprint,
-    fingerprint_data,
     open_checkpoint,
 )
-from gbdt_sk._training.constraints import make_constraints
 from gbdt_sk._training.cross_validation import (
-    bin_split,
     mean_model,
     out_of_fold_predictions,
     raw_scores,
-    split_fold,
 )
-from gbdt_sk._training.folds import Fold, make_fold, make_joint_fold
-from gbdt_sk._training.monitor import Monitor, choose_metrics
-from gbdt_sk._training.presets import AUTO, Plan, resolve_tree_settings
+from gbdt_sk._training.derivation import add_arithmetic, derive
+from gbdt_sk._training.folds import make_fold, make_joint_fold
+from gbdt_sk._training.members import Member, blend, choose_member, count_members, weigh_members
+from gbdt_sk._training.monitor import choose_metrics
+from gbdt_sk._training.pilots import choose_arithmetic
+from gbdt_sk._training.presets import AUTO, Plan, resolve_tree_settings, with_column_share
 from gbdt_sk._training.request import FitRequest
-from gbdt_sk._training.settings import TreeSettings
-from gbdt_sk._training.stages import BinnedFold, bin_parts, boost, prepare
-from gbdt_sk._training.state import ProgressStore, TrainingState
+from gbdt_sk._training.runs import Run, Runner
+from gbdt_sk._training.settings import ARITHMETIC, TreeSettings
+from gbdt_sk._training.stages import BinnedFold, bin_fold
+from gbdt_sk._training.state import ProgressStore
 from gbdt_sk.callbacks import Callback, Round, TimeBudget
 
 _NEARLY_BEST = 1.01
 _SHRINK_FACTORS = [percent / 100 for percent in range(100, 69, -2)]
-
-
-class _Run(NamedTuple):
-    """What boosting gave: a model for each fold, and the state that they share."""
-
-    models: list[Model]
-    folds: list[Fold]
-    state: TrainingState
 
 
 def fit_forest(backend: Backend, request: FitRequest, params: dict[str, Any]) -> Model:
@@ -59,25 +45,26 @@ def fit_forest(backend: Backend, request: FitRequest, params: dict[str, Any]) ->
     store = request.store or open_checkpoint(request.callbacks)
     saved = store.saved[0] if store and store.saved else None
     recipe = store.recipe if saved and isinstance(store, CheckpointFile) else RECIPE_VERSION
-    request = replace(request, recipe=0 if params["preset"] == "plain" else recipe)
-    request, settings, fold, splits = plan = resolve_tree_settings(backend, request, params, saved)
+    request = replace(request, recipe=0 if params["preset"] == "plain" else recipe, store=store)
+    plan = resolve_tree_settings(backend, request, params, saved)
+    request, settings = plan.request, plan.settings
     if finished := request.finished_model(settings):
         return finished
-    refits = settings.refit and (settings.early_stopping or bool(splits))
-    if refits:
+    if plan.refits:
         _check_refit(request, settings)
-    refit_store = store.for_refit() if store and refits else None
     choose_metrics(request, settings)  # to refuse a bad one before any work
+    if ARITHMETIC in (settings.derived_features or ()) and not request.warm_model:
+        plan = with_column_share(plan._replace(fold=choose_arithmetic(backend, plan)))
     # All the rows are binned once, for the splits and for the refit.
-    whole = _bin_fold(backend, request, settings, fold, None) if splits else None
-
-    first_settings = _in_strides(request, settings) if refits else settings
-    run = _run(backend, plan._replace(settings=first_settings), whole, store)
+    whole = bin_fold(backend, request, plan.settings, plan.fold, None) if plan.splits else None
+    members = _run_members(Runner(backend, plan, whole))
+    run = members.blended_run()
     if request.chooses_holdout(settings) and request.guards_rows:
-        warn_if_leaked(backend, request, fold, run.state, not request.eval_metrics)
-    model, trained, held_out = None, fold.train, []
-    if refits and not run.state.stopped_by_callback:
-        model, trained = _refit(backend, plan, whole, run, refit_store)
+        warn_if_leaked(backend, request, plan.fold, run.state, not request.eval_metrics)
+    model, trained, held_out = None, plan.fold.train, []
+    if plan.refits and not members.were_stopped:
+        refitter = Runner(backend, _plan_refit(backend, plan, whole), whole)
+        model, trained = _refit_members(plan, refitter, members), refitter.plan.fold.train
         held_out = list(zip(run.models, run.folds, strict=True))
     elif len(run.folds[0].parts) == 1:
         # Given rounds must equal a warm start's, which would go on from the moved scores.
@@ -93,91 +80,91 @@ def fit_forest(backend: Backend, request: FitRequest, params: dict[str, Any]) ->
     return replace(model, oof_prediction=out_of_fold_predictions(backend, plan, *run[:2]))
 
 
-def _bin_fold(
-    backend: Backend, request: FitRequest, settings: TreeSettings, fold: Fold, start: Model | None
-) -> BinnedFold:
-    prepared = prepare(backend, request, settings, fold, start)
-    return BinnedFold(prepared, bin_parts(backend, settings, prepared))
+class _Trained(NamedTuple):
+    """A member after its first run."""
+
+    member: Member
+    run: Run
+    title: str
+    refit_store: ProgressStore | None
 
 
-def _run(
-    backend: Backend, plan: Plan, whole: BinnedFold | None, store: ProgressStore | None
-) -> _Run:
-    """Train on the plan's splits, or else on its fold. `whole` is that fold, if it is binned.
+class _Members(NamedTuple):
+    """The members that have a weight, and what their sum reports."""
 
-    Go on from the stored models or the warm start's, if there are any.
-    """
-    request, settings, fold, splits = plan
-    folds = [split_fold(fold, each) for each in splits] or [fold]
-    by_part = zip(*(each.parts for each in folds), strict=True)
-    pooled = [stack_rows(part, fold.train.table) for part in by_part] if splits else fold.parts
-    monitor = Monitor(backend, request, settings, pooled)
-    starts: Sequence[Model | None] = [request.warm_model] * len(folds)
-    state = TrainingState.after(request.warm_model)
-    if store:
-        store.identify(partial(_fingerprints, backend, plan, monitor))
-        if store.saved:
-            starts, state = store.saved, store.resume(settings)
-            require(len(starts) == len(folds), "a checkpoint lacks a fold")
+    trained: list[_Trained]
+    weights: list[float]
+    first: Run  # the first member's, whether it has a weight or not
+    best_score: float | None
+    were_stopped: bool  # by a callback
 
-    if whole and splits:
-        prepared = map(partial(prepare, backend, request, settings), folds, starts)
-        binned = list(map(partial(bin_split, backend, settings, whole), prepared, splits))
-    elif whole and starts[0] is None:
-        binned = [whole]
-    else:
-        binned = [_bin_fold(backend, request, settings, fold, starts[0])]
-    return _Run(boost(backend, request, settings, binned, monitor, state, store), folds, state)
+    def blend(self, models: Sequence[Model], resolved_params: dict[str, Any]) -> Model:
+        """Sum a model of each member. The sum has the first's history."""
+        reports: Any = {"history": self.first.models[0].history, "best_score": self.best_score}
+        return replace(blend(models, self.weights), resolved_params=resolved_params, **reports)
+
+    def blended_run(self) -> Run:
+        by_fold = zip(*(each.run.models for each in self.trained), strict=True)
+        resolved_params = self.first.models[0].resolved_params
+        return self.first._replace(models=[self.blend(each, resolved_params) for each in by_fold])
 
 
-def _refit(
-    backend: Backend, plan: Plan, whole: BinnedFold | None, run: _Run, store: ProgressStore | None
-) -> tuple[Model | None, EncodedData]:
-    """Train for as long as the stopping run suggests. Return the model, if done, and its rows."""
-    request, settings, fold, _ = plan
-    shrinks = settings.refit_shrink and settings.early_stopping and request.warm_model is None
-    factor = _best_shrink_factor(backend, request.losses(settings), run) if shrinks else 1
+def _run_members(runner: Runner) -> _Members:
+    """Give each member its first run, until a callback stops one. Then weigh them."""
+    plan, request, store = runner.plan, runner.plan.request, runner.plan.request.store
+    count, trained = count_members(plan), list[_Trained]()
+    # All are opened before any run writes, so that the files of another fit are dropped.
+    stores = [store, *(store and store.for_run(f"member{at + 1}") for at in range(1, count))]
+    refit_stores = [each.for_run("refit") if each and plan.refits else None for each in stores]
+    for index in range(count):
+        member = choose_member(plan, index, [each.run for each in trained])
+        title = f"{index + 1} of {count} " if count > 1 else ""
+        settings = _in_strides(request, member.settings) if plan.refits else member.settings
+        titled = replace(request, title=title)
+        run = runner.run(titled, settings, stores[index], member.reads_arithmetic)
+        trained.append(_Trained(member, run, title, refit_stores[index]))
+        if run.state.stopped_by_callback:
+            break
+    first, were_stopped = trained[0].run, run.state.stopped_by_callback
+    if len(trained) == 1:
+        return _Members(trained, [1.0], first, first.state.best_score, were_stopped)
+    weights, score = weigh_members(runner, [each.run for each in trained])
+    kept = [each for each, weight in zip(trained, weights, strict=True) if weight]
+    return _Members(kept, weights[weights > 0].tolist(), first, score, were_stopped)
+
+
+def _plan_refit(backend: Backend, plan: Plan, whole: BinnedFold | None) -> Plan:
+    """Return a plan to train on all the rows."""
+    request, settings, fold = plan.request, plan.settings, plan.fold
     if request.validation is not None:
-        fold = make_joint_fold(backend, request, fold)
+        joint = derive(backend, request, settings, make_joint_fold(backend, request, fold))
+        fold = add_arithmetic(backend, joint, fold.arithmetic, fold.crosses)
     elif whole is None:
-        fold = make_fold(backend, request, fold.limits)
-    n_rounds = _count_refit_rounds(plan, run, fold.train.n_rows)
+        fold = derive(backend, request, settings, make_fold(backend, request, fold.limits))
     callbacks = [_RefitCallback(each) for each in request.callbacks if isinstance(each, Callback)]
-    refit = Plan(
-        replace(request, eval_metrics=[], callbacks=callbacks),
-        replace(settings, early_stopping=False, n_estimators=n_rounds),
-        fold,
-        [],
-    )
-    (model,), _, state = _run(backend, refit, whole, store)
-    if state.n_run < n_rounds:
-        return None, fold.train
-    if factor != 1:  # in place, since no other model has these trees
-        np.multiply(model.forest.value, factor, out=model.forest.value)
-    refitted = replace(
-        model,
-        resolved_params=settings.as_params(),
-        history=run.models[0].history,
-        best_score=run.state.best_score,
-    )
-    return refitted, fold.train
+    return Plan(replace(request, eval_metrics=[], callbacks=callbacks), settings, fold, [])
 
 
-def _fingerprints(backend: Backend, plan: Plan, monitor: Monitor) -> dict[str, str]:
-    request, fold, warm_model = plan.request, plan.fold, plan.request.warm_model
-    fingerprints = {
-        "the data": fingerprint_data(backend, fold.schema, fold.parts),
-        "the constraints": fingerprint(*vars(make_constraints(request, fold.schema)).values()),
-        "eval_metric": fingerprint([metric.name for metric in monitor.metrics]),
-        "the model of warm_start": fingerprint(warm_model and warm_model.forest.value),
-    }
-    if request.guards_rows:
-        fingerprints[RECIPE] = str(request.recipe)
-    if plan.splits:
-        fingerprints["cv"] = fingerprint(*chain(*plan.splits))
-    if request.has_groups:
-        fingerprints["groups"] = fingerprint(fold.train.groups)
-    return fingerprints
+def _refit_members(plan: Plan, refitter: Runner, members: _Members) -> Model | None:
+    """Train each for as long as its stopping run suggests. Return their sum, if all are done."""
+    backend, request, models, resolved = refitter.backend, plan.request, [], None
+    for (settings, reads_arithmetic), run, title, store in members.trained:
+        shrinks = settings.refit_shrink and settings.early_stopping and request.warm_model is None
+        factor = _best_shrink_factor(backend, request.losses(settings), run) if shrinks else 1
+        n_rows = refitter.plan.fold.train.n_rows
+        if plan.free >= {"learning_rate", "n_estimators", "refit_stride", "small_tree_rounds"}:
+            settings = shorten_refit(settings, _count_refit_rounds(request, settings, run, n_rows))
+        n_rounds = _count_refit_rounds(request, settings, run, n_rows)
+        resolved = resolved or settings.as_params()
+        settings = replace(settings, early_stopping=False, n_estimators=n_rounds)
+        titled = replace(refitter.plan.request, title=title and f"refit {title}")
+        (model,), _, state = refitter.run(titled, settings, store, reads_arithmetic)
+        if state.n_run < n_rounds:
+            return None
+        if factor != 1:  # in place, since no other model has these trees
+            np.multiply(model.forest.value, factor, out=model.forest.value)
+        models.append(model)
+    return members.blend(models, resolved or {})
 
 
 def _check_refit(request: FitRequest, settings: TreeSettings) -> None:
@@ -206,9 +193,8 @@ def _in_strides(request: FitRequest, settings: TreeSettings) -> TreeSettings:
     )
 
 
-def _count_refit_rounds(plan: Plan, run: _Run, n_rows: int) -> int:
+def _count_refit_rounds(request: FitRequest, settings: TreeSettings, run: Run, n_rows: int) -> int:
     """More rows bear more rounds, about in proportion."""
-    request, settings = plan.request, plan.settings
     if not settings.early_stopping:
         return settings.n_estimators
     trained_share = 1 - settings.validation_fraction
@@ -223,7 +209,7 @@ def _count_refit_rounds(plan: Plan, run: _Run, n_rows: int) -> int:
     return min(n_before + n_new, settings.n_estimators)
 
 
-def _best_shrink_factor(backend: Backend, losses: list[Loss], run: _Run) -> float:
+def _best_shrink_factor(backend: Backend, losses: list[Loss], run: Run) -> float:
     """Return the factor on the trees' sum that has the least loss on the held-out rows."""
     totals = np.zeros(len(_SHRINK_FACTORS))
     for model, fold in zip(run.models, run.folds, strict=True):

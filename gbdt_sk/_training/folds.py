@@ -11,9 +11,11 @@ from gbdt_sk._backends import Backend
 from gbdt_sk._backends.protocol import read_on_host
 from gbdt_sk._data import Schema, Table, infer_schema
 from gbdt_sk._data.encoding import match_columns
-from gbdt_sk._data.inference import widen_schema
+from gbdt_sk._data.inference import declared_categories, widen_schema
 from gbdt_sk._data.labelled import CheckedData, EncodedData, stack_rows
 from gbdt_sk._data.messages import column_label, warn_user
+from gbdt_sk._data.table import Texts
+from gbdt_sk._features.derived import Derivation, DerivedColumns, DerivedTable
 from gbdt_sk._training.copies import find_copies
 from gbdt_sk._training.request import FitRequest
 from gbdt_sk._utils import BoolArray, FloatArray
@@ -39,6 +41,13 @@ class Fold:
     schema: Schema
     parts: list[EncodedData]  # the training rows, and the validation rows if there are any
     limits: CategoryLimits
+    arithmetic: tuple[Derivation, ...] = ()  # the last of its derivations
+    crosses: tuple[tuple[int, int], ...] = ()  # further pairs of columns to target-encode
+
+    @property
+    def derived(self) -> DerivedColumns | None:
+        table = self.train.table
+        return table.step if isinstance(table, DerivedTable) else None
 
     @property
     def train(self) -> EncodedData:
@@ -76,7 +85,8 @@ def make_joint_fold(backend: Backend, request: FitRequest, fold: Fold) -> Fold:
         table = replace(parts[0].table, n_rows=joined.shape[0], sparse=joined, dtype=joined.dtype)
     else:
         blocks = [read_on_host(backend, part.table, slice(None)) for part in parts]
-        table = Table.of(np.concatenate(blocks))
+        texts = {at: _join_texts(at, *parts) for at in parts[0].table.texts}
+        table = replace(Table.of(np.concatenate(blocks)), texts=texts)
     data, groups = stack_rows(parts, table), None
     if request.has_groups and parts[0].groups is not None:  # each validation row is its own group
         groups = np.append(parts[0].groups, parts[1].all_rows.numbers().view(np.uint64))
@@ -85,9 +95,18 @@ def make_joint_fold(backend: Backend, request: FitRequest, fold: Fold) -> Fold:
     return Fold(schema, [replace(data, groups=groups)], limits)
 
 
+def _join_texts(column: int, *parts: EncodedData) -> Texts:
+    first, second = (each.table.read_texts(slice(None), column) for each in parts)
+    moved = second.codes.astype(np.int64) % len(second.values) + len(first.values)
+    return Texts(first.values + second.values, np.concatenate([first.codes, moved]))
+
+
 def encode_every_category(request: FitRequest) -> EncodedData:
     """Return the training rows as they are compared: with no category dropped, and no warning."""
     train = _as_training_data(request.train)
+    if texts := request.text_columns:
+        declared = declared_categories(request.categorical_features, train.source) | texts
+        request = replace(request, categorical_features=sorted(declared), text_columns=frozenset())
     schema = _infer(request, train, CategoryLimits(train.n_rows, 1))
     return train.encode(schema, request.estimator_name, request.n_outputs, request.n_classes)
 
@@ -106,6 +125,7 @@ def _infer(request: FitRequest, data: CheckedData, limits: CategoryLimits) -> Sc
         rows=data.rows,
         repeats=data.repeats(),
         groups=data.groups,
+        text_columns=request.text_columns,
         **limits._asdict(),
     )
 

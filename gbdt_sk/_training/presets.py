@@ -10,25 +10,31 @@ from gbdt_sk._losses.huber import automatic_huber_delta
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import Forest
 from gbdt_sk._training.accurate import (
+    RECIPE_VERSION,
     Shape,
     accurate_params,
     column_share,
     count_splits,
-    refinements,
+    has_small_categories,
+    is_additive,
 )
 from gbdt_sk._training.advice import warn_of_idle_parameters
+from gbdt_sk._training.derivation import choose_text_columns, derive
 from gbdt_sk._training.folds import CategoryLimits, Fold, make_fold
 from gbdt_sk._training.holdout import RowSplit, check_splits, deal_splits
 from gbdt_sk._training.request import FitRequest
 from gbdt_sk._training.settings import (
+    ARITHMETIC,
+    DERIVED_KINDS,
     LATER_PARAMETERS,
+    TEXT,
     VECTOR_LEAVES,
     LinearSettings,
     TreeSettings,
     has_vector_leaves,
 )
 from gbdt_sk._training.shape import describe_rows, why_no_vector_leaves
-from gbdt_sk._training.stages import plan_features
+from gbdt_sk._training.stages import plan_encoding
 
 AUTO = "auto"
 
@@ -54,6 +60,8 @@ _PLAIN = LATER_PARAMETERS | {
 }
 _ENCODING = tuple(f"target_encoding_{each}" for each in ("above", "pairs", "joint", "copies"))
 _FIXED_BY_FIRST_FIT = ("loss", "multi_strategy", "max_bin", "min_level_count", *_ENCODING)
+_FIXED_BY_FIRST_FIT += ("derived_features",)
+_BEST_COPIES = 3
 _MAX_LINEAR_CATEGORIES = 2**16 - 1
 
 
@@ -64,6 +72,12 @@ class Plan(NamedTuple):
     settings: TreeSettings
     fold: Fold  # with `splits`, all the training rows; otherwise the rows of the first run
     splits: list[RowSplit]  # to run side by side on the fold's bins
+    free: frozenset[str] = frozenset()  # the parameters that were "auto", which may still change
+    may_hold_out: bool = True
+
+    @property
+    def refits(self) -> bool:
+        return self.settings.refit and (self.settings.early_stopping or bool(self.splits))
 
 
 def resolve_tree_settings(
@@ -76,6 +90,7 @@ def resolve_tree_settings(
     given = params
     if saved:
         params = _as_when_saved(params, saved.resolved_params, request)
+    request, params = _choose_derived(request, params)
     request, shape = describe_rows(backend, request, params)
     chosen = _fill_in(params, _choose_by_shape(request, params, shape), request)
     is_shared = has_vector_leaves(chosen["multi_strategy"], request.n_outputs)
@@ -85,19 +100,61 @@ def resolve_tree_settings(
     above, least = chosen["target_encoding_above"], chosen["min_level_count"]
     limits = CategoryLimits(chosen["max_bin"] - 1, least, above, request.guards_rows and least > 1)
     splits = _choose_splits(request, chosen, count_splits(chosen, shape))
-    if len(splits) == 1 and request.cv is None:  # then the held-out rows shape nothing at all
+    derives_once = chosen["derived_features"] and not request.warm_model
+    if len(splits) == 1 and request.cv is None and not derives_once:
+        # The held-out rows then shape nothing at all.
         fold, splits = make_fold(backend, request, limits, splits[0].held_out), []
     else:
         fold = make_fold(backend, request, limits)
-    by_rows = refinements(fold.schema, above, fold.train.n_rows, request.is_ordered)
-    chosen |= {name: value for name, value in by_rows.items() if chosen[name] == AUTO}
+    if chosen["target_encoding_joint"] == AUTO:
+        chosen["target_encoding_joint"] = has_small_categories(
+            fold.schema, above, fold.train.n_rows
+        )
+    if (
+        params["preset"] == "best"
+        and params["target_encoding_copies"] == AUTO
+        and not request.warm_model
+    ):
+        # A user's loss may count on being given each row once, and times cannot be dealt afresh.
+        may_copy = not (request.custom_loss or request.is_ordered)
+        chosen["target_encoding_copies"] = (
+            _BEST_COPIES if may_copy and chosen["target_encoding_joint"] else 1
+        )
     settings = TreeSettings.of(_with_huber_delta(chosen, request, fold))
-    if chosen["colsample_bynode"] == AUTO:
-        n_added = sum(each.n_added for each in plan_features(request, settings, fold, None))
-        n_inputs = len(fold.schema.features) + n_added
-        share = column_share(n_inputs, request.n_classes, settings.multi_strategy)
-        settings = replace(settings, colsample_bynode=share)
-    return Plan(request, settings, fold, splits)
+    fold = derive(backend, request, settings, fold)
+    is_settled = request.warm_model or request.recipe < RECIPE_VERSION
+    free = frozenset(name for name in params if params[name] == AUTO and not is_settled)
+    free |= {"colsample_bynode"} if chosen["colsample_bynode"] == AUTO else set()
+    return with_column_share(Plan(request, settings, fold, splits, free, shape.may_hold_out))
+
+
+def with_column_share(plan: Plan) -> Plan:
+    """Decide `colsample_bynode` by the number of the fold's inputs, if that is left to us."""
+    request, settings, fold = plan.request, plan.settings, plan.fold
+    if "colsample_bynode" not in plan.free:
+        return plan
+    encoder = plan_encoding(request, settings, fold, None)
+    n_inputs = fold.train.table.n_columns + (encoder.n_added if encoder else 0)
+    share = column_share(n_inputs)
+    return plan._replace(settings=replace(settings, colsample_bynode=share))
+
+
+def _choose_derived(
+    request: FitRequest, params: dict[str, Any]
+) -> tuple[FitRequest, dict[str, Any]]:
+    """Decide `derived_features` and the text columns first, since copies are found by those."""
+    kinds = params["derived_features"]
+    # Stumps add up one column at a time.
+    combines = kinds != AUTO or not is_additive(params)
+    if kinds == AUTO and request.warm_model:
+        kinds = _first_params(request)["derived_features"]
+    elif kinds == AUTO:
+        kinds = [each for each in DERIVED_KINDS if combines or each != ARITHMETIC]
+        kinds = kinds if params["preset"] == "best" else None
+    texts = choose_text_columns(request, kinds or (), params["warm_start"])
+    kinds = [each for each in DERIVED_KINDS if each in (kinds or ()) or (each == TEXT and texts)]
+    request = replace(request, text_columns=texts, combines_columns=combines)
+    return request, params | {"derived_features": kinds or None}
 
 
 def resolve_linear_settings(
@@ -154,7 +211,7 @@ def _as_when_saved(
     params: dict[str, Any], saved: dict[str, Any], request: FitRequest
 ) -> dict[str, Any]:
     """Let a checkpoint go on with its own seed and, if it is of an earlier recipe, its choices."""
-    if params["preset"] != "plain" and not request.guards_rows:
+    if 0 < request.recipe < RECIPE_VERSION:
         then = LATER_PARAMETERS | saved
         names = then.keys() - (_STRIDDEN if then["refit"] else {"n_estimators"})
         kept = (name for name in names if params.get(name) == AUTO)

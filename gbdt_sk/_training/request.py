@@ -35,6 +35,7 @@ class FitRequest:
     validation: CheckedData | None  # the user's own
     classes: AnyArray | None
     categorical_features: Any
+    text_features: Any
     monotonic_cst: Any
     interaction_cst: Any
     estimator_name: str
@@ -53,7 +54,10 @@ class FitRequest:
     bin_rows: int = 0  # see `CutRules`. Zero unless the table is wide and mostly zeros
     rows_recur: bool = False  # a few have copies, so new rows will equal training rows too
     weights_are_rows: bool = False  # whole weights count as repeats wherever rows are counted
-    store: ProgressStore | None = None  # in place of a `Checkpoint` callback's file
+    store: ProgressStore | None = None  # a Dask client's, or a `Checkpoint` callback's file
+    text_columns: frozenset[int] = frozenset()
+    combines_columns: bool = True  # whether a derived column may be made of two
+    title: str = ""  # of the progress bar
 
     @property
     def estimator_kind(self) -> str:

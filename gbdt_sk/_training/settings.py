@@ -7,6 +7,7 @@ from gbdt_sk._losses import LossSettings
 
 SCALAR_LEAVES, VECTOR_LEAVES = "one_output_per_tree", "multi_output_tree"
 UNIFORM, GRADIENT_BASED = "uniform", "gradient_based"
+DATES, TEXT, ARITHMETIC = DERIVED_KINDS = "dates", "text", "arithmetic"
 
 # Forests in earlier format versions were fitted before these existed, and so as if with these.
 LATER_PARAMETERS = {
@@ -21,6 +22,7 @@ LATER_PARAMETERS = {
     "refit_shrink": False,
     "multi_strategy": SCALAR_LEAVES,
     "sampling_method": UNIFORM,
+    "derived_features": None,
 }
 
 
@@ -78,6 +80,7 @@ class TreeSettings(Settings):
     target_encoding_pairs: int
     target_encoding_joint: bool
     target_encoding_copies: int
+    derived_features: list[str] | None
     refit: bool
     refit_stride: int
     refit_shrink: bool

@@ -130,10 +130,13 @@ def _choose_bin_rows(backend: Backend, data: EncodedData, params: dict[str, Any]
     if (matrix := table.sparse) is not None:
         stored = matrix.indices[: matrix.nnz][matrix.data[: matrix.nnz] != 0]
         counts += np.bincount(stored, minlength=len(counts))
+    too_many = _FEW_VALUES * data.n_rows * table.n_columns
     for rows in spans(table.n_rows if matrix is None else 0, _BLOCK_CELLS // table.n_columns):
         counts += np.count_nonzero(read_on_host(backend, table, rows), axis=0)
+        if counts.sum() >= too_many:
+            break
     counts = np.sort(data.all_rows.peers.sum(counts))
-    if (total := int(counts.sum())) >= _FEW_VALUES * data.n_rows * table.n_columns:
+    if (total := int(counts.sum())) >= too_many:
         return 0
     typical = int(counts[np.searchsorted(counts.cumsum(), total / 2)])
     in_sample = typical * min(SAMPLE_ROWS, data.n_rows) // data.n_rows

@@ -1,9 +1,11 @@
 """The three stages of one run of trees: prepare the inputs, bin them, and boost."""
 
 import math
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +14,11 @@ from gbdt_sk._backends import Backend
 from gbdt_sk._backends.bins import BinCuts, BinnedData, CutRules
 from gbdt_sk._backends.layout import RAW_SCORES
 from gbdt_sk._backends.protocol import Constraints, TreeProblem
-from gbdt_sk._data import Feature, Schema
 from gbdt_sk._data.labelled import EncodedData
+from gbdt_sk._data.table import SomeColumns
 from gbdt_sk._features.category_sums import effect_kinds
 from gbdt_sk._features.cuts import find_cuts
-from gbdt_sk._features.pipeline import FeaturePipeline, StepFitter
+from gbdt_sk._features.pipeline import FeaturePipeline
 from gbdt_sk._features.target_encoding import TargetEncoder, choose_columns
 from gbdt_sk._features.target_statistics import target_statistics_of
 from gbdt_sk._losses import best_constants, mean_losses, score_rows
@@ -56,11 +58,10 @@ class PreparedData:
     output_weights: FloatArray | None  # see `TreeProblem`
 
 
-def plan_features(
+def plan_encoding(
     request: FitRequest, settings: TreeSettings, fold: Fold, start: Model | None
-) -> list[StepFitter]:
-    """List the steps that make the trees' inputs, in order. Going on from `start` keeps its own."""
-    fitters: list[StepFitter] = []
+) -> TargetEncoder | None:
+    """Choose the target statistics, if there are any. Going on from `start` keeps its own."""
     earlier = target_statistics_of(start.pipeline) if start else None
     if start:
         columns = [each.columns for each in earlier.statistics if not each.fold] if earlier else []
@@ -68,21 +69,21 @@ def plan_features(
         above, n_pairs = settings.target_encoding_above, settings.target_encoding_pairs
         constraints = make_constraints(request, fold.schema)
         columns = choose_columns(fold.schema, above, n_pairs, constraints)
-    if columns:
-        losses, n_added = request.losses(settings), sum(each.n_added for each in fitters)
-        encoder = TargetEncoder(
-            schema=Schema(fold.schema.features + (Feature("number"),) * n_added),
-            columns=columns,
-            losses=losses,
-            n_effects=request.n_outputs * sum(effect_kinds(losses[0], fold.train)),
-            n_joint=request.n_outputs * settings.target_encoding_joint,
-            n_copies=settings.target_encoding_copies,
-            seed=settings.random_state,
-            drops_lone=fold.limits.drops_lone,
-            earlier=earlier,
-        )
-        fitters.append(encoder)
-    return fitters
+        columns += (each for each in fold.crosses if each not in columns)
+    if not columns:
+        return None
+    losses = request.losses(settings)
+    return TargetEncoder(
+        schema=FeaturePipeline.of(fold.schema, fold.derived).inputs,
+        columns=columns,
+        losses=losses,
+        n_effects=request.n_outputs * sum(effect_kinds(losses[0], fold.train)),
+        n_joint=request.n_outputs * settings.target_encoding_joint,
+        n_copies=settings.target_encoding_copies,
+        seed=settings.random_state,
+        drops_lone=fold.limits.drops_lone,
+        earlier=earlier,
+    )
 
 
 def prepare(
@@ -94,12 +95,10 @@ def prepare(
     base_scores = past.base_scores if past else best_constants(backend, train, losses)
     has_vectors = has_vector_leaves(settings.multi_strategy, request.n_outputs)
     output_weights = _weigh_outputs(backend, train, losses, base_scores) if has_vectors else None
-    steps, hides_inputs = [], False
-    for fitter in plan_features(request, settings, fold, start):
-        fitted = fitter.fit_transform(backend, train, base_scores)
-        steps.append(fitted.step)
-        train, hides_inputs = fitted.data, hides_inputs or fitted.hides_inputs
-    pipeline = FeaturePipeline(fold.schema, tuple(steps))
+    statistics, hides_inputs = None, False
+    if encoder := plan_encoding(request, settings, fold, start):
+        statistics, train, hides_inputs = encoder.fit_transform(backend, train, base_scores)
+    pipeline = FeaturePipeline.of(fold.schema, fold.derived, statistics)
     as_new = [replace(part, table=pipeline.transform(part.table)) for part in fold.parts]
     parts = [train, *as_new[1:]]
     if past:
@@ -130,7 +129,7 @@ def bin_parts(
 ) -> list[BinnedData]:
     """Find cut points on the training rows, and bin every part on the device.
 
-    The user's own columns keep their `shared` cut points, if there are any.
+    All but target statistics keep their `shared` cut points, if there are any.
     """
     train, inputs = prepared.parts[0], prepared.pipeline.inputs
     if prepared.past:
@@ -138,10 +137,11 @@ def bin_parts(
     else:
         rules = CutRules(settings.max_bin - 1, settings.preset != "plain", prepared.bin_rows)
         found = find_cuts(backend, train, inputs, rules, settings.random_state)
-        derived = {at for step in prepared.pipeline.steps for at in step.sources()}
         if shared:
+            step = target_statistics_of(prepared.pipeline)
+            encoded = step.sources() if step else {}
             found = tuple(
-                each if at in derived else shared.all_inputs.cuts[at]
+                each if at in encoded else shared.all_inputs.cuts[at]
                 for at, each in enumerate(found)
             )
         cuts = BinCuts(found)
@@ -158,6 +158,39 @@ class BinnedFold(NamedTuple):
 
     prepared: PreparedData
     binned: list[BinnedData]
+
+
+def bin_fold(
+    backend: Backend, request: FitRequest, settings: TreeSettings, fold: Fold, start: Model | None
+) -> BinnedFold:
+    prepared = prepare(backend, request, settings, fold, start)
+    return BinnedFold(prepared, bin_parts(backend, settings, prepared))
+
+
+def arithmetic_inputs(fold: Fold, pipeline: FeaturePipeline) -> list[Sequence[int]]:
+    """Return the inputs of each item of the fold's `arithmetic`, and then of each cross."""
+    inputs = list[Sequence[int]]()
+    if fold.arithmetic and fold.derived:
+        inputs += fold.derived.positions[-len(fold.arithmetic) :]
+    if step := target_statistics_of(pipeline):
+        by_columns = dict(
+            zip((each.columns for each in step.statistics), step.positions, strict=True)
+        )
+        inputs += (by_columns[each] for each in fold.crosses)
+    return inputs
+
+
+def without_arithmetic(backend: Backend, fold: Fold, whole: BinnedFold) -> BinnedFold:
+    """Return the bins of the other inputs, which keep their numbers in the trees."""
+    if not (hidden := list(chain(*arithmetic_inputs(fold, whole.prepared.pipeline)))):
+        return whole
+    cuts, is_sparse = whole.binned[0].cuts, whole.binned[0].sparse is not None
+    cuts = cuts.only(np.delete(cuts.inputs, hidden))
+    parts = [
+        replace(each.data, table=SomeColumns.over(each.data.table, cuts.inputs))
+        for each in whole.binned
+    ]
+    return whole._replace(binned=[backend.bin(part, cuts, sparse=is_sparse) for part in parts])
 
 
 def boost(

@@ -63,6 +63,11 @@ class TrainingState:
     def best_score(self) -> float | None:
         return self.best.score if self.best else None
 
+    @property
+    def least_loss(self) -> float:
+        """What early stopping minimised, in the best round."""
+        return self.best.minimised if self.best else math.inf
+
     def record(self, metrics: RoundMetrics, settings: Settings) -> None:
         index, loss = self.n_run, metrics.to_minimise
         self.n_run, self.latest = index + 1, metrics
@@ -93,8 +98,8 @@ class ProgressStore(Protocol):
     def saved(self) -> list[Model]:
         """Each fold's model to go on from, if any, with every round that was run."""
 
-    def for_refit(self) -> "ProgressStore":
-        """Return the store of the refit that follows this run."""
+    def for_run(self, name: str) -> "ProgressStore":
+        """Return the store of a run that follows this one: a refit's, or another member's."""
 
     def identify(self, fingerprints: Callable[[], dict[str, str]]) -> None:
         """Offer a digest of each thing, the parameters aside, that shapes the fit."""

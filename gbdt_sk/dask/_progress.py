@@ -33,7 +33,7 @@ class WorkersReady(NamedTuple):
 class RunStarted(NamedTuple):
     """Event: boosting has begun, or resumed."""
 
-    stage: int  # 0, or 1 in a refit
+    stage: str  # the run's name; the first has none
     run: TrainingState
     settings: Settings
     make_models: ModelMaker
@@ -67,22 +67,21 @@ class ProgressReporter:
     """The workers' `ProgressStore`. `stages` has what the client saved of earlier attempts."""
 
     communicator: Communicator
-    stages: list[SavedRun | None]
-    stage: int = 0
+    stages: dict[str, SavedRun]
+    stage: str = ""
 
     @property
     def saved(self) -> list[Model]:
-        return saved.models if (saved := self.stages[self.stage]) else []
+        return saved.models if (saved := self.stages.get(self.stage)) else []
 
-    def for_refit(self) -> "ProgressReporter":
-        return ProgressReporter(self.communicator, self.stages, 1)
+    def for_run(self, name: str) -> "ProgressReporter":
+        return ProgressReporter(self.communicator, self.stages, f"{self.stage}.{name}")
 
     def identify(self, fingerprints: Callable[[], dict[str, str]]) -> None:
         """Do nothing: an attempt always resumes the same fit."""
 
     def resume(self, settings: Settings) -> TrainingState:
         saved = self.stages[self.stage]
-        assert saved is not None
         run = TrainingState.after(saved.models[0])
         run.best = saved.best
         return run
@@ -147,7 +146,7 @@ class ProgressTracker:
     def __init__(self, callbacks: list[Any], verbose: int) -> None:
         self.callbacks, self._verbose, self._started = callbacks, verbose, time.monotonic()
         self._current: RunStarted | None = None
-        self._stages: dict[int, RunStarted] = {}  # a run enters once it has finished a round
+        self._stages: dict[str, RunStarted] = {}  # a run enters once it has finished a round
         self._answers: dict[Any, Any] = {}
         self._warned: set[WarningRaised] = set()
         self._bar = ExitStack()
@@ -169,7 +168,7 @@ class ProgressTracker:
 
     def answer(self, request: CallbackRequest) -> Any:
         """Call the callback, or repeat the answer that it gave an earlier attempt."""
-        stage = self._current.stage if self._current else 0
+        stage = self._current.stage if self._current else ""
         key = stage, request.callback, request.method, request.round_index
         if key not in self._answers:
             callback = self.callbacks[request.callback]
@@ -180,9 +179,9 @@ class ProgressTracker:
                 self._answers[key] = asks_to_stop(callback, round)
         return self._answers[key]
 
-    def saved_stages(self) -> list[SavedRun | None]:
+    def saved_stages(self) -> dict[str, SavedRun]:
         """Return the runs that a new attempt resumes. A linear model starts again."""
-        saved: list[SavedRun | None] = [None, None]
+        saved = {}
         for stage, run, settings, make_models in self._stages.values():
             if isinstance(settings, TreeSettings):
                 saved[stage] = SavedRun(make_models(run, run.n_run), run.best)
@@ -190,9 +189,9 @@ class ProgressTracker:
 
     def model_so_far(self) -> Model | None:
         """Return the model of the finished rounds: during a refit, the stopping run's first."""
-        if 0 not in self._stages:
+        if "" not in self._stages:
             return None
-        _, run, _, make_models = self._stages[0]
+        _, run, _, make_models = self._stages[""]
         return make_models(run, run.n_kept)[0]
 
     def close(self) -> None:

@@ -27,7 +27,7 @@ class FitPlan:
 
     estimator: Booster
     proxies: list[Any]  # a class for each of the client's callbacks
-    stages: list[SavedRun | None]
+    stages: dict[str, SavedRun]
     local_ranks: dict[str, int]
 
 

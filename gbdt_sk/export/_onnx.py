@@ -12,7 +12,7 @@ from gbdt_sk._model.fitted import Model
 from gbdt_sk._utils import AnyArray, import_optional
 from gbdt_sk._version import __version__
 from gbdt_sk.export import _onnx_graph as graphs
-from gbdt_sk.export._onnx_graph import DOUBLE, FLOAT, INT64, OPSETS, STRING, Graph, Input
+from gbdt_sk.export._onnx_nodes import DOUBLE, FLOAT, INT64, OPSETS, STRING, Graph, Input, Operation
 
 _IR_VERSION = 8
 _CLASSIFIER_OPTIONS = {
@@ -91,7 +91,7 @@ def to_onnx(model: Any, *, dtype: Any = np.float64) -> Any:
     )
 
 
-def _attributes(onnx: Any, operation: graphs.Operation) -> dict[str, Any]:
+def _attributes(onnx: Any, operation: Operation) -> dict[str, Any]:
     """Return a node's attributes, with arrays as ONNX tensors."""
     return {
         name: onnx.numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value

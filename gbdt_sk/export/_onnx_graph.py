@@ -1,66 +1,18 @@
-"""An ONNX graph as plain values, and the part of it that turns a table into raw scores."""
+"""The part of an ONNX graph that turns a table into raw scores."""
 
 import math
-from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gbdt_sk._data import Feature, Schema
 from gbdt_sk._data.messages import column_label
-from gbdt_sk._features.target_statistics import only_target_statistics
+from gbdt_sk._features.target_statistics import target_statistics_of
 from gbdt_sk._model.fitted import Linear, Model, first_terms
 from gbdt_sk._model.forest import LEAF, Forest
-from gbdt_sk._utils import AnyArray
-
-# ONNX's numbers for its types.
-FLOAT, INT64, STRING, DOUBLE = 1, 7, 8, 11
-OPSETS = {"": 15, "ai.onnx.ml": 3}
-_ML_OPERATORS = ("LabelEncoder", "TreeEnsembleRegressor")
-
-
-class Operation(NamedTuple):
-    """One node of the graph."""
-
-    kind: str
-    inputs: list[str]
-    outputs: list[str]
-    attributes: dict[str, Any]  # an array stands for a tensor
-
-    @property
-    def domain(self) -> str:
-        return "ai.onnx.ml" if self.kind in _ML_OPERATORS else ""
-
-
-class Input(NamedTuple):
-    """An input of the graph: a 2-D tensor of neighbouring columns."""
-
-    name: str
-    n_columns: int
-    is_text: bool
-
-
-@dataclass
-class Graph:
-    """A graph under construction, for a model of its own or for a step of skl2onnx's."""
-
-    prefix: str  # of the names that it makes up
-    operations: list[Operation] = field(default_factory=list)
-    constants: dict[str, AnyArray] = field(default_factory=dict)
-
-    def add(self, kind: str, *inputs: Any, output: str | None = None, **attributes: Any) -> str:
-        """Add a node and return its first output. An input that is no name becomes a constant."""
-        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
-        outputs = [output or f"{self.prefix}{kind}{len(self.operations)}"]
-        outputs += [f"{outputs[0]}_indices"] * (kind == "TopK")
-        self.operations.append(Operation(kind, names, outputs, attributes))
-        return outputs[0]
-
-    def _constant(self, value: Any) -> str:
-        name = f"{self.prefix}constant{len(self.constants)}"
-        self.constants[name] = np.asarray(value)
-        return name
+from gbdt_sk.export._onnx_derived import GraphBlock, GraphMaths
+from gbdt_sk.export._onnx_nodes import DOUBLE, INT64, Graph, Input
 
 
 def has_text(feature: Feature) -> bool:
@@ -98,19 +50,19 @@ class _Columns:
             return self._graph.add("Cast", self._inputs[0].name, to=DOUBLE)
         columns = range(max(len(self._places), 1 + max(replaced, default=0)))
         parts = [
-            replaced.get(at) or self._graph.add("Cast", self._column(at), to=DOUBLE)
+            replaced.get(at) or self._graph.add("Cast", self.column(at), to=DOUBLE)
             for at in columns
         ]
         return self._graph.add("Concat", *parts, axis=1)
 
-    def _column(self, column: int) -> str:
+    def column(self, column: int) -> str:
         source, at = self._places[column]
         if source.n_columns > 1:
             return self._graph.add("Gather", source.name, [at], axis=1)
         return source.name
 
     def _number_categories(self, column: int, feature: Feature) -> str:
-        graph, values, categories = self._graph, self._column(column), feature.categories
+        graph, values, categories = self._graph, self.column(column), feature.categories
         codes = list(range(1, len(categories) + 1))
         encode = partial(graph.add, "LabelEncoder", values_int64s=codes, default_int64=0)
         if not categories:
@@ -151,7 +103,11 @@ def _tree_features(graph: Graph, model: Model, columns: _Columns) -> str:
     With whole numbers onnxruntime would try to merge a split's tests, in exponential time.
     """
     replaced: dict[int, str] = {}
-    statistics = only_target_statistics(model.pipeline, "ONNX")
+    if derived := model.pipeline.derived:
+        block = GraphBlock(GraphMaths(graph), columns.column, columns.categories)
+        tensors = (tensor for each in derived.derivations for tensor in each.compute(block))
+        replaced |= dict(enumerate((tensor.name for tensor in tensors), derived.n_columns))
+    statistics = target_statistics_of(model.pipeline)
     for lookup in statistics.lookups if statistics else ():
         first, *second = (columns.categories[column] for column in lookup.columns)
         keys = graph.add("Add", graph.add("Mul", first, lookup.radix), *second) if second else first

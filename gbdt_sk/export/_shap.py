@@ -48,4 +48,4 @@ def _show(value: float, feature: Feature) -> str:
         return "missing"
     if feature.kind == "category":
         return str(feature.categories[int(value)])
-    return show_time(value, feature.kind)
+    return f"{value:.0f} characters" if feature.kind == "text" else show_time(value, feature.kind)

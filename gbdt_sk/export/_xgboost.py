@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gbdt_sk._backends.layout import EXPONENTIALS
 from gbdt_sk._data import Category, Feature, Schema
 from gbdt_sk._estimators.base import fitted_trees
-from gbdt_sk._features.target_statistics import only_target_statistics
+from gbdt_sk._features.target_statistics import target_statistics_of
 from gbdt_sk._model.files import replace_file
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import LEAF, Forest
@@ -42,7 +42,12 @@ def to_xgboost(model: Any, path: str | os.PathLike[str]) -> dict[str, list[Categ
         If the format cannot hold the model.
     """
     fitted = fitted_trees(model, "to_xgboost")
-    if only_target_statistics(fitted.pipeline, "XGBoost's format"):
+    if fitted.pipeline.derived:
+        raise ValueError(
+            "XGBoost's format cannot hold derived columns. Fit with derived_features=None and "
+            "without text_features, or use to_onnx."
+        )
+    if target_statistics_of(fitted.pipeline):
         raise ValueError(
             "XGBoost's format cannot hold target statistics. Fit with target_encoding_above=None, "
             "or use to_onnx."

@@ -258,7 +258,7 @@ def _describe_tests(
             test = _list_categories(*(("in", categories) if is_shorter else ("not in", others)))
         elif threshold == math.inf:
             test = "is not missing"
-        elif feature.kind == "number":
+        elif feature.kind in ("number", "text"):
             test = f"≤ {threshold:.7g}"
         else:
             test = f"≤ {show_time(threshold, feature.kind)[:19]}"

@@ -13,7 +13,7 @@ from gbdt_sk import GBDTClassifier, GBDTRegressor, LinearBooster, LinearBoosterC
 from gbdt_sk.export import register_converters, to_onnx
 from tests.configurations import CONFIGURATIONS
 from tests.export.cases import as_numbers, fit, offset_for
-from tests.tables import mixed_frame, numbers, to_classes
+from tests.tables import mixed_frame, numbers, shop, to_classes
 
 onnx, onnxruntime = map(pytest.importorskip, ("onnx", "onnxruntime"))
 
@@ -45,11 +45,31 @@ def assert_agrees(found, model, X, **offset):
         assert (np.abs(found[0] - expected) <= 1e-6 * np.abs(expected).max(axis=0)).all()
 
 
-@pytest.mark.parametrize("name", CONFIGURATIONS)
+@pytest.mark.parametrize("name", [name for name in CONFIGURATIONS if name != "text"])
 def test_every_configuration(name):
     model, X = fit(name)
     offset = offset_for(model, X)
     assert_agrees(run(to_onnx(model), X, **offset), model, X, **offset)
+
+
+def test_text_is_refused_with_the_switch():
+    with pytest.raises(ValueError, match=r'derived_features=\["dates", "arithmetic"\]'):
+        to_onnx(fit("text")[0])
+
+
+def test_dates_follow_their_zone_and_means_their_category():
+    frame, _, _ = shop(2500)
+    frame = frame.drop(columns="note")
+    local = frame["ordered"].dt.tz_localize("UTC").dt.tz_convert("Europe/Oslo")
+    frame["price"] += 10 * frame["town"].cat.codes
+    y = (local.dt.hour == 9) + local.dt.day / 9 + (frame["price"] % 10 > 5)
+    model = GBDTRegressor(preset="plain", derived_features=["dates", "arithmetic"], max_depth=3)
+    model.fit(frame.assign(ordered=local), y)
+    used = set(model.get_tree_table()["feature"])
+    assert {"time_of_day(ordered)", "price - mean(price by town)"} <= used
+    frame.loc[::7, "ordered"], frame.loc[::5, "town"], frame.loc[::3, "area"] = None, None, 0
+    zoned = frame.assign(ordered=frame["ordered"].dt.tz_localize("UTC"))
+    assert_agrees(run(to_onnx(model), frame), model, zoned)
 
 
 @pytest.mark.parametrize("cls", [GBDTClassifier, LinearBoosterClassifier])

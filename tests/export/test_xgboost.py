@@ -14,6 +14,7 @@ from tests.tables import ids, numbers
 
 xgboost = pytest.importorskip("xgboost")
 REFUSED = dict.fromkeys(["three quantiles", "accurate quantiles"], "quantile")
+REFUSED |= dict.fromkeys(["dates and arithmetic", "text", "best"], "derived_features=None")
 REFUSED |= {"declared levels": "whole numbers 0 to"} | {
     name: "target_encoding_above=None"
     for name in CONFIGURATIONS

@@ -137,15 +137,16 @@ def test_a_metric_is_given_each_row_once_and_no_weights(device):
 @pytest.mark.parametrize(
     ("params", "expected"),
     [
-        ({}, (True, 3)),
+        ({}, (True, 1)),
+        ({"preset": "best"}, (True, 3)),
         ({"target_encoding_copies": 2, "target_encoding_joint": False}, (False, 2)),
-        ({"loss": lambda y, raw: (raw - y, np.ones_like(y))}, (True, 1)),
-        ({"subsample": 0.5}, (True, 3)),
-        ({"min_child_weight": 20}, (True, 3)),
-        ({"min_samples_leaf": 20}, (True, 3)),
+        ({"preset": "best", "loss": lambda y, raw: (raw - y, np.ones_like(y))}, (True, 1)),
+        ({"subsample": 0.5}, (True, 1)),
+        ({"min_child_weight": 20}, (True, 1)),
+        ({"min_samples_leaf": 20}, (True, 1)),
         ({"categorical_features": [0, 1]}, (False, 1)),
         ({"target_encoding_above": 500}, (False, 1)),
-        ({"early_stopping": False}, (True, 3)),
+        ({"early_stopping": False}, (True, 1)),
         ({"preset": "plain"}, (False, 1)),
     ],
 )

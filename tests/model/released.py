@@ -21,7 +21,7 @@ from gbdt_sk import (
     LinearBoosterClassifier,
 )
 from tests.compare import outputs
-from tests.tables import mixed_frame, to_classes
+from tests.tables import mixed_frame, shop, to_classes
 
 FRAME, Y = mixed_frame(200)
 FRAME = FRAME[["x0", "x1", "colour", "flag", "when", "wait"]]
@@ -36,6 +36,11 @@ NAMED = pd.DataFrame(
         2027: pd.Categorical(CODES),
     }
 )
+# What format 6 added: derived columns of each kind.
+SALES, PARTS, _ = shop(200)
+SALES["ordered"] = SALES["ordered"].dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")
+SALES["note"] = SALES["note"].str[8:28]
+TABLES = {"named": NAMED, "derived": SALES}
 SMALL = {"n_estimators": 3, "max_depth": 3, "max_bin": 16}
 MODELS = {
     "regressor": (GBDTRegressor(**SMALL), Y),
@@ -78,6 +83,10 @@ MODELS = {
         Y,
     ),
     "vectors": (GBDTClassifier(multi_strategy="multi_output_tree", **SMALL), LABELS),
+    "derived": (
+        GBDTRegressor(derived_features=["dates", "text", "arithmetic"], **SMALL),
+        sum(PARTS.values()),
+    ),
     "ranker": (GBDTRanker(**SMALL), to_classes(Y, 4)),
     "linear": (LinearBooster(), np.column_stack([Y, Y * Y])),
     "linear-classifier": (LinearBoosterClassifier(reg_alpha=0.01), LABELS),
@@ -87,7 +96,8 @@ MODELS = {
 def describe(estimator):
     """Return what a user can see of a fitted estimator, as JSON would hold it."""
     names = ("n_iter_", "best_score_", "evals_result_", "resolved_params_")
-    X = FRAME[:20] if hasattr(estimator, "feature_names_in_") else NAMED.iloc[:20, ::-1]
+    columns = getattr(estimator, "feature_names_in_", None)
+    X = (NAMED.iloc[:, ::-1] if columns is None else SALES if "note" in columns else FRAME)[:20]
     seen = {name: getattr(estimator, name) for name in names} | outputs(estimator, X)
     seen |= {name: getattr(estimator, name, None) for name in ("classes_", "coef_", "intercept_")}
     return json.loads(json.dumps(seen, default=np.ndarray.tolist))
@@ -95,7 +105,7 @@ def describe(estimator):
 
 def fit(name, device):
     estimator, y = MODELS[name]
-    data = {"X": NAMED if name == "named" else FRAME, "y": y}
+    data = {"X": TABLES.get(name, FRAME), "y": y}
     data |= {"offset": Y / 9} if name == "poisson" else {}
     held_out = {f"{key}_val": values[150:] for key, values in data.items()}
     held_out = {} if name == "folds" else held_out

@@ -18,6 +18,7 @@ from gbdt_sk._model.files import read_file, write_file
 from gbdt_sk.exceptions import ModelFormatError
 from tests.compare import assert_same_bits, assert_same_model, outputs
 from tests.estimators.test_targets import LABELS
+from tests.model import released
 from tests.tables import mixed_frame, numbers, to_classes
 
 FRAME, Y = mixed_frame(300)
@@ -164,7 +165,7 @@ def test_a_pickle_keeps_other_attributes_and_gains_new_parameters(model):
 
 def test_a_damaged_or_newer_pickle_is_refused(model):
     state = through_pickle(model, None).__getstate__()
-    state["_gbdt_sk"]["model"]["forest"]["left"][0] = 10**6
+    state["_gbdt_sk"]["model"]["forest"]["left"][0] = 255
     with pytest.raises(ModelFormatError, match="child"):
         GBDTClassifier().__setstate__(state)
     state["_gbdt_sk"]["format_version"] = 99
@@ -207,7 +208,7 @@ def test_a_flipped_bit_is_refused_wherever_it_is(path):
     GBDTRegressor(n_estimators=1, max_depth=1, max_bin=4).fit(FRAME[["x0"]], Y).save_model(path)
     data = path.read_bytes()
     ends_of_floats = [each.end() - 1 for each in re.finditer(rb"\.\d{15,}", data)]
-    version = data.index(b'"format_version":5') + 17
+    version = data.index(b'"format_version":6') + 17
     flips = [(at, at % 8) for at in range(len(data))]
     flips += [(at, bit) for at in [*ends_of_floats, version] for bit in range(8)]
     for at, bit in flips:
@@ -221,7 +222,7 @@ def test_a_flipped_bit_is_refused_wherever_it_is(path):
     [
         (r'"n_jobs":1', '"n_jobs":2', "does not match its checksum"),
         (r',"checksum":"\w+"', "", "does not match its checksum"),
-        (r'"format_version":5', '"format_version":3', "exactly the fields"),
+        (r'"format_version":6', '"format_version":3', "exactly the fields"),
     ],
 )
 def test_an_edited_file_is_refused(document, path, old, new, cause):
@@ -255,7 +256,7 @@ def test_a_category_listed_twice_is_refused(document, path, twice):
         (b"\xff\xfe", "not JSON"),
         (b"9" * 100_000, "not JSON"),
         (b"[" * 100_000, "nesting"),
-        (b'{"format": "gbdt_sk", "format_version": 6}', "newer.*Upgrade"),
+        (b'{"format": "gbdt_sk", "format_version": 7}', "newer.*Upgrade"),
     ],
     ids=range(7),
 )
@@ -308,7 +309,9 @@ def test_the_limit_on_depth(path):
         ("forest", "cuts", lambda old: [list(range(65_535)), *old[1:]], "limit of 65,534 cuts"),
         ("forest", "feature", lambda old: [5, *old[1:]], "feature is out of range"),
         ("forest", "cut", lambda old: [255] * len(old), "cut is out of range"),
-        ("forest", "left", lambda old: [0, *old[1:]], "child is out of range"),
+        ("forest", "left", lambda old: [99, *old[1:]], "child is out of range"),
+        ("forest", "left", lambda old: [0, *old[1:]], "value has .* items instead of"),
+        ("forest", "cover", lambda old: [1e308] * len(old), "cover is not finite"),
         ("forest", "left", lambda old: [3, *old[1:]], "no tree"),
         ("forest", "listed_levels", lambda old: [255] * len(old), "category is out of range"),
     ],
@@ -380,3 +383,25 @@ def test_a_mutated_file_is_refused_or_works(either_model, path):
                 outcomes.append(re.search("overflows|Cannot use column", str(error))[0])
     assert outcomes.count("refused") > 800
     assert outcomes.count("works") > 50
+
+
+def test_a_mutated_derived_column_is_refused_or_works(path):
+    released.fit("derived", "cpu").save_model(path)
+    document, rng, n_refused = read_file(path), random.Random(0), 0
+    derived, rows = json.dumps(document["model"]["derived"]), released.SALES[:20]
+    for _ in range(300):
+        changed = {"model": json.loads(derived)}
+        mutate(changed, rng)
+        document["model"]["derived"] = changed.get("model")
+        data = json.dumps(document, separators=(",", ":")).encode()
+        path.write_bytes(data[:-1] + f',"checksum":"{hashlib.sha256(data).hexdigest()}"}}'.encode())
+        try:
+            assert load_model(path).predict(rows).shape == (20,)
+        except ModelFormatError:
+            n_refused += 1
+    assert 200 < n_refused < 300
+
+
+def test_a_pickle_takes_few_bytes_a_node():
+    fitted = GBDTRegressor(preset="plain", max_bin=32).fit(*numbers(3000, 4))
+    assert len(pickle.dumps(fitted)) < 15 * len(fitted.get_tree_table()["node"])

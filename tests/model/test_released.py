@@ -18,7 +18,7 @@ from tests.model.released import FRAME, LABELS, MODELS, Y, describe, fit
 from tests.tables import to_classes
 
 FIXTURES = Path(__file__).with_name("fixtures")
-FIRST_VERSIONS = {"encoded": 2, "joint": 3, "named": 4, "folds": 4, "vectors": 5}
+FIRST_VERSIONS = {"encoded": 2, "joint": 3, "named": 4, "folds": 4, "vectors": 5, "derived": 6}
 WRITTEN = [
     (version, name)
     for name in MODELS

@@ -21,8 +21,8 @@ def can_be_spread(configuration):
     params = configuration.params
     needs_a_sort = "roc_auc" in params.get("eval_metric", [])
     has_sparse_bins = "sparse" in configuration.table or params.get("max_bin", 0) > 256
-    has_splitter = hasattr(params.get("cv"), "split")
-    return not (configuration.queries or needs_a_sort or has_sparse_bins or has_splitter)
+    needs_all_rows = hasattr(params.get("cv"), "split") or "text_features" in params
+    return not (configuration.queries or needs_a_sort or has_sparse_bins or needs_all_rows)
 
 
 def train(estimator, data):

@@ -93,7 +93,7 @@ def test_against_brute_force(model, X, y, device):
     np.testing.assert_allclose(model.shap_interaction_values(rows), pairs, atol=1e-12, strict=True)
 
 
-@pytest.mark.parametrize("name", [name for name in CONFIGURATIONS if name != "three quantiles"])
+@pytest.mark.parametrize("name", CONFIGURATIONS)
 def test_a_row_sums_to_its_raw_score_with_the_same_bits_anywhere(name, device):
     model, X = fit_once(name)
     X, fitted = X[:150], model._predictor.model
@@ -102,7 +102,10 @@ def test_a_row_sums_to_its_raw_score_with_the_same_bits_anywhere(name, device):
     raw = np.log(raw) if model.loss in ("poisson", "gamma", "tweedie") else raw
     values = model.set_params(n_jobs=1).shap_values(X, **offset)
     assert values.shape == (X.shape[0], X.shape[1] + 1, *raw.shape[1:])
-    np.testing.assert_allclose(values.sum(axis=1), raw, atol=1e-12 * np.abs(values).max())
+    sums = values.sum(axis=1)
+    if (ranks := fitted.responses.quantile_ranks) is not None:  # prediction sorts the scores
+        sums = np.sort(sums)[:, ranks]
+    np.testing.assert_allclose(sums, raw, atol=1e-12 * np.abs(values).max())
     elsewhere = model.set_params(n_jobs=3, device=device).shap_values(X, **offset)
     assert_same_bits({"values": values}, {"values": elsewhere})
 

@@ -11,6 +11,7 @@ from sklearn.metrics import log_loss, mean_pinball_loss, roc_auc_score
 from sklearn.model_selection import KFold
 
 from gbdt_sk import GBDTClassifier, GBDTRegressor
+from gbdt_sk._training import runs
 from tests.compare import assert_same_forest
 from tests.tables import numbers, uniform
 
@@ -194,11 +195,13 @@ def test_a_quantile_of_few_rows_holds_on_new_ones(quantile):
     assert found < bound
 
 
-@pytest.mark.parametrize(("n_rows", "n_events", "fraction"), [(9000, 200, 0.2), (9000, 3000, 0.15)])
-def test_rare_events_are_stopped_on_folds(n_rows, n_events, fraction):
+@pytest.mark.parametrize(("n_events", "n_folds"), [(200, 5), (3000, 1)])
+def test_rare_events_are_stopped_on_folds(n_events, n_folds, monkeypatch):
+    counts, boost = [], runs.boost
+    monkeypatch.setattr(runs, "boost", lambda *given: counts.append(len(given[3])) or boost(*given))
     model = GBDTClassifier(early_stopping=True, n_estimators=1)
-    model.fit(uniform("rare", n_rows, 2), np.arange(n_rows) < n_events)
-    assert model.resolved_params_["validation_fraction"] == fraction
+    model.fit(uniform("rare", 9000, 2), np.arange(9000) < n_events)
+    assert counts == [n_folds, 1]
 
 
 @pytest.mark.parametrize("cls", [GBDTRegressor, GBDTClassifier])

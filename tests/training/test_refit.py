@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss
 from gbdt_sk import GBDTClassifier, GBDTRegressor
 from gbdt_sk.callbacks import Callback, Checkpoint, LearningRateSchedule, TimeBudget
 from tests.compare import assert_same_forest, forest_of
-from tests.tables import ids, numbers, to_classes
+from tests.tables import ids, numbers, to_classes, uniform
 
 X, Y = numbers(1200, 6)
 STOPS = {"early_stopping": True, "validation_fraction": 0.2, "n_iter_no_change": 5}
@@ -158,3 +158,15 @@ def test_a_warm_start_does_not_shrink_the_rounds_before_it():
 def test_a_stride_is_refused_with_a_schedule():
     with pytest.raises(ValueError, match="refit_stride"):
         GBDTRegressor(refit_stride=2, callbacks=[LearningRateSchedule([0.1])]).fit(X, Y)
+
+
+def test_a_long_refit_takes_longer_steps(monkeypatch):
+    X, y = numbers(1500, 4)
+    y = y + 4 * uniform("more noise", 1500)
+    usual = GBDTRegressor(max_leaves=4).fit(X, y)
+    monkeypatch.setattr("gbdt_sk._training.accurate._MAX_REFIT_ROUNDS", usual.n_iter_ * 6 // 10)
+    shorter = GBDTRegressor(max_leaves=4).fit(X, y)
+    assert shorter.n_iter_ <= 0.6 * usual.n_iter_
+    lengths = [each.n_iter_ * each.resolved_params_["learning_rate"] for each in (usual, shorter)]
+    assert lengths[0] == pytest.approx(lengths[1], rel=0.01)
+    assert_same_forest(GBDTRegressor(**shorter.resolved_params_).fit(X, y), shorter)

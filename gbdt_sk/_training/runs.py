@@ -1,0 +1,106 @@
+"""Runs of boosting on a plan's folds, which are encoded and binned once for all of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import NamedTuple
+
+from gbdt_sk._backends import Backend
+from gbdt_sk._data.labelled import EncodedData, stack_rows
+from gbdt_sk._model.files import require
+from gbdt_sk._model.fitted import Model
+from gbdt_sk._training.checkpoints import RECIPE, fingerprint, fingerprint_data
+from gbdt_sk._training.constraints import make_constraints
+from gbdt_sk._training.cross_validation import bin_split, split_fold
+from gbdt_sk._training.folds import Fold
+from gbdt_sk._training.monitor import Monitor
+from gbdt_sk._training.presets import Plan
+from gbdt_sk._training.request import FitRequest
+from gbdt_sk._training.settings import TreeSettings
+from gbdt_sk._training.stages import BinnedFold, bin_fold, boost, prepare, without_arithmetic
+from gbdt_sk._training.state import ProgressStore, TrainingState
+from gbdt_sk._utils import cached_property
+
+
+class Run(NamedTuple):
+    """What boosting gave: a model for each fold, and the state that they share."""
+
+    models: list[Model]
+    folds: list[Fold]
+    state: TrainingState
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Trains on the plan's splits, or else on its fold. `whole` is that fold, if it is binned."""
+
+    backend: Backend
+    plan: Plan
+    whole: BinnedFold | None = None
+
+    @cached_property
+    def folds(self) -> list[Fold]:
+        return [split_fold(self.plan.fold, each) for each in self.plan.splits] or [self.plan.fold]
+
+    @cached_property
+    def pooled(self) -> list[EncodedData]:
+        """The training rows of all the folds, and then their validation rows."""
+        if not self.plan.splits:
+            return self.plan.fold.parts
+        by_part = zip(*(each.parts for each in self.folds), strict=True)
+        return [stack_rows(part, self.plan.fold.train.table) for part in by_part]
+
+    def run(
+        self,
+        request: FitRequest,
+        settings: TreeSettings,
+        store: ProgressStore | None = None,
+        reads_arithmetic: bool = True,
+    ) -> Run:
+        """Go on from the stored models or the warm start's, if there are any."""
+        backend = self.backend
+        monitor = Monitor(backend, request, settings, self.pooled)
+        state = TrainingState.after(request.warm_model)
+        if store:
+            store.identify(partial(_fingerprints, backend, self.plan, monitor))
+        if store and store.saved:
+            state = store.resume(settings)
+            require(len(store.saved) == len(self.folds), "a checkpoint lacks a fold")
+            binned = self._bin(store.saved)
+        else:
+            binned = self._binned
+        if not reads_arithmetic:
+            binned = list(map(partial(without_arithmetic, backend), self.folds, binned))
+        models = boost(backend, request, settings, binned, monitor, state, store)
+        return Run(models, self.folds, state)
+
+    @cached_property
+    def _binned(self) -> list[BinnedFold]:
+        return self._bin([self.plan.request.warm_model] * len(self.folds))
+
+    def _bin(self, starts: Sequence[Model | None]) -> list[BinnedFold]:
+        backend, (request, settings, fold, splits, *_), whole = self.backend, self.plan, self.whole
+        if whole and splits:
+            prepared = map(partial(prepare, backend, request, settings), self.folds, starts)
+            return list(map(partial(bin_split, backend, settings, whole), prepared, splits))
+        if whole and starts[0] is None:
+            return [whole]
+        return [bin_fold(backend, request, settings, fold, starts[0])]
+
+
+def _fingerprints(backend: Backend, plan: Plan, monitor: Monitor) -> dict[str, str]:
+    request, fold, warm_model = plan.request, plan.fold, plan.request.warm_model
+    fingerprints = {
+        "the data": fingerprint_data(backend, fold.schema, fold.parts),
+        "the constraints": fingerprint(*vars(make_constraints(request, fold.schema)).values()),
+        "eval_metric": fingerprint([metric.name for metric in monitor.metrics]),
+        "the model of warm_start": fingerprint(warm_model and warm_model.forest.value),
+    }
+    if request.guards_rows:
+        fingerprints[RECIPE] = str(request.recipe)
+    if plan.splits:
+        fingerprints["cv"] = fingerprint(*chain(*plan.splits))
+    if request.has_groups:
+        fingerprints["groups"] = fingerprint(fold.train.groups)
+    return fingerprints
