@@ -34,6 +34,7 @@ NAVIGATION = {
         "self",
         "promises",
         "data",
+        "best",
         "parameters",
         "validation",
         "migrating",

@@ -214,6 +214,7 @@ def _as_when_saved(
     if 0 < request.recipe < RECIPE_VERSION:
         then = LATER_PARAMETERS | saved
         names = then.keys() - (_STRIDDEN if then["refit"] else {"n_estimators"})
+        names |= set() if then["small_tree_rounds"] else {"small_tree_rounds"}  # in any steps
         kept = (name for name in names if params.get(name) == AUTO)
         params = params | {name: then[name] for name in kept}
     seed = saved.get("random_state", 0) if request.is_seed_drawn else params["random_state"]

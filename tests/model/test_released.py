@@ -99,5 +99,6 @@ def test_a_format_4_checkpoint_of_folds_is_resumed(tmp_path):
     labels = to_classes(Y, 6)  # today's default would give these vector leaves
     resumed = GBDTClassifier(callbacks=[Checkpoint(path, resume=True), rounds.append], **params)
     as_then = GBDTClassifier(multi_strategy="one_output_per_tree", **params)
+    as_then.set_params(random_cuts=0.95, colsample_bynode=1)
     assert_same_forest(resumed.fit(FRAME, labels), as_then.fit(FRAME, labels))
     assert len(rounds) == 3
