@@ -16,7 +16,7 @@ from scipy.sparse import csr_array, issparse
 
 from gbdt_sk._data import frame_columns
 from gbdt_sk._data.columns import Array, ArrayColumn, Column, fits_float32, read_objects
-from gbdt_sk._data.messages import column_label
+from gbdt_sk._data.messages import column_label, warn_user
 from gbdt_sk._data.names import Headers, order_by_name, to_headers
 from gbdt_sk._peers import ALONE, Peers
 
@@ -83,10 +83,16 @@ class Source:
     def time_zone(self, position: int) -> dt.tzinfo | None:
         """Return the zone of a column's times, if they have only one."""
         zones = self.peers.merge(self.column(position).time_zones(), dict.__or__)
+        if len(zones) > 1:
+            warn_user(
+                f"Check {self.label(position)}: its times are in several zones, such as "
+                f"{' and '.join(sorted(zones)[:2])}, so their weekdays and hours are taken in UTC. "
+                "Convert them to one zone."
+            )
         zone = zones.popitem()[1] if len(zones) == 1 else None
-        if isinstance(zone, str):  # Arrow names a fixed offset like "+05:30"
-            return dt.datetime.strptime(zone, "%z").tzinfo if zone[0] in "+-" else ZoneInfo(zone)
-        return zone
+        if isinstance(zone, str) and zone[0] in "+-":  # Arrow's name for a fixed offset
+            return dt.time.fromisoformat(f"00:00{zone}").tzinfo
+        return ZoneInfo(zone) if isinstance(zone, str) else zone
 
     def column(self, position: int) -> Column:
         if position not in self._columns:

@@ -52,8 +52,10 @@ class Allowed:
         """Return the value as a plain one, or raise an error that names the parameter."""
         if self.callables and (callable(value) or (isinstance(value, str) and value == CUSTOM)):
             return CUSTOM
-        if self.members and isinstance(value, str | list | tuple | set | frozenset):
-            listed = [value] if isinstance(value, str) else list(value)
+        if self.members and isinstance(value, str | list | tuple | set | frozenset | np.ndarray):
+            listed = (
+                np.ravel(value).tolist() if isinstance(value, str | np.ndarray) else list(value)
+            )
             if all(isinstance(each, str) and each in self.members for each in listed):
                 return [each for each in self.members if each in listed]
         elif self.lists and (isinstance(value, list | tuple) or np.ndim(value) == 1) and len(value):

@@ -14,18 +14,18 @@ from gbdt_sk._backends import Backend
 from gbdt_sk._backends.sampling import TEXT_STREAM, hash_rows
 from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._data.table import Texts
-from gbdt_sk._features.category_sums import CategorySums, choose_folds, sums_by_output
+from gbdt_sk._features.category_sums import CategorySums, Folds, sums_by_output
 from gbdt_sk._features.derived import Block
 from gbdt_sk._features.ridge import coarsen, solve_ridge
 from gbdt_sk._features.terms import batches, find_terms
 from gbdt_sk._losses import best_constants
 from gbdt_sk._losses.base import Loss
-from gbdt_sk._utils import FloatArray, Int64Array
+from gbdt_sk._utils import FloatArray, Int64Array, cached_property
 
 KINDS = ("words", "characters")  # by the lowest bit of a term's key
 # These bound the memory: the terms of the rows that are learnt from, and the model's size.
 MAX_LEARNT_TERMS, MAX_TERMS, _MAX_COEFFICIENTS = 1 << 23, 1 << 17, 1 << 20
-_N_FOLDS, _PENALTY = 5, 1.0
+_PENALTY = 1.0
 _RARITY_UNIT = 16
 
 
@@ -45,6 +45,11 @@ class TextScores:
     @property
     def width(self) -> int:
         return len(KINDS) * self.coefficients.shape[1]
+
+    @cached_property
+    def _keys_and_end(self) -> Int64Array:
+        """The keys, and then one that no term has."""
+        return np.append(self.keys, -1)
 
     def compute(self, block: Block) -> Any:
         return self.score(block.texts(*self.columns), self.coefficients).T
@@ -67,7 +72,7 @@ class TextScores:
     def find(self, keys: Int64Array, rows: Int64Array, n_rows: int) -> Iterator[csr_array]:
         """Yield, for each kind, a [row][term] matrix with a one for each of these that is known."""
         terms = np.searchsorted(self.keys, keys).astype(np.int32)
-        is_known = self.keys.take(terms, mode="clip") == keys if len(self.keys) else keys < 0
+        is_known = self._keys_and_end[terms] == keys
         for kind in range(len(KINDS)):
             found = np.flatnonzero(is_known & (keys & 1 == kind))
             places = rows[found].astype(np.int32), terms[found]
@@ -78,14 +83,12 @@ class TextScores:
 
 
 def fit_text_scores(
-    backend: Backend, data: EncodedData, column: int, losses: list[Loss], seed: int
+    backend: Backend, data: EncodedData, column: int, losses: list[Loss], folds: Folds, seed: int
 ) -> tuple[TextScores, FloatArray]:
     """Return the scores, and their [row][input] values for these rows, out of fold."""
-    texts, base_scores = (
-        data.table.read_texts(slice(None), column),
-        best_constants(backend, data, losses),
-    )
-    n_outputs, folds = len(base_scores), choose_folds(data, seed, _N_FOLDS, 0)
+    texts = data.table.read_texts(slice(None), column)
+    base_scores = best_constants(backend, data, losses)
+    n_outputs = len(base_scores)
     # Where there are both, the targets' ranks come last. Outliers do not decide those.
     outputs = [*sums_by_output(backend, data, losses, base_scores, folds, seed)][-n_outputs:]
     rows, keys, places = _sample_terms(data, texts, seed)

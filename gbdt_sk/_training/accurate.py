@@ -8,7 +8,7 @@ import numpy as np
 
 from gbdt_sk._backends.layout import N_BINS
 from gbdt_sk._data import FEW_CATEGORIES, Schema
-from gbdt_sk._losses import loss_types
+from gbdt_sk._losses import CUSTOM, loss_types
 from gbdt_sk._training.settings import (
     GRADIENT_BASED,
     SCALAR_LEAVES,
@@ -84,6 +84,13 @@ def has_small_categories(schema: Schema, encoded_above: int | None, n_rows: int)
     """Return `target_encoding_joint`, which gains only where a category has few rows."""
     most = 0 if schema.is_all_numbers else max(len(each.categories) for each in schema.features)
     return encoded_above is not None and most > max(encoded_above, n_rows / _SMALL_CATEGORY_ROWS)
+
+
+def count_copies(chosen: dict[str, Any], is_ordered: bool) -> int:
+    """Return `target_encoding_copies` for `preset="best"`."""
+    # A user's loss may count on being given each row once, and times cannot be dealt afresh.
+    may_copy = chosen["loss"] != CUSTOM and not is_ordered
+    return 3 if may_copy and chosen["target_encoding_joint"] else 1
 
 
 def is_additive(params: dict[str, Any]) -> bool:
@@ -228,5 +235,6 @@ def _categories(given: dict[str, Any], shape: Shape) -> dict[str, Any]:
         "target_encoding_joint": "auto"
         if is_small and combines and not shape.has_queries
         else False,
+        "target_encoding_copies": "auto" if given["preset"] == "best" else 1,
         "min_level_count": 2 if above is not None and above <= FEW_CATEGORIES else least_rows,
     }

@@ -1,24 +1,27 @@
 """Giving a fold its derived columns. They are fitted once, and serve all of its splits."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
 
 from gbdt_sk._backends import Backend
 from gbdt_sk._data.inference import declared_categories, listed_columns
+from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._data.sentences import find_sentences
 from gbdt_sk._features.arithmetic import DAYS_BETWEEN, Arithmetic, RelativeValue, fit_relative_value
+from gbdt_sk._features.category_sums import Folds, choose_folds
 from gbdt_sk._features.dates import fit_date_parts
 from gbdt_sk._features.derived import Derivation, DerivedColumns, DerivedTable
 from gbdt_sk._features.text import fit_text_scores
 from gbdt_sk._training.constraints import make_constraints
 from gbdt_sk._training.folds import Fold
+from gbdt_sk._training.holdout import RowSplit
 from gbdt_sk._training.request import FitRequest
 from gbdt_sk._training.settings import DATES, TEXT, TreeSettings
 from gbdt_sk._utils import FloatArray
 
-_MAX_PAIRED_DATES = 8
+_MAX_PAIRED_DATES, _N_TEXT_FOLDS = 8, 5
 _WITHOUT_TEXT = 'derived_features=["dates", "arithmetic"], and without text_features'
 _NO_WARM_START = (
     "warm_start cannot be used with text columns, since their scores have seen the labels. Fit "
@@ -27,7 +30,7 @@ _NO_WARM_START = (
 
 
 def choose_text_columns(
-    request: FitRequest, kinds: Collection[str], will_go_on: bool
+    request: FitRequest, kinds: Collection[str], warm_start: bool
 ) -> frozenset[int]:
     """Return the columns to read as free text, and warn of sentences that will not be."""
     train, source = request.train, request.train.source
@@ -49,7 +52,7 @@ def choose_text_columns(
     found = find_sentences(train, taken | named)
     if TEXT in kinds and request.text_features is None:
         named, found = set(found), []
-    if named and will_go_on:
+    if named and warm_start:
         raise ValueError(_NO_WARM_START)
     if named and train.all_rows.is_distributed:
         raise ValueError(
@@ -73,33 +76,50 @@ def _may_be_text(request: FitRequest, position: int) -> bool:
     return column.content == "text" or not column.factors.values_in_use()
 
 
-def derive(backend: Backend, request: FitRequest, settings: TreeSettings, fold: Fold) -> Fold:
-    """Add the parts of dates and the scores of texts or, in a warm start, the model's own."""
+def derive(
+    backend: Backend,
+    request: FitRequest,
+    settings: TreeSettings,
+    fold: Fold,
+    splits: Sequence[RowSplit] = (),
+) -> Fold:
+    """Add the scores of texts and the parts of dates or, in a warm start, the model's own."""
     if request.warm_model:
         earlier = request.warm_model.pipeline.derived
         return _with_derivations(fold, earlier.derivations if earlier else ())
-    kinds, train = (
-        [each.kind for each in fold.schema.features] if settings.derived_features else [],
-        fold.train,
-    )
-    derivations, out_of_fold = list[Derivation](), {}
-    for column in (at for at, kind in enumerate(kinds) if kind == "text"):
-        losses, seed = request.losses(settings), settings.random_state
-        scores, out_of_fold[len(derivations)] = fit_text_scores(
-            backend, train, column, losses, seed
+    derivations, out_of_fold, seed = list[Derivation](), {}, settings.random_state
+    for index, column in enumerate(sorted(request.text_columns)):
+        folds = _deal_text_folds(fold.train, seed, splits if isinstance(request.cv, list) else ())
+        losses = request.losses(settings)
+        scores, out_of_fold[index] = fit_text_scores(
+            backend, fold.train, column, losses, folds, seed
         )
         derivations.append(scores)
     if DATES in (settings.derived_features or ()):
-        constraints, source = make_constraints(request, fold.schema), request.train.source
-        dates = [at for at, kind in enumerate(kinds) if kind == "datetime"]
-        dates = [at for at in dates if not constraints.directions[at]]
-        fitted = (fit_date_parts(backend, train, at, source.time_zone(at)) for at in dates)
-        derivations += (each for each in fitted if each.parts)
-        pairs = combinations(dates[: _MAX_PAIRED_DATES * request.combines_columns], 2)
-        derivations += (
-            Arithmetic(each, DAYS_BETWEEN) for each in pairs if constraints.may_combine(each)
-        )
+        derivations += _derive_dates(backend, request, fold)
     return _with_derivations(fold, derivations, out_of_fold)
+
+
+def _deal_text_folds(data: EncodedData, seed: int, splits: Sequence[RowSplit]) -> Folds:
+    """The rows that a user's split holds out share a fold, since they may be of one group."""
+    folds = choose_folds(data, seed, _N_TEXT_FOLDS, 0)
+    for index, split in enumerate(() if folds.is_ordered else splits):
+        folds.of_row[split.held_out] = index % folds.size
+    return folds
+
+
+def _derive_dates(backend: Backend, request: FitRequest, fold: Fold) -> Iterator[Derivation]:
+    constraints, features = make_constraints(request, fold.schema), enumerate(fold.schema.features)
+    dates = [
+        at for at, each in features if each.kind == "datetime" and not constraints.directions[at]
+    ]
+    for column in dates:
+        fitted = fit_date_parts(backend, fold.train, column, request.train.source.time_zone(column))
+        if fitted.parts:
+            yield fitted
+    if request.combines_columns:
+        pairs = filter(constraints.may_combine, combinations(dates[:_MAX_PAIRED_DATES], 2))
+        yield from (Arithmetic(each, DAYS_BETWEEN) for each in pairs)
 
 
 def add_arithmetic(

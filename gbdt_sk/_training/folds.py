@@ -45,6 +45,10 @@ class Fold:
     crosses: tuple[tuple[int, int], ...] = ()  # further pairs of columns to target-encode
 
     @property
+    def has_arithmetic(self) -> bool:
+        return bool(self.arithmetic or self.crosses)
+
+    @property
     def derived(self) -> DerivedColumns | None:
         table = self.train.table
         return table.step if isinstance(table, DerivedTable) else None

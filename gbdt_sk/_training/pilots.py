@@ -1,7 +1,7 @@
 """Choosing arithmetic by three short fits on a sample of the rows.
 
 The first finds the columns that matter. The second has all their combinations, and finds those that
-its trees use most. The third has only those, which are kept if its held-out loss is the lower.
+its trees use most. The third has only those, which are kept if its held-out loss is clearly lower.
 """
 
 import math
@@ -18,20 +18,24 @@ from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._features.arithmetic import OPERATIONS, Arithmetic, RelativeValue
 from gbdt_sk._features.derived import Derivation
 from gbdt_sk._features.target_statistics import target_statistics_of
+from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import LEAF
 from gbdt_sk._model.inspection import total_by_column
+from gbdt_sk._peers import Peers
 from gbdt_sk._training.constraints import make_constraints
 from gbdt_sk._training.derivation import add_arithmetic
 from gbdt_sk._training.folds import Fold
 from gbdt_sk._training.holdout import deal_splits
 from gbdt_sk._training.presets import Plan, with_column_share
-from gbdt_sk._training.runs import Run, Runner
-from gbdt_sk._training.stages import arithmetic_inputs, bin_fold
+from gbdt_sk._training.runs import Member, Run, Runner, bin_whole
+from gbdt_sk._training.stages import arithmetic_inputs, plan_encoding
 from gbdt_sk._utils import FloatArray
 from gbdt_sk.callbacks import Callback, Round, TimeBudget
 
 _N_NUMBERS, _N_CATEGORIES, _N_RELATIVE_NUMBERS, _N_KEPT = 9, 4, 3, 16
-_MAX_ROWS, _MAX_COLUMNS, _ROWS_PER_CROSSED_KEY = 30_000, 2048, 4
+_MAX_ROWS, _MAX_COLUMNS = 30_000, 2048
+# The choice has seen the held-out rows, so noise gains up to this over the root of their number.
+_CHANCE_GAIN = 0.3
 _HELD_OUT_SHARE = 0.25
 _SHARE_OF_BUDGET = 0.25
 _SETTINGS: dict[str, Any] = {
@@ -50,9 +54,11 @@ _SETTINGS: dict[str, Any] = {
 Cross = tuple[int, int]
 
 
-def choose_arithmetic(backend: Backend, plan: Plan) -> Fold:
-    """Return the plan's fold with the arithmetic that helps, if any does."""
+def choose_arithmetic(backend: Backend, plan: Plan, saved: Model | None) -> Fold:
+    """Return the plan's fold with the arithmetic that helps, or with a resumed model's."""
     request, fold = plan.request, plan.fold
+    if saved:
+        return add_arithmetic(backend, fold, *_arithmetic_of(saved, plan))
     is_wide = request.bin_rows or len(fold.schema.features) > _MAX_COLUMNS
     if is_wide or not (plan.may_hold_out or plan.settings.early_stopping):
         return fold
@@ -68,8 +74,22 @@ def choose_arithmetic(backend: Backend, plan: Plan) -> Fold:
     crosses = [crosses[at - len(candidates)] for at in kept if at >= len(candidates)]
     candidates = [candidates[at] for at in kept if at < len(candidates)]
     third = pilots.run(candidates, crosses)
-    helps = third.state.least_loss < first.state.least_loss
+    before, n_held_out = first.state.least_loss, sum(each.parts[1].n_rows for each in first.folds)
+    helps = third.state.least_loss < before - abs(before) * _CHANCE_GAIN / math.sqrt(n_held_out)
     return add_arithmetic(backend, fold, candidates, crosses) if helps else fold
+
+
+def _arithmetic_of(model: Model, plan: Plan) -> tuple[Sequence[Derivation], list[Cross]]:
+    """Return what a model has beyond the plan's own derived columns and target statistics."""
+    if model.schema.features != plan.fold.schema.features:
+        return [], []  # resuming will say that the data differs
+    derived, own = model.pipeline.derived, plan.fold.derived
+    added = derived.derivations[len(own.derivations) if own else 0 :] if derived else ()
+    encoder = plan_encoding(plan.request, plan.settings, plan.fold, None)
+    step = target_statistics_of(model.pipeline)
+    listed = [each.columns for each in step.statistics] if step else []
+    pairs = listed[len(encoder.columns) if encoder else 0 :]
+    return added, [(each[0], each[-1]) for each in pairs]
 
 
 @dataclass(frozen=True)
@@ -90,24 +110,16 @@ class _Pilots:
             fold = replace(
                 fold, parts=[_sample(each, settings.random_state) for each in fold.parts]
             )
-        # A fit that can be resumed must choose the same each time.
-        budgets = (
-            [] if request.store else [c for c in request.callbacks if isinstance(c, TimeBudget)]
-        )
-        quiet = replace(request, verbose=0, callbacks=[*map(_ShareOfBudget, budgets)])
-        return cls(
-            backend,
-            Plan(quiet, replace(settings, **_SETTINGS), fold, splits, plan.free),
-        )
+        budgets = (each for each in request.callbacks if isinstance(each, TimeBudget))
+        callbacks = [_ShareOfBudget(each.seconds, fold.train.all_rows.peers) for each in budgets]
+        metrics = request.eval_metrics if request.custom_loss else []
+        quiet = replace(request, verbose=0, callbacks=callbacks, eval_metrics=metrics)
+        return cls(backend, Plan(quiet, replace(settings, **_SETTINGS), fold, splits, plan.free))
 
     def run(self, candidates: Sequence[Derivation], crosses: Sequence[Cross]) -> Run:
-        backend, fold = (
-            self.backend,
-            add_arithmetic(self.backend, self.plan.fold, candidates, crosses),
-        )
+        fold = add_arithmetic(self.backend, self.plan.fold, candidates, crosses)
         plan = with_column_share(self.plan._replace(fold=fold))
-        whole = bin_fold(backend, *plan[:3], None) if plan.splits else None
-        return Runner(backend, plan, whole).run(plan.request, plan.settings)
+        return Runner(self.backend, plan, bin_whole(self.backend, plan)).run(Member(plan.settings))
 
 
 def _sample(data: EncodedData, seed: int) -> EncodedData:
@@ -159,7 +171,8 @@ def _count_gains(run: Run, candidates: list[Derivation], crosses: list[Cross]) -
 class _ShareOfBudget(Callback):
     """Ends the pilots once they have had their share of a time budget."""
 
-    budget: TimeBudget
+    seconds: float
+    peers: Peers
 
     def after_round(self, round: Round) -> bool:
-        return round.seconds >= _SHARE_OF_BUDGET * self.budget.seconds
+        return self.peers.any(round.seconds >= _SHARE_OF_BUDGET * self.seconds)

@@ -14,6 +14,7 @@ from gbdt_sk._training.accurate import (
     Shape,
     accurate_params,
     column_share,
+    count_copies,
     count_splits,
     has_small_categories,
     is_additive,
@@ -39,7 +40,7 @@ from gbdt_sk._training.stages import plan_encoding
 AUTO = "auto"
 
 # A stopping run's checkpoint has these in its own, longer, steps.
-_STRIDDEN = {"learning_rate", "n_estimators", "small_tree_rounds", "refit_stride"}
+STRIDDEN = {"learning_rate", "n_estimators", "small_tree_rounds", "refit_stride"}
 
 # Fixed for good.
 _PLAIN = LATER_PARAMETERS | {
@@ -61,7 +62,6 @@ _PLAIN = LATER_PARAMETERS | {
 _ENCODING = tuple(f"target_encoding_{each}" for each in ("above", "pairs", "joint", "copies"))
 _FIXED_BY_FIRST_FIT = ("loss", "multi_strategy", "max_bin", "min_level_count", *_ENCODING)
 _FIXED_BY_FIRST_FIT += ("derived_features",)
-_BEST_COPIES = 3
 _MAX_LINEAR_CATEGORIES = 2**16 - 1
 
 
@@ -110,18 +110,10 @@ def resolve_tree_settings(
         chosen["target_encoding_joint"] = has_small_categories(
             fold.schema, above, fold.train.n_rows
         )
-    if (
-        params["preset"] == "best"
-        and params["target_encoding_copies"] == AUTO
-        and not request.warm_model
-    ):
-        # A user's loss may count on being given each row once, and times cannot be dealt afresh.
-        may_copy = not (request.custom_loss or request.is_ordered)
-        chosen["target_encoding_copies"] = (
-            _BEST_COPIES if may_copy and chosen["target_encoding_joint"] else 1
-        )
+    if chosen["target_encoding_copies"] == AUTO:
+        chosen["target_encoding_copies"] = count_copies(chosen, request.is_ordered)
     settings = TreeSettings.of(_with_huber_delta(chosen, request, fold))
-    fold = derive(backend, request, settings, fold)
+    fold = derive(backend, request, settings, fold, splits)
     is_settled = request.warm_model or request.recipe < RECIPE_VERSION
     free = frozenset(name for name in params if params[name] == AUTO and not is_settled)
     free |= {"colsample_bynode"} if chosen["colsample_bynode"] == AUTO else set()
@@ -213,7 +205,7 @@ def _as_when_saved(
     """Let a checkpoint go on with its own seed and, if it is of an earlier recipe, its choices."""
     if 0 < request.recipe < RECIPE_VERSION:
         then = LATER_PARAMETERS | saved
-        names = then.keys() - (_STRIDDEN if then["refit"] else {"n_estimators"})
+        names = then.keys() - (STRIDDEN if then["refit"] else {"n_estimators"})
         names |= set() if then["small_tree_rounds"] else {"small_tree_rounds"}  # in any steps
         kept = (name for name in names if params.get(name) == AUTO)
         params = params | {name: then[name] for name in kept}

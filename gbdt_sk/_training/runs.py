@@ -1,7 +1,7 @@
 """Runs of boosting on a plan's folds, which are encoded and binned once for all of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
@@ -16,11 +16,18 @@ from gbdt_sk._training.cross_validation import bin_split, split_fold
 from gbdt_sk._training.folds import Fold
 from gbdt_sk._training.monitor import Monitor
 from gbdt_sk._training.presets import Plan
-from gbdt_sk._training.request import FitRequest
 from gbdt_sk._training.settings import TreeSettings
 from gbdt_sk._training.stages import BinnedFold, bin_fold, boost, prepare, without_arithmetic
 from gbdt_sk._training.state import ProgressStore, TrainingState
 from gbdt_sk._utils import cached_property
+
+
+class Member(NamedTuple):
+    """One of the forests that a fit trains."""
+
+    settings: TreeSettings
+    reads_arithmetic: bool = True
+    title: str = ""  # of its progress bar
 
 
 class Run(NamedTuple):
@@ -51,15 +58,10 @@ class Runner:
         by_part = zip(*(each.parts for each in self.folds), strict=True)
         return [stack_rows(part, self.plan.fold.train.table) for part in by_part]
 
-    def run(
-        self,
-        request: FitRequest,
-        settings: TreeSettings,
-        store: ProgressStore | None = None,
-        reads_arithmetic: bool = True,
-    ) -> Run:
+    def run(self, member: Member, store: ProgressStore | None = None) -> Run:
         """Go on from the stored models or the warm start's, if there are any."""
-        backend = self.backend
+        backend, settings = self.backend, member.settings
+        request = replace(self.plan.request, title=member.title)
         monitor = Monitor(backend, request, settings, self.pooled)
         state = TrainingState.after(request.warm_model)
         if store:
@@ -70,7 +72,7 @@ class Runner:
             binned = self._bin(store.saved)
         else:
             binned = self._binned
-        if not reads_arithmetic:
+        if not member.reads_arithmetic:
             binned = list(map(partial(without_arithmetic, backend), self.folds, binned))
         models = boost(backend, request, settings, binned, monitor, state, store)
         return Run(models, self.folds, state)
@@ -87,6 +89,11 @@ class Runner:
         if whole and starts[0] is None:
             return [whole]
         return [bin_fold(backend, request, settings, fold, starts[0])]
+
+
+def bin_whole(backend: Backend, plan: Plan) -> BinnedFold | None:
+    """Bin all the rows of a plan that has splits, for those and for a refit."""
+    return bin_fold(backend, plan.request, plan.settings, plan.fold, None) if plan.splits else None
 
 
 def _fingerprints(backend: Backend, plan: Plan, monitor: Monitor) -> dict[str, str]:

@@ -136,7 +136,7 @@ def proxy_class(callback: Any) -> type[_CallbackProxy]:
     """Choose a proxy of the callback's kind: training treats schedules and time budgets apart."""
     proxy = _ScheduleProxy if is_schedule(callback) else _CallbackProxy
     if isinstance(callback, TimeBudget):
-        return type("TimeBudgetProxy", (proxy, TimeBudget), {})
+        return type("TimeBudgetProxy", (proxy, TimeBudget), {"seconds": callback.seconds})
     return proxy
 
 

@@ -50,16 +50,19 @@ def to_onnx(model: Any, *, dtype: Any = np.float64) -> Any:
         raise ValueError(f"dtype must be numpy.float64 or numpy.float32; got {dtype!r}.")
     schema, describe = fitted.schema, onnx.helper.make_tensor_value_info
     texts = [graphs.has_text(feature) for feature in schema.features]
-    inputs = [Input(name, 1, text) for name, text in zip(schema.labels, texts, strict=True)]
+    is_float32 = np.dtype(dtype) == np.float32
+    inputs = [
+        Input(name, 1, text, is_float32) for name, text in zip(schema.labels, texts, strict=True)
+    ]
     if schema.names is None:
-        inputs = [Input("X", len(texts), any(texts))]
+        inputs = [Input("X", len(texts), any(texts), is_float32)]
     elif "" in schema.names:
         raise ValueError("ONNX cannot have an input for a column whose name is empty. Rename it.")
 
     def unused(name: str) -> str:
         return unused(f"{name}_") if any(each.name.startswith(name) for each in inputs) else name
 
-    graph, number = Graph(unused("gbdt_sk/")), FLOAT if np.dtype(dtype) == np.float32 else DOUBLE
+    graph, number = Graph(unused("gbdt_sk/")), FLOAT if is_float32 else DOUBLE
     described = [
         describe(i.name, STRING if i.is_text else number, [None, i.n_columns]) for i in inputs
     ]
@@ -172,7 +175,10 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
     inputs = []
     for each in operator.inputs:
         width = each.type.shape[1] or len(model.schema.features)
-        inputs.append(Input(each.full_name, width, type(each.type).__name__ == "StringTensorType"))
+        kind = type(each.type).__name__
+        inputs.append(
+            Input(each.full_name, width, kind == "StringTensorType", kind == "FloatTensorType")
+        )
     graph = Graph(scope.get_unique_variable_name("gbdt_sk") + "_")
     *labels, numbers = _add_responses(graph, model, graphs.add_scores(graph, model, inputs))
     names = [each.full_name for each in operator.outputs]

@@ -55,6 +55,15 @@ class _Columns:
         ]
         return self._graph.add("Concat", *parts, axis=1)
 
+    def exact_column(self, column: int) -> str:
+        """Like `column`, but refuse a time in float32, whose midnight may be in the day before."""
+        if self._schema.features[column].kind == "datetime" and self._places[column][0].is_float32:
+            raise ValueError(
+                f"Columns are derived from {column_label('X', self._schema.names, column)}, whose "
+                "times float32 cannot hold. Use doubles: dtype=numpy.float64."
+            )
+        return self.column(column)
+
     def column(self, column: int) -> str:
         source, at = self._places[column]
         if source.n_columns > 1:
@@ -104,7 +113,7 @@ def _tree_features(graph: Graph, model: Model, columns: _Columns) -> str:
     """
     replaced: dict[int, str] = {}
     if derived := model.pipeline.derived:
-        block = GraphBlock(GraphMaths(graph), columns.column, columns.categories)
+        block = GraphBlock(GraphMaths(graph), columns.exact_column, columns.categories)
         tensors = (tensor for each in derived.derivations for tensor in each.compute(block))
         replaced |= dict(enumerate((tensor.name for tensor in tensors), derived.n_columns))
     statistics = target_statistics_of(model.pipeline)

@@ -32,6 +32,7 @@ class Input(NamedTuple):
     name: str
     n_columns: int
     is_text: bool
+    is_float32: bool
 
 
 @dataclass

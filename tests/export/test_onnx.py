@@ -57,6 +57,11 @@ def test_text_is_refused_with_the_switch():
         to_onnx(fit("text")[0])
 
 
+def test_parts_of_dates_refuse_float32():
+    with pytest.raises(ValueError, match=r"'ordered' of X.*dtype=numpy\.float64"):
+        to_onnx(fit("dates and arithmetic")[0], dtype=np.float32)
+
+
 def test_dates_follow_their_zone_and_means_their_category():
     frame, _, _ = shop(2500)
     frame = frame.drop(columns="note")

@@ -74,6 +74,15 @@ def test_arithmetic_that_does_not_help_is_not_kept():
     assert inputs_of(regressor().fit(np.rint(X * 9), y), X).shape[1] == 5
 
 
+def test_pure_noise_seldom_keeps_any():
+    tables = (uniform(f"noise {seed}", 600, 10) for seed in range(5))
+    model = regressor(early_stopping=True, n_estimators=2)
+    widths = [
+        inputs_of(model.fit(each[:, 1:], each[:, 0]), each[:, 1:]).shape[1] for each in tables
+    ]
+    assert widths.count(9) >= 4
+
+
 def test_a_monotone_column_stays_monotone():
     frame = FRAME.assign(width=FRAME["area"] * (1 + NOISE), depth=1 + NOISE[::-1])
     y = np.sin(frame["price"]) + RATIO + 20 * (frame["width"] / frame["area"] > 1.1)

@@ -68,6 +68,22 @@ def test_every_library_tells_its_zone(zone, library):
     assert_same_forest(regressor().fit(other, y), regressor().fit(frame, y))
 
 
+def test_an_offset_of_whole_hours_is_a_zone():
+    times = pa.array(SECONDS[:99] * 10**6, pa.timestamp("us", "+05"))
+    found = inputs_of(
+        regressor().fit(pa.table({"at": times}), SECONDS[:99] % 7), pa.table({"at": times})
+    )
+    np.testing.assert_allclose(found["time_of_day(at)"], (SECONDS[:99] / 3600 + 5) % 24, atol=1e-6)
+
+
+def test_several_zones_draw_a_warning():
+    times = [
+        dt.datetime.fromisoformat(f"2024-01-0{day}T09:00-0{7 + day % 2}:00") for day in range(1, 9)
+    ]
+    with pytest.warns(UserWarning, match="'at' of X: its times are in several zones"):
+        regressor().fit(pd.DataFrame({"at": pd.Series(times, dtype=object)}), range(8))
+
+
 def test_weekends_and_delays_are_learnt(device):
     model = regressor(n_estimators=40, device=device).fit(FRAME[:900], Y[:900])
     assert model.score(FRAME[900:], Y[900:]) > 0.9

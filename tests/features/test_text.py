@@ -64,6 +64,12 @@ def test_sentences_are_found_and_learnt_in_any_script(script):
     assert_learns(classifier(text_features=None, derived_features=["text"]), frame)
 
 
+def test_sentences_are_found_among_many_placeholders():
+    frame = FRAME.assign(note=FRAME["note"].where(NOISE < 0.025, "none"))
+    model = classifier(text_features=None, derived_features=np.array(["text"])).fit(frame, LABELS)
+    assert "words(note)" in inputs_of(model, frame)
+
+
 @pytest.mark.parametrize("dtype", [object, "string", "category"])
 @pytest.mark.parametrize("preset", ["plain", "accurate"])
 def test_unused_sentences_warn_of_both_ways(preset, dtype):

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 from sklearn.metrics import mean_squared_error
-from sklearn.model_selection import GroupKFold, TimeSeriesSplit
+from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 
 from gbdt_sk import GBDTClassifier, GBDTRanker, GBDTRegressor, load_model
-from gbdt_sk._training import boosting, fit, members
+from gbdt_sk._training import boosting, members
 from gbdt_sk.callbacks import Checkpoint, TimeBudget
 from tests.compare import assert_same_bits, assert_same_forest, forest_of, outputs
 from tests.tables import shop, to_classes, uniform
@@ -25,8 +25,8 @@ QUICK = {"preset": "best", "learning_rate": 0.5, "n_iter_no_change": 3}
 @pytest.fixture
 def blends(monkeypatch):
     """The members and the weights of each sum that a fit makes. The model's is the last."""
-    seen = []
-    monkeypatch.setattr(fit, "blend", lambda *given: seen.append(given) or members.blend(*given))
+    seen, blend = [], members.blend
+    monkeypatch.setattr(members, "blend", lambda *given: seen.append(given) or blend(*given))
     return seen
 
 
@@ -62,9 +62,9 @@ def test_the_model_is_its_members_weighted_sum(blends):
 
 
 def test_a_member_without_arithmetic_equals_a_fit_without_it(monkeypatch, device):
-    runs, weigh = [], fit.weigh_members
+    runs, weigh = [], members.weigh_members
     monkeypatch.setattr(
-        fit, "weigh_members", lambda runner, each: runs.extend(each) or weigh(runner, each)
+        members, "weigh_members", lambda runner, each: runs.extend(each) or weigh(runner, each)
     )
     params = QUICK | {
         "random_cuts": 0,
@@ -122,8 +122,27 @@ def test_groups_keep_a_patients_notes_from_leaking(cv):
     assert model.set_params(cv=2).fit(frame, y).best_score_ < 0.5 * y.var()
 
 
-def test_a_time_budget_ends_any_stage_with_a_model(monkeypatch):
-    ticks = SimpleNamespace(count=0)
+def test_a_splitters_own_groups_keep_notes_from_leaking():
+    shops = np.arange(len(FRAME)) // 15
+    frame = FRAME.assign(note=FRAME["note"] + [f" shop{each} at{each}" for each in shops])
+    y = uniform("shops", len(FRAME))[shops]
+    model = GBDTRegressor(cv=KFold(4), **QUICK).fit(frame, y)
+    assert mean_squared_error(y, model.oof_prediction_) > 0.9 * y.var()
+
+
+@pytest.mark.parametrize("cls", [GBDTRegressor, GBDTClassifier])
+def test_whole_weights_are_repeats_in_a_tiny_table(cls):
+    X, y = NO_TEXT[:120], Y[:120] if cls is GBDTRegressor else Y[:120] > 2
+    counts = (uniform("counts", 120) * 4).astype(int)
+    rows = np.repeat(np.arange(120), counts)
+    weighted, repeated = cls(**QUICK).fit(X, y, counts), cls(**QUICK).fit(X.iloc[rows], y[rows])
+    score = "predict" if cls is GBDTRegressor else "decision_function"
+    np.testing.assert_allclose(getattr(weighted, score)(X), getattr(repeated, score)(X))
+
+
+@pytest.mark.parametrize("saves", [False, True])
+def test_a_time_budget_ends_any_stage_with_a_model(saves, monkeypatch, tmp_path):
+    ticks, saving = SimpleNamespace(count=0), [Checkpoint(tmp_path / "fit")] if saves else []
 
     def tick():
         ticks.count += 1
@@ -134,7 +153,7 @@ def test_a_time_budget_ends_any_stage_with_a_model(monkeypatch):
     GBDTRegressor(callbacks=[TimeBudget(1e9)], **QUICK).fit(NO_TEXT, Y)
     for budget in np.linspace(0, ticks.count - 5, 5):
         ticks.count = 0
-        model = GBDTRegressor(callbacks=[TimeBudget(budget)], **QUICK).fit(NO_TEXT, Y)
+        model = GBDTRegressor(callbacks=[TimeBudget(budget), *saving], **QUICK).fit(NO_TEXT, Y)
         assert ticks.count <= budget + 4
         assert model.score(NO_TEXT, Y) > (0.7 if budget else 0.1)
 
