@@ -74,7 +74,10 @@ def choose_arithmetic(backend: Backend, plan: Plan, saved: Model | None) -> Fold
     crosses = [crosses[at - len(candidates)] for at in kept if at >= len(candidates)]
     candidates = [candidates[at] for at in kept if at < len(candidates)]
     third = pilots.run(candidates, crosses)
-    before, n_held_out = first.state.least_loss, sum(each.parts[1].n_rows for each in first.folds)
+    before, held_out = first.state.least_loss, [each.parts[1] for each in first.folds]
+    n_held_out = sum(
+        each.weights.count if request.weights_are_rows else each.n_rows for each in held_out
+    )
     helps = third.state.least_loss < before - abs(before) * _CHANCE_GAIN / math.sqrt(n_held_out)
     return add_arithmetic(backend, fold, candidates, crosses) if helps else fold
 
