@@ -17,7 +17,7 @@ import numba
 import numpy as np
 from workloads import OURS, Workload, make_ours, make_table, take_turns
 
-from gbdt_sk._backends.cpu.runtime.jit import Kernel
+from gbdt_sk._backends.cpu.runtime import Kernel
 
 _COLUMNS, _ROUNDS, _TREES = 32, 10, 200
 _C_FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
@@ -29,14 +29,14 @@ def _timed_on_cpu(seconds: Counter[str]) -> Iterator[None]:
     real_address, stand_ins = Kernel.address.fget, {}
 
     def address(kernel: Kernel) -> int:
-        name, real = kernel._function.__name__, _C_FUNCTION(real_address(kernel))
+        name, real = kernel.function.__name__, _C_FUNCTION.from_address(real_address(kernel))
 
         def timed(state: int, task: int) -> None:
             start = time.perf_counter()
             real(state, task)
             seconds[name] += time.perf_counter() - start
 
-        return ctypes.cast(stand_ins.setdefault(name, _C_FUNCTION(timed)), ctypes.c_void_p).value
+        return ctypes.addressof(stand_ins.setdefault(name, _C_FUNCTION(timed)))
 
     with mock.patch.object(Kernel, "address", property(address)):
         yield

@@ -1,7 +1,12 @@
 """Small helpers that know nothing of boosting."""
 
+import contextlib
 import importlib
+import os
+import shutil
+import uuid
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
@@ -40,3 +45,24 @@ def import_optional(name: str, extra: str) -> Any:
             f"This needs {name.split('.')[0]}, which could not be imported ({error}). Install "
             f'gbdt-sk\'s "{extra}" extra.'
         ) from error
+
+
+def replace_file(path: str | os.PathLike[str], data: bytes) -> None:
+    """Replace the file all at once, or not at all."""
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        raise OSError(f"Cannot save to {os.fspath(path)!r}: it is not a regular file.")
+    temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            with contextlib.suppress(OSError):
+                shutil.copymode(target, temporary)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
+    finally:
+        with contextlib.suppress(OSError):
+            temporary.unlink()

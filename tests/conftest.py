@@ -1,8 +1,6 @@
 import functools
 import gc
-import importlib
 import os
-import pkgutil
 import sys
 
 import pytest
@@ -57,15 +55,13 @@ def _compile_a_share_of_the_kernels():
     """Each worker then finds the rest in the cache, and does not compile them all."""
     if N_WORKERS == 1:
         return
-    from gbdt_sk._backends import cpu
-    from gbdt_sk._backends.cpu.runtime.jit import Kernel
 
-    modules = pkgutil.walk_packages(cpu.__path__, f"{cpu.__name__}.")
-    values = [vars(importlib.import_module(each.name)).values() for each in modules]
-    kernels = dict.fromkeys(each for some in values for each in some if isinstance(each, Kernel))
+    from gbdt_sk._backends.cpu.backend import list_kernels
+    from gbdt_sk._backends.cpu.runtime.kernel import prepare_all
+    from gbdt_sk._losses import all_loss_kernels
+
     worker = int(os.environ["PYTEST_XDIST_WORKER"].removeprefix("gw"))
-    for kernel in list(kernels)[worker::N_WORKERS]:
-        kernel.address  # noqa: B018
+    prepare_all(list_kernels(all_loss_kernels())[worker::N_WORKERS])
 
 
 def pytest_runtest_setup(item):

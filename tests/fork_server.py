@@ -8,8 +8,6 @@ import signal
 import sys
 import types
 
-import numba
-
 import gbdt_sk  # noqa: F401
 
 
@@ -40,7 +38,6 @@ def run(code, arguments, cwd, environment, outputs):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(environment)
-    numba.config.reload_config()
     sys.argv = ["-c", *arguments]
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     exec(code, vars(main))

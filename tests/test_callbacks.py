@@ -1,5 +1,8 @@
 """gbdt_sk.callbacks."""
 
+import os
+from contextlib import ExitStack
+
 import numpy as np
 import pytest
 from sklearn.base import clone
@@ -120,6 +123,24 @@ def test_another_fits_checkpoint_is_refused_and_kept(params, data, cause, tmp_pa
     assert path.read_bytes() == saved
     model.set_params(callbacks=[Checkpoint(path)]).fit(**{"X": X, "y": Y} | data)
     assert path.read_bytes() != saved
+
+
+def test_a_checkpoint_that_another_program_has_open_does_not_end_the_fit(tmp_path, monkeypatch):
+    def refuse(*arguments, **options):
+        raise PermissionError(13, "Access is denied")
+
+    path, model = tmp_path / "fit", GBDTRegressor(n_estimators=6, early_stopping=True)
+    model.set_params(callbacks=[Checkpoint(path, every=2)]).fit(X, -Y)
+    saved = {each: each.read_bytes() for each in tmp_path.iterdir()}
+    with ExitStack() as stack:
+        for each in saved:
+            stack.enter_context(each.open("rb"))
+        if os.name != "nt":  # where that alone is enough
+            monkeypatch.setattr(os, "replace", refuse)
+        with pytest.warns(UserWarning, match="checkpoint was not saved"):
+            model.fit(X, Y)
+    assert path.read_bytes() == saved[path]
+    assert_same_model(model, clone(model).set_params(callbacks=None).fit(X, Y))
 
 
 def test_a_drawn_seed_is_taken_from_the_checkpoint(tmp_path):

@@ -76,6 +76,16 @@ def newton_step(
     return as_step(step)
 
 
+def _solve(matrix: FloatArray, right: FloatArray) -> FloatArray:
+    """Solve a small positive definite system by elimination. LAPACK's bits vary by processor."""
+    rows = np.column_stack([matrix, right])
+    for pivot in range(len(rows)):
+        scaled = rows[pivot] / rows[pivot, pivot]
+        rows -= rows[:, [pivot]] * scaled
+        rows[pivot] = scaled
+    return rows[:, -1]
+
+
 class Extrapolation:
     """Anderson extrapolation: it mixes the last few results so that their steps nearly cancel."""
 
@@ -96,7 +106,7 @@ class Extrapolation:
             if not (np.isfinite(products).all() and lengths.all()):
                 return None
             cosines = products / lengths / lengths[:, None] + _RIDGE * np.eye(len(lengths))
-            shares = np.linalg.solve(cosines, lengths[-1] / lengths) / lengths
+            shares = _solve(cosines, lengths[-1] / lengths) / lengths
             shares /= shares.sum()
             pairs = zip(shares, self._results, strict=True)
             mixed = result + sum(share * (each - result) for share, each in pairs)

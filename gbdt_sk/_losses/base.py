@@ -32,6 +32,7 @@ class Loss:
     least_target: ClassVar[float] = -math.inf
     refused_targets: ClassVar[str] = ""  # what an error calls the targets below that
     xgboost_objective: ClassVar[tuple[str, str]] = "reg:squarederror", "reg_loss_param"
+    xgboost_parameter: ClassVar[str | None] = None  # that objective's name for `parameter`
     # `derivatives` reports a familiar metric, and differentiates this share of it.
     share_of_metric: ClassVar[float] = 1.0
     is_of_residuals: ClassVar[bool] = False  # it depends only on the score less the target

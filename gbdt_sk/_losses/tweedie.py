@@ -11,6 +11,7 @@ class Tweedie(LogLinkLoss):
     parameter_name = "tweedie_power"
     least_target, refused_targets = 0.0, "negative amount"
     xgboost_objective = "reg:tweedie", "tweedie_regression_param"
+    xgboost_parameter = "tweedie_variance_power"
 
     @staticmethod
     def derivatives(target: float, score: float, parameter: float) -> tuple[float, float, float]:

@@ -1,18 +1,14 @@
 """Documents as JSON files, and typed access to their fields, which may be damaged."""
 
-import contextlib
 import json
 import math
 import os
-import shutil
-import uuid
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gbdt_sk._model import checksum
-from gbdt_sk._utils import AnyArray
+from gbdt_sk._utils import AnyArray, replace_file
 from gbdt_sk.exceptions import ModelFormatError
 
 FORMAT = "gbdt_sk"
@@ -34,27 +30,6 @@ def write_file(path: str | os.PathLike[str], document: dict[str, Any]) -> None:
             "model file. Pickle it instead."
         )
     replace_file(path, data)
-
-
-def replace_file(path: str | os.PathLike[str], data: bytes) -> None:
-    """Replace the file all at once, or not at all."""
-    target = Path(os.path.realpath(path))
-    if target.exists() and not target.is_file():
-        raise OSError(f"Cannot save the model to {os.fspath(path)!r}: it is not a regular file.")
-    temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with open(temporary, "xb") as file:
-            with contextlib.suppress(OSError):
-                shutil.copymode(target, temporary)
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
-    finally:
-        with contextlib.suppress(OSError):
-            temporary.unlink()
 
 
 def read_file(path: str | os.PathLike[str]) -> Any:

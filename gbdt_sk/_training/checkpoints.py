@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.protocol import Backend, read_on_host
 from gbdt_sk._data import Schema
 from gbdt_sk._data.labelled import EncodedData
+from gbdt_sk._data.messages import warn_user
 from gbdt_sk._model.document import read_model, stamp, unstamp, write_model
 from gbdt_sk._model.files import is_scalar, read_file, record, require, write_file
 from gbdt_sk._model.fitted import Model
@@ -58,8 +60,10 @@ class CheckpointFile:
         """A later run has a file of its own, which is worth nothing without the first."""
         path = self._path.with_name(f"{self._path.name}.{name}")
         if not self.saved:
-            path.unlink(missing_ok=True)
-        return CheckpointFile(dataclasses.replace(self._options, path=path))
+            with suppress(PermissionError):
+                path.unlink(missing_ok=True)
+        resume = bool(self.saved)
+        return CheckpointFile(dataclasses.replace(self._options, path=path, resume=resume))
 
     def identify(self, fingerprints: Callable[[], dict[str, str]]) -> None:
         self._fingerprints = fingerprints()
@@ -92,9 +96,18 @@ class CheckpointFile:
                 best = state.best and dataclasses.asdict(state.best)
                 model, *others = map(write_model, make_models(state, state.n_run))
                 content = stamp(fingerprints=self._fingerprints, best=best, model=model)
-                write_file(self._path, content | ({"other_folds": others} if others else {}))
+                self._write(content | ({"other_folds": others} if others else {}))
 
         return save
+
+    def _write(self, content: dict[str, Any]) -> None:
+        try:
+            write_file(self._path, content)
+        except PermissionError as error:  # Windows cannot replace a file that is open
+            warn_user(
+                f"The checkpoint was not saved this time, and the fit goes on: {error}. Another "
+                "program may have the file open."
+            )
 
 
 def open_checkpoint(callbacks: list[Any]) -> CheckpointFile | None:

@@ -154,13 +154,16 @@ def _is_done(pending: Future[Any], seconds: float) -> bool:
 
 
 def assign_local_ranks(cluster: Cluster, device: Any) -> dict[str, int]:
-    """Number the workers that see the same GPUs from 0, so that they spread over those GPUs."""
+    """Number the workers that see the same GPUs from 0, so that they spread over those GPUs.
+
+    The keys are the workers' ids: a worker may not know the address that the scheduler has for it.
+    """
     local_ranks: dict[str, int] = {}
     if device == "cuda":
         n_seen = Counter[Any]()
         gpus_of = cluster.call(lambda: cluster.client.run(_visible_gpus, on_error="ignore"))
-        for address, gpus in sorted(gpus_of.items()):
-            local_ranks[address] = n_seen[gpus]
+        for _, (worker_id, gpus) in sorted(gpus_of.items()):
+            local_ranks[worker_id] = n_seen[gpus]
             n_seen[gpus] += 1
     return local_ranks
 
@@ -176,5 +179,5 @@ def choose_device(device: Any, local_rank: int, X: Any) -> Any:
     return device
 
 
-def _visible_gpus() -> str:
-    return f"{socket.gethostname()} {os.environ.get('CUDA_VISIBLE_DEVICES')}"
+def _visible_gpus(dask_worker: Any) -> tuple[str, str]:
+    return dask_worker.id, f"{socket.gethostname()} {os.environ.get('CUDA_VISIBLE_DEVICES')}"

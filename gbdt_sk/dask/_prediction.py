@@ -64,7 +64,7 @@ class _PartitionPredictor:
     def _predict(self, X: Any, offset: Any) -> Any:
         local_rank = 0
         with suppress(ValueError):  # Dask's local schedulers have no workers
-            local_rank = self._local_ranks.get(distributed.get_worker().address, 0)
+            local_rank = self._local_ranks.get(distributed.get_worker().id, 0)
             WARNING_RELAY.set(distributed.warn)  # or only the worker's log would have them
         local = object.__new__(type(self._local))
         vars(local).update(vars(self._local))

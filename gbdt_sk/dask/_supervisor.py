@@ -1,5 +1,6 @@
 """The client's side of a fit: start the workers, monitor them, and retry if one is lost."""
 
+import asyncio
 import logging
 import math
 import pickle
@@ -105,10 +106,17 @@ class _Supervisor:
         client, tasks = cluster.client, []
         local_ranks = assign_local_ranks(cluster, self._estimator.device)
         plan = FitPlan(self._estimator, self._proxies, self._tracker.saved_stages(), local_ranks)
-        opening = open_communicator, name, addresses, cloudpickle.dumps(plan)
+        pickled = cloudpickle.dumps(plan)
+
+        async def connect(rank: int) -> str:
+            opening = open_communicator, name, rank, addresses, pickled
+            return (await client.run(*opening, workers=[addresses[rank]]))[addresses[rank]]
+
         try:
-            versions = cluster.call(lambda: client.run(*opening, workers=addresses), addresses)
-            if others := set(versions.values()) - {__version__}:
+            versions = cluster.call(
+                lambda: asyncio.gather(*map(connect, range(len(addresses)))), addresses
+            )
+            if others := set(versions) - {__version__}:
                 raise RuntimeError(f"A worker has gbdt_sk {min(others)}, not {__version__}.")
             for rank, (address, own) in enumerate(shards.items()):
                 keys, key = list(own[0].keys | own[1].keys), f"{name}-{rank}"

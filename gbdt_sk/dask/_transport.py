@@ -47,8 +47,10 @@ def _unpack(message: Any) -> Any:
 class Communicator(Peers):
     """One worker's connections to the others and to the client, for one attempt at one fit."""
 
-    def __init__(self, worker: Any, name: str, addresses: list[str], plan: bytes) -> None:
-        super().__init__(addresses.index(worker.address), len(addresses))
+    def __init__(
+        self, worker: Any, name: str, rank: int, addresses: list[str], plan: bytes
+    ) -> None:
+        super().__init__(rank, len(addresses))
         self.plan, self.is_closed = plan, False
         self.is_cancelled: Callable[[], bool] = lambda: False
         self.worker, self._name, self._addresses = worker, name, addresses
@@ -190,10 +192,16 @@ class WorkerExtension:
         return await communicator.collect_events()
 
 
-def open_communicator(name: str, addresses: list[str], plan: bytes, dask_worker: Any) -> str:
-    """Run on each worker by the client. Return the version of gbdt_sk there."""
+def open_communicator(
+    name: str, rank: int, addresses: list[str], plan: bytes, dask_worker: Any
+) -> str:
+    """Run on each worker by the client. Return the version of gbdt_sk there.
+
+    A worker is told its rank, since the scheduler may know it by another address than its own.
+    """
     extensions = dask_worker.extensions
     if __package__ not in extensions:
         extensions[__package__] = WorkerExtension(dask_worker)
-    extensions[__package__].communicators[name] = Communicator(dask_worker, name, addresses, plan)
+    communicator = Communicator(dask_worker, name, rank, addresses, plan)
+    extensions[__package__].communicators[name] = communicator
     return __version__

@@ -66,7 +66,7 @@ def _fit(communicator: Communicator, shards: list[Shard], partitions: dict[Any, 
     reporter.report(WorkersReady())
     try:
         train, validation = (shard.assemble(communicator, partitions) for shard in shards)
-        local_rank = plan.local_ranks.get(worker.address, 0)
+        local_rank = plan.local_ranks.get(worker.id, 0)
         estimator.set_params(
             callbacks=[kind(reporter, number) for number, kind in enumerate(plan.proxies)],
             device=choose_device(estimator.device, local_rank, train.X),

@@ -11,11 +11,12 @@ from gbdt_sk._backends.layout import EXPONENTIALS
 from gbdt_sk._data import Category, Feature, Schema
 from gbdt_sk._estimators.base import fitted_trees
 from gbdt_sk._features.target_statistics import target_statistics_of
-from gbdt_sk._model.files import replace_file
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import LEAF, Forest
-from gbdt_sk._utils import FloatArray
+from gbdt_sk._utils import FloatArray, replace_file
 
+# JSON has no infinity, but this becomes one when it is read as a float32.
+_BEYOND_FLOAT32 = 1e39
 _NO_PARENT = 2**31 - 1
 _MAX_CATEGORY = 2**24 - 1  # it must be exact in float32
 _INT64 = 15  # in XGBoost's list of types
@@ -57,8 +58,8 @@ def to_xgboost(model: Any, path: str | os.PathLike[str]) -> dict[str, list[Categ
             "XGBoost's format cannot hold the sorting that keeps several quantiles from crossing. "
             "Fit with one number for quantile, or use to_onnx."
         )
-    # XGBoost reads no \u escape, and does read Infinity.
-    text = json.dumps(_document(fitted), ensure_ascii=False, separators=(",", ":"))
+    # XGBoost reads no \u escape.
+    text = json.dumps(_document(fitted), ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     if any(escape in text.replace("\\\\", "") for escape in ("\\u", "\\b", "\\f")):
         raise ValueError("XGBoost cannot read a column name that has a control character.")
     replace_file(path, text.encode())
@@ -100,9 +101,10 @@ def _document(model: Model) -> dict[str, Any]:
 def _objective(model: Model) -> tuple[dict[str, Any], float]:
     """Return the objective, and the `base_score` that its link turns into a raw score of 0."""
     if model.classes is None:
-        loss = model.loss_settings.loss_type
-        name, options = loss.xgboost_objective
-        return {"name": name, options: {}}, float(loss.link == EXPONENTIALS)
+        loss = model.loss_settings.make_losses(0, model.n_outputs)[0]
+        name, section = loss.xgboost_objective
+        options = {loss.xgboost_parameter: str(loss.parameter)} if loss.xgboost_parameter else {}
+        return {"name": name, section: options}, float(loss.link == EXPONENTIALS)
     if len(model.classes) == 2:
         return {"name": "binary:logistic", "reg_loss_param": {}}, 0.5
     classes = {"num_class": str(len(model.classes))}
@@ -177,7 +179,8 @@ def _trees(forest: Forest, schema: Schema) -> list[dict[str, Any]]:
     n_first = int(forest.tree_sizes[: forest.n_outputs].sum())
     values[:n_first] += np.repeat(forest.base_scores, forest.tree_sizes[: forest.n_outputs])
     leaves = _to_float32(values * is_leaf, "a leaf value")
-    conditions = np.where(is_swapped, -np.inf, _least_above(thresholds))
+    conditions = np.where(is_swapped, -np.inf, _least_above(thresholds)).astype(np.float64)
+    conditions = conditions.clip(-_BEYOND_FLOAT32, _BEYOND_FLOAT32)
     fields = {
         "base_weights": leaves,
         "default_left": (forest.missing_left ^ is_swapped).astype(int),

@@ -4,19 +4,19 @@ The text is plain C++, so the host's compiler can run it where there is no GPU.
 """
 
 import ctypes
+import inspect
 import shutil
 import subprocess
 from typing import get_args, get_type_hints
 
-import numba
 import numpy as np
 import pytest
 
 from gbdt_sk import GBDTRegressor
 from gbdt_sk._backends import bins, maths
 from gbdt_sk._backends.cpu.grow.trainer import CpuTrainer
-from gbdt_sk._backends.cpu.runtime import Kernel
-from gbdt_sk._backends.cpu.runtime.inlining import inline
+from gbdt_sk._backends.cpu.runtime import Kernel, inline
+from gbdt_sk._backends.cpu.runtime.intrinsics import pointer_at
 from gbdt_sk._backends.cuda.runtime.source import _declare_struct, maths_source
 from gbdt_sk._backends.cuda.runtime.translate import cuda_name, translate
 from gbdt_sk._backends.layout import Cutting, Growth, Scales
@@ -78,6 +78,11 @@ def c_loop(function):
     }}"""
 
 
+class Calls(Struct):
+    words: Pointer[UInt64]
+    results: Pointer[UInt64]
+
+
 class Trial(Struct):
     growth: Growth
     scales: Pointer[Scales]
@@ -129,17 +134,25 @@ def library(tmp_path_factory):
     return ctypes.CDLL(str(path))
 
 
-def run_in_numba(function, arguments):
+def run_in_numba(function, arguments, words, n_results):
+    """Return the results' bits, from a kernel that does as `c_loop` does."""
     if function in LOSSES:
         inline(function)
-    names = ", ".join(f"a{at}" for at in range(len(arguments)))
-    scope = {"function": function}
-    exec(f"def call({names}): return function({names})", scope)
-    compiled = numba.njit(scope["call"], error_model="numpy")
-    signature = tuple(numba.from_dtype(each.dtype) for each in arguments)
-    compiled.compile(signature)
-    entry = compiled.overloads[signature].entry_point
-    return [entry(*row) for row in zip(*(each.tolist() for each in arguments), strict=True)]
+    is_float = "float" in str(get_type_hints(function)["return"])
+    reads = ", ".join(
+        f"pointer_at(calls.words, np.{each.dtype})[{at * N_CALLS} + call]"
+        for at, each in enumerate(arguments)
+    )
+    writes = ", ".join(f"results[{n_results} * call + {at}]" for at in range(n_results))
+    text = f"""def loop_{cuda_name(function)}(calls: Calls, count: int):
+        results = pointer_at(calls.results, np.{"float64" if is_float else "uint64"})
+        for call in range(count):
+            {writes} = function({reads})"""
+    defined, results = {}, np.empty((N_CALLS, n_results), np.uint64)
+    exec(text, globals() | {"function": function, "pointer_at": pointer_at}, defined)
+    kernel = Kernel(*defined.values(), __file__, inspect.getfile(function))
+    kernel(Calls(words=words, results=results), N_CALLS)
+    return results.view(np.float64) if is_float else results
 
 
 @pytest.mark.parametrize("function", FUNCTIONS, ids=cuda_name)
@@ -151,13 +164,10 @@ def test_the_generated_text_gives_numbas_bits(library, function):
     pointers = (ctypes.c_void_p(each.ctypes.data) for each in (words, found))
     getattr(library, f"loop_{cuda_name(function)}")(*pointers, ctypes.c_int64(N_CALLS))
 
-    results = run_in_numba(function, arguments)
-    if isinstance(results[0], int):
-        np.testing.assert_array_equal(
-            found[:, 0], np.array([each % 2**64 for each in results], np.uint64)
-        )
+    expected = run_in_numba(function, arguments, words, n_results)
+    if expected.dtype == np.uint64:
+        np.testing.assert_array_equal(found, expected)
     else:  # NaN has many bit patterns
-        expected = np.array(results).reshape(found.shape)
         is_number = ~np.isnan(expected)
         assert is_number.mean() > 0.9
         np.testing.assert_array_equal(np.isnan(found.view(np.float64)), ~is_number)

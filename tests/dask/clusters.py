@@ -12,9 +12,10 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
-from distributed import Client, LocalCluster, wait
+from distributed import Client, LocalCluster, Scheduler, SpecCluster, Worker, wait
 from distributed.utils import get_mp_context
 
+KILL = getattr(signal, "SIGKILL", signal.SIGTERM)  # on Windows, that ends a process at once
 SHARES = np.array([0, 3, 3, 4, 12, 14, 19])  # uneven, and the second is empty
 # By default, a cluster gives a worker up if it is away 15 s after its death, even if it came back
 # in between and another test has just killed it again.
@@ -51,6 +52,21 @@ def start(n_workers, **options):
         yield client
 
 
+@contextmanager
+def start_in_process(worker_options):
+    """Start a worker for each set of options, on this process's threads."""
+    options = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    workers = {
+        index: {"cls": Worker, "options": {"nthreads": 1, "memory_limit": 0} | each}
+        for index, each in enumerate(worker_options)
+    }
+    with (
+        SpecCluster(workers, {"cls": Scheduler, "options": options}) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
 def place(client, values, n_workers=3, *, scatter=False):
     """Deal uneven partitions out to so many workers. Dask can recompute them, unless scattered."""
     workers, bounds = sorted(client.nthreads())[:n_workers], len(values) * SHARES // SHARES[-1]
@@ -74,7 +90,7 @@ def place(client, values, n_workers=3, *, scatter=False):
 class Kill:
     """A callback that signals some workers, once, at its `n_calls`th call."""
 
-    def __init__(self, client, places, n_calls, signal=signal.SIGKILL):
+    def __init__(self, client, places, n_calls, signal=KILL):
         pids = [pid for _, pid in sorted(client.run(os.getpid).items())]
         self.pids, self.n_calls, self.signal = [pids[place] for place in places], n_calls, signal
         self.seen = []

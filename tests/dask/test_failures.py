@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import signal
 import time
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -28,7 +27,7 @@ from gbdt_sk.dask._progress import ProgressTracker, RunStarted
 from gbdt_sk.dask._transport import POLL_SECONDS
 from gbdt_sk.exceptions import ClusterError
 from tests.compare import assert_same_forest
-from tests.dask.clusters import Kill, eventually, list_held, place, start
+from tests.dask.clusters import KILL, Kill, eventually, list_held, place, start
 from tests.tables import mixed_frame, numbers, to_classes
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="signals kill the workers")
@@ -121,7 +120,7 @@ def test_a_task_that_kills_every_worker_is_given_up(client, monkeypatch):
     monkeypatch.setattr(_supervisor, "_RETRY_SECONDS", 0.05)
 
     def fatal(y, score):
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), KILL)
 
     with pytest.raises(ClusterError, match="attempts all failed") as caught:
         DaskGBDTRegressor(loss=fatal).fit(da.from_array(X, chunks=-1), Y)

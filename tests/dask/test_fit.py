@@ -2,6 +2,7 @@
 
 import inspect
 import pickle
+import socket
 import threading
 
 import dask
@@ -27,7 +28,7 @@ from gbdt_sk.dask import (
 from gbdt_sk.exceptions import DeviceError
 from tests.compare import assert_same_forest
 from tests.conftest import why_no_gpu
-from tests.dask.clusters import eventually, list_held, place
+from tests.dask.clusters import eventually, list_held, place, start_in_process
 from tests.tables import mixed_frame, numbers, to_classes, uniform
 
 X, Y = numbers(2000, 6)
@@ -206,6 +207,27 @@ def test_workers_that_see_the_same_gpus_take_them_in_turn(client, monkeypatch):
     taken = [_cluster.choose_device("cuda", local_rank, X) for local_rank in local_ranks.values()]
     assert taken == ["cuda", "cuda:1", "cuda:0"]
     assert _cluster.choose_device("cuda:1", 2, X) == "cuda:1"
+
+
+def test_workers_with_a_contact_address_fit_and_get_their_own_gpus(monkeypatch):
+    with socket.socket() as first, socket.socket() as second:
+        first.bind(("127.0.0.1", 0)), second.bind(("127.0.0.1", 0))
+        ports = [each.getsockname()[1] for each in (first, second)]
+    options = [
+        {"host": "127.0.0.1", "port": port, "contact_address": f"tcp://localhost:{port}"}
+        for port in ports
+    ]
+    local_ranks = set()
+
+    def choose_device(device, local_rank, X):
+        local_ranks.add(local_rank)
+        return "cpu"
+
+    monkeypatch.setattr("gbdt_sk.dask._worker.choose_device", choose_device)
+    with start_in_process(options) as client, client.as_current():
+        model = small(device="cuda").fit(place(client, X), place(client, Y))
+    assert local_ranks == {0, 1}
+    assert_as_alone(model, X, Y)
 
 
 @pytest.mark.parametrize("cls", CLASSES)

@@ -72,7 +72,7 @@ BAD = {
 
 @pytest.mark.parametrize(("name", "value"), [(k, v) for k, values in BAD.items() for v in values])
 def test_a_bad_parameter_is_named_before_any_kernel_runs(name, value, monkeypatch):
-    monkeypatch.setattr("gbdt_sk._backends.cpu.runtime.jit.Kernel.__call__", None)
+    monkeypatch.setattr("gbdt_sk._backends.cpu.runtime.Kernel.__call__", None)
     with pytest.raises((ValueError, TypeError), match=name):
         GBDTClassifier(**{name: value}).fit(X, (Y > 1).astype(int))
 

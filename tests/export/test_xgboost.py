@@ -1,5 +1,7 @@
 """XGBoost's JSON, read by XGBoost and by Treelite."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -29,6 +31,7 @@ def path(tmp_path):
 
 
 def load(path):
+    json.loads(path.read_bytes(), parse_constant=pytest.fail)  # XGBoost itself takes `Infinity`
     return xgboost.Booster({"nthread": 1}, model_file=path)
 
 
@@ -86,6 +89,23 @@ def test_other_refusals(model, scale, cause, path):
     X, y = numbers(30, 2)
     with pytest.raises(ValueError, match=cause):
         to_xgboost(model.fit(X, scale * y), path)
+
+
+@pytest.mark.parametrize("values", [(np.nan, 1, 2), (-np.inf, 1, np.inf), (-1e300, 1e39, 1e300)])
+def test_splits_beyond_float32_are_valid_json(values, path):
+    X = np.tile(values, 50)[:, None]
+    model = GBDTRegressor(preset="plain", n_estimators=5).fit(X, np.tile([0.0, 5.0, 7.0], 50))
+    to_xgboost(model, path)
+    rows = np.array([[np.nan], [-3e38], [1], [2], [3e38]], np.float32)
+    np.testing.assert_allclose(load(path).inplace_predict(rows), model.predict(rows), atol=1e-5)
+
+
+def test_the_tweedie_power_is_kept(path):
+    X, y = numbers(200, 3)
+    to_xgboost(GBDTRegressor(loss="tweedie", tweedie_power=1.2, n_estimators=2).fit(X, y**2), path)
+    options = json.loads(load(path).save_config())["learner"]["objective"]
+    power = options["tweedie_regression_param"]["tweedie_variance_power"]
+    assert float(power) == pytest.approx(1.2)
 
 
 def test_names_and_categories_stay_text(path):

@@ -10,6 +10,7 @@ from sklearn.metrics import mean_squared_error
 from gbdt_sk import LinearBooster, LinearBoosterClassifier, load_model
 from tests.compare import assert_same_bits, outputs
 from tests.linear.problems import LOSSES, booster, coefficients, problem
+from tests.processes import run_script
 from tests.tables import mixed_frame, uniform
 
 
@@ -144,3 +145,12 @@ def test_rows_are_predicted_alike_in_any_batch(device, monkeypatch):
     whole = model.predict(frame)
     monkeypatch.setattr("gbdt_sk._linear.predictor._BLOCK_VALUES", 1000)
     assert np.array_equal(model.predict(frame), whole)
+
+
+def test_extrapolation_does_not_depend_on_the_blas_kernels():
+    script = """
+    from gbdt_sk._linear.acceleration import Extrapolation
+    rounds, extrapolation = X[:50].reshape(50, 1, -1), Extrapolation()
+    print(np.array([extrapolation.propose(0 * each, each) for each in rounds][1:]).tobytes().hex())
+    """
+    assert run_script(script, OPENBLAS_CORETYPE="Nehalem") == run_script(script)

@@ -5,10 +5,12 @@ import pickle
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
 
+from gbdt_sk._backends.cuda.runtime.probe import check_capability
 from gbdt_sk.exceptions import DeviceError, DeviceFallbackWarning
 from tests.compare import assert_same_bits, outputs
 from tests.tables import numbers
@@ -99,6 +101,24 @@ def test_prediction_falls_back_with_one_warning(machine, cupy, name, cause, clas
     assert [warning.filename.endswith("compare.py") for warning in caught] == [True]
     assert moved.device == name
     assert_same_bits(outputs(pickle.loads(saved).set_params(device="cpu"), X), expected)
+
+
+@pytest.mark.parametrize(
+    ("capability", "cuda_version", "cause"),
+    [
+        ("61", 12_090, r"6\.1; 7\.0 is needed"),
+        ("70", 13_000, "CUDA 13 no longer.*Uninstall cupy-cuda13x.*cuda12"),
+        ("70", 12_090, None),
+        ("75", 13_000, None),
+    ],
+)
+def test_an_old_gpu_is_told_what_it_needs(machine, capability, cuda_version, cause):
+    cupy = fake_cupy()
+    cupy.cuda.Device = lambda ordinal: SimpleNamespace(compute_capability=capability)
+    cupy.cuda.runtime.runtimeGetVersion = lambda: cuda_version
+    machine(cupy)
+    with pytest.raises(DeviceError, match=cause) if cause else nullcontext():
+        check_capability(0)
 
 
 def test_eight_threads_share_the_one_warning(machine, regressor):

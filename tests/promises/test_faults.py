@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 import gbdt_sk
-from gbdt_sk import warm_up
 from tests import processes
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits and /proc")
@@ -50,36 +49,22 @@ def test_ctrl_c_stops_a_fit_within_a_round(device, run_script):
 def test_ctrl_c_never_lands_inside_the_compiler():
     script = """
     import os, signal, threading, time
-    from gbdt_sk._backends.cpu.runtime.jit import Kernel
+    from gbdt_sk._backends.cpu.runtime import Kernel
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    compile, finished = Kernel._compile, []
-    def interrupted(kernel):
-        Kernel._compile = compile
+    load, finished = Kernel._load, []
+    def interrupted(*arguments):
+        Kernel._load = load
         os.kill(os.getpid(), signal.SIGINT)
         time.sleep(0.2)
         finished.append(True)
-        return compile(kernel)
-    Kernel._compile = interrupted
+        return load(*arguments)
+    Kernel._load = interrupted
     try:
         regressor(n_estimators=3).fit(X, y)
     except KeyboardInterrupt:
         print(finished, threading.active_count(), regressor(n_estimators=3).fit(X, y).n_iter_)
     """
     assert processes.run_script(script) == "[True] 1 3"
-
-
-def test_a_damaged_kernel_cache_is_repaired(tmp_path):
-    script = """
-    from gbdt_sk._backends.cpu.losses import loss_kernel
-    from gbdt_sk._losses import loss_types
-    kernels = [loss_kernel(loss_types()[name]().kernel) for name in ("squared_error", "huber")]
-    print(kernels[0].address > 0, kernels[0]._compiled.cache_hits)
-    """
-    assert processes.run_script(script, NUMBA_CACHE_DIR=str(tmp_path)) == "True 0"
-    (entry,) = tmp_path.rglob("*.nbc")
-    entry.write_bytes(entry.read_bytes()[:100])
-    runs = [processes.run_script(script, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)]
-    assert runs == ["True 0", "True 1"]
 
 
 @on_linux
@@ -126,7 +111,7 @@ def test_it_works_where_nothing_can_be_written(device, tmp_path, run_script):
     # Even root cannot make a folder where a file is, or inside one.
     installed, working = tmp_path / "site" / "gbdt_sk", tmp_path / "work"
     source = Path(gbdt_sk.__file__).parent
-    shutil.copytree(source, installed, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(source, installed, ignore=shutil.ignore_patterns("__pycache__", "compiled"))
     for package in list(installed.rglob("__init__.py")):
         (package.parent / "__pycache__").touch()
     working.mkdir()
@@ -144,35 +129,7 @@ sys.path.insert(0, {str(installed.parent)!r})
 for name in ("NUMBA_CACHE_DIR", "CUPY_CACHE_DIR", "XDG_CACHE_HOME"):
     os.environ.pop(name, None)
 """
-    # Every kernel is compiled afresh, which is quicker with no optimisation.
-    assert run_script(script, before=before, cwd=working, HOME=str(home), NUMBA_OPT="0") == "True"
+    # Every kernel is compiled afresh, so this also shows that numba's switch does not stop that.
+    environment = {"HOME": str(home), "NUMBA_DISABLE_JIT": "1"}
+    assert run_script(script, before=before, cwd=working, **environment) == "True"
     assert set(tmp_path.rglob("*")) == files
-
-
-@pytest.mark.parametrize("is_terminal", [True, False])
-def test_compiling_is_announced_once_and_only_on_a_terminal(is_terminal, tmp_path):
-    script = f"""
-    import io
-    from gbdt_sk._backends.cpu.losses import loss_kernel
-    from gbdt_sk._losses import loss_types
-    kernels = [loss_kernel(loss_types()[name]().kernel) for name in ("squared_error", "huber")]
-    sys.stderr = said = type("Stream", (io.StringIO,), {{"isatty": lambda _: {is_terminal}}})()
-    kernels[0].address, kernels[1].address
-    print(said.getvalue().count("compiling"))
-    """
-    runs = [processes.run_script(script, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)]
-    assert runs == ["1" if is_terminal else "0", "0"]
-
-
-def test_nothing_is_compiled_after_a_warm_up():
-    warm_up()
-    script = """
-    import numba
-    from scipy.sparse import csr_array
-    from gbdt_sk import GBDTRanker, LinearBooster
-    numba.cfunc = None
-    trees = GBDTRanker(n_estimators=1), regressor(loss="quantile", n_estimators=1)
-    for model in (*trees, LinearBooster()):
-        print(model.fit(csr_array(X), y).predict(X[:1]).shape)
-    """
-    assert processes.run_script(script).split() == ["(1,)"] * 3

@@ -1,1 +1,1 @@
-"""The CPU backend: numba kernels on a private pool of threads."""
+"""The CPU backend: kernels that numba compiles, on a private pool of threads."""

@@ -1,14 +1,12 @@
 """The CPU backend."""
 
-import importlib
-import pkgutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import numpy as np
 
-from gbdt_sk._backends import buffers, cpu
+from gbdt_sk._backends import buffers
 from gbdt_sk._backends.bins import BinCuts, BinnedData, CutRules
 from gbdt_sk._backends.cpu import losses, tables
 from gbdt_sk._backends.cpu import ranking as ranking_kernels
@@ -17,7 +15,7 @@ from gbdt_sk._backends.cpu.linear.kernels import CpuLinearKernels
 from gbdt_sk._backends.cpu.predict.shap import SHAP_ROWS, explain_rows
 from gbdt_sk._backends.cpu.predict.tiles import TILE_ROWS, Tiling, predict_tiles
 from gbdt_sk._backends.cpu.predict.walk import LINK_TASK_ROWS, WALK_ROWS, link_scores, predict_rows
-from gbdt_sk._backends.cpu.runtime import Kernel
+from gbdt_sk._backends.cpu.runtime.kernel import Kernel, prepare_all
 from gbdt_sk._backends.cpu.runtime.thread_pool import ThreadPool
 from gbdt_sk._backends.folds import FoldsTrainer
 from gbdt_sk._backends.layout import RAW_SCORES, DeviceData, Explanation, Ranking
@@ -48,6 +46,12 @@ def open_backend(max_threads: int) -> Iterator["CpuBackend"]:
         backend.close()
 
 
+def list_kernels(loss_kernels: list[LossKernel]) -> list[Kernel]:
+    """Return every kernel that a fit with one of these losses may need."""
+    of_losses = [losses.loss_kernel(each) for each in loss_kernels if each.derivatives]
+    return [*dict.fromkeys([*Kernel.declared, *of_losses])]
+
+
 def _count_work(problem: TreeProblem) -> int:
     return buffers.count_values(problem.train.data.table)
 
@@ -67,12 +71,7 @@ class CpuBackend:
         self._threads.close()
 
     def compile_all(self, loss_kernels: list[LossKernel]) -> None:
-        for loss in loss_kernels:
-            losses.loss_address(loss)
-        for module in pkgutil.walk_packages(cpu.__path__, f"{cpu.__name__}."):
-            for each in vars(importlib.import_module(module.name)).values():
-                if isinstance(each, Kernel):
-                    each.address  # noqa: B018
+        prepare_all(list_kernels(loss_kernels))
 
     def fetch(self, array: Any) -> AnyArray:
         return np.array(array)

@@ -7,11 +7,13 @@ Python that they may use. Those that take only numbers also run as plain Python.
 
 import importlib
 import inspect
+from collections.abc import Callable
+from typing import Any
 
 # A function may call only those before it.
 _MODULES: tuple[str, ...] = ("elementary", "hashing", "links", "linear", "ranking", "binning")
 _MODULES += ("trees", "scales", "sampling", "growth")
-FUNCTIONS = [
+FUNCTIONS: list[Callable[..., Any]] = [
     function
     for module in (importlib.import_module(f"{__name__}.{name}") for name in _MODULES)
     for function in vars(module).values()

@@ -9,7 +9,7 @@ from gbdt_sk._backends.allreduce import AllReduce
 from gbdt_sk._backends.cpu.grow.histogram import FEATURE_CELLS, padded_features
 from gbdt_sk._backends.cpu.grow.state import Grower
 from gbdt_sk._backends.cpu.grow.tree import grow_trees
-from gbdt_sk._backends.cpu.runtime.jit import Callback
+from gbdt_sk._backends.cpu.runtime.kernel import Callback
 from gbdt_sk._backends.growth import histograms_per_slot
 from gbdt_sk._backends.maths.scales import gradient_quantity, wide_scale
 from gbdt_sk._backends.protocol import TreeProblem

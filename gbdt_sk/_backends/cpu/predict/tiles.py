@@ -1,16 +1,11 @@
 """Predicting tiles of rows in vector registers, by the tests of _predict/range_tests.py."""
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from gbdt_sk._backends.cpu.binning import bin_column
 from gbdt_sk._backends.cpu.predict.walk import add_vector
 from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array, subroutine
+from gbdt_sk._backends.cpu.runtime.intrinsics import move_by_tests, set_bits_by_tests
 from gbdt_sk._backends.layout import N_BINS, TESTED_ROWS, Binning, RangeTest
 from gbdt_sk._backends.maths.primitives import lesser
 from gbdt_sk._backends.structs import Float64, Int32, Int64, Pointer, Struct, UInt8
@@ -18,7 +13,6 @@ from gbdt_sk._backends.structs import Float64, Int32, Int64, Pointer, Struct, UI
 TILE_ROWS = TESTED_ROWS
 _TREES_AT_ONCE = 4
 _LEAF_CELLS = _TREES_AT_ONCE * TILE_ROWS
-_BYTE, _WORD, _INDEX = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 
 class Tiling(Struct):
@@ -42,66 +36,6 @@ class Tiling(Struct):
     scores: Pointer[Float64]  # [row][output]
 
 
-def _test_taker(sets_bits: bool) -> Any:
-    """Return a function that writes the number that each row of a tile ends with."""
-
-    def take(typing: Any, tests: Any, count: Any, columns: Any, stride: Any, leaves: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-            tests, count, columns, stride, leaves = args
-            # As many rows at once as eight of the machine's registers hold.
-            features = context.codegen().magic_tuple()[2]
-            n_lanes = 512 if "+avx512bw" in features else 256 if "+avx2" in features else 128
-            with cgutils.for_range(builder, _INDEX(TILE_ROWS // n_lanes)) as part:
-                first_row = builder.mul(part.index, _INDEX(n_lanes))
-                rows = [builder.gep(each, [first_row]) for each in (columns, leaves)]
-                vector = ir.VectorType(_BYTE, n_lanes)
-                _emit_tests(builder, vector, sets_bits, tests, count, stride, *rows)
-
-        return types.void(tests, types.int64, columns, types.int64, leaves), generate
-
-    return intrinsic(take)
-
-
-def _emit_tests(
-    builder: Any,
-    vector: Any,
-    sets_bits: bool,
-    tests: Any,
-    count: Any,
-    stride: Any,
-    columns: Any,
-    leaves: Any,
-) -> None:
-    fields: Any = RangeTest.dtype.fields
-    numbers = cgutils.alloca_once_value(builder, vector(None))
-    with cgutils.for_range(builder, count) as loop:
-        test = builder.bitcast(builder.gep(tests, [loop.index]), _BYTE.as_pointer())
-
-        def load(name: str, item_type: Any) -> Any:
-            address = builder.gep(test, [_INDEX(fields[name][1])])
-            return builder.load(builder.bitcast(address, item_type.as_pointer()))
-
-        def broadcast(name: str) -> Any:
-            first = builder.insert_element(vector(None), load(name, _BYTE), _WORD(0))
-            return builder.shuffle_vector(first, first, ir.VectorType(_WORD, vector.count)(None))
-
-        column = builder.mul(builder.zext(load("column", _WORD), _INDEX), stride)
-        address = builder.bitcast(builder.gep(columns, [column]), vector.as_pointer())
-        bins = builder.load(address, align=1)
-        moves = builder.icmp_signed("<", builder.add(bins, broadcast("shift")), broadcast("limit"))
-        before, right = builder.load(numbers), broadcast("right")
-        if sets_bits:
-            after = builder.or_(before, builder.select(moves, right, vector(None)))
-        else:
-            is_here = builder.icmp_unsigned("==", before, broadcast("node"))
-            after = builder.select(builder.and_(moves, is_here), right, before)
-        builder.store(after, numbers)
-    builder.store(builder.load(numbers), builder.bitcast(leaves, vector.as_pointer()), align=1)
-
-
-_move_rows, _set_bits = _test_taker(sets_bits=False), _test_taker(sets_bits=True)
-
-
 @subroutine
 def take_tests(
     tests: Pointer[RangeTest],
@@ -113,9 +47,9 @@ def take_tests(
 ) -> None:
     """Write the number that each row of a tile ends with. The columns are `stride` apart."""
     if sets_bits:
-        _set_bits(tests, count, columns, stride, numbers)
+        set_bits_by_tests(tests, count, columns, stride, numbers)
     else:
-        _move_rows(tests, count, columns, stride, numbers)
+        move_by_tests(tests, count, columns, stride, numbers)
 
 
 @inline

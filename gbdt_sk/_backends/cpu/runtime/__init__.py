@@ -1,5 +1,4 @@
-"""Compiling kernels with numba, and running them on threads."""
+"""Declaring kernels, finding their machine code, and running them on threads. None needs numba."""
 
-from gbdt_sk._backends.cpu.runtime.inlining import inline, subroutine
 from gbdt_sk._backends.cpu.runtime.intrinsics import advance, stack_array
-from gbdt_sk._backends.cpu.runtime.jit import Kernel
+from gbdt_sk._backends.cpu.runtime.kernel import Kernel, inline, subroutine

@@ -6,15 +6,14 @@ a busy machine slows a fit only in proportion.
 """
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
 from gbdt_sk._backends.cpu.runtime import intrinsics
-from gbdt_sk._backends.cpu.runtime.inlining import inline, subroutine
-from gbdt_sk._backends.cpu.runtime.jit import Kernel
+from gbdt_sk._backends.cpu.runtime.kernel import Kernel, inline, subroutine
 from gbdt_sk._backends.structs import Int64, Pointer, Struct
 from gbdt_sk._backends.threads import join_helpers, start_helper
 
@@ -180,18 +179,18 @@ class ThreadPool:
         """Make the pool ready for a kernel that shares out tasks."""
         self.finish()
         while len(self._helpers) < self.n_threads - 1:
-            _serve.address  # noqa: B018 - compiled here, where an error reaches the caller
-            start_helper(self._helpers, partial(self._help, len(self._helpers) + 1))
+            serve = partial(_serve.bind(self.queue), len(self._helpers) + 1)
+            start_helper(self._helpers, partial(self._help, serve))
 
     def close(self) -> None:
         self.queue.array("signals")[_STOP] = 1
         self._stopping.set()
         join_helpers(self._helpers)
 
-    def _help(self, thread: int) -> None:
-        _serve(self.queue, thread)
+    def _help(self, serve: Callable[[], None]) -> None:
+        serve()
         while not self._stopping.wait(_SLEEP_SECONDS):
-            _serve(self.queue, thread)
+            serve()
 
 
 class Calls(Struct):

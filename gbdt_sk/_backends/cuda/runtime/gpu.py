@@ -14,6 +14,7 @@ from cupy.cuda import runtime
 from numpy.typing import NDArray
 
 from gbdt_sk._backends.cuda.runtime.graph import Launch
+from gbdt_sk._backends.cuda.runtime.probe import check_capability
 from gbdt_sk._backends.cuda.runtime.source import CORE, OPTIONS, kernel_source, modules_of_kernels
 from gbdt_sk._backends.cuda.state import ROW_THREADS
 from gbdt_sk._backends.layout import DeviceData
@@ -23,16 +24,13 @@ from gbdt_sk._backends.threads import join_helpers, say_compiling
 from gbdt_sk._utils import AnyArray
 from gbdt_sk.exceptions import DeviceError
 
-_MIN_COMPUTE_CAPABILITY = 70
 _BLOCKS_PER_MULTIPROCESSOR = 8
 _CACHED_SECONDS = 1.0
 
 
 @functools.cache
 def load_module(ordinal: int, name: str | LossKernel) -> Any:
-    capability = int(cupy.cuda.Device(ordinal).compute_capability)
-    if capability < _MIN_COMPUTE_CAPABILITY:
-        raise DeviceError(f"GPU {ordinal} has compute capability {capability / 10}; 7.0 is needed.")
+    check_capability(ordinal)
     module = cupy.RawModule(code=kernel_source(name), options=OPTIONS)
     notice = threading.Timer(_CACHED_SECONDS, say_compiling)  # CuPy does not say if it is cached
     try:

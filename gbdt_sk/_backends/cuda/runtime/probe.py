@@ -10,6 +10,7 @@ from gbdt_sk._backends.threads import uninterrupted
 from gbdt_sk.exceptions import DeviceError
 
 _INITIALISATION_ERROR = 3
+_MIN_CAPABILITY, _MIN_CAPABILITY_OF_CUDA_13 = 70, 75
 _FORKED = (
     "CUDA cannot be used in a process that was forked after CUDA was initialised. Start workers "
     'with multiprocessing\'s "spawn" method or joblib\'s "loky" backend, or set device="cpu".'
@@ -46,6 +47,20 @@ def resolve_ordinal(ordinal: int | None) -> int:
             "numbered from 0."
         )
     return current if ordinal is None else ordinal
+
+
+def check_capability(ordinal: int) -> None:
+    """Raise `DeviceError` if the GPU is too old for the kernels, or for CuPy's compiler."""
+    cuda = _import_cupy().cuda
+    capability = int(cuda.Device(ordinal).compute_capability)
+    found = f"GPU {ordinal} has compute capability {capability / 10}"
+    if capability < _MIN_CAPABILITY:
+        raise DeviceError(f"{found}; 7.0 is needed.")
+    if capability < _MIN_CAPABILITY_OF_CUDA_13 and cuda.runtime.runtimeGetVersion() >= 13_000:
+        raise DeviceError(
+            f"{found}, which CUDA 13 no longer compiles for. Uninstall cupy-cuda13x and install "
+            'gbdt-sk\'s "cuda12" extra, which works with a CUDA 13 driver too.'
+        )
 
 
 def count_gpus() -> int:
