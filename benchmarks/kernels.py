@@ -51,17 +51,16 @@ def _timed_on_gpu(seconds: Counter[str]) -> Iterator[None]:
 
     real_kernel = gpu.Gpu.kernel
 
-    def kernel(self: Any, name: str, module: str | None = None) -> Callable[..., None]:
+    def kernel(self: Any, name: Any, is_sketch: bool = False) -> Callable[..., None]:
         def timed(*arguments: Any, **options: Any) -> None:
             start = self.stream.record()
-            real_kernel(self, name, module)(*arguments, **options)
+            real_kernel(self, name, is_sketch)(*arguments, **options)
             stop = self.stream.record()
             stop.synchronize()
             seconds[name] += cupy.cuda.get_elapsed_time(start, stop) / 1000
 
-        is_timed = name.startswith(("build_histogram", "partition", "predict"))
-        real_kernel(self, "build_histograms").max_dynamic_shared_size_bytes = 1 << 16
-        return timed if is_timed else real_kernel(self, name, module)
+        is_timed = str(name).startswith(("build_histogram", "partition", "predict"))
+        return timed if is_timed else real_kernel(self, name, is_sketch)
 
     with (
         mock.patch.object(gpu.Gpu, "kernel", kernel),

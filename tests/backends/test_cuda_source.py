@@ -10,19 +10,20 @@ import pytest
 
 import gbdt_sk
 from gbdt_sk._backends.cuda.runtime.source import (
-    CORE,
-    LOOP,
-    MODULES,
     OPTIONS,
-    SKETCH,
+    kernel_files,
     kernel_source,
-    modules_of_kernels,
+    loss_source,
+    reads_sketch,
 )
+from gbdt_sk._backends.cuda.state import DYNAMIC_SHARED_BYTES
 from gbdt_sk._backends.scored import LossKernel
 from gbdt_sk._losses import loss_names, loss_types
 from gbdt_sk._losses.log_loss import LogLoss
 
 CUDA = Path(gbdt_sk.__file__).parent / "_backends" / "cuda"
+# The most that one block may have: on a T4, an RTX 30 card and an RTX 50 card.
+SHARED_BYTES = {"sm_75": 64 << 10, "sm_86": 99 << 10, "sm_120": 99 << 10}
 
 
 @pytest.fixture(scope="module")
@@ -44,44 +45,61 @@ def fetch(nvrtc, program, what):
     return text.value.decode()
 
 
-def compile_module(nvrtc, module, architecture):
+def compile_text(nvrtc, source, architecture):
+    """Return the PTX, and the assembler's log."""
     program = ctypes.c_void_p()
-    source = kernel_source(module).encode()
-    assert not nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, b"all.cu", 0, None, None)
-    options = [each.encode() for each in (*OPTIONS, "-ftz=true", f"-arch={architecture}")]
+    assert not nvrtc.nvrtcCreateProgram(
+        ctypes.byref(program), source.encode(), b"all.cu", 0, None, None
+    )
+    more = "-ftz=true", f"-arch={architecture}", "--ptxas-options=-v"
+    options = [each.encode() for each in (*OPTIONS, *more)]
     status = nvrtc.nvrtcCompileProgram(
         program, len(options), (ctypes.c_char_p * len(options))(*options)
     )
-    assert status == 0, fetch(nvrtc, program, "ProgramLog")
-    return fetch(nvrtc, program, "PTX")
+    log = fetch(nvrtc, program, "ProgramLog")
+    assert status == 0, log
+    return fetch(nvrtc, program, "PTX"), log
 
 
-@pytest.mark.parametrize("architecture", ["sm_70", "sm_90"])
-def test_every_kernel_compiles(nvrtc, architecture):
-    modules = [*MODULES, LOOP, LossKernel(None)]
-    compiled = {module: compile_module(nvrtc, module, architecture) for module in modules}
-    sketching = {name for name, module in modules_of_kernels(True).items() if module == SKETCH}
-    assert set(re.findall(r"\.entry (\w+)", compiled[SKETCH])) == sketching
-    assert "fma.rn.f64" not in compiled.pop(SKETCH)
-    ptx = "".join(compiled.values())
+def entries_of(ptx):
+    return sorted(re.findall(r"\.entry (\w+)", ptx))
+
+
+@pytest.mark.parametrize("architecture", SHARED_BYTES)
+def test_every_kernel_compiles_and_fits_in_shared_memory(nvrtc, architecture):
+    sketching = [*filter(reads_sketch, kernel_files())]
+    texts = kernel_source(kernel_files()), loss_source(LogLoss(n_classes=3).kernel)
+    texts += (kernel_source(sketching, is_sketch=True),)
+    ptx, logs = zip(*(compile_text(nvrtc, each, architecture) for each in texts), strict=True)
     written = "".join(path.read_text() for path in CUDA.rglob("*.cu"))
     kernels = re.findall(r"__global__ void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)", written)
-    assert sorted(re.findall(r"\.entry (\w+)", ptx)) == sorted(kernels)
-    module_of = modules_of_kernels() | {"evaluate_loss": LossKernel(None), "go_on_if_growing": LOOP}
-    assert all(f".entry {name}(" in compiled[module_of[name]] for name in kernels)
-    fused = [each.split("(")[0] for each in ptx.split(".entry ") if "fma.rn.f64" in each]
+    assert entries_of(ptx[0] + ptx[1]) == sorted(kernels)
+    assert entries_of(ptx[2]) == sorted(sketching)
+    fused = [each.split("(")[0] for each in "".join(ptx).split(".entry ") if "fma.rn.f64" in each]
     assert fused == ["sum_moments"]  # which asks for it, as its twin does
-    assert "cvt.ftz.f64.f32" not in ptx
+    assert "cvt.ftz.f64.f32" not in "".join(ptx)
+
+    reports = "".join(logs).split("Compiling entry function '")[1:]
+    assert len(reports) == len(kernels) + len(sketching)
+    static = [(each.split("'")[0], re.findall(r"(\d+) bytes smem", each)) for each in reports]
+    used = [(name, sum(map(int, own)) + DYNAMIC_SHARED_BYTES.get(name, 0)) for name, own in static]
+    assert dict(used)["sum_leaves"] > 0
+    assert [each for each in used if each[1] > SHARED_BYTES[architecture]] == []
 
 
-@pytest.mark.parametrize("name", [*loss_names("regressor"), "log_loss", "softmax"])
+def test_each_files_kernels_compile_without_the_later_files(nvrtc):
+    for name in {file: name for name, file in reversed(kernel_files().items())}.values():
+        assert entries_of(compile_text(nvrtc, kernel_source({name}), "compute_70")[0]) == [name]
+
+
+@pytest.mark.parametrize("name", [*loss_names("regressor"), "log_loss", "custom"])
 def test_every_loss_compiles_with_no_fused_operation(nvrtc, name):
-    loss = LogLoss(n_classes=3) if name == "softmax" else loss_types()[name]()
-    ptx = compile_module(nvrtc, loss.kernel, "sm_90")
-    assert re.findall(r"\.entry (\w+)", ptx) == ["evaluate_loss"]
+    kernel = LossKernel(None) if name == "custom" else loss_types()[name]().kernel
+    ptx, _ = compile_text(nvrtc, loss_source(kernel), "sm_90")
+    assert entries_of(ptx) == ["evaluate_loss"]
     assert "fma.rn.f64" not in ptx
 
 
 def test_no_source_file_is_left_out():
-    source = kernel_source(CORE) + kernel_source(LOOP) + kernel_source(LossKernel(None))
+    source = kernel_source(kernel_files()) + loss_source(LossKernel(None))
     assert all(f'"{path.relative_to(CUDA).as_posix()}"' in source for path in CUDA.rglob("*.cu"))

@@ -14,9 +14,11 @@ from gbdt_sk._backends import buffers, layout
 from gbdt_sk._backends.bins import BinCuts, BinnedData, CutRules
 from gbdt_sk._backends.cuda.grow.trainer import CudaTrainer
 from gbdt_sk._backends.cuda.linear.kernels import CudaLinearKernels
-from gbdt_sk._backends.cuda.runtime.gpu import Gpu, by_value, hold_gpu, load_module
-from gbdt_sk._backends.cuda.runtime.source import CORE, MODULES
-from gbdt_sk._backends.cuda.state import FEW_ROW_THREADS, ROW_THREADS
+from gbdt_sk._backends.cuda.runtime.gpu import Gpu, by_value, hold_gpu
+from gbdt_sk._backends.cuda.runtime.graph import has_loops
+from gbdt_sk._backends.cuda.runtime.kernels import find_kernel
+from gbdt_sk._backends.cuda.runtime.source import kernel_files
+from gbdt_sk._backends.cuda.state import DYNAMIC_SHARED_BYTES, FEW_ROW_THREADS, ROW_THREADS
 from gbdt_sk._backends.cuda.tables import TableReader
 from gbdt_sk._backends.folds import FoldsTrainer
 from gbdt_sk._backends.layout import DeviceData, Explanation, Ranking
@@ -29,7 +31,13 @@ from gbdt_sk._utils import AnyArray, FloatArray, Int32Array, Int64Array
 
 # Prediction holds this much of bins and results at a time.
 _PREDICTION_BYTES = 256 << 20
-_MAX_SHARED_BYTES = 48 << 10
+# They compile while the first fit of trees bins its table. The slowest come first.
+_USUAL_KERNELS = (
+    *("quantise", "plan_ahead", "plan_step", "search_depth", "search_splits", "gather_columns"),
+    *("find_cuts", "bin_rows", "place_nodes", "start_tree", "sum_leaves", "build_histograms"),
+    *("partition", "add_leaves", "set_leaf_values", "post_tree", "post_words", "sum_quantities"),
+    "start_evaluation",
+)
 # Fewer labels than this are faster to copy as they are than to turn into bytes first.
 _MANY_LABELS = 1 << 18
 # A forked child may not call CUDA, not even to free what it inherited.
@@ -53,8 +61,10 @@ class CudaBackend:
         self.arrays: Arrays = gpu
 
     def compile_all(self, loss_kernels: list[LossKernel]) -> None:
-        for name in (*MODULES, *loss_kernels):
-            load_module(cupy.cuda.Device().id, name)
+        names = [name for name in kernel_files() if name != "go_on_if_growing" or has_loops()]
+        kernels = [self._gpu.kernel(name, each) for name in names for each in (False, True)]
+        for kernel in [*kernels, *map(self._gpu.kernel, loss_kernels)]:
+            kernel.compiled()
 
     def fetch(self, array: Any) -> AnyArray:
         return self._gpu.fetch(array)
@@ -102,6 +112,8 @@ class CudaBackend:
     def find_cuts(
         self, sample: Table, weights: Int64Array | None, rules: CutRules
     ) -> list[FloatArray]:
+        for name in _USUAL_KERNELS:
+            self._gpu.kernel(name)
         return self._reader.find_cuts(sample, weights, rules)
 
     def bin(self, data: EncodedData, cuts: BinCuts, *, sparse: bool) -> BinnedData:
@@ -166,7 +178,7 @@ class CudaBackend:
         shared = int(n_blocks) * layout.BLOCK_FEATURES * ROW_THREADS
         has_vectors = field == "scores" and prediction.n_leaf_values > 1
         caches_bins = field == "scores" and not (is_sparse or has_vectors)
-        caches_bins = caches_bins and shared <= _MAX_SHARED_BYTES
+        caches_bins = caches_bins and shared <= DYNAMIC_SHARED_BYTES["predict_cached_rows"]
         if caches_bins:
             prediction.update(short_nodes=gpu.ascontiguousarray(forest.short_nodes))
             options = n_blocks, np.int32(forest.has_bin_sets)
@@ -199,14 +211,14 @@ class CudaFewRows:
     def __init__(self, ordinal: int, forest: PackedTrees) -> None:
         self._ordinal, self._lock = ordinal, threading.Lock()
         with cupy.cuda.Device(ordinal):
-            load_module(ordinal, CORE)
+            self._kernel = find_kernel(ordinal, "predict_few").compiled()
             gpu = Gpu(ordinal)
             with gpu.current():
                 few = forest.describe_few(gpu)
                 buffer = gpu.pinned(8 * layout.FEW_ROWS * few.row_size).view(np.float64)
                 scratch = gpu.empty((layout.FEW_ROWS, few.row_size))
                 gpu.stream.synchronize()
-            self._kernel, self._stream = gpu.kernel("predict_few"), gpu.stream
+            self._stream = gpu.stream
         self._buffer, self._n_outputs = (
             buffer.reshape(layout.FEW_ROWS, -1),
             few.prediction.n_outputs,

@@ -1,5 +1,6 @@
 """The structs and sizes that only the GPU's kernels use."""
 
+from gbdt_sk._backends import growth
 from gbdt_sk._backends.layout import Growth, Scales
 from gbdt_sk._backends.structs import Float64, Int32, Int64, Pointer, Struct, UInt64
 
@@ -10,6 +11,11 @@ FEW_ROW_THREADS = 512
 TILE_ROWS = 2048
 MAX_NODES_AHEAD = 2048  # see best_first.cu
 MOMENT_TILE = 16
+# The most shared memory that a launch adds to a kernel's own. The first is all that a T4 has.
+DYNAMIC_SHARED_BYTES = {
+    "build_histograms": growth.BLOCK_CELLS * growth.CELL_BYTES // 2,
+    "predict_cached_rows": 48 << 10,
+}
 GUESSED_QUANTITIES = 3  # of each head: only these have `DeviceData.guessed_totals`
 
 

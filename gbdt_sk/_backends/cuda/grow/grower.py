@@ -11,7 +11,6 @@ from gbdt_sk._backends.cuda import state as structs
 from gbdt_sk._backends.cuda.grow.allreduce import CudaAllReduce, keep_all_or_none, read_progress
 from gbdt_sk._backends.cuda.runtime.gpu import Gpu, by_value
 from gbdt_sk._backends.cuda.runtime.graph import Graph, Launch, Loop, has_loops
-from gbdt_sk._backends.cuda.runtime.source import LOOP, modules_of_kernels
 from gbdt_sk._backends.cuda.state import (
     HISTOGRAM_THREADS,
     PLAN_THREADS,
@@ -19,7 +18,7 @@ from gbdt_sk._backends.cuda.state import (
     TILE_ROWS,
     Grower,
 )
-from gbdt_sk._backends.growth import BLOCK_CELLS, CELL_BYTES, histograms_per_slot, set_learning_rate
+from gbdt_sk._backends.growth import histograms_per_slot, set_learning_rate
 from gbdt_sk._backends.layout import N_BINS, Growth, Node
 from gbdt_sk._backends.protocol import GrownTree, TreeProblem
 from gbdt_sk._backends.structs import address_of
@@ -29,7 +28,7 @@ BUILDS_GRAPHS = True  # a profile needs the launches one by one
 _MAX_QUEUED_NODES = 2048
 _MAX_QUEUED_DEPTHS = 32
 _STEPS_BETWEEN_CHECKS = 16
-_SHARED_BYTES = BLOCK_CELLS * CELL_BYTES // 2
+_SHARED_BYTES = structs.DYNAMIC_SHARED_BYTES["build_histograms"]
 _MAX_ROWS_PER_THREAD = 8  # a block that sums leaves must first clear its sums, and then add them
 _SORTED_CATEGORIES = 1 << 23
 _WARPS_PER_MULTIPROCESSOR = 32
@@ -80,7 +79,7 @@ class Launches:
         ]
 
     def kernel(self, name: str) -> Any:
-        return self._gpu.kernel(name, modules_of_kernels(self._growth.n_planes > 1)[name])
+        return self._gpu.kernel(name, is_sketch=self._growth.n_planes > 1)
 
     def _launch(
         self, name: str, n_blocks: int, n_threads: int = ROW_THREADS, *more: Any, shared: int = 0
@@ -116,7 +115,6 @@ class Launches:
 
     def _search(self) -> list[Action]:
         gpu, growth = self._gpu, self._growth
-        gpu.kernel("build_histograms").max_dynamic_shared_size_bytes = _SHARED_BYTES
         resident = min(
             gpu.attribute(runtime.cudaDevAttrMaxSharedMemoryPerMultiprocessor) // _SHARED_BYTES,
             gpu.attribute(runtime.cudaDevAttrMaxThreadsPerMultiProcessor) // HISTOGRAM_THREADS,
@@ -223,7 +221,7 @@ class TreeGrower:
         middle: list[Any] = (self._max_steps - 1) * steps.next_step
         if steps.works_ahead and has_loops():  # then it seldom needs nearly so many steps
             progress = (np.uint64(address_of(self.state.array("progress"))),)
-            condition = Launch(self._gpu.kernel("go_on_if_growing", LOOP), 1, 1, progress)
+            condition = Launch(self._gpu.kernel("go_on_if_growing"), 1, 1, progress)
             middle = [Loop(cast(list[Launch], steps.next_step), condition)]
         return Graph(cast(list[Launch], steps.first_step + middle + steps.last_step))
 

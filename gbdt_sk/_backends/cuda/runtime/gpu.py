@@ -1,11 +1,10 @@
 """One call's hold on a GPU: a private stream and memory pool, and the kernels."""
 
 import ctypes
-import functools
 import threading
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import cupy
@@ -14,43 +13,16 @@ from cupy.cuda import runtime
 from numpy.typing import NDArray
 
 from gbdt_sk._backends.cuda.runtime.graph import Launch
+from gbdt_sk._backends.cuda.runtime.kernels import Kernel, find_kernel
 from gbdt_sk._backends.cuda.runtime.probe import check_capability
-from gbdt_sk._backends.cuda.runtime.source import CORE, OPTIONS, kernel_source, modules_of_kernels
 from gbdt_sk._backends.cuda.state import ROW_THREADS
 from gbdt_sk._backends.layout import DeviceData
 from gbdt_sk._backends.scored import LossKernel
 from gbdt_sk._backends.structs import Struct, address_of
-from gbdt_sk._backends.threads import join_helpers, say_compiling
+from gbdt_sk._backends.threads import join_helpers, start_helper
 from gbdt_sk._utils import AnyArray
-from gbdt_sk.exceptions import DeviceError
 
 _BLOCKS_PER_MULTIPROCESSOR = 8
-_CACHED_SECONDS = 1.0
-
-
-@functools.cache
-def load_module(ordinal: int, name: str | LossKernel) -> Any:
-    check_capability(ordinal)
-    module = cupy.RawModule(code=kernel_source(name), options=OPTIONS)
-    notice = threading.Timer(_CACHED_SECONDS, say_compiling)  # CuPy does not say if it is cached
-    try:
-        with suppress(RuntimeError):
-            notice.start()
-        module.compile()
-    except Exception as error:  # what a missing NVRTC raises depends on CuPy's version
-        raise DeviceError(
-            f"The CUDA kernels could not be compiled ({error}). Install gbdt-sk's "
-            '"cuda12" or "cuda13" extra, which brings the compiler.'
-        ) from error
-    finally:
-        notice.cancel()
-        join_helpers([notice])
-    return module
-
-
-@functools.cache
-def _kernel(ordinal: int, name: str, module: str | LossKernel | None = None) -> Any:
-    return load_module(ordinal, module or modules_of_kernels()[name]).get_function(name)
 
 
 def by_value(state: Struct) -> NDArray[np.void]:
@@ -64,6 +36,7 @@ class Gpu:
     def __init__(self, ordinal: int) -> None:
         self.stream = cupy.cuda.Stream(non_blocking=True)
         self.pool = cupy.cuda.MemoryPool()
+        self.compilers: list[threading.Thread] = []
         self._ordinal = ordinal
         self.n_multiprocessors = self.attribute(runtime.cudaDevAttrMultiProcessorCount)
 
@@ -77,8 +50,13 @@ class Gpu:
     def attribute(self, which: int) -> int:
         return int(runtime.deviceGetAttribute(which, self._ordinal))
 
-    def kernel(self, name: str, module: str | None = None) -> Any:
-        return _kernel(self._ordinal, name, module)
+    def kernel(self, name: str | LossKernel, is_sketch: bool = False) -> Kernel:
+        """Return the kernel at once. If it is new, a helper starts to compile it."""
+        kernel = find_kernel(self._ordinal, name, is_sketch)
+        if not kernel.is_requested:
+            kernel.is_requested = True
+            start_helper(self.compilers, kernel.compile_ahead)
+        return kernel
 
     def blocks_for(self, n_items: int, items_per_block: int = ROW_THREADS) -> int:
         """Return a grid that fills the GPU; kernels stride over the rest."""
@@ -103,7 +81,7 @@ class Gpu:
 
     def loss_launches(self, rows: DeviceData, loss: LossKernel) -> list[Launch]:
         """Return the launches of `Evaluator.evaluate_loss`."""
-        kernel, arguments = _kernel(self._ordinal, "evaluate_loss", loss), (by_value(rows),)
+        kernel, arguments = self.kernel(loss), (by_value(rows),)
         return [
             Launch(self.kernel("start_evaluation"), 1, ROW_THREADS, arguments),
             Launch(kernel, self.shared_blocks(rows.n_heads, rows.n_rows), ROW_THREADS, arguments),
@@ -168,7 +146,7 @@ class Gpu:
 def hold_gpu(ordinal: int) -> Iterator[Gpu]:
     """Leave the caller's device, stream and allocator as they were, and no memory in use."""
     with cupy.cuda.Device(ordinal):
-        load_module(ordinal, CORE)
+        check_capability(ordinal)
         gpu = Gpu(ordinal)
         try:
             with gpu.current():
@@ -183,3 +161,4 @@ def hold_gpu(ordinal: int) -> Iterator[Gpu]:
         finally:
             gpu.stream.synchronize()
             gpu.pool.free_all_blocks()
+            join_helpers(gpu.compilers)

@@ -138,7 +138,7 @@ def _add_node(
     addresses = (ctypes.c_void_p * len(values))(*(each.ctypes.data for each in values))
     shape = (launch.n_blocks, 1, 1), (launch.n_threads, 1, 1), launch.shared_bytes
     node = ctypes.c_void_p()
-    description = _KernelNode(launch.kernel.kernel.ptr, *shape, addresses, None)
+    description = _KernelNode(launch.kernel.compiled().kernel.ptr, *shape, addresses, None)
     _call(
         "cuGraphAddKernelNode", ctypes.byref(node), graph, *_after(last), ctypes.byref(description)
     )

@@ -1,7 +1,8 @@
-"""The kernels as one CUDA source text. CuPy's cache would not see a change to an included file."""
+"""A kernel's CUDA source, as one text. CuPy's cache would not see a change to an included file."""
 
 import functools
 import re
+from collections.abc import Collection
 from importlib import resources
 from itertools import chain
 from types import ModuleType
@@ -23,24 +24,13 @@ _GROWING = "partition gradients histogram scan split symmetric sparse_search tre
 _FILES: tuple[str, ...] = (*_LOSS_FILES, "binning", "ranking", "predict/walk")
 _FILES += tuple(f"grow/{name}" for name in (*_GROWING.split(), "best_first", "quantiles"))
 _FILES += ("linear/matrix", "linear/sweep", "predict/shap")
-# A file that only some fits need is a module of its own, compiled on first use.
-CORE = "core"
-MODULES: tuple[str, ...] = (CORE, "ranking", "grow/symmetric", "grow/sparse_search")
-MODULES += ("grow/best_first", "grow/quantiles", "linear/matrix", "linear/sweep", "predict/shap")
+_LOOP_FILE = "grow/loop"  # only newer compilers can read it, so it stays out of the others' text
 # The kernels that read histograms are compiled again, with more sums, for the sketch of a tree
 # with vector leaves.
-SKETCH = "sketch"
-SKETCH_FILES = (
-    "grow/split",
-    "grow/symmetric",
-    "grow/sparse_search",
-    "grow/tree",
-    "grow/best_first",
-)
-MODULES += (SKETCH,)
-# Only newer drivers and compilers take this one.
-LOOP = "grow/loop"
+_SKETCH_FILES = ["grow/split", "grow/symmetric", "grow/sparse_search", "grow/tree"]
+_SKETCH_FILES += ["grow/best_first"]
 _KERNEL = 'extern "C" __global__'
+_KERNEL_NAME = re.compile(_KERNEL + r"( void (?:__launch_bounds__\(.*?\) )?(\w+))")
 _SCALARS = {"i32": "int", "i64": "long long", "f64": "double", "u8": "unsigned char"}
 _SCALARS |= {"u16": "unsigned short", "u32": "unsigned", "u64": "unsigned long long"}
 
@@ -67,23 +57,21 @@ def _declarations(module: ModuleType) -> list[str]:
     return lines
 
 
+@functools.cache
 def _read(file: str) -> str:
     text = (resources.files("gbdt_sk._backends.cuda") / f"{file}.cu").read_text(encoding="utf-8")
     return f'#line 1 "{file}.cu"\n{text}'
 
 
-def _module_with(file: str) -> str:
-    return file if file in MODULES else CORE
-
-
 @functools.cache
-def modules_of_kernels(is_sketch: bool = False) -> dict[str, str]:
-    pattern = re.compile(_KERNEL + r" void (?:__launch_bounds__\(.*?\) )?(\w+)")
-    return {
-        name: SKETCH if is_sketch and file in SKETCH_FILES else _module_with(file)
-        for file in _FILES
-        for name in pattern.findall(_read(file))
-    }
+def kernel_files() -> dict[str, str]:
+    """Return the file of each kernel but `evaluate_loss`."""
+    files = (*_FILES, _LOOP_FILE)
+    return {name: file for file in files for _, name in _KERNEL_NAME.findall(_read(file))}
+
+
+def reads_sketch(name: str | LossKernel) -> bool:
+    return isinstance(name, str) and kernel_files()[name] in _SKETCH_FILES
 
 
 @functools.cache
@@ -95,21 +83,26 @@ def maths_source() -> str:
     return "\n".join([*parts, *map(translate, maths.FUNCTIONS)])
 
 
-def kernel_source(module: str | LossKernel) -> str:
-    """Return the text of one of `MODULES`, or of a loss's `evaluate_loss` kernel.
+def kernel_source(names: Collection[str], is_sketch: bool = False) -> str:
+    """Return a text with these kernels. A file may use those before it."""
+    own = {kernel_files()[name] for name in names}
+    n_files = max((1 + _FILES.index(file) for file in own - {_LOOP_FILE}), default=0)
+    return _join([*_FILES[:n_files], *own & {_LOOP_FILE}], names, is_sketch)
 
-    The kernels of other modules become templates that nothing uses, which cost no time.
-    """
-    parts = [maths_source(), *_declarations(state), f"#define IS_SKETCH {int(module == SKETCH)}"]
-    if module == LOOP:
-        return "\n".join([*parts, _read(LOOP)])
-    for file in _FILES if isinstance(module, str) else _LOSS_FILES:
-        is_used = file in SKETCH_FILES if module == SKETCH else _module_with(file) == module
-        opening = _KERNEL if is_used else "template <int> __global__"
-        parts += [_read(file).replace(_KERNEL, opening)]
-    if isinstance(module, LossKernel):
-        parts += [_define_loss(module), _read("loss_rows")]
-    return "\n".join(parts)
+
+def loss_source(loss: LossKernel) -> str:
+    """Return the text of a loss's `evaluate_loss` kernel."""
+    return "\n".join([_join(_LOSS_FILES, (), False), _define_loss(loss), _read("loss_rows")])
+
+
+def _join(files: Collection[str], names: Collection[str], is_sketch: bool) -> str:
+    """Other kernels than `names` become templates that nothing uses, which cost no time."""
+
+    def keep_or_hide(kernel: re.Match[str]) -> str:
+        return kernel[0] if kernel[2] in names else f"template <int> __global__{kernel[1]}"
+
+    parts = [maths_source(), *_declarations(state), f"#define IS_SKETCH {int(is_sketch)}"]
+    return "\n".join([*parts, *(_KERNEL_NAME.sub(keep_or_hide, _read(file)) for file in files)])
 
 
 def _define_loss(loss: LossKernel) -> str:
