@@ -20,13 +20,26 @@ from sklearn.model_selection import GridSearchCV
 from workloads import Workload, beside_fastest_peer, make_models, make_ours, make_table, take_turns
 
 TALL = Workload(1_000_000, 28, 20)
-_FIRST_FIT = """
-import time, numpy, sklearn.base, sklearn.utils.validation
+_TIMED = """
+import sys, time, sklearn.datasets
+{before}
+X, y = sklearn.datasets.load_breast_cancer(return_X_y=True)
 start = time.perf_counter()
 import gbdt_sk
-X = numpy.random.default_rng(0).random((5000, 20))
-gbdt_sk.GBDTClassifier(n_estimators=5, device="{}").fit(X, X[:, 0] > 0.5).predict_proba(X)
+{work}
 print(time.perf_counter() - start)
+"""
+_FIRST_USE = """
+model = gbdt_sk.GBDTClassifier().fit(X, y)
+model.predict_proba(X), model.shap_values(X), model.save_model(sys.argv[1])
+"""
+_SERVING = "gbdt_sk.load_model(sys.argv[1]).predict_proba(X)"
+_START_CUPY = "import cupy; cupy.empty(1)"
+_FIRST_LESS_SECOND = """
+gbdt_sk.GBDTClassifier(device="cuda").fit(X, y)
+second = time.perf_counter()
+gbdt_sk.GBDTClassifier(device="cuda").fit(X, y)
+start += 2 * (time.perf_counter() - second)
 """
 
 
@@ -74,21 +87,31 @@ def grid_search(device: str, repeats: int) -> Iterator[str]:
 
 
 def start(device: str, repeats: int) -> Iterator[str]:
-    def first_fits(cache: str, count: int) -> float:
+    """It measures gbdt_sk as it is installed: from a wheel, or editable."""
+
+    def seconds(work: str, cache: str, count: int = 1, before: str = "") -> float:
         folders = {"NUMBA_CACHE_DIR": cache, "CUPY_CACHE_DIR": cache, "CUDA_CACHE_PATH": cache}
-        command = [sys.executable, "-c", _FIRST_FIT.format(device)]
+        script, model = _TIMED.format(before=before, work=work), Path(cache, "model.json")
+        command = [sys.executable, "-P", "-c", script, str(model)]
         runs = [
             subprocess.Popen(command, env=os.environ | folders, stdout=subprocess.PIPE)
             for _ in range(count)
         ]
         return max(float(run.communicate()[0]) for run in runs)
 
-    with tempfile.TemporaryDirectory() as cache:
-        cold, warm = first_fits(cache, 1), first_fits(cache, 1)
-    yield f"Import, fit and predict: {cold:.1f} s with an empty cache, then {warm:.2f} s."
-    if device == "cpu":
-        with tempfile.TemporaryDirectory() as cache:
-            yield f"Eight cold processes at once all finish, in {first_fits(cache, 8):.0f} s."
+    def measure() -> list[float]:
+        with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryDirectory() as shared:
+            if device != "cpu":
+                return [seconds(_FIRST_LESS_SECOND, cache, before=_START_CUPY) for _ in range(2)]
+            alone = [seconds(each, cache) for each in (_FIRST_USE, _FIRST_USE, _SERVING)]
+            return [*alone, seconds(_FIRST_USE, shared, 8)]
+
+    cold, warm, *others = np.median([measure() for _ in range(repeats)], axis=0)
+    work = "Import, fit, predict and explain" if others else "The first fit less the second"
+    yield f"{work}: {cold:.2f} s with empty caches, then {warm:.2f} s."
+    if others:
+        yield f"Import, load and predict: {others[0]:.2f} s."
+        yield f"Eight processes at once, with empty caches: {others[1]:.1f} s."
 
 
 def _status(field: str) -> int:

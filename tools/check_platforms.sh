@@ -57,5 +57,7 @@ for platform in "$@"; do
     "${platform}_python" -m hatchling build -t wheel -d "$work/$platform-dist"
     python3 -m zipfile -e "$work/$platform-dist"/*.whl "$work/$platform-wheel"
     cd "$work"
-    "${platform}_python" "$root/tools/check_wheel.py"
+    sets=()
+    [[ $platform != arm ]] || sets=(armv8-lse armv8) # qemu does not tell what it emulates
+    "${platform}_python" "$root/tools/check_wheel.py" "${sets[@]}"
 done

@@ -1,6 +1,7 @@
 """Check that an installed wheel gives the pinned digests, and compiles nothing to do so.
 
-It needs pandas. It checks each shipped instruction set that this processor has.
+It needs pandas. It checks the instruction sets named as arguments, or else each shipped one that
+this processor has.
 """
 
 import json
@@ -36,9 +37,10 @@ if __name__ == "__main__":
     sys.path.append(str(ROOT))
     sets = instruction_sets.platform_sets()
     usable = [each for each in sets[sets.index(kernel.host_set()) :] if each.is_shipped]
+    chosen = [next(each for each in sets if each.name == name) for name in sys.argv[1:]] or usable
     with tempfile.TemporaryDirectory() as empty:
         os.environ["NUMBA_CACHE_DIR"] = empty
-        n_wrong = sum(map(count_wrong_digests, usable))
+        n_wrong = sum(map(count_wrong_digests, chosen))
     if "numba" in sys.modules:
         sys.exit("A kernel had to be compiled.")
     sys.exit(bool(n_wrong))

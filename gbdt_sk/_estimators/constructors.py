@@ -46,7 +46,8 @@ def with_parameters(cls: Class) -> Class:
         target._declared.append((name, kind, default, limits))
         delattr(cls, name)
     declared = [each for base in cls.__mro__ for each in vars(base).get("_declared", [])]
-    holder = make_dataclass(cls.__name__, [each[:3] for each in declared], kw_only=True)
+    fields = [each[:3] for each in declared]
+    holder = make_dataclass(cls.__name__, fields, kw_only=True, eq=False, repr=False)
     target.__init__ = vars(holder)["__init__"]
     checked = [each for each in declared if each[3] is not None]
     target._allowed = {name: Allowed.of(kind, **limits) for name, kind, _, limits in checked}

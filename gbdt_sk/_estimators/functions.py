@@ -53,7 +53,8 @@ def load_model(path: str | os.PathLike[str], *, device: str = "cpu") -> Any:
 def warm_up(*, device: str = "cpu") -> None:
     """Compile every kernel into the disk cache, so that no later process waits for that.
 
-    Run it when building a container image. The cache serves only processors of the same kind.
+    A wheel has the CPU's kernels already. For a GPU or an editable install, run it when building a
+    container image. The cache serves only processors of the same kind.
 
     Parameters
     ----------

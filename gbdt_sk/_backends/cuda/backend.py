@@ -16,7 +16,7 @@ from gbdt_sk._backends.cuda.grow.trainer import CudaTrainer
 from gbdt_sk._backends.cuda.linear.kernels import CudaLinearKernels
 from gbdt_sk._backends.cuda.runtime.gpu import Gpu, by_value, hold_gpu
 from gbdt_sk._backends.cuda.runtime.graph import has_loops
-from gbdt_sk._backends.cuda.runtime.kernels import find_kernel
+from gbdt_sk._backends.cuda.runtime.kernels import USUAL_MODULES, find_kernel
 from gbdt_sk._backends.cuda.runtime.source import kernel_files
 from gbdt_sk._backends.cuda.state import DYNAMIC_SHARED_BYTES, FEW_ROW_THREADS, ROW_THREADS
 from gbdt_sk._backends.cuda.tables import TableReader
@@ -31,13 +31,6 @@ from gbdt_sk._utils import AnyArray, FloatArray, Int32Array, Int64Array
 
 # Prediction holds this much of bins and results at a time.
 _PREDICTION_BYTES = 256 << 20
-# They compile while the first fit of trees bins its table. The slowest come first.
-_USUAL_KERNELS = (
-    *("quantise", "plan_ahead", "plan_step", "search_depth", "search_splits", "gather_columns"),
-    *("find_cuts", "bin_rows", "place_nodes", "start_tree", "sum_leaves", "build_histograms"),
-    *("partition", "add_leaves", "set_leaf_values", "post_tree", "post_words", "sum_quantities"),
-    "start_evaluation",
-)
 # Fewer labels than this are faster to copy as they are than to turn into bytes first.
 _MANY_LABELS = 1 << 18
 # A forked child may not call CUDA, not even to free what it inherited.
@@ -112,7 +105,7 @@ class CudaBackend:
     def find_cuts(
         self, sample: Table, weights: Int64Array | None, rules: CutRules
     ) -> list[FloatArray]:
-        for name in _USUAL_KERNELS:
+        for name, *_ in USUAL_MODULES:  # a first fit's kernels compile while it bins
             self._gpu.kernel(name)
         return self._reader.find_cuts(sample, weights, rules)
 

@@ -53,9 +53,9 @@ class Gpu:
     def kernel(self, name: str | LossKernel, is_sketch: bool = False) -> Kernel:
         """Return the kernel at once. If it is new, a helper starts to compile it."""
         kernel = find_kernel(self._ordinal, name, is_sketch)
-        if not kernel.is_requested:
-            kernel.is_requested = True
-            start_helper(self.compilers, kernel.compile_ahead)
+        if not kernel.module.is_requested:
+            kernel.module.is_requested = True
+            start_helper(self.compilers, kernel.module.compile_ahead)
         return kernel
 
     def blocks_for(self, n_items: int, items_per_block: int = ROW_THREADS) -> int:
