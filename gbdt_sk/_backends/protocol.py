@@ -175,6 +175,9 @@ class Backend(Evaluator, Protocol):
     def compile_all(self, loss_kernels: list[LossKernel]) -> None:
         """Compile every kernel, with these losses, into the disk cache."""
 
+    def expect_trees(self, loss: LossKernel, has_vector_leaves: bool) -> None:
+        """Hear of a fit to come, whose kernels may compile in the background meanwhile."""
+
     def adopt(self, array: Any, name: str) -> Any:
         """Make an array that is on a GPU readable in place."""
 

@@ -23,7 +23,7 @@ from gbdt_sk._training.presets import AUTO, resolve_tree_settings, with_column_s
 from gbdt_sk._training.refit import check_refit, plan_refit
 from gbdt_sk._training.request import FitRequest
 from gbdt_sk._training.runs import Runner, bin_whole
-from gbdt_sk._training.settings import ARITHMETIC
+from gbdt_sk._training.settings import ARITHMETIC, has_vector_leaves
 
 
 def fit_forest(backend: Backend, request: FitRequest, params: dict[str, Any]) -> Model:
@@ -39,6 +39,8 @@ def fit_forest(backend: Backend, request: FitRequest, params: dict[str, Any]) ->
     if plan.refits:
         check_refit(request, settings)
     choose_metrics(request, settings)  # to refuse a bad one before any work
+    has_vectors = has_vector_leaves(settings.multi_strategy, request.n_outputs)
+    backend.expect_trees(request.losses(settings)[0].kernel, has_vectors)
     if ARITHMETIC in (settings.derived_features or ()) and not request.warm_model:
         plan = with_column_share(plan._replace(fold=choose_arithmetic(backend, plan, saved)))
     whole = bin_whole(backend, plan)

@@ -73,6 +73,9 @@ class CpuBackend:
     def compile_all(self, loss_kernels: list[LossKernel]) -> None:
         prepare_all(list_kernels(loss_kernels))
 
+    def expect_trees(self, loss: LossKernel, has_vector_leaves: bool) -> None:
+        """Compiling holds the GIL here, so it waits until the kernels are needed."""
+
     def fetch(self, array: Any) -> AnyArray:
         return np.array(array)
 

@@ -59,6 +59,11 @@ class CudaBackend:
         for kernel in [*kernels, *map(self._gpu.kernel, loss_kernels)]:
             kernel.compiled()
 
+    def expect_trees(self, loss: LossKernel, has_vector_leaves: bool) -> None:
+        last = ("pack_sketch", "find_leaves") if has_vector_leaves else ("search_depth",)
+        for name in (*(names[0] for names in USUAL_MODULES), *last, loss):
+            self._gpu.kernel(name, is_sketch=has_vector_leaves)
+
     def fetch(self, array: Any) -> AnyArray:
         return self._gpu.fetch(array)
 
@@ -105,8 +110,6 @@ class CudaBackend:
     def find_cuts(
         self, sample: Table, weights: Int64Array | None, rules: CutRules
     ) -> list[FloatArray]:
-        for name, *_ in USUAL_MODULES:  # a first fit's kernels compile while it bins
-            self._gpu.kernel(name)
         return self._reader.find_cuts(sample, weights, rules)
 
     def bin(self, data: EncodedData, cuts: BinCuts, *, sparse: bool) -> BinnedData:

@@ -27,7 +27,6 @@ USUAL_MODULES = (
     ("plan_step", "place_nodes"),
     ("quantise",),
     ("search_splits", "start_tree"),
-    ("search_depth",),
     ("sum_leaves", "set_leaf_values", "add_leaves"),
     ("partition", "build_histograms", "post_tree", "post_words"),
 )
