@@ -4,6 +4,7 @@ import gc
 import json
 import math
 import shutil
+import weakref
 import zipfile
 
 import numpy as np
@@ -74,9 +75,10 @@ def test_a_wheel_runs_its_own_kernels_unless_they_are_damaged_or_stale(tmp_path,
     shipped = sorted(site.rglob("*.bin"))
     assert len(shipped) == sum(each.is_shipped for each in platform_sets())
 
-    def run(cache):
+    def run(cache, then=""):
         before = f"import sys; sys.path.insert(0, {str(site)!r})"
-        return run_script(CALL, before=before, NUMBA_CACHE_DIR=str(tmp_path / cache))
+        script = f"from gbdt_sk._backends.cpu.runtime import object_files\n{then}{CALL}"
+        return run_script(script, before=before, NUMBA_CACHE_DIR=str(tmp_path / cache))
 
     assert run("unused") == LOADED
     assert not (tmp_path / "unused").exists()
@@ -87,7 +89,10 @@ def test_a_wheel_runs_its_own_kernels_unless_they_are_damaged_or_stale(tmp_path,
     for each, content in zip(shipped, contents, strict=True):
         each.write_bytes(content)
     source = site / "gbdt_sk/_backends/cpu/runtime/thread_pool.py"
-    source.write_text(source.read_text().replace("job.state, 0", "job.state, 9"))
+    edited = source.read_text().replace("job.state, 0", "job.state, 9")
+    # A process that was imported before the edit must not cache its code as the new code.
+    edit = f"import pathlib; pathlib.Path({str(source)!r}).write_text({edited!r})"
+    assert run("stale", then=f"{edit}; object_files.SHIPPED /= 'absent'") == COMPILED
     assert run("stale") == "22 True"
 
 
@@ -193,6 +198,16 @@ def test_ranges_are_pythons():
         results = np.full(10, np.nan)
         kernel(Numbers(bounds=np.array(bounds), results=results))
         assert results[~np.isnan(results)].tolist() == list(range(*bounds))
+
+
+def test_a_kernel_outlives_its_owner_once_its_address_is_in_use():
+    """Two threads may each make a loss's kernel, of which only one is remembered."""
+    kernel = Kernel(list_range, __file__)
+    kernel.prepare()
+    reference = weakref.ref(kernel)
+    del kernel
+    gc.collect()
+    assert reference()
 
 
 def calls_numbas_library(numbers: Numbers, _: int) -> None:

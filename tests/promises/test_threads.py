@@ -123,6 +123,29 @@ def test_a_fork_while_another_thread_is_compiling():
     assert processes.run_script(ALLOW_FORKS + script) == "0"
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_ctrl_c_while_a_fork_waits_for_the_compiler():
+    script = """
+    import os, signal, threading, time
+    from gbdt_sk._backends.cpu.runtime import kernel
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    compiling, forking = threading.Event(), threading.Event()
+    os.register_at_fork(before=forking.set)
+    def compile_slowly():
+        with kernel._lock:
+            compiling.set(), forking.wait(), time.sleep(0.5)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            time.sleep(0.2)
+    threading.Thread(target=compile_slowly).start()
+    compiling.wait()
+    if not os.fork():
+        signal.alarm(120)
+        os._exit(regressor(n_estimators=3).fit(X, y).n_iter_ - 3)
+    print(os.wait()[1])
+    """
+    assert processes.run_script(ALLOW_FORKS + script) == "0"
+
+
 def test_thread_settings_are_neither_heeded_during_a_fit_nor_changed(run_script):
     script = """
     import os, threading, numba, threadpoolctl

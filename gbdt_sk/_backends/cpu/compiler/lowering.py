@@ -50,6 +50,8 @@ class Lowering(lowering.Lower):
 
     def _make_range(self, integer: Any, arguments: list[Any]) -> list[Any]:
         """Return the start, the stop and the step."""
+        if not integer.signed:
+            raise TypeError("A kernel's range must be of signed integers.")
         given = [self._cast_var(each, integer) for each in arguments]
         zero, one = map(given[0].type, (0, 1))
         return [zero, *given, one] if len(given) == 1 else [*given, one][:3]

@@ -13,6 +13,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, ClassVar, TypeVar
 
 from gbdt_sk._backends.cpu.runtime.instruction_sets import InstructionSet, host_set
@@ -27,7 +28,8 @@ _PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 CALLEES: dict[Callable[..., Any], bool] = {}
 
 _lock = threading.RLock()  # held to load or to compile
-_uncompiled: list["Kernel"] = []  # their addresses are in use
+_requested: list["Kernel"] = []  # kept for good, since their addresses are in use
+_uncompiled: list["Kernel"] = []  # those of them that have no code yet
 _held_for_fork: list[Any] = []
 
 
@@ -91,6 +93,7 @@ class Kernel:
                 self._load(code)
             else:
                 _uncompiled.append(self)
+            _requested.append(self)
             self._is_requested = True
 
     def _load(self, code: bytes) -> None:
@@ -126,16 +129,21 @@ def _compile_requested() -> None:
 
 def _hold_locks() -> None:
     """A child must not inherit a half-finished load or compilation, ours or another of numba's."""
-    _lock.acquire()
+    _hold(_lock)
     if numbas := getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None):
-        numbas.acquire()
-        _held_for_fork.append(numbas)
+        _hold(numbas)
+
+
+def _hold(lock: Any) -> None:
+    while True:
+        with suppress(KeyboardInterrupt):  # Python would ignore it here, and fork without the lock
+            lock.acquire()
+            return _held_for_fork.append(lock)
 
 
 def _release_locks() -> None:
     while _held_for_fork:
         _held_for_fork.pop().release()
-    _lock.release()
 
 
 if hasattr(os, "register_at_fork"):

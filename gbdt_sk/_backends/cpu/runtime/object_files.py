@@ -4,33 +4,32 @@ A file starts with a digest of its code and of all that the code was made from. 
 finds a file that is stale, damaged or in the wrong place, and no such file is run.
 """
 
-import functools
 import hashlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from gbdt_sk._backends.cpu.runtime.instruction_sets import InstructionSet
-from gbdt_sk._data import weights
 from gbdt_sk._utils import replace_file
 
 _CPU = Path(__file__).parents[1]
 SHIPPED = _CPU / "compiled"
 SYMBOL = "kernel"  # the kernel's name within each file
 _DIGEST_BYTES = 32
+# Every file whose code or constants a kernel may hold.
+_SOURCES = ["_backends/*.py", "_backends/maths/*.py", "_backends/cpu/**/*.py", "_losses/*.py"]
+_SOURCES += ["_data/weights.py"]
 
 
-@functools.cache
-def _source_digest(*more_files: str) -> str:
-    """Hash every file whose code or constants a kernel may hold."""
-    backends = _CPU.parent
-    sources = [*backends.glob("*.py"), *backends.glob("maths/*.py"), *_CPU.rglob("*.py")]
-    texts = sorted(each.read_bytes() for each in (*sources, Path(weights.__file__)))
-    texts += (Path(each).read_bytes() for each in more_files)
-    return hashlib.sha256(b"".join(texts)).hexdigest()
+def _hash_files(paths: Iterable[Path]) -> str:
+    return hashlib.sha256(b"".join(sorted(map(Path.read_bytes, paths)))).hexdigest()
+
+
+# Taken on import, since the files may be edited or upgraded while this process keeps its code.
+_SOURCE_DIGEST = _hash_files(path for each in _SOURCES for path in _CPU.parents[1].glob(each))
 
 
 def _cache_folders() -> Iterator[Path]:
@@ -72,8 +71,9 @@ class ObjectFile:
         return None
 
     def _path(self, folder: Path) -> Path:
-        return folder / f"{self.instruction_set.name}-{_source_digest()[:8]}" / f"{self.name}.bin"
+        return folder / f"{self.instruction_set.name}-{_SOURCE_DIGEST[:8]}" / f"{self.name}.bin"
 
     def _digest(self, code: bytes) -> bytes:
-        origin = self.name, self.instruction_set, sys.platform, _source_digest(*self.more_files)
+        sources = _SOURCE_DIGEST, _hash_files(map(Path, self.more_files))
+        origin = self.name, self.instruction_set, sys.platform, sources
         return hashlib.sha256(repr(origin).encode() + code).digest()
