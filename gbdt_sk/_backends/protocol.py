@@ -176,7 +176,7 @@ class Backend(Evaluator, Protocol):
         """Compile every kernel, with these losses, into the disk cache."""
 
     def expect_trees(self, loss: LossKernel, has_vector_leaves: bool) -> None:
-        """Hear of a fit to come, whose kernels may compile in the background meanwhile."""
+        """Hear of a fit to come, so that its kernels can be compiled together."""
 
     def adopt(self, array: Any, name: str) -> Any:
         """Make an array that is on a GPU readable in place."""

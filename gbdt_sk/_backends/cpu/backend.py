@@ -35,6 +35,15 @@ _TREE_WORK_PER_THREAD = 1_000_000  # below this, a thread does more good on a tr
 _SCORE_WORK = 4  # a row's score for one output, in cells
 _TASKS_PER_THREAD = 4
 _PREDICTED_ENTRIES = 1 << 24
+# Those of a default fit and what follows it. LLVM has most to do for the first, and least for the
+# last, so that it seldom waits for numba.
+_USUAL_KERNELS = (
+    *("link_scores", "predict_tiles", "explain_rows", "search_group", "search_depth"),
+    *("build_histogram", "grow_trees", "find_leaves", "label_span", "finish_tree", "split_depth"),
+    *("partition_span", "find_cuts", "bin_rows", "quantise", "sum_leaves", "set_leaf_values"),
+    *("add_leaves", "_evaluate_rows", "_sum_rows", "evaluate_loss", "sum_quantities", "_call_all"),
+    *("_call", "_lead", "_serve", "_post"),
+)
 
 
 @contextmanager
@@ -74,7 +83,11 @@ class CpuBackend:
         prepare_all(list_kernels(loss_kernels))
 
     def expect_trees(self, loss: LossKernel, has_vector_leaves: bool) -> None:
-        """Compiling holds the GIL here, so it waits until the kernels are needed."""
+        """If any must be compiled, the first call compiles them all, which keeps two cores busy."""
+        by_name = {each.function.__name__: each for each in Kernel.declared}
+        for name in _USUAL_KERNELS:
+            by_name[name].request()
+        losses.loss_address(loss)
 
     def fetch(self, array: Any) -> AnyArray:
         return np.array(array)

@@ -29,7 +29,7 @@ def compile_kernels(kernels: Sequence[Kernel], sets: Sequence[InstructionSet]) -
 
     def translate_all() -> None:
         try:
-            for kernel in reversed(kernels):  # the last are the largest, and must not end alone
+            for kernel in kernels:
                 translated.put((kernel, _translate(kernel)))
         finally:
             translated.put(None)

@@ -61,8 +61,7 @@ class Kernel:
 
     @property
     def address(self) -> int:
-        if not self._is_requested:
-            uninterrupted(self._request)
+        self.request()
         return ctypes.addressof(self._pointer)
 
     def __call__(self, state: Struct, task: int = 0) -> None:
@@ -74,10 +73,14 @@ class Kernel:
         self.prepare()
         return functools.partial(self._call, state.address)
 
-    def prepare(self) -> None:
-        """Make this kernel ready to call, and every other whose address has been taken."""
+    def request(self) -> None:
+        """Load this kernel, or else list it for the next compilation."""
         if not self._is_requested:
             uninterrupted(self._request)
+
+    def prepare(self) -> None:
+        """Make this kernel ready to call, and every other that has been requested."""
+        self.request()
         if _uncompiled:
             uninterrupted(_compile_requested)
 
@@ -110,7 +113,7 @@ class Kernel:
 
 def prepare_all(kernels: list[Kernel]) -> None:
     for kernel in kernels:
-        uninterrupted(kernel._request)
+        kernel.request()
     uninterrupted(_compile_requested)
 
 
