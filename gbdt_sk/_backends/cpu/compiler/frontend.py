@@ -31,6 +31,11 @@ _INLINES = {each: each.__name__ not in _LARGE_MATHS for each in [*maths.FUNCTION
 _GLOBAL_NAME = re.compile(r'@"([^"]+)"')
 
 
+class _Interpreter(interpreter.Interpreter):
+    def post_process(self, peepholes: Any, code: Any) -> Any:
+        return code  # they rewrite `with`, dicts and starred calls, and kernels have none
+
+
 class _Library:
     """Stands in for numba's library. All functions share one module, which LLVM never sees."""
 
@@ -109,7 +114,7 @@ def _translate(function: Callable[..., Any], arguments: tuple[Any, ...], inlines
     flags.error_model, flags.nrt = "numpy", False
     with ConfigStack().enter(flags), context.push_code_library(_LIBRARY):
         identity = bytecode.FunctionIdentity.from_function(function)
-        code = interpreter.Interpreter(identity).interpret(bytecode.ByteCode(identity))
+        code = _Interpreter(identity).interpret(bytecode.ByteCode(identity))
         code = ssa.reconstruct_ssa(code)
         variables, result, calls, _ = typed_passes.type_inference_stage(
             context.typing_context, context, code, arguments, None
@@ -120,6 +125,7 @@ def _translate(function: Callable[..., Any], arguments: tuple[Any, ...], inlines
         )
         lower = Lowering(context, _LIBRARY, body, code, metadata={})
         lower.lower()
-    # LLVM copies an internal function into its only caller, however large, and optimises it again.
-    lower.function.linkage = "internal" if inlines else "linkonce_odr"
+    lower.function.linkage = "internal"
+    if not inlines:  # or LLVM would copy it into its only caller, and optimise it again there
+        lower.function.attributes.add("noinline")
     return body

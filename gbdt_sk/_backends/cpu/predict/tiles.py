@@ -4,7 +4,7 @@ import numpy as np
 
 from gbdt_sk._backends.cpu.binning import bin_column
 from gbdt_sk._backends.cpu.predict.walk import add_vector
-from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array, subroutine
+from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array
 from gbdt_sk._backends.cpu.runtime.intrinsics import move_by_tests, set_bits_by_tests
 from gbdt_sk._backends.layout import N_BINS, TESTED_ROWS, Binning, RangeTest
 from gbdt_sk._backends.maths.primitives import lesser
@@ -36,7 +36,7 @@ class Tiling(Struct):
     scores: Pointer[Float64]  # [row][output]
 
 
-@subroutine
+@inline
 def take_tests(
     tests: Pointer[RangeTest],
     count: int,
