@@ -104,42 +104,29 @@ def test_a_fork_while_another_thread_prepares_a_model_to_predict():
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_fork_while_another_thread_is_compiling():
-    script = """
+@pytest.mark.parametrize(
+    ("lock", "is_interrupted"), [("global_compiler_lock", False), ("_lock", False), ("_lock", True)]
+)
+def test_a_fork_while_another_thread_is_compiling(lock, is_interrupted):
+    script = f"""
     import os, signal, threading, time
     from numba.core.compiler_lock import global_compiler_lock
-    compiling = threading.Event()
-    def compile_slowly():
-        with global_compiler_lock:
-            compiling.set()
-            time.sleep(0.5)
-    threading.Thread(target=compile_slowly).start()
-    compiling.wait()
-    if not os.fork():
-        signal.alarm(120)
-        os._exit(regressor(n_estimators=3).fit(X, y).n_iter_ - 3)
-    print(os.wait()[1])
-    """
-    assert processes.run_script(ALLOW_FORKS + script) == "0"
-
-
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_ctrl_c_while_a_fork_waits_for_the_compiler():
-    script = """
-    import os, signal, threading, time
-    from gbdt_sk._backends.cpu.runtime import kernel
+    from gbdt_sk._backends.cpu.runtime.kernel import _lock
     signal.signal(signal.SIGINT, signal.default_int_handler)
     compiling, forking = threading.Event(), threading.Event()
     os.register_at_fork(before=forking.set)
     def compile_slowly():
-        with kernel._lock:
+        with {lock}:
             compiling.set(), forking.wait(), time.sleep(0.5)
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-            time.sleep(0.2)
+            if {is_interrupted}:
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+                time.sleep(0.2)
     threading.Thread(target=compile_slowly).start()
     compiling.wait()
     if not os.fork():
         signal.alarm(120)
+        with global_compiler_lock:  # as compiling would, were the kernels not cached
+            pass
         os._exit(regressor(n_estimators=3).fit(X, y).n_iter_ - 3)
     print(os.wait()[1])
     """
