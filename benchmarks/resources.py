@@ -23,7 +23,7 @@ TALL = Workload(1_000_000, 28, 20)
 _TIMED = """
 import sys, time, sklearn.datasets
 {before}
-X, y = sklearn.datasets.load_breast_cancer(return_X_y=True)
+X, y = sklearn.datasets.load_{table}(return_X_y=True)
 start = time.perf_counter()
 import gbdt_sk
 {work}
@@ -89,10 +89,11 @@ def grid_search(device: str, repeats: int) -> Iterator[str]:
 def start(device: str, repeats: int) -> Iterator[str]:
     """It measures gbdt_sk as it is installed: from a wheel, or editable."""
 
-    def seconds(work: str, cache: str, count: int = 1, before: str = "") -> float:
+    def seconds(work: str, cache: str, count: int = 1, table: str = "breast_cancer") -> float:
+        before = "" if device == "cpu" else _START_CUPY
         folders = {"NUMBA_CACHE_DIR": cache, "CUPY_CACHE_DIR": cache, "CUDA_CACHE_PATH": cache}
-        script, model = _TIMED.format(before=before, work=work), Path(cache, "model.json")
-        command = [sys.executable, "-P", "-c", script, str(model)]
+        script = _TIMED.format(before=before, table=table, work=work)
+        command = [sys.executable, "-P", "-c", script, str(Path(cache, "model.json"))]
         runs = [
             subprocess.Popen(command, env=os.environ | folders, stdout=subprocess.PIPE)
             for _ in range(count)
@@ -102,14 +103,19 @@ def start(device: str, repeats: int) -> Iterator[str]:
     def measure() -> list[float]:
         with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryDirectory() as shared:
             if device != "cpu":
-                return [seconds(_FIRST_LESS_SECOND, cache, before=_START_CUPY) for _ in range(2)]
+                binary = [seconds(_FIRST_LESS_SECOND, cache) for _ in range(2)]
+                return [*binary, seconds(_FIRST_LESS_SECOND, shared, table="digits")]
             alone = [seconds(each, cache) for each in (_FIRST_USE, _FIRST_USE, _SERVING)]
             return [*alone, seconds(_FIRST_USE, shared, 8)]
 
     cold, warm, *others = np.median([measure() for _ in range(repeats)], axis=0)
-    work = "Import, fit, predict and explain" if others else "The first fit less the second"
+    work = (
+        "Import, fit, predict and explain" if device == "cpu" else "The first fit less the second"
+    )
     yield f"{work}: {cold:.2f} s with empty caches, then {warm:.2f} s."
-    if others:
+    if device != "cpu":
+        yield f"With ten classes in vector leaves: {others[0]:.2f} s with empty caches."
+    else:
         yield f"Import, load and predict: {others[0]:.2f} s."
         yield f"Eight processes at once, with empty caches: {others[1]:.1f} s."
 
