@@ -166,6 +166,8 @@ ENCODED = {
 }
 VECTOR = {"multi_strategy": "multi_output_tree"}
 BY_GRADIENT = {"sampling_method": "gradient_based", "subsample": 0.3}
+SUBSETS = {"max_cat_threshold": 2, "min_data_per_group": 150, "cat_smooth": 40, "cat_l2": 25}
+LEVELS = {"categorical_features": [0, 1, 2], "n_estimators": 3}
 REFINED = ENCODED | {"target_encoding_joint": True, "target_encoding_copies": 3}
 
 CONFIGURATIONS = {
@@ -338,6 +340,22 @@ CONFIGURATIONS = {
     ),
     "text": row("sales with notes", 3, weights="whole", text_features=["note"], max_depth=3),
     "best": row("sales", 2, groups=400, **QUICK | {"preset": "best", "cv": 2}),
+    "subsets": row("ids", 2, grow_policy="lossguide", max_leaves=20, **SUBSETS | LEVELS),
+    "subsets, symmetric": row(
+        "ids", grow_policy="symmetric", min_samples_leaf=9, **SUBSETS | LEVELS
+    ),
+    "subsets, many bins": row("ids", max_bin=500, reg_alpha=1, max_depth=4, **SUBSETS | LEVELS),
+    "subsets, vectors": row("ids", 4, max_cat_to_onehot=20, **SUBSETS | LEVELS | VECTOR),
+    "one category": row("ids", 2, max_cat_to_onehot=1000, **LEVELS),
+    "one category, symmetric": row(
+        "ids", max_cat_to_onehot=1000, grow_policy="symmetric", **LEVELS
+    ),
+    "one category, many bins": row(
+        "many levels", max_cat_to_onehot=1000, max_bin=999, categorical_features=[2], max_depth=3
+    ),
+    "depths sampled": row(
+        "wide", colsample_bytree=0.8, colsample_bylevel=0.4, colsample_bynode=0.7
+    ),
     "few bins": row("frame", max_bin=5),
     "regularised": row("frame", reg_lambda=30, min_child_weight=40, min_split_gain=8),
     "l1": row("frame", 2, reg_alpha=2.5),

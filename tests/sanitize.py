@@ -38,6 +38,8 @@ BRIEF = [
     "symmetric, sparse",
     "random cuts, many bins",
     "many levels",
+    "one category",
+    "subsets, many bins",
     "vector leaves",
     "vector leaves, symmetric",
     "vector leaves, sparse",
@@ -69,6 +71,7 @@ def check_trees(name, is_brief):
     estimator, X = CONFIGURATIONS[name].fit(*train, device="cuda", n_estimators=ROUNDS)
     outputs(estimator, X[:301]), outputs(estimator, X[:3])
     estimator.shap_values(X[:33]), estimator.shap_interaction_values(X[:2])
+    estimator.shap_values(X[:33], background=X[40:47])
 
 
 def check_spread():

@@ -45,6 +45,7 @@ DITHER_STREAM = 3
 NODE_STREAM = 4
 SKETCH_STREAM = 5
 CUT_STREAM = 2**32  # under a node's key, whose low counters sample its columns
+LEVEL_STREAM = 2**32  # likewise under the key of a tree's columns, with one for each depth
 
 # A node that draws its cuts tries this many for each column of numbers, evenly spaced.
 DRAWN_CUTS = 4
@@ -61,6 +62,7 @@ FIRST_GRADE = 4 * (1023 - 16)
 HESSIAN_IMPORTANCE = 0.25  # of a typical hessian, where a typical gradient has 1
 
 NO_SLOT = -1
+MAX_PATH_PLAYERS = 63  # against a background, where each is a bit of a word
 FEW_ROWS = 8
 TESTED_ROWS = 512  # that take a `RangeTest` at once
 
@@ -142,6 +144,7 @@ class Node(Struct):
     left: Int32  # zero in a leaf
     slot: Int32  # of its histogram in the pool
     is_open: Int32  # has a split that has not been applied
+    is_subset: Int32  # made by a split that `cat_l2` applies to
 
 
 class TreeRules(Struct):
@@ -157,6 +160,11 @@ class TreeRules(Struct):
     min_count: Int64  # in the units of `Growth.counts`; zero is no limit
     subsample: Float64
     random_cuts: Float64
+    cat_smooth: Float64
+    cat_l2: Float64
+    min_subset_count: Int64  # in place of `min_count`, in a split into subsets of categories
+    max_cat_threshold: Int32  # zero is no limit
+    max_cat_to_onehot: Int32
     samples_by_gradient: Int32  # only if `subsample` is below 1
     has_vector_leaves: Int32
     max_depth: Int32
@@ -164,6 +172,7 @@ class TreeRules(Struct):
     best_first: Int32
     is_symmetric: Int32
     n_tree_features: Int32
+    n_level_features: Int32
     n_node_features: Int32
 
 
@@ -179,6 +188,8 @@ class Scales(Struct):
     sampled_hessian: Float64
     least_certain: Float64  # the importance from which a row is always sampled
     reg_lambda: Float64
+    order_lambda: Float64  # that plus `cat_smooth`
+    subset_lambda: Float64  # and plus `cat_l2`
     reg_alpha: Float64
     min_hessian: Float64
     min_gain: Float64
@@ -428,6 +439,36 @@ class Explanation(Struct):
     n_lanes: Int64  # rows that are worked on at once. Each has scratch in these two:
     floats: Pointer[Float64]  # [depth][point][product, leaves' sum, slope], then by lane
     flags: Pointer[UInt8]  # [depth][follows, side], then by lane
+
+
+class Pattern(Struct):
+    """The background rows that fail the same players on the way to a leaf."""
+
+    failed: Int64  # a bit for each of the path's players
+    n_failed: Int32
+    n_rows: Int32
+
+
+class Intervention(Struct):
+    """Shapley values against a background, for binned rows. See _predict/background.py."""
+
+    prediction: Prediction
+    first_node: Int64  # of the prediction's trees. The arrays by node start there
+    sizes: Pointer[Int32]  # [tree]
+    places: Pointer[Int32]  # [node]: where its split's player comes among those of its path
+    failures: Pointer[Int64]  # [node][lane], or [lane][node]: the players that a row fails
+    node_stride: Int64
+    lane_stride: Int64
+    lists_failures: Int64  # nothing is summed: a lane is a row, and keeps all the trees' nodes
+    n_places: Int64
+    path_players: Pointer[Int32]  # [node][place]
+    pattern_starts: Pointer[Int64]  # [node + 1]
+    patterns: Pointer[Pattern]
+    weights: Pointer[Float64]  # [f][a]: a! f! / (a + f + 1)!, over the background's rows
+    n_sets: Int64  # of trees, each of one output. A set has sums of its own
+    n_players: Int64
+    n_lanes: Int64
+    sums: Pointer[Float64]  # [set][player][row]
 
 
 class RangeTest(Struct):

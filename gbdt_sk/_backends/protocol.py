@@ -8,7 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt_sk._backends.bins import BinCuts, BinnedData, CutRules
-from gbdt_sk._backends.layout import Explanation, FewRows, Prediction, Ranking, TreeRules
+from gbdt_sk._backends.layout import (
+    Explanation,
+    FewRows,
+    Intervention,
+    Prediction,
+    Ranking,
+    TreeRules,
+)
 from gbdt_sk._backends.linear_layout import Moments, Product, Sweep
 from gbdt_sk._backends.scored import Evaluator, LossKernel, ScoredData
 from gbdt_sk._backends.structs import Arrays
@@ -208,8 +215,14 @@ class Backend(Evaluator, Protocol):
     def apply(self, forest: PackedTrees, table: Table, trees: range) -> Int32Array:
         """Return (rows, trees): the leaf that each row reaches, counted from its tree's root."""
 
-    def explain(self, explanation: Explanation, bins: BinCuts, table: Table) -> None:
-        """Bin a table, and give the explanation new sums for its rows."""
+    def explain(self, explanation: Explanation) -> None:
+        """Give the explanation new sums, for the rows that its prediction has."""
+
+    def bin_whole(self, prediction: Prediction, bins: BinCuts, table: Table) -> None:
+        """Give a prediction the bins of a table."""
+
+    def intervene(self, work: Intervention, max_tree_size: int) -> None:
+        """Add to the sums, or list the failures, of the rows that `work.prediction` has."""
 
     def link(self, scores: FloatArray, response: int) -> FloatArray:
         """Turn (rows, outputs) raw scores into a response; probabilities are (rows, classes)."""

@@ -28,6 +28,31 @@ class RawData(NamedTuple):
     qid: Any = None
     all_rows: RowPartition | None = None  # None unless other processes have rows too
 
+    @property
+    def has_several_tables(self) -> bool:
+        X = self.X
+        return isinstance(X, list | tuple) and any(
+            len(getattr(each, "shape", ())) == 2 for each in X[:1]
+        )
+
+    def validation_sets(self) -> list["RawData"]:
+        """Return the validation arguments set by set, where X is a list of tables."""
+        if not self.has_several_tables:
+            return [self]
+        names, lists = {"weights": "sample_weight"}, {}
+        for field in ("y", "weights", "offset", "qid"):
+            values = getattr(self, field)
+            lists[field] = values = [None] * len(self.X) if values is None else values
+            if not isinstance(values, list | tuple) or len(values) != len(self.X):
+                raise ValueError(
+                    f"X_val is a list of {len(self.X)} table(s), so {names.get(field, field)}_val "
+                    "must be a list with an item for each."
+                )
+        return [
+            RawData(X, **{field: values[at] for field, values in lists.items()})
+            for at, X in enumerate(self.X)
+        ]
+
 
 @dataclass(frozen=True)
 class EncodedData:

@@ -10,15 +10,18 @@ from gbdt_sk._model.fitted import Model
 
 
 def align_columns(
-    y: Any, y_val: Any, train: CheckedData, validation: CheckedData | None, warm: Model | None
-) -> tuple[CheckedData, CheckedData | None, Headers | None]:
-    """Return the rows in the order of the first fit's X and y, and the names of y's columns."""
+    y: Any, train: CheckedData, validations: list[tuple[Any, CheckedData]], warm: Model | None
+) -> tuple[CheckedData, list[CheckedData], Headers | None]:
+    """Return the rows in the order of the first fit's X and y, and the names of y's columns.
+
+    Each validation set comes with its y, as that was given.
+    """
     given = headers_of(y)
     columns = warm.schema if warm else train.source
     targets = warm.target_names if warm and warm.target_names else given
     return (
         _align(train, columns, "y", given, targets),
-        validation and _align(validation, columns, "y_val", headers_of(y_val), targets),
+        [_align(each, columns, "y_val", headers_of(y_val), targets) for y_val, each in validations],
         targets,
     )
 

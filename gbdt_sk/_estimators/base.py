@@ -99,30 +99,40 @@ class Booster(CommonParameters, BaseEstimator):
                 'loss="custom" marks a function that a model file could not hold. Set loss to that '
                 "function to fit again."
             )
-        _check_together(given, given_val, type(self).__name__)
+        for each in given_val.validation_sets():
+            _check_together(given, each, type(self).__name__)
         return params
 
     def _learn(
-        self, given: RawData, given_val: RawData, store: ProgressStore | None = None
+        self,
+        given: RawData,
+        given_val: RawData,
+        store: ProgressStore | None = None,
+        **overrides: Any,
     ) -> Model:
-        """Check everything, hold the device, and fit. The estimator is left as it was."""
+        """Check everything, hold the device, and fit. The estimator is left as it was.
+
+        `overrides` are fields of the `FitRequest`.
+        """
         started, params = time.monotonic(), self._check_call(given, given_val)
         eval_metrics = parameters.check_eval_metric(self.eval_metric)
         callbacks = parameters.check_callbacks(self.callbacks)
         seed = draw_seed(parameters.check_random_state(self.random_state))
         context = resolve_context(self.device, self.n_jobs, seed)
         with select(context) as backend:
-            train = self._check_data(backend, "", given)
-            has_val = given_val.X is not None
-            validation = self._check_data(backend, "_val", given_val) if has_val else None
-            train, validation, target_names = align_columns(
-                given.y, given_val.y, train, validation, self._warm_model()
-            )
-            train, validation, classes = self._encode_targets(params, train, validation)
+            train, sets = self._check_data(backend, "", given), []
+            for at, each in enumerate(
+                given_val.validation_sets() if given_val.X is not None else ()
+            ):
+                suffix = f"_val[{at}]" if given_val.has_several_tables else "_val"
+                sets.append((each.y, self._check_data(backend, suffix, each)))
+            train, aligned, target_names = align_columns(given.y, train, sets, self._warm_model())
+            train, validations, classes = self._encode_targets(params, train, aligned)
             request = FitRequest(
                 train=train,
                 given_rows=given.all_rows or RowPartition.alone(train.source.n_rows),
-                validation=validation,
+                validation=validations[-1] if validations else None,
+                watched=tuple(validations[:-1]),
                 classes=classes,
                 categorical_features=self.categorical_features,
                 text_features=getattr(self, "text_features", None),
@@ -138,7 +148,7 @@ class Booster(CommonParameters, BaseEstimator):
                 started=started,
                 store=store,
             )
-            request = self._with_splits(backend, request, given)
+            request = self._with_splits(backend, replace(request, **overrides), given)
             warn_of_ambiguous_columns(request)
             model = self._fit_model(backend, request, params | {"random_state": context.seed})
             return replace(model, target_names=target_names)
@@ -174,7 +184,7 @@ class Booster(CommonParameters, BaseEstimator):
         importances = self._importances(self._fitted().model)
         return importances / importances.sum() if importances.any() else importances
 
-    def shap_values(self, X: Any, *, offset: Any = None) -> FloatArray:
+    def shap_values(self, X: Any, *, offset: Any = None, background: Any = None) -> FloatArray:
         """Return what each column adds to each row's raw score, as Shapley values.
 
         Parameters
@@ -182,13 +192,16 @@ class Booster(CommonParameters, BaseEstimator):
         X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
         offset : array-like of shape (n_samples,) or (n_samples, n_outputs), default=None
             Added to the expected value.
+        background : array-like, sparse matrix or data frame, default=None
+            Rows of a reference population, all of which are used. The values are then
+            interventional, and explain the difference from those rows' mean raw score.
 
         Returns
         -------
         ndarray of shape (n_samples, n_features + 1), with a last axis for several outputs
             The last column is the expected value, so that a row sums to its raw score.
         """
-        return self._fitted().explain(self._context(), X, offset, False)
+        return self._fitted().explain(self._context(), X, offset, False, background)
 
     def _with_splits(self, backend: Backend, request: FitRequest, given: RawData) -> FitRequest:
         """Add what `cv` and `groups` say, in an estimator that has them."""
@@ -209,8 +222,8 @@ class Booster(CommonParameters, BaseEstimator):
         return {}
 
     def _encode_targets(
-        self, params: dict[str, Any], train: CheckedData, validation: CheckedData | None
-    ) -> tuple[CheckedData, CheckedData | None, AnyArray | None]:
+        self, params: dict[str, Any], train: CheckedData, validations: list[CheckedData]
+    ) -> tuple[CheckedData, list[CheckedData], AnyArray | None]:
         """Return the rows with a `EncodedData`'s targets, and the classes if there are any."""
         raise NotImplementedError
 
@@ -362,6 +375,8 @@ class Explained(NamedTuple):
     values: FloatArray  # categories as positions, and times as microseconds
 
 
-def explain(estimator: Any, X: Any, offset: Any) -> Explained:
-    shap_values = estimator.shap_values(X, offset=offset)
+def explain(estimator: Any, X: Any, offset: Any, background: Any = None) -> Explained:
+    # A subclass may have its own `shap_values`, which takes no background.
+    options = {} if background is None else {"background": background}
+    shap_values = estimator.shap_values(X, offset=offset, **options)
     return Explained(shap_values, estimator._fitted().read_values(estimator._context(), X))

@@ -78,9 +78,15 @@ class TreeParameters:
     subsample: float | Auto = parameter("auto", high=1, ends="(]")
     sampling_method: str = parameter("auto", choices=(AUTO, UNIFORM, GRADIENT_BASED))
     colsample_bytree: float | Auto = parameter("auto", high=1, ends="(]")
+    colsample_bylevel: float = parameter(1.0, high=1, ends="(]")
     colsample_bynode: float | Auto = parameter("auto", high=1, ends="(]")
     random_cuts: float | Auto = parameter("auto", high=1, ends="[]")
     categorical_features: Any = "from_dtype"
+    max_cat_threshold: int | None = parameter(None, low=1)
+    max_cat_to_onehot: int | None = parameter(None)
+    min_data_per_group: float | None = parameter(None, low=1e-100, high=1e100, ends="[]")
+    cat_smooth: float = parameter(0.0)
+    cat_l2: float = parameter(0.0)
     text_features: Any = None
     derived_features: Sequence[str] | Auto | None = parameter("auto", members=DERIVED_KINDS)
     min_level_count: int | Auto = parameter("auto", low=1)

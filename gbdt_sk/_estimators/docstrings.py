@@ -59,11 +59,25 @@ _PARTS = {
         That sample only chooses the splits: all rows give the leaves their values.
     colsample_bytree : float or "auto" [1], default="auto"
         The share of the columns that a tree may use.
+    colsample_bylevel : float, default=1.0
+        The share of the tree's columns that the nodes at one depth may use.
     colsample_bynode : float or "auto" [1], default="auto"
-        The share of the tree's columns that a node may use.
+        The share of its depth's columns that a node may use.
     random_cuts : float or "auto" [0], default="auto"
         The chance that a node tries only four cuts of each numeric column, placed at random.
     $categorical_features
+    max_cat_threshold : int or None, default=None
+        A split between categories has at most this many of the node's on one of its sides.
+    max_cat_to_onehot : int or None, default=None
+        A column of fewer categories than this splits off one at a time. The next three parameters
+        then do not apply to it.
+    min_data_per_group : float or None, default=None
+        The least weight on each side of a split between categories.
+    cat_smooth : float, default=0.0
+        Added to each category's hessian when they are ordered for a split. It keeps rare ones from
+        the ends, and so acts with `max_cat_threshold`.
+    cat_l2 : float, default=0.0
+        Added to `reg_lambda` for the children of a split between categories.
     text_features : array-like or None, default=None
         The columns of free text, as names, positions or a mask. They are read by their words,
         whatever `derived_features` says. None leaves the choice to that.
@@ -176,6 +190,8 @@ _PARTS = {
     "fit_options": """
     X_val : array-like or data frame of shape (n_val, n_features), default=None
         Rows to score after each round. They stop the fit unless ``early_stopping=False``.
+        Of a list of tables, the last does that, and the others are only recorded. The other
+        ``_val`` arguments are then lists too.
     y_val : array-like of shape (n_val,), default=None
         The targets of `X_val`.
     sample_weight_val : array-like of shape (n_val,), default=None
@@ -205,7 +221,8 @@ _PARTS = {
         The rounds in the model.
     evals_result_ : dict
         ``{"train" | "validation": {metric: [its value after each round grown]}}``. After a
-        refit, this and `best_score_` describe the stopping run, pooled over its folds.
+        refit, this and `best_score_` describe the stopping run, pooled over its folds. Validation
+        sets before the last are ``"validation_0"``, ``"validation_1"``, and so on.
     best_score_ : float or None
         The model's first metric on the validation rows if early stopping was on, else None.
     resolved_params_ : dict

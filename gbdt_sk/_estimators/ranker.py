@@ -72,6 +72,7 @@ class GBDTRanker(TreeBooster):
         $groups
         X_val, y_val, sample_weight_val, qid_val : default=None
             Rows to score after each round. They stop the fit unless ``early_stopping=False``.
+            Of lists, the last items do that, and the others are only recorded.
         offset, offset_val : array-like, default=None
             Added to the scores, such as an earlier ranker's. Pass it when predicting, too.
 
@@ -110,11 +111,11 @@ class GBDTRanker(TreeBooster):
             return ndcg(None, encoded, backend)(backend.arrays.ascontiguousarray(kept))
 
     def _encode_targets(
-        self, params: dict[str, Any], train: CheckedData, validation: CheckedData | None
-    ) -> tuple[CheckedData, CheckedData | None, None]:
+        self, params: dict[str, Any], train: CheckedData, validations: list[CheckedData]
+    ) -> tuple[CheckedData, list[CheckedData], None]:
         uses = [("loss", params["loss"] if isinstance(self.loss, str) else "ndcg")]
         train = with_numeric_targets(train, "y", uses)
-        return train, validation and with_numeric_targets(validation, "y_val", uses), None
+        return train, [with_numeric_targets(each, "y_val", uses) for each in validations], None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

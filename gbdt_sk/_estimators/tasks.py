@@ -38,24 +38,24 @@ class Regressor(RegressorMixin, Booster):
         return self._fitted().responses.predicted
 
     def _encode_targets(
-        self, params: dict[str, Any], train: CheckedData, validation: CheckedData | None
-    ) -> tuple[CheckedData, CheckedData | None, None]:
+        self, params: dict[str, Any], train: CheckedData, validations: list[CheckedData]
+    ) -> tuple[CheckedData, list[CheckedData], None]:
         loss, quantiles = params["loss"], params.get("quantile")
         uses = [("loss", loss), *(("eval_metric", m) for m in check_eval_metric(self.eval_metric))]
         train = with_numeric_targets(train, "y", uses)
         has_log_link = loss_types()[loss].link == EXPONENTIALS
         if has_log_link and not train.source.largest(train.targets).all():
             raise ValueError(f'loss="{loss}" needs a positive target, but y is all zero.')
-        validation = validation and with_numeric_targets(validation, "y_val", uses)
-        _check_same_columns(train, validation)
+        validations = [with_numeric_targets(each, "y_val", uses) for each in validations]
+        _check_same_columns(train, validations)
         if isinstance(quantiles, list):
             if loss != "quantile":
                 raise ValueError('A list for quantile needs loss="quantile".')
             if len(set(quantiles)) < len(quantiles):
                 raise ValueError(f"quantile has a value twice: {quantiles}.")
             train = _for_each_quantile(train, len(quantiles))
-            validation = validation and _for_each_quantile(validation, len(quantiles))
-        return train, validation, None
+            validations = [_for_each_quantile(each, len(quantiles)) for each in validations]
+        return train, validations, None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -94,27 +94,31 @@ class Classifier(ClassifierMixin, Booster):
         return self._predictor.responses.likeliest(scores)
 
     def _encode_targets(
-        self, params: dict[str, Any], train: CheckedData, validation: CheckedData | None
-    ) -> tuple[CheckedData, CheckedData | None, AnyArray]:
+        self, params: dict[str, Any], train: CheckedData, validations: list[CheckedData]
+    ) -> tuple[CheckedData, list[CheckedData], AnyArray]:
         class_weight = labels.check_class_weight(self.class_weight)
-        train, validation = _flatten(train, "y"), validation and _flatten(validation, "y_val")
-        _check_same_columns(train, validation)
+        train, validations = _flatten(train, "y"), [_flatten(each, "y_val") for each in validations]
+        _check_same_columns(train, validations)
         if train.targets.ndim == 2:
             if class_weight is not None:
                 raise ValueError("class_weight cannot be used with a multi-label y.")
             classes, train = labels.read_indicators(train, "y")
-            return train, validation and labels.read_indicators(validation, "y_val")[1], classes
+            return (
+                train,
+                [labels.read_indicators(each, "y_val")[1] for each in validations],
+                classes,
+            )
         warm = self._warm_model()
         if warm is None or warm.classes is None:
             classes, train = labels.find_classes(train)
         else:
             classes, train = warm.classes, labels.keep_classes(train, warm.classes)
-        validation = validation and labels.match_classes(validation, classes)
+        validations = [labels.match_classes(each, classes) for each in validations]
         if class_weight is not None:
             of_class = labels.weights_of_classes(class_weight, classes, train)
             train = labels.apply_class_weights(train, of_class)
-            validation = validation and labels.apply_class_weights(validation, of_class)
-        return train, validation, classes
+            validations = [labels.apply_class_weights(each, of_class) for each in validations]
+        return train, validations, classes
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -129,8 +133,8 @@ def _flatten(data: CheckedData, name: str) -> CheckedData:
     return replace(data, targets=only_column(data.targets, name))
 
 
-def _check_same_columns(train: CheckedData, validation: CheckedData | None) -> None:
-    if validation is not None and validation.targets.shape[1:] != train.targets.shape[1:]:
+def _check_same_columns(train: CheckedData, validations: list[CheckedData]) -> None:
+    if any(each.targets.shape[1:] != train.targets.shape[1:] for each in validations):
         raise ValueError("y_val must have as many columns as y.")
 
 

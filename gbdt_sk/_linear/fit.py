@@ -25,6 +25,7 @@ from gbdt_sk._training.presets import resolve_linear_settings
 from gbdt_sk._training.request import FitRequest
 from gbdt_sk._training.settings import LinearSettings
 from gbdt_sk._training.state import TrainingState
+from gbdt_sk._training.watched import encode_watched, join_parts
 from gbdt_sk._utils import FloatArray
 from gbdt_sk.callbacks import Checkpoint
 
@@ -43,7 +44,10 @@ def fit_linear(backend: Backend, request: FitRequest, params: dict[str, Any]) ->
     settings, fold = resolve_linear_settings(backend, request, params)
     if finished := request.finished_model(settings):
         return finished
-    monitor, terms = Monitor(backend, request, settings, fold.parts), Terms.of(fold.schema)
+    watched, terms = encode_watched(request, fold.schema), Terms.of(fold.schema)
+    monitor = Monitor(backend, request, settings, fold.parts, watched)
+    if watched:
+        fold = replace(fold, parts=[fold.train, join_parts(backend, [*watched, fold.parts[1]])])
     names = zip(fold.parts, ("X", "X_val"), strict=False)
     designs = [Design(backend, part.table, terms, name, part) for part, name in names]
     trainer = _make_trainer(backend, request, settings, fold, designs)

@@ -37,7 +37,21 @@ class LinearPredictor(Predictor):
                 raise ValueError("The prediction overflows: X has values far beyond those of fit.")
         return scores if response == RAW_SCORES else backend.link(scores, response)
 
-    def _explain(self, backend: Backend, table: Table, with_pairs: bool) -> FloatArray:
+    def _explain(
+        self, backend: Backend, table: Table, with_pairs: bool, background: Table | None
+    ) -> FloatArray:
+        results = self._from_training_means(backend, table)
+        if background is not None:
+            totals = np.zeros(results.shape[1:])
+            for rows in spans(background.n_rows, _BLOCK_CELLS // totals.size):
+                block = background.take(np.arange(rows.start, rows.stop))
+                totals += self._from_training_means(backend, block).cumsum(axis=0)[-1]
+            means = totals[:-1] / background.n_rows
+            results[:, :-1] -= means
+            results[:, -1] += means.cumsum(axis=0)[-1]  # unlike `sum`, in a fixed order
+        return results
+
+    def _from_training_means(self, backend: Backend, table: Table) -> FloatArray:
         """A term adds its distance from its mean, times its coefficient."""
         linear, terms = self.model.linear, self._terms
         coefficients, n_columns = linear.coefficients.T, table.n_columns

@@ -4,6 +4,7 @@ The checksum is the SHA-256 of the compact text of all the other fields. So it n
 not a change of layout. It is no signature: whoever edits a file can compute it again.
 """
 
+import base64
 import hashlib
 import json
 from typing import Any
@@ -11,6 +12,8 @@ from typing import Any
 import numpy as np
 
 FIELD = "checksum"
+PACKED_TYPES = "bool", "uint8", "int16", "int32", "int64", "float32", "float64"
+_MAX_LISTED = 1024
 
 
 def to_json(document: dict[str, Any]) -> bytes:
@@ -41,9 +44,19 @@ def _compact(document: dict[str, Any]) -> bytes:
         ensure_ascii=False,
         allow_nan=False,
         separators=(",", ":"),
-        default=np.ndarray.tolist,
+        default=_write_array,
     )
     return text.encode("utf-8", "backslashreplace")  # a lone surrogate becomes its JSON escape
+
+
+def _write_array(values: Any) -> Any:
+    """A long list would be slow to parse, so it is packed as bytes."""
+    if len(values) <= _MAX_LISTED or values.dtype.name not in PACKED_TYPES:
+        return np.ndarray.tolist(values)
+    if not np.isfinite(values).all():
+        raise ValueError("A model file cannot hold a number that is not finite.")
+    data = values.astype(values.dtype.newbyteorder("<"), copy=False).tobytes()
+    return {"type": values.dtype.name, "base64": base64.b64encode(data).decode()}
 
 
 def _ending(checksum: str) -> bytes:

@@ -42,7 +42,8 @@ def _read_feature(document: Any) -> Feature:
     values = tuple(items(levels, "levels", *SCALARS))
     require(kind in get_args(Kind), "a feature's kind is unknown")
     require(kind in ("category", "ordinal") or not values, "a numeric feature has categories")
-    keys = {str(to_category(value)) for value in values}
+    is_plain = len(types := set(map(type, values))) == 1 and types <= {str, int}
+    keys = set(values) if is_plain else {str(to_category(value)) for value in values}
     require(len(keys) == len(values), "a feature lists a category twice")
     categories, order = ((), values) if kind == "ordinal" else (values, ())
     return Feature(kind, categories, order, _read_profile(profile))

@@ -39,6 +39,7 @@ _NUMBER_TYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 _TIME_UNITS = ("Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns")
 TIME_TYPES = {f"{kind}64[{unit}]" for kind in ("datetime", "timedelta") for unit in _TIME_UNITS}
 _DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_PART = re.compile(r"train|validation(_[0-9]+)?")
 _TEXT_TYPES = {"U": "str", "S": "bytes", "O": "object"}
 
 
@@ -99,6 +100,7 @@ def _from_version_5(model: dict[str, Any]) -> dict[str, Any]:
     return model | {"derived": []}
 
 
+# Version 7 only allows more than version 6.
 _MIGRATIONS = _from_version_1, _from_version_2, _from_version_3, _from_version_4, _from_version_5
 
 
@@ -197,7 +199,7 @@ def _read_classes(document: Any) -> AnyArray:
 
 def _read_history(document: Any) -> History:
     require(isinstance(document, dict), "history is not an object")
-    require(document.keys() <= {"train", "validation"}, "history has an unknown part")
+    require(all(_PART.fullmatch(str(each)) for each in document), "history has an unknown part")
     require(all(isinstance(part, dict) for part in document.values()), "history is malformed")
     return {
         part: {name: array(values, "history", np.float64).tolist() for name, values in each.items()}

@@ -1,5 +1,6 @@
 """Documents as JSON files, and typed access to their fields, which may be damaged."""
 
+import binascii
 import json
 import math
 import os
@@ -12,7 +13,7 @@ from gbdt_sk._utils import AnyArray, replace_file
 from gbdt_sk.exceptions import ModelFormatError
 
 FORMAT = "gbdt_sk"
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 MAX_FILE_BYTES = 2 << 30
 
 _FIRST_VERSION_WITH_CHECKSUM = 4
@@ -83,7 +84,9 @@ def is_scalar(value: Any, *types: type) -> bool:
 def items(value: Any, name: str, *types: type) -> list[Any]:
     """Return a list whose items are all finite values of these types."""
     require(type(value) is list, f"{name} is not a list")
-    require(all(is_scalar(item, *types) for item in value), f"{name} has an item of the wrong type")
+    found = set(map(type, value))
+    is_finite = float not in found or all(is_scalar(item, *types) for item in value)
+    require(found <= set(types) and is_finite, f"{name} has an item of the wrong type")
     return list(value)
 
 
@@ -95,8 +98,10 @@ def narrowed(values: AnyArray) -> AnyArray:
 
 
 def array(value: Any, name: str, dtype: Any, length: int | None = None) -> AnyArray:
-    """Return a new, finite 1-D array from a list (a file's) or an array (a pickle's)."""
+    """Return a new, finite 1-D array from a list or a packed one (a file's), or from an array."""
     dtype = np.dtype(dtype)
+    if isinstance(value, dict):
+        value = _unpack(value, name)
     if isinstance(value, np.ndarray):
         kinds = dtype, *_NARROW_TYPES.get(dtype.kind, ())
         is_listed = any(np.can_cast(value.dtype, each, "equiv") for each in kinds)
@@ -110,5 +115,16 @@ def array(value: Any, name: str, dtype: Any, length: int | None = None) -> AnyAr
             result = np.array(value, dtype)
     except OverflowError:
         raise ModelFormatError(f"The model is invalid: {name} overflows {dtype.name}.") from None
-    require(np.isfinite(result).all(), f"{name} is not finite")
+    require(dtype.kind != "f" or np.isfinite(result).all(), f"{name} is not finite")
     return result
+
+
+def _unpack(document: dict[str, Any], name: str) -> AnyArray:
+    kind, text = record(document, name, "type", "base64")
+    require(kind in checksum.PACKED_TYPES and type(text) is str, f"{name} is malformed")
+    try:
+        data = binascii.a2b_base64(text, strict_mode=True)
+        values = np.frombuffer(data, "u1" if kind == "bool" else np.dtype(kind).newbyteorder("<"))
+    except ValueError:
+        raise ModelFormatError(f"The model is invalid: {name} is not {kind} in base64.") from None
+    return values != 0 if kind == "bool" else values

@@ -15,7 +15,7 @@ from gbdt_sk._utils import AnyArray, FloatArray, Int32Array
 MAX_CLASSES = 65_536
 MAX_DEPTH = 4096
 
-# {"train" | "validation": {metric: [one value a round]}}
+# {"train" | "validation_0"... | "validation": {metric: [one value a round]}}
 History: TypeAlias = dict[str, dict[str, list[float]]]
 
 

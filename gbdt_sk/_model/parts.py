@@ -3,7 +3,6 @@
 Kernels check no bounds, so reading checks every index.
 """
 
-import itertools
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from gbdt_sk._model.derived import read_derivation, write_derivation
 from gbdt_sk._model.files import array, items, narrowed, record, require
 from gbdt_sk._model.fitted import MAX_DEPTH, Linear, first_terms
 from gbdt_sk._model.forest import LEAF, Forest
-from gbdt_sk._utils import AnyArray, BoolArray
+from gbdt_sk._utils import AnyArray, Int64Array
 
 _MAX_CUTS = 65_534
 _MAX_NODES = 2**31 - 1
@@ -75,12 +74,12 @@ def read_forest(document: Any, schema: Schema, n_outputs: int) -> Forest:
     require(sizes.min() > 0, "a tree has no nodes")
     require(n_nodes <= _MAX_NODES, f"it has more than the limit of {_MAX_NODES:,} nodes")
     left = array(left, "left", np.int32, n_nodes)
-    is_split = left != 0
-    n_leaves = n_nodes - int(np.count_nonzero(is_split))
+    splits, leaves = np.flatnonzero(left != 0), np.flatnonzero(left == 0)
     if has_vectors:
-        values = array(value, "value", np.float64, n_leaves * n_outputs).reshape(-1, n_outputs)
+        values = array(value, "value", np.float64, len(leaves) * n_outputs).reshape(-1, n_outputs)
     else:
-        values = _by_node(value, "value", ~is_split, np.float64, 0.0)
+        values = _by_node(value, "value", n_nodes, leaves, np.float64, 0.0)
+    covers = array(cover, "cover", np.float64)
     forest = Forest(
         base_scores=array(base_scores, "base_scores", np.float64, n_outputs),
         cuts=tuple(array(points, "cuts", np.float64) for points in cuts),
@@ -88,39 +87,36 @@ def read_forest(document: Any, schema: Schema, n_outputs: int) -> Forest:
         listed_categories=array(listed_categories, "listed_levels", np.int32),
         left=left,
         value=values,
-        cover=_by_node(cover, "cover", ~is_split, np.float64, 0.0),
+        cover=_by_node(covers, "cover", n_nodes, leaves, np.float64, 0.0),
         **{
-            _ATTRIBUTES[name]: _by_node(document[name], name, is_split, *kind)
+            _ATTRIBUTES[name]: _by_node(document[name], name, n_nodes, splits, *kind)
             for name, kind in _SPLIT_FIELDS.items()
         },
     )
     _check_cuts(forest, schema)
-    _check_splits(forest, schema)
-    _check_shape(forest)
-    if len(cover) < n_nodes:
-        _sum_covers(forest)
+    _check_splits(forest, schema, splits)
+    by_depth = _check_shape(forest, splits)
+    if len(covers) < n_nodes:
+        with np.errstate(over="ignore"):
+            for parents, children in reversed(by_depth):
+                forest.cover[parents] = forest.cover.take(children) + forest.cover[1:].take(
+                    children
+                )
+        require(np.isfinite(forest.cover).all(), "cover is not finite")
     return forest
 
 
-def _by_node(listed: Any, name: str, has_item: BoolArray, dtype: Any, otherwise: Any) -> AnyArray:
-    """Read a field that has an item for some nodes or, as it did before version 6, for all."""
+def _by_node(
+    listed: Any, name: str, n_nodes: int, nodes: Int64Array, dtype: Any, otherwise: Any
+) -> AnyArray:
+    """Read a field that has an item for these nodes or, as it did before version 6, for all."""
     values = array(listed, name, dtype)
-    if len(values) == len(has_item):
+    if len(values) == n_nodes:
         return values
-    count = np.count_nonzero(has_item)
-    require(len(values) == count, f"{name} has {len(values)} items instead of {count}")
-    by_node = np.full(len(has_item), otherwise, dtype)
-    by_node[has_item] = values
+    require(len(values) == len(nodes), f"{name} has {len(values)} items instead of {len(nodes)}")
+    by_node = np.full(n_nodes, otherwise, dtype)
+    by_node[nodes] = values
     return by_node
-
-
-def _sum_covers(forest: Forest) -> None:
-    left_children, cover = forest.left_children(), forest.cover
-    with np.errstate(over="ignore"):
-        for nodes in reversed(list(forest.nodes_by_depth())):
-            splits = nodes[forest.feature[nodes] != LEAF]
-            cover[splits] = cover[left_children[splits]] + cover[left_children[splits] + 1]
-    require(np.isfinite(cover).all(), "cover is not finite")
 
 
 def _check_cuts(forest: Forest, schema: Schema) -> None:
@@ -132,35 +128,49 @@ def _check_cuts(forest: Forest, schema: Schema) -> None:
             require(np.array_equal(points, expected), "a feature's cuts do not suit its categories")
 
 
-def _check_splits(forest: Forest, schema: Schema) -> None:
-    feature, cut, counts = forest.feature, forest.cut, forest.category_counts
-    require(LEAF <= feature.min() <= feature.max() < len(forest.cuts), "a feature is out of range")
-    is_split = feature != LEAF
-    on_categories = is_split & np.array([f.kind == "category" for f in schema.features])[feature]
-    n_cuts = np.array([len(points) for points in forest.cuts])[feature]
-    is_right_cut = np.where(is_split & ~on_categories, (cut >= 0) & (cut <= n_cuts), cut == -1)
-    require(is_right_cut.all(), "a cut is out of range")
-    require(counts.min() >= 0 and not counts[~on_categories].any(), "level_counts is wrong")
-    categories = forest.listed_categories
+def _check_splits(forest: Forest, schema: Schema, splits: Int64Array) -> None:
+    lowest, highest = forest.feature.min(), forest.feature.max()
+    require(LEAF <= lowest <= highest < len(forest.cuts), "a feature is out of range")
+    feature, cut = forest.feature.take(splits), forest.cut.take(splits)
+    require((feature != LEAF).all(), "a leaf has a child")
+    require(np.count_nonzero(forest.feature != LEAF) == len(splits), "a child is out of range")
+    on_categories = schema.is_categorical.take(feature)
+    n_cuts = np.array([len(points) for points in forest.cuts], np.int32).take(feature)
+    is_right_cut = np.where(on_categories, cut == -1, (cut >= 0) & (cut <= n_cuts))
+    has_idle_cuts = np.count_nonzero(forest.cut != -1) > np.count_nonzero(cut != -1)
+    require(is_right_cut.all() and not has_idle_cuts, "a cut is out of range")
+    counts, categories = forest.category_counts[splits[on_categories]], forest.listed_categories
+    has_idle_counts = np.count_nonzero(forest.category_counts) > np.count_nonzero(counts)
+    require((counts >= 0).all() and not has_idle_counts, "level_counts is wrong")
     require(counts.sum(dtype=np.int64) == len(categories), "listed_levels has the wrong length")
-    n_categories = np.array([len(f.categories) for f in schema.features])[feature].repeat(counts)
-    require(((categories >= 0) & (categories < n_categories)).all(), "a category is out of range")
+    n_categories = np.array([len(f.categories) for f in schema.features], np.int32)
+    limits = n_categories[feature[on_categories]].repeat(counts)
+    require(((categories >= 0) & (categories < limits)).all(), "a category is out of range")
     require(forest.gain.min() >= 0 and forest.cover.min() >= 0, "a gain or a cover is negative")
 
 
-def _check_shape(forest: Forest) -> None:
-    """Children follow their parent within its tree, and every node but a root has one parent."""
-    is_split = forest.feature != LEAF
-    require(not forest.left[~is_split].any(), "a leaf has a child")
-    parents = np.flatnonzero(is_split)
-    children = forest.left_children()[parents]
-    sizes = np.repeat(forest.tree_sizes, forest.tree_sizes)[parents]
-    is_in_tree = (children > parents) & (forest.left[parents] < sizes - 1)
+def _check_shape(forest: Forest, splits: Int64Array) -> list[tuple[Int64Array, Int64Array]]:
+    """Children follow their parent within its tree, and every node but a root has one parent.
+
+    Return each depth's splits, and their left children.
+    """
+    roots, left, n_nodes = forest.roots(), forest.left, len(forest.left)
+    n_splits = np.diff(np.searchsorted(splits, roots), append=len(splits))
+    within = left.take(splits)
+    children = within + roots.repeat(n_splits)
+    is_in_tree = (children > splits) & (within < (forest.tree_sizes - 1).repeat(n_splits))
     require(is_in_tree.all(), "a child is out of range")
-    reached = np.concatenate([forest.roots(), children, children + 1])
-    require((np.bincount(reached, minlength=len(is_split)) == 1).all(), "the nodes are no tree")
-    too_deep = next(itertools.islice(forest.nodes_by_depth(), MAX_DEPTH + 1, None), None)
-    require(too_deep is None, f"a tree is deeper than the limit of {MAX_DEPTH:,}")
+    is_reached = np.zeros(n_nodes, np.bool_)
+    is_reached[roots] = is_reached[children] = is_reached[1:][children] = True
+    require(len(roots) + 2 * len(splits) == n_nodes and is_reached.all(), "the nodes are no tree")
+    child_of, nodes, by_depth = np.zeros(n_nodes, np.int32), roots, list[Any]()
+    child_of[splits] = children
+    while len(inner := np.flatnonzero((children := child_of.take(nodes)) != 0)):
+        require(len(by_depth) < MAX_DEPTH, f"a tree is deeper than the limit of {MAX_DEPTH:,}")
+        parents, children = nodes.take(inner), children.take(inner).astype(np.intp)
+        by_depth.append((parents, children))
+        nodes = np.concatenate([children, children + 1])
+    return by_depth
 
 
 def write_linear(linear: Linear) -> dict[str, Any]:

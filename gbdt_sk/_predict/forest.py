@@ -57,7 +57,7 @@ class ForestPredictor(Predictor):
 
     def apply(self, context: Context, X: Any) -> Int32Array:
         with select(context) as backend:
-            table = self.model.pipeline.transform(self._encode(open_source(backend, X, "X")))
+            table = self._inputs(open_source(backend, X, "X"))
             return backend.apply(self._packed, table, range(len(self._packed.roots)))
 
     def stages(self, context: Context, X: Any, response: int, offset: Any) -> Iterator[FloatArray]:
@@ -81,8 +81,10 @@ class ForestPredictor(Predictor):
             return self._ready_on(context).predict(table.read(slice(None)), response)
         return backend.predict(self._packed, table, response)
 
-    def _explain(self, backend: Backend, table: Table, with_pairs: bool) -> FloatArray:
-        return self._explainer.explain(backend, table, with_pairs)
+    def _explain(
+        self, backend: Backend, table: Table, with_pairs: bool, background: Table | None
+    ) -> FloatArray:
+        return self._explainer.explain(backend, table, with_pairs, background)
 
     def _ready_on(self, context: Context) -> FewRowPredictor:
         if context.gpu not in self._ready:

@@ -6,6 +6,7 @@ its mean times the forest's slope, and only what that leaves over goes by fixed 
 
 import math
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.layout import RAW_SCORES
 from gbdt_sk._backends.protocol import Backend, read_on_host
 from gbdt_sk._data import LookupTable, Table, number_categories
+from gbdt_sk._data.lookups import Lookup
 from gbdt_sk._features.target_statistics import target_statistics_of
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._predict.packing import PackedForest
@@ -33,45 +35,60 @@ class JointCredit:
         self._lookups = [step.lookups[at] for at in own]
         self._means = [_weighted_means(step.statistics[at].values, len(self._sums)) for at in own]
 
-    def corrections(self, backend: Backend, table: LookupTable) -> FloatArray:
+    def corrections(self, backend: Backend, table: LookupTable, background: Any) -> FloatArray:
         """Return [row][column][output]: what to add to the fixed shares. A row's add up to zero."""
+        means = self._means if background is None else self._means_of(backend, background)
         results = np.zeros((table.n_rows, len(self.shares), len(self._packed.base_scores)))
         for rows in spans(table.n_rows, _BLOCK_CELLS // table.n_columns):
-            distances = self._distances(read_on_host(backend, table.base, rows))
+            distances = self._distances(read_on_host(backend, table.base, rows), means)
             features, block = read_on_host(backend, table, rows), results[rows]
             total = np.zeros_like(block[:, 0])
             for which in range(len(self._sums)):
                 of_sum = {column: each[:, [which]] for column, each in distances.items()}
-                slopes = self._slopes(backend, features, which, list(of_sum.values()))
+                mean = math.fsum(each[which] for each in means)
+                slopes = self._slopes(backend, features, which, mean, list(of_sum.values()))
                 for column, distance in of_sum.items():
                     block[:, column] += slopes * distance
                     total += slopes * distance
             block -= self.shares[:, None] * total[:, None]
         return results
 
-    def _distances(self, columns: FloatArray) -> dict[int, FloatArray]:
+    def _means_of(self, backend: Backend, background: LookupTable) -> list[FloatArray]:
+        columns = read_on_host(backend, background.base, slice(None))
+        effects = (self._effects(lookup, columns).T.tolist() for lookup in self._lookups)
+        return [np.array([*map(math.fsum, each)]) / len(columns) for each in effects]
+
+    def _effects(self, lookup: Lookup, columns: FloatArray) -> FloatArray:
+        values = lookup.find([number_categories(columns[:, at]) for at in lookup.columns], 0)
+        return np.asarray(values[:, -len(self._sums) :])
+
+    def _distances(self, columns: FloatArray, means: list[FloatArray]) -> dict[int, FloatArray]:
         """Return [row][sum] for each encoded column: its joint effect, less the mean.
 
         A pair's effect is split equally between its two columns.
         """
         shape = len(columns), len(self._sums)
         distances = defaultdict[int, FloatArray](lambda: np.zeros(shape))
-        for lookup, means in zip(self._lookups, self._means, strict=True):
-            values = lookup.find([number_categories(columns[:, at]) for at in lookup.columns], 0)
+        for lookup, mean in zip(self._lookups, means, strict=True):
+            distance = self._effects(lookup, columns) - mean
             for column in lookup.columns:
-                distances[column] += (values[:, -len(means) :] - means) / len(lookup.columns)
+                distances[column] += distance / len(lookup.columns)
         return distances
 
     def _slopes(
-        self, backend: Backend, features: FloatArray, which: int, distances: list[FloatArray]
+        self,
+        backend: Backend,
+        features: FloatArray,
+        which: int,
+        mean: float,
+        distances: list[FloatArray],
     ) -> FloatArray:
         """Return [row][output], between the sum with only its falling and only its rising parts."""
-        place, mean = self._sums[which], math.fsum(each[which] for each in self._means)
         low = sum(np.minimum(each, 0.0) for each in distances)
         high = sum(np.maximum(each, 0.0) for each in distances)
         moved, scores = features.copy(), []
         for distance in (low, high):
-            moved[:, [place]] = mean + distance
+            moved[:, [self._sums[which]]] = mean + distance
             scores.append(backend.predict(self._packed, Table.of(moved), RAW_SCORES))
         return np.asarray((scores[1] - scores[0]) / np.where(high > low, high - low, 1.0))
 

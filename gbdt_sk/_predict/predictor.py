@@ -28,7 +28,9 @@ class Predictor:
         """Return [row][output] raw scores, or a response that `Backend.link` makes of them."""
         raise NotImplementedError
 
-    def _explain(self, backend: Backend, table: Table, with_pairs: bool) -> FloatArray:
+    def _explain(
+        self, backend: Backend, table: Table, with_pairs: bool, background: Table | None
+    ) -> FloatArray:
         """Return Shapley values as [row][column], or [row][column][column], and then [output]."""
         raise NotImplementedError
 
@@ -56,11 +58,15 @@ class Predictor:
             scores = scores if offsets is None else scores + offsets
             return responses.squeeze(responses.respond(backend, scores, response))
 
-    def explain(self, context: Context, X: Any, offset: Any, with_pairs: bool) -> FloatArray:
+    def explain(
+        self, context: Context, X: Any, offset: Any, with_pairs: bool, background: Any = None
+    ) -> FloatArray:
         """Return `shap_values`, or with pairs `shap_interaction_values`."""
         with select(context) as backend:
             table, offsets = self._read(backend, X, offset)
-            results = self._explain(backend, table, with_pairs)
+            if background is not None:
+                background = self._inputs(open_source(backend, background, "background"))
+            results = self._explain(backend, table, with_pairs, background)
         if offsets is not None:
             results.reshape(len(results), -1, results.shape[-1])[:, -1] += offsets
         has_one_output = results.shape[-1] == 1 and self.model.n_targets is None
@@ -74,10 +80,13 @@ class Predictor:
     def _encode(self, source: Source) -> Table:
         return encode(source, self.model.schema, estimator_name=self._estimator_name)
 
+    def _inputs(self, source: Source) -> Table:
+        return self.model.pipeline.transform(self._encode(source))
+
     def _read(self, backend: Backend, X: Any, offset: Any) -> tuple[Table, FloatArray | None]:
         """Return the model's inputs, and the [row][output] offsets."""
         source = open_source(backend, X, "X")
-        table = self.model.pipeline.transform(self._encode(source))
+        table = self._inputs(source)
         offsets = read_offsets(on_host(backend, offset, "offset"), "offset", source)
         if offsets is None and self.model.has_offset:
             warn_user(

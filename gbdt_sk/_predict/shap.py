@@ -1,5 +1,7 @@
 """Shapley values of a forest, for the user's columns."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,10 +12,11 @@ from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._data import LookupTable, Table
 from gbdt_sk._features.target_statistics import target_statistics_of
 from gbdt_sk._model.fitted import Model
+from gbdt_sk._predict.background import Interventions
 from gbdt_sk._predict.joint_credit import JointCredit
 from gbdt_sk._predict.packing import PackedForest
 from gbdt_sk._predict.shap_paths import Paths
-from gbdt_sk._utils import AnyArray, FloatArray
+from gbdt_sk._utils import AnyArray, FloatArray, cached_property
 
 _BLOCK_SUMS = 1 << 24
 
@@ -42,17 +45,25 @@ class ForestExplainer:
             self._shares = self._shares[:-1] + of_sums @ self._shares[-1:]
             self._shares.resize(shape)  # no player has a share in the expected value
 
-    def explain(self, backend: Backend, table: Table, with_pairs: bool) -> FloatArray:
+    def explain(
+        self, backend: Backend, table: Table, with_pairs: bool, background: Table | None
+    ) -> FloatArray:
         """Return [row][column], or [row][column][column], and then [output]."""
-        packed, expected, width = self._packed, self._paths.expected_values, self._n_columns + 1
+        paths, width, n_players = self._paths, self._n_columns + 1, len(self._paths.players)
+        if background is None:
+            expected, sum_values = (
+                paths.expected_values,
+                self._by_covers(backend, table, with_pairs),
+            )
+        else:
+            summary = self._interventions.read_background(backend, background)
+            expected = summary.expected_values
+            sum_values = partial(self._interventions.sum_values, backend, background=summary)
         results = np.zeros((table.n_rows, *[width] * (1 + with_pairs), len(expected)))
-        trees, has_sparse_bins = range(len(packed.roots)), packed.bins.needs_sparse_bins(table)
-        prediction = packed.describe(backend.arrays, trees, has_sparse_bins)
-        work = self._paths.describe(backend.arrays, prediction, with_pairs)
-        row_size = max(work.n_groups * len(expected) * work.n_sums, results[0].size)
-        for rows in spans(table.n_rows if work.n_players else 0, _BLOCK_SUMS // row_size):
-            backend.explain(work, packed.bins, table.take(np.arange(rows.start, rows.stop)))
-            total, *others = work.array("sums")
+        n_sums = n_players * (1 + n_players * with_pairs)
+        row_size = max(paths.n_groups * len(expected) * n_sums, results[0].size)
+        for rows in spans(table.n_rows if n_players else 0, _BLOCK_SUMS // row_size):
+            total, *others = sum_values(table.take(np.arange(rows.start, rows.stop)))
             for group in others:
                 total += group
             for output, sums in enumerate(backend.fetch(total)):
@@ -61,9 +72,29 @@ class ForestExplainer:
         if self._joint and isinstance(table, LookupTable):
             own: Any = (slice(None), *[np.arange(self._n_columns)] * (1 + with_pairs))
             for of_fold in self._joint:
-                results[own] += of_fold.corrections(backend, table)
+                results[own] += of_fold.corrections(backend, table, background)
         results.reshape(table.n_rows, -1, len(expected))[:, -1] = expected
         return results
+
+    def _by_covers(
+        self, backend: Backend, table: Table, with_pairs: bool
+    ) -> Callable[[Table], Any]:
+        """Return what gives some of the table's rows their [group][output][sum][row] sums."""
+        packed = self._packed
+        trees, has_sparse_bins = range(len(packed.roots)), packed.bins.needs_sparse_bins(table)
+        prediction = packed.describe(backend.arrays, trees, has_sparse_bins)
+        work = self._paths.describe(backend.arrays, prediction, with_pairs)
+
+        def sum_values(rows: Table) -> Any:
+            backend.bin_whole(prediction, packed.bins, rows)
+            backend.explain(work)
+            return work.array("sums")
+
+        return sum_values
+
+    @cached_property
+    def _interventions(self) -> Interventions:
+        return Interventions(self._packed, self._paths)
 
     def _to_columns(self, by_player: FloatArray) -> AnyArray:
         shared = self._shares @ by_player.reshape(len(by_player), -1)

@@ -19,7 +19,7 @@ import numpy as np
 from gbdt_sk._backends.layout import Edge, Explanation, Prediction
 from gbdt_sk._backends.structs import Arrays
 from gbdt_sk._model.forest import LEAF, Forest
-from gbdt_sk._utils import FloatArray, Int64Array
+from gbdt_sk._utils import FloatArray, Int32Array, Int64Array
 
 # Groups of trees are summed apart, so that few rows still fill a GPU. The bits depend on this.
 _GROUPS = 16
@@ -30,7 +30,7 @@ class Paths:
     """Each node's edge from its parent, with its share of the cover, and the expected values."""
 
     def __init__(self, forest: Forest, player_of_feature: Int64Array) -> None:
-        self._forest, n_nodes = forest, len(forest.feature)
+        n_nodes = len(forest.feature)
         splits = np.flatnonzero(forest.feature != LEAF)
         # Only the players that have a split get sums.
         split_players = player_of_feature[forest.feature[splits]]
@@ -45,24 +45,44 @@ class Paths:
         earlier = _last_of_same_player(parents, players)
 
         # Each array's last item stands for no node.
-        depths, n_distinct = np.zeros((2, n_nodes + 1), np.int32)
+        depths, n_distinct, places = np.zeros((3, n_nodes + 1), np.int32)
         of_player, of_path = np.ones((2, n_nodes + 1))
         for depth, nodes in enumerate(forest.nodes_by_depth()):
             depths[nodes] = depth
             n_distinct[nodes] = n_distinct[parents[nodes]] + (depth > 0) * (earlier[nodes] < 0)
+            places[nodes] = np.where(
+                earlier[nodes] < 0, n_distinct[nodes] - 1, places[earlier[nodes]]
+            )
             of_player[nodes] = of_player[earlier[nodes]] * shares[nodes]
             of_path[nodes] = of_path[parents[nodes]] * shares[nodes]
         self._edges = edges = np.zeros(n_nodes, Edge.dtype)
         edges["parent"], edges["player"], edges["share"] = parents, players, shares
         edges["earlier_depth"], edges["earlier_share"] = depths[earlier], of_player[earlier]
         self._n_points = (np.maximum.reduceat(n_distinct, forest.roots()) + 1) // 2
-        self._n_depths = int(depths.max()) + 1
+        self._n_depths, self.max_players = int(depths.max()) + 1, int(n_distinct.max())
+        self._depths, self._places = depths, places
+        self.n_groups = min(max(_GROUPS // forest.n_outputs, 1), forest.n_rounds)
         outputs = np.repeat(np.arange(len(forest.tree_sizes)) % forest.n_outputs, forest.tree_sizes)
         of_leaves = np.where(forest.feature == LEAF, forest.value * of_path[:-1], 0.0)
         self.expected_values = forest.base_scores + np.bincount(outputs, of_leaves)
 
+    def players_on_paths(self, nodes: slice) -> tuple[Int32Array, Int32Array]:
+        """For the nodes of whole trees, number the players on each path as they first come.
+
+        Return the number of each split's player, and [node][number] the players.
+        """
+        edges, depths, places = self._edges[nodes], self._depths[nodes], self._places[nodes]
+        of_splits = np.zeros(len(edges), np.int32)
+        players = np.zeros((len(edges), max(int(places.max()) + 1, 1)), np.int32)
+        by_depth = np.split(np.argsort(depths, kind="stable"), np.bincount(depths).cumsum())
+        for children in by_depth[1:]:
+            parents = edges["parent"][children] - nodes.start
+            of_splits[parents], players[children] = places[children], players[parents]
+            players[children, places[children]] = edges["player"][children]
+        return of_splits, players
+
     def describe(self, xp: Arrays, prediction: Prediction, with_pairs: bool) -> Explanation:
-        forest, n_players = self._forest, len(self.players)
+        n_players = len(self.players)
         max_points = max(int(self._n_points.max()), 1)
         rules = np.concatenate([_gauss_rule(n) for n in range(1, max_points + 1)], axis=1)
         return Explanation(
@@ -71,7 +91,7 @@ class Paths:
             n_points=xp.ascontiguousarray(self._n_points),
             points=xp.ascontiguousarray(rules[0]),
             point_weights=xp.ascontiguousarray(rules[1]),
-            n_groups=min(max(_GROUPS // forest.n_outputs, 1), forest.n_rounds),
+            n_groups=self.n_groups,
             n_players=n_players,
             n_sums=n_players * (1 + n_players * with_pairs),
             n_depths=self._n_depths,

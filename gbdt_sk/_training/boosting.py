@@ -68,7 +68,9 @@ class BoostingLoop:
     def _reports(self, indices: range) -> Iterator[RoundReport]:
         """Yield each round's report, starting later rounds meanwhile where nothing forbids it."""
         # Metrics read the scores, and a callback may set the next rate by what it has seen.
-        lookahead = 0 if self.monitor.metrics or self.request.callbacks else self.trainer.lookahead
+        lookahead = (
+            0 if self.monitor.reads_scores or self.request.callbacks else self.trainer.lookahead
+        )
         pending: deque[Callable[[], RoundReport]] = deque()
         all_keys = round_keys(self.settings.random_state, indices.start, self.request.n_outputs)
         for index, keys in zip(indices, all_keys, strict=False):

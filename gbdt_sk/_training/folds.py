@@ -5,19 +5,19 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import vstack
 
 from gbdt_sk._backends import Backend
 from gbdt_sk._backends.protocol import read_on_host
 from gbdt_sk._data import Schema, Table, infer_schema
 from gbdt_sk._data.encoding import match_columns
 from gbdt_sk._data.inference import declared_categories, widen_schema
-from gbdt_sk._data.labelled import CheckedData, EncodedData, stack_rows
+from gbdt_sk._data.labelled import CheckedData, EncodedData
 from gbdt_sk._data.messages import column_label, warn_user
 from gbdt_sk._data.table import Texts
 from gbdt_sk._features.derived import Derivation, DerivedColumns, DerivedTable
 from gbdt_sk._training.copies import find_copies
 from gbdt_sk._training.request import FitRequest
+from gbdt_sk._training.watched import join_parts
 from gbdt_sk._utils import BoolArray, FloatArray
 
 _MIN_ROWS, _SAMPLE_ROWS, _MAX_COLUMNS = 30, 256, 64
@@ -84,14 +84,8 @@ def make_joint_fold(backend: Backend, request: FitRequest, fold: Fold) -> Fold:
         schema = widen_schema(schema, other, limits.max_categories, limits.encoded_above)
     shape = request.estimator_name, request.n_outputs, request.n_classes
     parts = [part.encode(schema, *shape) for part in checked]
-    if all(part.table.sparse is not None for part in parts):
-        joined = vstack([part.table.sparse for part in parts], format="csr")
-        table = replace(parts[0].table, n_rows=joined.shape[0], sparse=joined, dtype=joined.dtype)
-    else:
-        blocks = [read_on_host(backend, part.table, slice(None)) for part in parts]
-        texts = {at: _join_texts(at, *parts) for at in parts[0].table.texts}
-        table = replace(Table.of(np.concatenate(blocks)), texts=texts)
-    data, groups = stack_rows(parts, table), None
+    data, groups = join_parts(backend, parts), None
+    data.table.texts = {at: _join_texts(at, *parts) for at in parts[0].table.texts}
     if request.has_groups and parts[0].groups is not None:  # each validation row is its own group
         groups = np.append(parts[0].groups, parts[1].all_rows.numbers().view(np.uint64))
     elif request.guards_rows and (copies := find_copies(backend, data, None)).are_found:

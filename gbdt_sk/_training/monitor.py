@@ -1,14 +1,18 @@
 """What is recorded after each round, and which value decides when to stop."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import accumulate, pairwise
 from typing import Any
 
+import numpy as np
+
 from gbdt_sk._backends.protocol import PARTS, Backend, RoundReport
+from gbdt_sk._backends.scored import ScoredData
 from gbdt_sk._data.labelled import EncodedData
-from gbdt_sk._losses import CUSTOM, best_constants, mean_losses
-from gbdt_sk._losses.metrics import Metric, metric_names, named_metric
+from gbdt_sk._losses import CUSTOM, best_constants, mean_losses, score_rows
+from gbdt_sk._losses.metrics import Metric, MetricMaker, metric_names, named_metric
 from gbdt_sk._losses.responses import Responses
 from gbdt_sk._losses.user_metrics import callable_metric, scorer_metric
 from gbdt_sk._training.request import FitRequest
@@ -29,8 +33,11 @@ def choose_metrics(request: FitRequest, settings: Settings) -> list[Metric]:
     elif not wanted and (settings.loss == "ndcg" or responses.quantile_ranks is not None):
         wanted = [settings.loss]
     metrics: list[Metric] = []
+    metric: Metric | None
     for each in wanted:
-        if isinstance(each, str):
+        if isinstance(each, MetricMaker):
+            metric = each.make(settings, responses)
+        elif isinstance(each, str):
             metric = named_metric(each, kind, settings, responses)
             metric = metric or scorer_metric(each, responses)
         else:
@@ -52,18 +59,41 @@ def choose_metrics(request: FitRequest, settings: Settings) -> list[Metric]:
 
 
 class Monitor:
-    """Measures each round, on the training rows and on the validation rows if there are any."""
+    """Measures each round, on the training rows and on the validation rows if there are any.
+
+    The scores of the `watched` sets come with those of the validation rows, and before them.
+    """
 
     def __init__(
-        self, backend: Backend, request: FitRequest, settings: Settings, parts: list[EncodedData]
+        self,
+        backend: Backend,
+        request: FitRequest,
+        settings: Settings,
+        parts: list[EncodedData],
+        watched: Sequence[EncodedData] = (),
     ) -> None:
         self._loss_name, self.metrics = settings.loss, choose_metrics(request, settings)
-        self._measures = [[each.bind(data, backend) for each in self.metrics] for data in parts]
+        self.reads_scores, self._xp = bool(self.metrics or watched), backend.xp
+        self._names = (
+            PARTS[0],
+            *(f"{PARTS[1]}_{at}" for at in range(len(watched))),
+            *PARTS[1 : len(parts)],
+        )
+        sets = [*watched, *parts[1:]]
+        self._bounds = list(pairwise(accumulate((each.table.n_rows for each in sets), initial=0)))
+        self._measures = [
+            [each.bind(data, backend) for each in self.metrics if at or request.measures_train]
+            for at, data in enumerate([parts[0], *sets])
+        ]
+        losses, zeros = request.losses(settings), np.zeros(request.n_outputs)
+        self._scored = [
+            score_rows(backend, replace(each, offsets=None), losses, zeros, trains=False)
+            for each in (sets if watched and not self.metrics else ())
+        ]
         self._scales: list[float] = []
         has_targets = request.classes is None and (request.n_targets or 1) > 1
         if has_targets and settings.early_stopping and not self.metrics:
             # Each target counts by its share of the best constant's loss, whatever its scale.
-            losses = request.losses(settings)
             constants = best_constants(backend, parts[0], losses)
             at_constants = mean_losses(backend, parts[0], losses, constants)
             self._scales = [loss or math.inf for loss in at_constants]
@@ -72,16 +102,19 @@ class Monitor:
         self, index: int, report: RoundReport, scores: Callable[[], list[Any]]
     ) -> RoundMetrics:
         """Return a round's metrics. `scores()` gives each part's raw scores after that round."""
-        values = {}
-        for part, losses in zip(PARTS, report.losses, strict=False):
+        values, all_losses = {}, report.losses
+        by_set = self._split(scores()) if self.reads_scores else []
+        if self._scored:
+            all_losses = [all_losses[0], *map(_losses_at, self._scored, by_set[1:])]
+        for part, losses in zip(self._names, all_losses, strict=False):
             if not all(loss < _DIVERGED_LOSS for loss in losses):
                 raise ValueError(
                     f"The {part} loss diverged in round {index + 1}. Lower learning_rate, raise "
                     "reg_lambda, or look for extreme values in the data."
                 )
             values[part] = {self._loss_name: math.fsum(losses) / len(losses)}
-        if self.metrics:
-            for part, measures, of_part in zip(PARTS, self._measures, scores(), strict=False):
+        for part, measures, of_part in zip(self._names, self._measures, by_set, strict=False):
+            if measures:
                 values[part] = {
                     metric.name: _finite(measure(of_part), metric, part, index)
                     for metric, measure in zip(self.metrics, measures, strict=True)
@@ -92,6 +125,17 @@ class Monitor:
             return RoundMetrics(values, score, math.fsum(shares))
         is_gain = bool(self.metrics) and self.metrics[0].higher_is_better
         return RoundMetrics(values, score, -score if is_gain else score)
+
+    def _split(self, scores: list[Any]) -> list[Any]:
+        """Return the scores of the training rows, and then of each validation set."""
+        of_sets = (scores[1][:, start:stop] for start, stop in self._bounds)
+        return [scores[0], *map(self._xp.ascontiguousarray, of_sets)]
+
+
+def _losses_at(scored: ScoredData, scores: Any) -> list[float]:
+    scored.scores[...] = scores
+    scored.evaluate()
+    return scored.mean_losses()
 
 
 def _finite(value: float, metric: Metric, part: str, index: int) -> float:

@@ -116,7 +116,7 @@ class _Pilots:
         budgets = (each for each in request.callbacks if isinstance(each, TimeBudget))
         callbacks = [_ShareOfBudget(each.seconds, fold.train.all_rows.peers) for each in budgets]
         metrics = request.eval_metrics if request.custom_loss else []
-        quiet = replace(request, verbose=0, callbacks=callbacks, eval_metrics=metrics)
+        quiet = replace(request, verbose=0, callbacks=callbacks, eval_metrics=metrics, watched=())
         return cls(backend, Plan(quiet, replace(settings, **_SETTINGS), fold, splits, plan.free))
 
     def run(self, candidates: Sequence[Derivation], crosses: Sequence[Cross]) -> Run:

@@ -62,7 +62,9 @@ def plan_refit(backend: Backend, plan: Plan, whole: BinnedFold | None) -> Plan:
     elif whole is None:
         fold = derive(backend, request, settings, make_fold(backend, request, fold.limits))
     callbacks = [_RefitCallback(each) for each in request.callbacks if isinstance(each, Callback)]
-    return Plan(replace(request, eval_metrics=[], callbacks=callbacks), settings, fold, [])
+    return Plan(
+        replace(request, eval_metrics=[], callbacks=callbacks, watched=()), settings, fold, []
+    )
 
 
 def refit(

@@ -58,6 +58,9 @@ class FitRequest:
     text_columns: frozenset[int] = frozenset()
     combines_columns: bool = True  # whether a derived column may be made of two
     title: str = ""  # of the progress bar
+    watched: tuple[CheckedData, ...] = ()  # further validation sets, which are only measured
+    measures_train: bool = True  # by `eval_metrics`, and not by the loss alone
+    base_score: float | None = None  # of every output, in place of the best constants
 
     @property
     def estimator_kind(self) -> str:

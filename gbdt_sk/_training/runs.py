@@ -17,8 +17,16 @@ from gbdt_sk._training.folds import Fold
 from gbdt_sk._training.monitor import Monitor
 from gbdt_sk._training.presets import Plan
 from gbdt_sk._training.settings import TreeSettings
-from gbdt_sk._training.stages import BinnedFold, bin_fold, boost, prepare, without_arithmetic
+from gbdt_sk._training.stages import (
+    BinnedFold,
+    bin_fold,
+    boost,
+    prepare,
+    with_watched,
+    without_arithmetic,
+)
 from gbdt_sk._training.state import ProgressStore, TrainingState
+from gbdt_sk._training.watched import encode_watched
 from gbdt_sk._utils import cached_property
 
 
@@ -62,7 +70,7 @@ class Runner:
         """Go on from the stored models or the warm start's, if there are any."""
         backend, settings = self.backend, member.settings
         request = replace(self.plan.request, title=member.title)
-        monitor = Monitor(backend, request, settings, self.pooled)
+        monitor = Monitor(backend, request, settings, self.pooled, self._watched)
         state = TrainingState.after(request.warm_model)
         if store:
             store.identify(partial(_fingerprints, backend, self.plan, monitor))
@@ -74,8 +82,14 @@ class Runner:
             binned = self._binned
         if not member.reads_arithmetic:
             binned = list(map(partial(without_arithmetic, backend), self.folds, binned))
+        if self._watched:
+            binned = [with_watched(backend, binned[0], self._watched)]
         models = boost(backend, request, settings, binned, monitor, state, store)
         return Run(models, self.folds, state)
+
+    @cached_property
+    def _watched(self) -> list[EncodedData]:
+        return encode_watched(self.plan.request, self.plan.fold.schema)
 
     @cached_property
     def _binned(self) -> list[BinnedFold]:
@@ -108,6 +122,8 @@ def _fingerprints(backend: Backend, plan: Plan, monitor: Monitor) -> dict[str, s
         fingerprints[RECIPE] = str(request.recipe)
     if plan.splits:
         fingerprints["cv"] = fingerprint(*chain(*plan.splits))
+    if request.watched:
+        fingerprints["the number of validation sets"] = str(1 + len(request.watched))
     if request.has_groups:
         fingerprints["groups"] = fingerprint(fold.train.groups)
     return fingerprints

@@ -23,6 +23,12 @@ LATER_PARAMETERS = {
     "multi_strategy": SCALAR_LEAVES,
     "sampling_method": UNIFORM,
     "derived_features": None,
+    "colsample_bylevel": 1.0,
+    "max_cat_threshold": None,
+    "max_cat_to_onehot": None,
+    "min_data_per_group": None,
+    "cat_smooth": 0.0,
+    "cat_l2": 0.0,
 }
 
 
@@ -73,8 +79,14 @@ class TreeSettings(Settings):
     subsample: float
     sampling_method: str
     colsample_bytree: float
+    colsample_bylevel: float
     colsample_bynode: float
     random_cuts: float
+    max_cat_threshold: int | None
+    max_cat_to_onehot: int | None
+    min_data_per_group: float | None
+    cat_smooth: float
+    cat_l2: float
     min_level_count: int
     target_encoding_above: int | None
     target_encoding_pairs: int
@@ -88,6 +100,11 @@ class TreeSettings(Settings):
     @property
     def has_symmetric_trees(self) -> bool:
         return self.grow_policy in ("symmetric", "mixed")
+
+    @property
+    def highest_least_weight(self) -> float | None:
+        """Of the limits on a child's weight."""
+        return max(self.min_samples_leaf or 0, self.min_data_per_group or 0) or None
 
     @property
     def samples_by_gradient(self) -> bool:

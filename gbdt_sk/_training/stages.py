@@ -41,6 +41,7 @@ from gbdt_sk._training.tree_rules import (
     plan_trees,
     splittable_columns,
 )
+from gbdt_sk._training.watched import join_parts
 from gbdt_sk._utils import FloatArray
 
 
@@ -92,7 +93,12 @@ def prepare(
     """Find the base scores, and fit the feature pipeline. `start` is a model to go on from."""
     constraints, past = make_constraints(request, fold.schema), start.forest if start else None
     train, losses = fold.train, request.losses(settings)
-    base_scores = past.base_scores if past else best_constants(backend, train, losses)
+    if past:
+        base_scores = past.base_scores
+    elif request.base_score is None:
+        base_scores = best_constants(backend, train, losses)
+    else:
+        base_scores = np.full(request.n_outputs, request.base_score)
     has_vectors = has_vector_leaves(settings.multi_strategy, request.n_outputs)
     output_weights = _weigh_outputs(backend, train, losses, base_scores) if has_vectors else None
     statistics, hides_inputs = None, False
@@ -193,6 +199,25 @@ def without_arithmetic(backend: Backend, fold: Fold, whole: BinnedFold) -> Binne
     return whole._replace(binned=[backend.bin(part, cuts, sparse=is_sparse) for part in parts])
 
 
+def with_watched(backend: Backend, fold: BinnedFold, watched: list[EncodedData]) -> BinnedFold:
+    """Put these rows before those of the validation part."""
+    (prepared, (train, validation)), parts = fold, []
+    cuts = validation.cuts
+    for part in watched:
+        part = replace(part, table=prepared.pipeline.transform(part.table))
+        if prepared.past:
+            part = replace(part, offsets=_scores_so_far(backend, PackedForest(prepared.past), part))
+        if part.table.sparse is not None:
+            part = replace(part, table=part.table.only_sparse(cuts.inputs))
+        elif len(cuts.inputs) < part.table.n_columns:
+            part = replace(part, table=SomeColumns.over(part.table, cuts.inputs))
+        parts.append(part)
+    joined = join_parts(backend, [*parts, validation.data])
+    return fold._replace(
+        binned=[train, backend.bin(joined, cuts, sparse=validation.sparse is not None)]
+    )
+
+
 def boost(
     backend: Backend,
     request: FitRequest,
@@ -253,10 +278,12 @@ def _make_problem(
     if settings.preset != "plain" and _rows_meet_least(settings, train.data, prepared.n_copies):
         settings = replace(settings, min_samples_leaf=None)
     is_categorical = prepared.pipeline.inputs.is_categorical
+    if not is_categorical.any():  # counting the rows costs time
+        settings = replace(settings, min_data_per_group=None)
     rules, turns = plan_trees(
         settings, train.data.n_rows, len(is_categorical), request.n_outputs, first_round
     )
-    counts = count_rows(settings.min_samples_leaf, train.data)
+    counts = count_rows(settings.highest_least_weight, train.data)
     return TreeProblem(
         parts,
         train,

@@ -18,6 +18,7 @@ from gbdt_sk._training.settings import TreeSettings, has_vector_leaves
 from gbdt_sk._utils import Int32Array, Int64Array
 
 _MAX_LEAVES = 2**24
+_MAX_CATEGORIES = 2**16
 _MIXED_SYMMETRIC_DEPTH = 6
 _COMMON_COLUMN = 100
 _ROUNDING = 1 - 2**-20  # counts are rounded, to 30 bits
@@ -58,7 +59,8 @@ def _make_rules(settings: TreeSettings, n_rows: int, n_features: int, n_outputs:
                 f"max_leaves of at most {2**MAX_SYMMETRIC_DEPTH}."
             )
     n_tree_features = _share_of(n_features, settings.colsample_bytree)
-    max_step, least = settings.max_delta_step or math.inf, settings.min_samples_leaf
+    n_level_features = _share_of(n_tree_features, settings.colsample_bylevel)
+    max_step, highest = settings.max_delta_step or math.inf, settings.highest_least_weight
     return TreeRules(
         learning_rate=settings.learning_rate,
         reg_lambda=settings.reg_lambda,
@@ -67,7 +69,12 @@ def _make_rules(settings: TreeSettings, n_rows: int, n_features: int, n_outputs:
         min_split_gain=settings.min_split_gain,
         max_delta_step=math.inf if settings.loss_type.has_quantile_leaves else max_step,
         max_quantile_step=max_step,
-        min_count=0 if least is None else _scaled(least, least),
+        min_count=max(_scaled(settings.min_samples_leaf or 0, highest), 1) if highest else 0,
+        min_subset_count=_scaled(highest, highest) if highest else 0,
+        max_cat_threshold=min(settings.max_cat_threshold or 0, _MAX_CATEGORIES),
+        max_cat_to_onehot=min(settings.max_cat_to_onehot or 0, _MAX_CATEGORIES),
+        cat_smooth=settings.cat_smooth,
+        cat_l2=settings.cat_l2,
         subsample=settings.subsample,
         random_cuts=settings.random_cuts,
         samples_by_gradient=settings.samples_by_gradient,
@@ -78,12 +85,13 @@ def _make_rules(settings: TreeSettings, n_rows: int, n_features: int, n_outputs:
         best_first=settings.grow_policy == "lossguide" and max_leaves < reachable_leaves,
         is_symmetric=is_symmetric,
         n_tree_features=n_tree_features,
-        n_node_features=_share_of(n_tree_features, settings.colsample_bynode),
+        n_level_features=n_level_features,
+        n_node_features=_share_of(n_level_features, settings.colsample_bynode),
     )
 
 
 def count_rows(least: float | None, data: EncodedData) -> Int64Array | None:
-    """Return each row's weight toward `min_samples_leaf`, clipped at that limit."""
+    """Return each row's weight toward the limits on a child's weight, clipped at the highest."""
     if least is None:
         return None
     return np.asarray(_scaled(np.minimum(data.weights.or_ones(), least), least))

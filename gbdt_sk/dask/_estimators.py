@@ -30,9 +30,11 @@ class _OnDask(Booster):
         """Return the predictions: for a Dask collection, as a lazy Dask array."""
         return self._by_partition("predict", X, offset=offset)
 
-    def shap_values(self, X: Any, *, offset: Any = None) -> Any:
+    def shap_values(self, X: Any, *, offset: Any = None, background: Any = None) -> Any:
         """Return the Shapley values: for a Dask collection, as a lazy Dask array."""
-        return self._by_partition("shap_values", X, offset=offset)
+        if _is_lazy(background):
+            raise TypeError("background takes no Dask collection. Compute a sample of its rows.")
+        return self._by_partition("shap_values", X, offset=offset, background=background)
 
     def _fit(self, train: RawData, validation: RawData) -> Self:
         import_optional("distributed", "dask")
@@ -43,6 +45,8 @@ class _OnDask(Booster):
                 f"X must be a Dask array or data frame, not {type(train.X).__name__}. For rows on "
                 f"one machine, use {self._local_class.__name__}."
             )
+        if validation.has_several_tables:
+            raise ValueError("On Dask, X_val must be one table, and not a list of several.")
         self._set_model(fit_on_cluster(self, train, validation))
         return self
 
@@ -54,7 +58,7 @@ class _OnDask(Booster):
         from gbdt_sk.dask._prediction import predict_lazily
 
         local = self.to_local().set_params(callbacks=None)  # they need not pickle
-        return predict_lazily(local, method, X, options.get("offset"))
+        return predict_lazily(local, method, X, **options)
 
     def _score(self, metric: str, predicted: Any, y: Any, weights: Any, **options: Any) -> float:
         if any(map(_is_lazy, (predicted, y, weights))):

@@ -17,7 +17,7 @@ from gbdt_sk.dask._cluster import Cluster, assign_local_ranks, choose_device
 from gbdt_sk.dask._partitions import is_frame, split
 
 
-def predict_lazily(local: Any, method: str, X: Any, offset: Any) -> Any:
+def predict_lazily(local: Any, method: str, X: Any, offset: Any = None, **options: Any) -> Any:
     """Return a method's result as a Dask array. `local` is a private, plain estimator."""
     model, partitions = fitted_model(local), split(X, "X")
     if X.ndim != 2:
@@ -35,7 +35,8 @@ def predict_lazily(local: Any, method: str, X: Any, offset: Any) -> Any:
     with suppress(ValueError):  # there may be no client
         local_ranks = assign_local_ranks(Cluster(distributed.get_client()), local.device)
     empty = _empty_result(model, method)
-    call = dask.delayed(_PartitionPredictor(local, method, empty, local_ranks), traverse=False)
+    predictor = _PartitionPredictor(local, method, options, empty, local_ranks)
+    call = dask.delayed(predictor, traverse=False)
     return da.concatenate(
         [
             da.from_delayed(call(rows, of_rows), (size, *empty.shape[1:]), meta=empty)
@@ -47,9 +48,16 @@ def predict_lazily(local: Any, method: str, X: Any, offset: Any) -> Any:
 class _PartitionPredictor:
     """Predicts one partition. As one object in the graph, a worker loads the model only once."""
 
-    def __init__(self, local: Any, method: str, empty: Any, local_ranks: dict[str, int]) -> None:
+    def __init__(
+        self,
+        local: Any,
+        method: str,
+        options: dict[str, Any],
+        empty: Any,
+        local_ranks: dict[str, int],
+    ) -> None:
         self._local, self._method, self._empty = local, method, empty
-        self._local_ranks = local_ranks
+        self._options, self._local_ranks = options, local_ranks
 
     def __call__(self, X: Any, offset: Any) -> Any:
         if np.ndim(offset) and len(offset) != X.shape[0]:
@@ -70,7 +78,8 @@ class _PartitionPredictor:
         vars(local).update(vars(self._local))
         # Dask runs a partition on each of a worker's threads.
         local.n_jobs, local.device = local.n_jobs or 1, choose_device(local.device, local_rank, X)
-        return getattr(local, self._method)(X, **({} if offset is None else {"offset": offset}))
+        options = self._options | ({} if offset is None else {"offset": offset})
+        return getattr(local, self._method)(X, **options)
 
 
 def _split_like(offset: Any, X: Any, partitions: list[Any], sizes: list[Any]) -> list[Any]:

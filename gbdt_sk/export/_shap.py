@@ -10,7 +10,7 @@ from gbdt_sk._model.inspection import output_labels, show_time
 from gbdt_sk._utils import import_optional
 
 
-def to_shap(model: Any, X: Any, *, offset: Any = None) -> Any:
+def to_shap(model: Any, X: Any, *, offset: Any = None, background: Any = None) -> Any:
     """Return the Shapley values of these rows as a `shap.Explanation`.
 
     Parameters
@@ -19,6 +19,8 @@ def to_shap(model: Any, X: Any, *, offset: Any = None) -> Any:
     X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
     offset : array-like, default=None
         Added to the base values.
+    background : array-like, sparse matrix or data frame, default=None
+        A reference population; see `shap_values`.
 
     Returns
     -------
@@ -27,7 +29,7 @@ def to_shap(model: Any, X: Any, *, offset: Any = None) -> Any:
         ``display_data`` has them as text. Several outputs are its last axis.
     """
     shap, fitted = import_optional("shap", "shap"), fitted_model(model)
-    shap_values, values = explain(model, X, offset)
+    shap_values, values = explain(model, X, offset, background)
     shown = None if fitted.schema.is_all_numbers else values.astype(object)
     for column, feature in enumerate(fitted.schema.features):
         if shown is not None and feature.kind != "number":

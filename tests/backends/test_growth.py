@@ -67,6 +67,7 @@ def grow(device, case, max_depth=4):
                 max_leaves=12,
                 best_first=case.best_first,
                 n_tree_features=case.n_features,
+                n_level_features=case.n_features,
                 n_node_features=case.n_features,
             ),
         ),

@@ -41,6 +41,7 @@ HOST_PRELUDE = """
 #include <cmath>
 #include <cstring>
 #define __device__
+#define __ffsll __builtin_ffsll
 template <class To, class From> To as(From from) { To to; std::memcpy(&to, &from, 8); return to; }
 #define __double_as_longlong as<long long>
 #define __longlong_as_double as<double>

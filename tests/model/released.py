@@ -87,6 +87,13 @@ MODELS = {
         GBDTRegressor(derived_features=["dates", "text", "arithmetic"], **SMALL),
         sum(PARTS.values()),
     ),
+    # What format 7 added: packed lists, and several validation sets.
+    "long": (
+        GBDTRegressor(
+            **SMALL | {"n_estimators": 16, "max_depth": 9}, early_stopping=False, reg_lambda=0
+        ),
+        Y,
+    ),
     "ranker": (GBDTRanker(**SMALL), to_classes(Y, 4)),
     "linear": (LinearBooster(), np.column_stack([Y, Y * Y])),
     "linear-classifier": (LinearBoosterClassifier(reg_alpha=0.01), LABELS),
@@ -109,6 +116,8 @@ def fit(name, device):
     data |= {"offset": Y / 9} if name == "poisson" else {}
     held_out = {f"{key}_val": values[150:] for key, values in data.items()}
     held_out = {} if name == "folds" else held_out
+    if name == "long":
+        held_out = {key: [values[:20], values[20:]] for key, values in held_out.items()}
     data = {key: values[:150] for key, values in data.items()}
     return clone(estimator).set_params(device=device).fit(**data, **held_out)
 

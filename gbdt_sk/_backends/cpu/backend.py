@@ -12,13 +12,20 @@ from gbdt_sk._backends.cpu import losses, tables
 from gbdt_sk._backends.cpu import ranking as ranking_kernels
 from gbdt_sk._backends.cpu.grow.trainer import CpuTrainer, ParallelFoldsTrainer
 from gbdt_sk._backends.cpu.linear.kernels import CpuLinearKernels
-from gbdt_sk._backends.cpu.predict.shap import SHAP_ROWS, explain_rows
+from gbdt_sk._backends.cpu.predict.shap import SHAP_ROWS, explain_rows, intervene_in_rows
 from gbdt_sk._backends.cpu.predict.tiles import TILE_ROWS, Tiling, predict_tiles
 from gbdt_sk._backends.cpu.predict.walk import LINK_TASK_ROWS, WALK_ROWS, link_scores, predict_rows
 from gbdt_sk._backends.cpu.runtime.kernel import Kernel, prepare_all
 from gbdt_sk._backends.cpu.runtime.thread_pool import ThreadPool
 from gbdt_sk._backends.folds import FoldsTrainer
-from gbdt_sk._backends.layout import RAW_SCORES, DeviceData, Explanation, Ranking
+from gbdt_sk._backends.layout import (
+    RAW_SCORES,
+    DeviceData,
+    Explanation,
+    Intervention,
+    Prediction,
+    Ranking,
+)
 from gbdt_sk._backends.protocol import PackedTrees, TreeProblem
 from gbdt_sk._backends.scored import LossKernel
 from gbdt_sk._backends.structs import Arrays
@@ -32,6 +39,7 @@ _ROUND_WORK_PER_THREAD = 10_000
 _PREDICT_WORK_PER_THREAD = 200_000
 _TILE_WORK_PER_THREAD = 1_000_000
 _TREE_WORK_PER_THREAD = 1_000_000  # below this, a thread does more good on a tree of its own
+_INTERVENTIONS_PER_THREAD = 1000
 _SCORE_WORK = 4  # a row's score for one output, in cells
 _TASKS_PER_THREAD = 4
 _PREDICTED_ENTRIES = 1 << 24
@@ -162,10 +170,22 @@ class CpuBackend:
         self._walk(forest, table, trees, "leaves", leaves)
         return leaves
 
-    def explain(self, explanation: Explanation, bins: BinCuts, table: Table) -> None:
-        prediction = explanation.prediction
-        threads = self._threads_for(table.n_rows * prediction.n_trees, _FIT_WORK_PER_THREAD)
+    def bin_whole(self, prediction: Prediction, bins: BinCuts, table: Table) -> None:
+        self._threads_for(buffers.count_values(table), _PREDICT_WORK_PER_THREAD)
         self._binner.bin_whole(prediction, bins, table)
+
+    def intervene(self, work: Intervention, max_tree_size: int) -> None:
+        n_walks = work.prediction.n_rows * work.prediction.n_trees
+        threads = self._threads_for(n_walks, _INTERVENTIONS_PER_THREAD)
+        work.update(n_lanes=_TASKS_PER_THREAD * threads.n_threads)
+        if not work.lists_failures:
+            failures = np.empty((work.n_lanes, max_tree_size + 8), np.int64)  # a cache line apart
+            work.update(failures=failures, node_stride=1, lane_stride=failures.shape[1])
+        threads.run(intervene_in_rows, work, work.n_lanes)
+
+    def explain(self, explanation: Explanation) -> None:
+        prediction = explanation.prediction
+        threads = self._threads_for(prediction.n_rows * prediction.n_trees, _FIT_WORK_PER_THREAD)
         n_tasks = _TASKS_PER_THREAD * threads.n_threads
         buffers.allocate_shap_sums(np, explanation, n_tasks * SHAP_ROWS)
         threads.run(explain_rows, explanation, n_tasks)

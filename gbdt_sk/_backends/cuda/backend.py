@@ -21,7 +21,7 @@ from gbdt_sk._backends.cuda.runtime.source import kernel_files
 from gbdt_sk._backends.cuda.state import DYNAMIC_SHARED_BYTES, FEW_ROW_THREADS, ROW_THREADS
 from gbdt_sk._backends.cuda.tables import TableReader
 from gbdt_sk._backends.folds import FoldsTrainer
-from gbdt_sk._backends.layout import DeviceData, Explanation, Ranking
+from gbdt_sk._backends.layout import DeviceData, Explanation, Intervention, Prediction, Ranking
 from gbdt_sk._backends.protocol import PackedTrees, TreeProblem
 from gbdt_sk._backends.scored import LossKernel
 from gbdt_sk._backends.structs import Arrays, address_of
@@ -141,11 +141,22 @@ class CudaBackend:
             self._gpu.download(results[rows], leaves)
         return results
 
-    def explain(self, explanation: Explanation, bins: BinCuts, table: Table) -> None:
-        gpu, prediction = self._gpu, explanation.prediction
+    def bin_whole(self, prediction: Prediction, bins: BinCuts, table: Table) -> None:
         self._reader.bin_whole(prediction, bins, table)
+
+    def intervene(self, work: Intervention, max_tree_size: int) -> None:
+        gpu = self._gpu
+        n_blocks = gpu.blocks_for(work.prediction.n_rows * work.n_sets)
+        if not work.lists_failures:
+            n_blocks = min(n_blocks, max(_PREDICTION_BYTES // (8 * max_tree_size * ROW_THREADS), 1))
+            failures = gpu.empty((max_tree_size, n_blocks * ROW_THREADS), np.int64)
+            work.update(failures=failures, node_stride=failures.shape[1], lane_stride=1)
+        gpu.launch("intervene_in_rows", n_blocks, work)
+
+    def explain(self, explanation: Explanation) -> None:
+        gpu, prediction = self._gpu, explanation.prediction
         block_bytes = 24 * explanation.n_depths * explanation.max_points * ROW_THREADS
-        n_blocks = gpu.blocks_for(table.n_rows * explanation.n_groups * prediction.n_outputs)
+        n_blocks = gpu.blocks_for(prediction.n_rows * explanation.n_groups * prediction.n_outputs)
         n_blocks = min(n_blocks, max(_PREDICTION_BYTES // block_bytes, 1))
         buffers.allocate_shap_sums(gpu, explanation, n_blocks * ROW_THREADS)
         gpu.launch("explain_rows", n_blocks, explanation)

@@ -4,6 +4,7 @@ import numpy as np
 
 from gbdt_sk._backends import layout
 from gbdt_sk._backends.layout import Growth, Node, Scales
+from gbdt_sk._backends.maths.categories import splits_subsets
 from gbdt_sk._backends.maths.hashing import shuffled_position, splitmix, unit_interval
 from gbdt_sk._backends.maths.primitives import greater, lesser, quotient
 from gbdt_sk._backends.maths.scales import gradient_quantity, wide_scale
@@ -56,11 +57,14 @@ def may_interact(growth: Growth, node: Node, feature: int) -> bool:
 def may_use(growth: Growth, tree_key: UInt64, node: Node, feature: int) -> bool:
     """Whether column sampling and the interaction constraints let a node split on the feature."""
     rules, position = growth.rules, int(growth.inputs[feature])
+    column_key = splitmix(tree_key, layout.COLUMN_STREAM)
     if rules.n_tree_features < growth.n_inputs:
-        column_key = splitmix(tree_key, layout.COLUMN_STREAM)
         position = shuffled_position(column_key, position, growth.n_inputs)
-    if position < rules.n_tree_features and rules.n_node_features != rules.n_tree_features:
-        position = shuffled_position(node.key, position, rules.n_tree_features)
+    if position < rules.n_tree_features and rules.n_level_features != rules.n_tree_features:
+        level_key = splitmix(column_key, layout.LEVEL_STREAM + node.depth)
+        position = shuffled_position(level_key, position, rules.n_tree_features)
+    if position < rules.n_level_features and rules.n_node_features != rules.n_level_features:
+        position = shuffled_position(node.key, position, rules.n_level_features)
     return position < rules.n_node_features and may_interact(growth, node, feature)
 
 
@@ -97,7 +101,7 @@ def start_node(
     node.sum_gradients, node.sum_hessians = gradient, hessian
     node.key, node.depth, node.slot = key, depth, layout.NO_SLOT
     node.value, node.gain = 0.0, 0.0
-    node.left, node.is_open, node.start, node.stop = 0, 0, 0, 0
+    node.left, node.is_open, node.is_subset, node.start, node.stop = 0, 0, 0, 0, 0
 
 
 def make_children(growth: Growth, scales: Scales, index: int, place: int) -> None:
@@ -112,6 +116,8 @@ def make_children(growth: Growth, scales: Scales, index: int, place: int) -> Non
     start_node(left, scales, left_gradient, left_hessian, depth, splitmix(key, 0))
     start_node(right, scales, right_gradient, right_hessian, depth, splitmix(key, 1))
     node.left, left.parent, right.parent = place, index, index
+    is_subset = splits_subsets(growth, node.split.feature) if right_hessian else node.is_subset != 0
+    left.is_subset, right.is_subset = is_subset, is_subset
     bound_children(growth, node, middle)
 
 
@@ -123,7 +129,8 @@ def set_leaf_value(growth: Growth, scales: Scales, output: int, index: int) -> N
     gradient = np.float64(growth.leaf_sums[2 * place]) / wide_scale(growth.train, quantity)
     hessian = np.float64(growth.leaf_sums[2 * place + 1]) / wide_scale(growth.train, quantity + 1)
     lower, upper = node.lower * unit, node.upper * unit
-    step = leaf_step(gradient, hessian, rules.reg_lambda, rules.reg_alpha, lower, upper)
+    reg_lambda = rules.reg_lambda + (rules.cat_l2 if node.is_subset else 0.0)
+    step = leaf_step(gradient, hessian, reg_lambda, rules.reg_alpha, lower, upper)
     growth.values[place] = rules.learning_rate * step + 0.0  # never -0.0
 
 

@@ -27,3 +27,8 @@ def float_from_bits(bits: Any) -> Any:
 def quotient(dividend: int, divisor: int) -> int:
     """Divide whole numbers that are not negative. On others, C's rounding is not Python's."""
     return dividend // divisor
+
+
+def lowest_bit(word: Any) -> int:
+    """Return the position of the lowest bit that is set. There must be one."""
+    return int(word & -word).bit_length() - 1

@@ -42,6 +42,12 @@ def set_narrow_scales(scales: Scales, growth: Growth, gradient: float, hessian: 
     scales.gradient = gradient
     scales.hessian = hessian
     scales.reg_lambda = lesser(rules.reg_lambda * hessian, layout.MAX_NARROW_PENALTY)
+    order_lambda, subset_lambda = (
+        rules.reg_lambda + rules.cat_smooth,
+        rules.reg_lambda + rules.cat_l2,
+    )
+    scales.order_lambda = lesser(order_lambda * hessian, layout.MAX_NARROW_PENALTY)
+    scales.subset_lambda = lesser(subset_lambda * hessian, layout.MAX_NARROW_PENALTY)
     scales.reg_alpha = lesser(rules.reg_alpha * gradient, layout.MAX_NARROW_PENALTY)
     scales.min_hessian = greater(rules.min_child_weight * hessian, 1.0)
     scales.min_gain = rules.min_split_gain * gradient / hessian * gradient

@@ -1,7 +1,5 @@
 """Leaf values and the gains of splits, from sums of gradients and hessians."""
 
-import math
-
 from gbdt_sk._backends.layout import MIN_RELATIVE_GAIN
 from gbdt_sk._backends.maths.primitives import greater, lesser
 
@@ -81,8 +79,3 @@ def sketch_gain(
 def least_gain(min_gain: float, parent_score: float) -> float:
     """Return what a split's gain must exceed: the user's limit, and rounding error."""
     return greater(min_gain, abs(parent_score) * MIN_RELATIVE_GAIN)
-
-
-def category_key(gradient: float, hessian: float, reg_lambda: float) -> float:
-    """Return what categories are sorted by, for a split between them. Empty ones come last."""
-    return gradient / (hessian + reg_lambda) if hessian > 0.0 else math.inf

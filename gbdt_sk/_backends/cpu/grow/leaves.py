@@ -17,7 +17,7 @@ from gbdt_sk._backends.cpu.runtime import (
 )
 from gbdt_sk._backends.layout import N_BINS, TESTED_ROWS, PackedNode
 from gbdt_sk._backends.maths.growth import set_leaf_value, sums_only_sampled
-from gbdt_sk._backends.maths.primitives import greater, lesser, quotient
+from gbdt_sk._backends.maths.primitives import greater, lesser, lowest_bit, quotient
 from gbdt_sk._backends.maths.scales import gradient_quantity, wide_scale
 from gbdt_sk._data.weights import REPEATED
 
@@ -38,7 +38,7 @@ def _add_tests(grower: Grower, packed_node: PackedNode, number: int, right: int)
         bits = np.int64(packed_node.right_bins[word])
         remaining, carry = (bits ^ (bits << 1 | carry)) & 0xFFFFFFFF, bits >> 31
         while remaining:
-            edges[count] = 32 * word + intrinsics.lowest_bit(remaining)
+            edges[count] = 32 * word + lowest_bit(remaining)
             count += 1
             remaining &= remaining - 1
     for run in range(wraps, count, 2):

@@ -11,6 +11,7 @@ import numpy as np
 from gbdt_sk._backends.cpu.grow.state import Grower
 from gbdt_sk._backends.cpu.runtime import inline, stack_array, subroutine
 from gbdt_sk._backends.layout import MISSING_BIN, SKETCH_PLANES, Growth, Node, Scales, Split
+from gbdt_sk._backends.maths.categories import barred_positions, least_count, split_lambda
 from gbdt_sk._backends.maths.growth import random_cuts, unsplit_score
 from gbdt_sk._backends.maths.primitives import bits_of, float_from_bits, greater, lesser
 from gbdt_sk._backends.maths.trees import bounded_split_gain, newton_split_score, sketch_gain
@@ -46,15 +47,16 @@ def _score_sketch(
     positions: tuple[int, int],
     skips_missing: bool,
     scales: Scales,
+    reg_lambda: float,
     scores: Pointer[Int64],
 ) -> int:
     less, totals = stack_array(N_SUMS, np.float64), stack_array(N_SUMS, np.float64)
-    squares, reg_lambda, min_hessian = 0.0, scales.reg_lambda, scales.min_hessian
+    squares, min_hessian = 0.0, scales.min_hessian
     for index in range(N_SUMS):
         less[index] = sums[index * stride] if skips_missing else 0.0
         totals[index] = sums[index * stride + count - 1]
         squares += 0.0 if index == 1 else totals[index] * totals[index]
-    unsplit, (first, stop), best = squares / (totals[1] + reg_lambda), positions, 0
+    unsplit, (first, stop), best = squares / (totals[1] + scales.reg_lambda), positions, 0
     for position in range((stop + VECTOR - 1) & -VECTOR):
         left_squares = right_squares = 0.0
         for index in range(N_SUMS):
@@ -88,11 +90,13 @@ def score_prefixes(
     Scores are never negative, so their bits order as they do, and an integer maximum vectorises.
     """
     scales, direction = grower.scales, float(grower.growth.directions[feature])
+    reg_lambda, reg_alpha = split_lambda(grower.growth, scales, feature), scales.reg_alpha
     if grower.growth.rules.has_vector_leaves:
-        return _score_sketch(sums, stride, count, positions, skips_missing, scales, scores)
+        return _score_sketch(
+            sums, stride, count, positions, skips_missing, scales, reg_lambda, scores
+        )
     total_gradient, total_hessian = node.sum_gradients, node.sum_hessians
     less_gradient, less_hessian = (sums[0], sums[stride]) if skips_missing else (0.0, 0.0)
-    reg_lambda, reg_alpha = scales.reg_lambda, scales.reg_alpha
     lower, upper = node.lower, node.upper
     unsplit = unsplit_score(node, scales, total_gradient, total_hessian)
     min_hessian, is_plain_newton = scales.min_hessian, scales.is_plain_newton
@@ -142,6 +146,18 @@ def counted_positions(
     return first, stop
 
 
+@inline
+def _bar_subsets(
+    growth: Growth, feature: int, n_filled: int, n_scored: int, scores: Pointer[Int64]
+) -> int:
+    """Clear the scores of the prefixes with too many categories. Return the best that is left."""
+    best, (first, stop) = 0, barred_positions(growth, feature, n_filled)
+    for position in range(n_scored):
+        scores[position] = 0 if first <= position < stop else scores[position]
+        best = greater(best, scores[position])
+    return best
+
+
 @subroutine
 def scan_feature(
     grower: Grower,
@@ -162,10 +178,16 @@ def scan_feature(
         # Missing values alone on the left would be no cut. The first scan has the mirror image.
         while scan and first < count and sums[stride + first] == sums[stride]:
             first += 1
-        positions = counted_positions(counts, first, count, skips_missing, growth.rules.min_count)
+        positions = counted_positions(
+            counts, first, count, skips_missing, least_count(growth, feature)
+        )
         best = score_prefixes(
             grower, node, feature, sums, stride, count, positions, skips_missing, scores
         )
+        if not is_number:
+            while count > 1 and sums[stride + count - 1] == sums[stride + count - 2]:
+                count -= 1
+            best = _bar_subsets(growth, feature, count, positions[1], scores)
         if best > bits_of(split.score) or (
             0 < best == bits_of(split.score) and feature < split.feature
         ):

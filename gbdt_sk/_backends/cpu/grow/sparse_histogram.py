@@ -10,10 +10,10 @@ from gbdt_sk._backends.cpu.grow.partition import row_list
 from gbdt_sk._backends.cpu.grow.state import Grower
 from gbdt_sk._backends.cpu.predict.walk import prefetch_row
 from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array, subroutine
-from gbdt_sk._backends.cpu.runtime.intrinsics import lowest_bit, prefetch
+from gbdt_sk._backends.cpu.runtime.intrinsics import prefetch
 from gbdt_sk._backends.layout import LOW_COUNT_BITS, SKETCH_PLANES, Growth, Node
 from gbdt_sk._backends.maths.binning import first_entry_from
-from gbdt_sk._backends.maths.primitives import greater, lesser
+from gbdt_sk._backends.maths.primitives import greater, lesser, lowest_bit
 from gbdt_sk._backends.structs import Int64, Pointer, UInt32
 
 MAX_WIDTH = 2 * SKETCH_PLANES + 1

@@ -16,9 +16,9 @@ from gbdt_sk._backends.cpu.grow.sparse_histogram import (
 from gbdt_sk._backends.cpu.grow.state import Grower
 from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array, subroutine
 from gbdt_sk._backends.layout import Node, Split
+from gbdt_sk._backends.maths.categories import category_key
 from gbdt_sk._backends.maths.growth import may_use
 from gbdt_sk._backends.maths.primitives import lesser
-from gbdt_sk._backends.maths.trees import category_key
 from gbdt_sk._backends.structs import Float64, Int32, Int64, Pointer
 
 # How many strides of each type a group's searches need.
@@ -82,12 +82,26 @@ def _unpack_feature(
 
 
 @subroutine
+def _key_of(grower: Grower, node: Node, feature: int, sums: Pointer[Int64]) -> float:
+    gradient, hessian = float(sums[0]), float(sums[1])
+    return category_key(
+        grower.growth,
+        grower.scales,
+        feature,
+        gradient,
+        hessian,
+        node.sum_gradients,
+        node.sum_hessians,
+    )
+
+
+@subroutine
 def _search_feature(
     grower: Grower, node: Node, feature: int, group: int, places: tuple[int, int], split: Split
 ) -> None:
     """Replace `split` if this feature, whose cells are at these places, has a better one."""
     growth, histograms = grower.growth, grower.sparse_histograms
-    stride, width, reg_lambda = histograms.stride, histograms.width, grower.scales.reg_lambda
+    stride, width = histograms.stride, histograms.width
     scratch = group * SEARCH_ARRAYS * stride
     bins, sums = advance(histograms.indices, scratch), advance(histograms.floats, scratch)
     counts, keys = advance(histograms.integers, scratch), advance(sums, N_SUMS * stride)
@@ -96,8 +110,7 @@ def _search_feature(
     is_categorical = growth.is_categorical[feature]
     if is_categorical:
         for index in range(count):
-            cell = advance(cells, bins[index] * width)
-            keys[bins[index]] = category_key(float(cell[0]), float(cell[1]), reg_lambda)
+            keys[bins[index]] = _key_of(grower, node, feature, advance(cells, bins[index] * width))
         bins = sort_indices(keys, bins, advance(bins, stride), count)
     for which in range(width):
         running, is_count = 0, which == 2 * growth.n_planes
@@ -220,7 +233,7 @@ def build_and_search(grower: Grower, group: int) -> None:
 def write_category_set(grower: Grower, index: int) -> None:
     """Mark the categories of a node's chosen split that go the other way from missing values."""
     growth, node, histograms = grower.growth, grower.growth.nodes[index], grower.sparse_histograms
-    split, reg_lambda, step = node.split, grower.scales.reg_lambda, 1 + histograms.width
+    split, step = node.split, 1 + histograms.width
     first_cell, last, group = growth.train.sparse.first_cells[split.feature], split.last_left_bin, 0
     while histograms.first_features[group + 1] <= split.feature:
         group += 1
@@ -231,7 +244,7 @@ def write_category_set(grower: Grower, index: int) -> None:
     for item in range(step, (totals[0] + 1) * step, step):
         bin = totals[item] - first_cell
         if 0 <= bin < n_bins:
-            keys[bin] = category_key(float(totals[item + 1]), float(totals[item + 2]), reg_lambda)
+            keys[bin] = _key_of(grower, node, split.feature, advance(totals, item + 1))
     words = advance(growth.category_sets, index * growth.n_category_words)
     split.right_bins[layout.CATEGORY_SET_WORD] = 1 + index * growth.n_category_words
     for word in range(growth.n_category_words):

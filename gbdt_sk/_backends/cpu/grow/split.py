@@ -31,9 +31,9 @@ from gbdt_sk._backends.layout import (
     Node,
     Split,
 )
+from gbdt_sk._backends.maths.categories import category_key
 from gbdt_sk._backends.maths.growth import draws_cuts, may_use
 from gbdt_sk._backends.maths.primitives import bits_of, float_from_bits, greater, lesser
-from gbdt_sk._backends.maths.trees import category_key
 from gbdt_sk._backends.structs import Float64, Int64, Pointer
 
 ALL_SUMS = N_SUMS * N_BINS
@@ -50,14 +50,17 @@ def in_bin(cumulative: Pointer[Any], bin: int) -> Any:
 
 @subroutine
 def order_categories(
-    histogram: Pointer[Float64], n_bins: int, reg_lambda: float, order: Pointer[Int64]
+    grower: Grower, feature: int, histogram: Pointer[Float64], order: Pointer[Int64]
 ) -> int:
-    """List the bins that have rows, by gradient over hessian. Return how many they are."""
+    """List the bins that have rows, by their keys. Return how many they are."""
     keys, bins = stack_array(N_BINS, np.float64), stack_array(N_BINS, np.int64)
-    count = 0
+    growth, count, n_bins = grower.growth, 0, grower.growth.n_bins[feature]
+    total_gradient, total_hessian = histogram[n_bins - 1], histogram[N_BINS + n_bins - 1]
     for bin in range(n_bins):
-        hessian = in_bin(advance(histogram, N_BINS), bin)
-        keys[count] = category_key(in_bin(histogram, bin), hessian, reg_lambda)
+        gradient, hessian = in_bin(histogram, bin), in_bin(advance(histogram, N_BINS), bin)
+        keys[count] = category_key(
+            growth, grower.scales, feature, gradient, hessian, total_gradient, total_hessian
+        )
         bins[count] = bin
         count += hessian > 0.0
     for category in range(count):  # counting ranks vectorises, and beats a sort at this size
@@ -166,7 +169,7 @@ def _search_feature(grower: Grower, node: Node, feature: int, split: Split) -> N
     read_sums(grower, node, feature, order, count, sums, counts)
     has_missing = sums[N_BINS + MISSING_BIN] > 0.0
     if growth.is_categorical[feature]:
-        count = order_categories(sums, n_bins, grower.scales.reg_lambda, order)
+        count = order_categories(grower, feature, sums, order)
         read_sums(grower, node, feature, order, count, sums, counts)
     count = count or n_bins
     scan = scan_feature(grower, node, feature, sums, N_BINS, counts, count, scores, split)

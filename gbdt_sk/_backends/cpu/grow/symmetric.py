@@ -14,10 +14,10 @@ from gbdt_sk._backends.cpu.grow.scan import VECTOR
 from gbdt_sk._backends.cpu.grow.split import ALL_SUMS
 from gbdt_sk._backends.cpu.grow.state import Grower
 from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array, subroutine
-from gbdt_sk._backends.cpu.runtime.intrinsics import lowest_bit
 from gbdt_sk._backends.layout import LOW_COUNT_BITS, MISSING_BIN, N_BINS, Split
+from gbdt_sk._backends.maths.categories import barred_positions, least_count
 from gbdt_sk._backends.maths.growth import gain_terms, may_use
-from gbdt_sk._backends.maths.primitives import float_from_bits, lesser
+from gbdt_sk._backends.maths.primitives import float_from_bits, lesser, lowest_bit
 from gbdt_sk._backends.structs import Float64, Int64, Pointer
 
 _PAIRS = 2 * N_BINS
@@ -68,7 +68,7 @@ def search_depth(grower: Grower, feature: int) -> None:
             splits.read_sums(grower, growth.nodes[index], feature, order, 0, sums, counts)
             _add_pairs(whole, sums, count)
     if not is_number:
-        count = n_listed = splits.order_categories(whole, n_bins, scales.reg_lambda, order)
+        count = n_listed = splits.order_categories(grower, feature, whole, order)
         for rank in range(count):
             whole[rank] = whole[N_BINS + rank] = 0.0
 
@@ -81,7 +81,7 @@ def search_depth(grower: Grower, feature: int) -> None:
         unsplit, threshold = gain_terms(node, scales)
         for scan in range(2 if is_number and has_missing else 1):
             skips_missing = is_number and scan == 0
-            min_count = growth.rules.min_count
+            min_count = least_count(growth, feature)
             positions = scans.counted_positions(counts, scan, count, skips_missing, min_count)
             scans.score_prefixes(
                 grower, node, feature, sums, N_BINS, count, positions, skips_missing, scores
@@ -90,7 +90,9 @@ def search_depth(grower: Grower, feature: int) -> None:
                 gain = float_from_bits(scores[position]) - unsplit
                 gains[scan * N_BINS + position] += gain if gain > threshold else 0.0
 
-    best = 0
+    best, (first_barred, stop) = 0, barred_positions(growth, feature, count)
+    for position in range(first_barred, stop):
+        gains[position] = 0.0
     for scan in range(2):
         for cell in range(scan * N_BINS, scan * N_BINS + count):
             best = cell if gains[cell] > gains[best] else best
@@ -128,7 +130,7 @@ def split_depth(grower: Grower, task: int) -> None:
                 pair[position], pair[N_BINS + position] = high, low
             counts[position] = (high << LOW_COUNT_BITS) + low
     split.left_gradient, split.left_hessian = sums[0], sums[N_BINS]
-    positions = scans.counted_positions(counts, 0, 2, False, growth.rules.min_count)
+    positions = scans.counted_positions(counts, 0, 2, False, least_count(growth, feature))
     score = scans.score_prefixes(grower, node, feature, sums, N_BINS, 2, positions, False, scores)
     unsplit, threshold = gain_terms(node, scales)
     gain = float_from_bits(score) - unsplit

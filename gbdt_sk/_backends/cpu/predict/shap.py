@@ -3,8 +3,16 @@
 from typing import TypeAlias
 
 from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline
-from gbdt_sk._backends.layout import BLOCK_FEATURES, Edge, Explanation, PackedNode, Prediction
+from gbdt_sk._backends.layout import (
+    BLOCK_FEATURES,
+    Edge,
+    Explanation,
+    Intervention,
+    PackedNode,
+    Prediction,
+)
 from gbdt_sk._backends.maths.binning import sparse_side
+from gbdt_sk._backends.maths.intervention import first_of_set, intervene_in_tree
 from gbdt_sk._backends.maths.primitives import lesser
 from gbdt_sk._backends.structs import Float64, Pointer, UInt8
 
@@ -133,3 +141,15 @@ def explain_rows(work: Explanation, task: int) -> None:
         tile = floats, flags, sums, start, lesser(SHAP_ROWS, n_rows - start)
         for tree in range(first_tree, work.prediction.n_trees, n_sets):
             _explain_tree(work, tile, tree)
+
+
+@Kernel
+def intervene_in_rows(work: Intervention, task: int) -> None:
+    """A task is a lane, and takes tiles of rows and sets of trees in turn with the others."""
+    data = work.prediction
+    n_tiles = (data.n_rows + SHAP_ROWS - 1) // SHAP_ROWS
+    for item in range(task, work.n_sets * n_tiles, work.n_lanes):
+        first, start = first_of_set(work, item // n_tiles), item % n_tiles * SHAP_ROWS
+        for tree in range(first, data.first_tree + data.n_trees, work.n_sets):
+            for row in range(start, lesser(start + SHAP_ROWS, data.n_rows)):
+                intervene_in_tree(work, tree, row, row if work.lists_failures else task)

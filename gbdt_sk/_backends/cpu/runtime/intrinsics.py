@@ -40,10 +40,6 @@ def opaque(word: int) -> int:
     """Return the word, which the optimiser must then use as it is and not work out afresh."""
 
 
-def lowest_bit(word: Any) -> int:
-    """Return the position of the lowest bit that is set. There must be one."""
-
-
 def store_selected(target: Pointer[Any], source: Pointer[Any], mask: int) -> int:
     """Copy those of eight 32-bit items whose bits are set, and return how many they are.
 

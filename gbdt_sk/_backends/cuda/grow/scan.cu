@@ -82,17 +82,18 @@ __device__ i64 score_split(const Grower &grower, const Node &node, int feature, 
   double left_gradient = left_sums.gradient, left_hessian = left_sums.hessian;
   double right_gradient = right_sums.gradient, right_hessian = right_sums.hessian;
   if (!(lesser(left_hessian, right_hessian) >= scales.min_hessian)) return 0;
-  if (lesser(left_sums.count, right_sums.count) < grower.growth.rules.min_count) return 0;
+  if (lesser(left_sums.count, right_sums.count) < least_count(grower.growth, feature)) return 0;
+  double reg_lambda = split_lambda(grower.growth, scales, feature);
   if (IS_SKETCH) {
     double unsplit = total.squared_gradients() / ((double)total.hessian + scales.reg_lambda);
     return bits_of(sketch_gain(left_sums.squared_gradients(), left_hessian, right_sums.squared_gradients(),
-                               right_hessian, unsplit, scales.reg_lambda));
+                               right_hessian, unsplit, reg_lambda));
   }
   if (scales.is_plain_newton) {
-    return bits_of(newton_split_score(left_gradient, left_hessian, right_gradient, right_hessian, scales.reg_lambda));
+    return bits_of(newton_split_score(left_gradient, left_hessian, right_gradient, right_hessian, reg_lambda));
   }
   double unsplit = unsplit_score(node, scales, total.gradient, total.hessian);
-  return bits_of(bounded_split_gain(left_gradient, left_hessian, right_gradient, right_hessian, scales.reg_lambda,
+  return bits_of(bounded_split_gain(left_gradient, left_hessian, right_gradient, right_hessian, reg_lambda,
                                     scales.reg_alpha, node.lower, node.upper, unsplit,
                                     grower.growth.directions[feature]));
 }
@@ -125,22 +126,25 @@ __device__ void take_prefix(Split &split, int feature, i64 score, int last, Sums
   split.last_left_bin = last;
 }
 
-__device__ double category_key(Sums sums, double reg_lambda) {
-  return category_key(sums.gradient, sums.hessian, reg_lambda);
+__device__ double category_key(const Grower &grower, int feature, Sums sums, Sums total) {
+  return category_key(grower.growth, grower.progress->scales, feature, sums.gradient, sums.hessian, total.gradient,
+                      total.hessian);
 }
 
-// The cuts that a node tries: see `random_cuts` in maths/growth.py.
-struct DrawnCuts {
-  int first, last, stride;
+// The prefixes that a node tries: see `random_cuts` and `barred_positions` in maths/.
+struct TriedCuts {
+  int first, last, stride, first_barred, barred_stop;
 
-  __device__ DrawnCuts(const Growth &growth, const Node &node, int feature) {
-    auto drawn = random_cuts(growth, node, feature);
-    first = drawn.first;
-    stride = drawn.second;
+  // `n_filled` counts the categories that have rows.
+  __device__ TriedCuts(const Growth &growth, const Node &node, int feature, int n_filled) {
+    auto drawn = random_cuts(growth, node, feature), barred = barred_positions(growth, feature, n_filled);
+    first = drawn.first, stride = drawn.second;
+    first_barred = barred.first, barred_stop = barred.second;
     last = growth.n_bins[feature] - 1;
   }
 
-  __device__ bool allows(int bin) const {
-    return stride == 0 || bin == last || (bin >= first && bin < last && (bin - first) % stride == 0);
+  __device__ bool allows(int position) const {
+    if (stride == 0) return position < first_barred || position >= barred_stop;
+    return position == last || (position >= first && position < last && (position - first) % stride == 0);
   }
 };

@@ -88,16 +88,17 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS) build_sparse_histogram
 }
 
 // A bitonic sort of the bins by key, then by bin, in this block's scratch.
-__device__ const int *sort_categories(const Grower &grower, int slot, i64 first_cell, int n_bins) {
+__device__ const int *sort_categories(const Grower &grower, int slot, int feature, Sums total, int &n_filled) {
+  i64 first_cell = grower.growth.train.sparse.first_cells[feature];
+  int n_bins = grower.growth.n_bins[feature];
   double *keys = grower.category_keys + blockIdx.x * grower.sort_size;
   int *order = grower.category_order + blockIdx.x * grower.sort_size, size = 1;
   while (size < n_bins) size *= 2;
-  for (int bin = threadIdx.x; bin < size; bin += blockDim.x) {
+  for (int bin = threadIdx.x; bin - threadIdx.x < size; bin += blockDim.x) {
     Sums sums = bin < n_bins ? read_cell(grower, slot, first_cell + bin) : Sums{};
-    keys[bin] = category_key(sums, grower.progress->scales.reg_lambda);
-    order[bin] = bin;
+    if (bin < size) keys[bin] = category_key(grower, feature, sums, total), order[bin] = bin;
+    n_filled += __syncthreads_count(sums.hessian != 0);
   }
-  __syncthreads();
   for (int width = 2; width <= size; width *= 2) {
     for (int gap = width / 2; gap; gap /= 2) {
       for (int pair = threadIdx.x; pair < size / 2; pair += blockDim.x) {
@@ -128,10 +129,11 @@ __device__ i64 search_sparse_feature(const Grower &grower, const Node &node, int
   prefix_sums(growth, mine, listed);
   if (listed.hessian == 0 || !may_use(growth, grower.progress->key, node, feature)) return to_beat;
 
-  const int *order = growth.is_categorical[feature] ? sort_categories(grower, slot, first_cell, n_bins) : nullptr;
+  int n_filled = 0;
+  const int *order = growth.is_categorical[feature] ? sort_categories(grower, slot, feature, total, n_filled) : nullptr;
   Sums missing = read_cell(grower, slot, first_cell + MISSING_BIN), skipped = order ? Sums{} : missing;
   Sums before = {}, left = {};
-  DrawnCuts drawn(growth, node, feature);
+  TriedCuts tried(growth, node, feature, n_filled);
   Ranked best = {0, 0};
   int last = 0;
   for (int position = threadIdx.x; position - threadIdx.x < n_bins; position += blockDim.x) {
@@ -140,7 +142,7 @@ __device__ i64 search_sparse_feature(const Grower &grower, const Node &node, int
     if (bin == zero_bin) sums = sums + (total - listed);
     Sums prefix = before + prefix_sums(growth, sums, chunk);
     before = before + chunk;
-    if (drawn.stride ? !drawn.allows(position) : sums.hessian == 0) continue;
+    if (!tried.allows(position) || (!tried.stride && sums.hessian == 0)) continue;
     best.challenge(score_position(grower, node, feature, position, prefix, skipped, total));
     if (best.score == 0 || best.index % SECOND_SCAN != position) continue;
     left = best.index < SECOND_SCAN ? prefix - skipped : prefix;
@@ -149,10 +151,10 @@ __device__ i64 search_sparse_feature(const Grower &grower, const Node &node, int
   Ranked winner = block_best(best);
   if (winner.score <= to_beat) return to_beat;
   if (best.score == winner.score && best.index == winner.index) {
-    double reg_lambda = grower.progress->scales.reg_lambda;
     bool missing_right = 2 * left.hessian < total.hessian;
     if (missing.hessian && order) {
-      missing_right = category_key(missing, reg_lambda) > category_key(read_cell(grower, slot, first_cell + last), reg_lambda);
+      Sums of_last = read_cell(grower, slot, first_cell + last);
+      missing_right = category_key(grower, feature, missing, total) > category_key(grower, feature, of_last, total);
     } else if (missing.hessian) {
       missing_right = best.index < SECOND_SCAN;
     }
@@ -174,13 +176,13 @@ __device__ i64 score_few_bins(const Grower &grower, const Node &node, int slot, 
   if (listed.hessian == 0 || listed.count < growth.rules.min_count) return 0;
   if (!may_use(growth, grower.progress->key, node, feature)) return 0;
   Sums missing = read_cell(grower, slot, first_cell + MISSING_BIN);
-  DrawnCuts drawn(growth, node, feature);
+  TriedCuts tried(growth, node, feature, 0);
   i64 best = 0;
   for (int bin = 0; bin < n_bins; bin++) {
     Sums sums = read_cell(grower, slot, first_cell + bin);
     if (bin == zero_bin) sums = sums + (total - listed);
     prefix = prefix + sums;
-    if (drawn.stride ? !drawn.allows(bin) : sums.hessian == 0) continue;
+    if (tried.stride ? !tried.allows(bin) : sums.hessian == 0) continue;
     best = greater(best, score_position(grower, node, feature, bin, prefix, missing, total).score);
   }
   return best;
@@ -236,9 +238,10 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS, 3) search_sparse_split
 // Returns the node's CATEGORY_SET_WORD.
 __device__ u32 write_category_set(const Grower &grower, i64 index, int slot, const Split &split) {
   const Growth &growth = grower.growth;
+  Sums total = read_cell(grower, slot, totals_cell(growth));
   auto key_of = [&](int bin) {
     Sums sums = read_cell(grower, slot, growth.train.sparse.first_cells[split.feature] + bin);
-    return category_key(sums, grower.progress->scales.reg_lambda);
+    return category_key(grower, split.feature, sums, total);
   };
   double last_key = key_of(split.last_left_bin);
   for (int word = 0; word < growth.n_category_words; word++) {

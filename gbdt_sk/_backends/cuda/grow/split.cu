@@ -5,12 +5,14 @@ __device__ i64 cell_of(int feature, int bin) {
   return feature / BLOCK_FEATURES * BLOCK_CELLS + bin * BLOCK_FEATURES + feature % BLOCK_FEATURES;
 }
 
-// Returns where this thread's bin comes in a scan. Categories go by gradient over hessian, empty last.
+// Returns where this thread's bin comes in a scan. Categories go by their keys.
 __device__ int rank_bin(const Grower &grower, int feature, Sums sums) {
   __shared__ double keys[N_BINS];
   int bin = threadIdx.x, n_bins = grower.growth.n_bins[feature], rank = greater(bin - n_bins, 0);
   if (!grower.growth.is_categorical[feature]) return bin;
-  double key = keys[bin] = category_key(sums, grower.progress->scales.reg_lambda);
+  Sums total = {};
+  if (!splits_subsets(grower.growth, feature)) prefix_sums(grower.growth, sums, total);
+  double key = keys[bin] = category_key(grower, feature, sums, total);
   __syncthreads();
   for (int other = 0; other < n_bins; other++) {
     rank += keys[other] < key || (keys[other] == key && other < bin);
@@ -23,7 +25,7 @@ __device__ int rank_bin(const Grower &grower, int feature, Sums sums) {
 struct Scan {
   Sums prefix, total;
   Sums missing;  // what the first scan takes off: nothing, among categories
-  int feature, rank, missing_rank;
+  int feature, rank, missing_rank, n_filled;
   bool is_empty, has_missing;
 
   __device__ Scan(const Growth &growth, int feature, Sums sums, int rank) : feature(feature), rank(rank) {
@@ -33,7 +35,7 @@ struct Scan {
     is_empty = sums.hessian == 0;
     if (threadIdx.x == MISSING_BIN) shared_rank = rank;
     if (is_categorical || threadIdx.x == MISSING_BIN) ordered[rank] = sums;
-    __syncthreads();
+    n_filled = __syncthreads_count(!is_empty);
     missing_rank = shared_rank;
     has_missing = ordered[missing_rank].hessian;
     missing = is_categorical ? Sums{} : ordered[MISSING_BIN];
@@ -84,7 +86,7 @@ extern "C" __global__ void __launch_bounds__(N_BINS, 4) search_splits(Grower gro
     if (may_use(growth, grower.progress->key, node, feature)) {
       Scan scan(growth, feature, sums, rank_bin(grower, feature, sums));
       Ranked best = score_position(grower, node, feature, threadIdx.x, scan.prefix, scan.missing, scan.total);
-      if (!DrawnCuts(growth, node, feature).allows(threadIdx.x)) best.score = 0;
+      if (!TriedCuts(growth, node, feature, scan.n_filled).allows(threadIdx.x)) best.score = 0;
       scan.write_best(growth, best, split);
     } else if (threadIdx.x == 0) {
       split.score = 0.0;

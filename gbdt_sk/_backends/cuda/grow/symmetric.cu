@@ -32,7 +32,7 @@ extern "C" __global__ void __launch_bounds__(N_BINS) search_depth(Grower grower)
     }
     Ranked best = {bits_of(gains[0]), (int)threadIdx.x};
     best.challenge({bits_of(gains[1]), SECOND_SCAN + (int)threadIdx.x});
-    if (!DrawnCuts(growth, nodes[0], feature).allows(threadIdx.x)) best.score = 0;
+    if (!TriedCuts(growth, nodes[0], feature, whole.n_filled).allows(threadIdx.x)) best.score = 0;
     whole.write_best(growth, best, growth.candidates[feature]);
   }
 }

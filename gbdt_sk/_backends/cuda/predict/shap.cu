@@ -94,3 +94,14 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS) explain_rows(Explanati
     for (i64 tree = first_tree; tree < work.prediction.n_trees; tree += n_sets) explainer.explain_tree(tree);
   }
 }
+
+// Against a background. Here too there is a lane for each thread.
+extern "C" __global__ void __launch_bounds__(ROW_THREADS) intervene_in_rows(Intervention work) {
+  const Prediction &data = work.prediction;
+  for (i64 item = grid_index(); item < work.n_sets * data.n_rows; item += grid_threads()) {
+    i64 first = first_of_set(work, item / data.n_rows), row = item % data.n_rows;
+    for (i64 tree = first; tree < data.first_tree + data.n_trees; tree += work.n_sets) {
+      intervene_in_tree(work, tree, row, work.lists_failures ? row : grid_index());
+    }
+  }
+}
