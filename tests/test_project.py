@@ -30,6 +30,7 @@ LAYERS = [
     "export",
     "plot",
     "dask",
+    "compat",
 ]
 
 

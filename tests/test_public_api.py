@@ -13,7 +13,7 @@ import gbdt_sk
 from tests.processes import run_script
 
 PINNED = Path(__file__).with_name("public_api.txt")
-MODULES = ["", ".callbacks", ".dask", ".exceptions", ".export", ".plot"]
+MODULES = ["", ".callbacks", ".compat", ".dask", ".exceptions", ".export", ".plot"]
 
 
 def describe(function):

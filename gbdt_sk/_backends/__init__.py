@@ -6,7 +6,8 @@ This is the only module that imports a backend.
 import logging
 import os
 import re
-from contextlib import AbstractContextManager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -16,9 +17,13 @@ import numpy as np
 
 from gbdt_sk._backends.cpu import backend as cpu_backend
 from gbdt_sk._backends.cpu.linear import quadratic  # it runs on the host, for either device
+from gbdt_sk._backends.cpu.predict import dependence
 from gbdt_sk._backends.cpu.predict.walk import CpuFewRows
+from gbdt_sk._backends.cpu.runtime.thread_pool import ThreadPool
 from gbdt_sk._backends.cuda.runtime.probe import GpuNotFoundError, count_gpus, resolve_ordinal
 from gbdt_sk._backends.protocol import Backend, FewRowPredictor, PackedTrees
+from gbdt_sk._data import Table
+from gbdt_sk._utils import BoolArray, FloatArray
 
 _logger = logging.getLogger("gbdt_sk")
 _CUDA_DEVICE = re.compile(r"cuda(?::([0-9]{1,9}))?")
@@ -53,6 +58,15 @@ def keep_ready(context: Context, forest: PackedTrees) -> FewRowPredictor:
     from gbdt_sk._backends.cuda.backend import CudaFewRows
 
     return CudaFewRows(context.gpu, forest)
+
+
+def sum_dependence(
+    context: Context, forest: PackedTrees, blocks: Iterable[Table], grid: Table, is_held: BoolArray
+) -> FloatArray:
+    """See `cpu/predict/dependence.py`. The host does this for any device."""
+    with closing(ThreadPool(1)) as threads:
+        threads.grow_to(context.n_threads)
+        return dependence.sum_dependence(threads, forest, blocks, grid, is_held)
 
 
 def resolve_context(device: Any, n_jobs: Any, seed: int = 0) -> Context:

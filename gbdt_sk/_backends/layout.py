@@ -163,6 +163,7 @@ class TreeRules(Struct):
     cat_smooth: Float64
     cat_l2: Float64
     min_subset_count: Int64  # in place of `min_count`, in a split into subsets of categories
+    min_ordered_count: Int64  # a category with less is not ordered by its own gradients
     max_cat_threshold: Int32  # zero is no limit
     max_cat_to_onehot: Int32
     samples_by_gradient: Int32  # only if `subsample` is below 1

@@ -44,6 +44,37 @@ class CategoryIndex:
             positions.append(np.nan if position is None else position)
         return positions, others
 
+    def find_plainly(self, value: Any) -> float | None:
+        """Return one value's position, or NaN if it is surely new. None leaves it to `look_up`."""
+        if type(value) is str and self.has_only_text:
+            if (position := self.exact_position_of.get(value)) is not None:
+                return position
+            may_match = (
+                self.holds_times
+                or value in self.position_of
+                or self.respelling_of(value) is not None
+            )
+            return (
+                None
+                if may_match or (self.by_reading and read_value(value) in self.by_reading)
+                else np.nan
+            )
+        if type(value) not in (int, float) or not self.has_only_integers or value % 1:
+            return None
+        # A frame's row no longer shows which type of float a number was rounded to.
+        if (
+            type(value) is float
+            and abs(value) >= WHOLE_LIMITS[np.float16]
+            and any(
+                abs(value) >= limit and round_to(value, each) == value
+                for each, limit in WHOLE_LIMITS.items()
+            )
+        ):
+            return None
+        if abs(value) < WHOLE_LIMITS[np.float64] and value in self.exact_position_of:
+            return self.exact_position_of[value]
+        return np.nan if abs(value) < WHOLE_LIMITS[np.float32] else None
+
     def can_hold(self, content: str) -> bool:
         """Whether a column of numbers, of dates or of durations could match any category."""
         return content in self.kinds or (content == "datetime" and "instant" in self.kinds)

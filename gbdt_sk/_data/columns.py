@@ -101,7 +101,7 @@ class Column:
     has_category_dtype = False
     has_periods = False
     float_type: type | None = None  # NumPy's, if the values were rounded to one
-    order: list[Any] | None = None  # every category of an ordered dtype, the least first
+    order: Callable[[], list[Any]] = list  # lists an ordered dtype's categories, the least first
     time_zone: dt.tzinfo | str | None = None  # of its dtype
 
     @cached_property

@@ -63,6 +63,8 @@ def encode(source: Source, schema: Schema, *, estimator_name: str) -> Table:
 
 def match_columns(source: Source, schema: Schema, estimator_name: str) -> Source:
     """Return the source with its columns in the schema's order."""
+    if source.records and not (source.is_training_data and source.headers == schema.headers):
+        return source.with_keys(schema.names, schema.other_names, schema.times)
     if source.names is not None and schema.names is not None and source.names != schema.names:
         raise ValueError(describe_other_names(source.name, source.names, schema.names))
     given, fitted = source.headers, schema.headers

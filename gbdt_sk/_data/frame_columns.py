@@ -4,6 +4,7 @@ narwhals reads polars, pyarrow and others. pandas is read directly, since narwha
 its object, nullable and category dtypes apart.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 from gbdt_sk._data import columns
 
 _FEW_ROWS = 1_000  # Below this, starting polars' queries takes longer than a Python loop.
+_FEW_CATEGORIES = 32
 _FIT_FLOAT32 = (nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16, nw.Float32)
 _NUMPY_NUMBERS = (*_FIT_FLOAT32[1:], nw.Int32, nw.UInt32, nw.Int64, nw.UInt64, nw.Float64)
 
@@ -27,17 +29,17 @@ def read_series(series: nw.Series[Any], label: str) -> columns.Column:
     elif dtype.is_float() and not isinstance(dtype, nw.Float64):
         column.float_type = np.float32 if isinstance(dtype, nw.Float32) else np.float16
     elif isinstance(dtype, nw.Enum):
-        column.order = list(dtype.categories)
+        column.order = lambda: list(dtype.categories)
     elif isinstance(dtype, nw.Categorical) and series.implementation.is_pyarrow():
-        column.order = _arrow_order(series.to_native())
+        column.order = partial(_arrow_order, series.to_native())
     return column
 
 
-def _arrow_order(chunked: Any) -> list[Any] | None:
+def _arrow_order(chunked: Any) -> list[Any]:
     """The dictionary, if it is ordered and the same in every chunk."""
     first, *others = [chunk.dictionary for chunk in chunked.chunks] or [None]
     is_ordered = chunked.type.ordered and first is not None and all(map(first.equals, others))
-    return first.to_pylist() if is_ordered else None
+    return first.to_pylist() if is_ordered else []
 
 
 def _read_values(series: nw.Series[Any], dtype: Any, label: str) -> columns.Column:
@@ -107,6 +109,14 @@ def _factorise(series: nw.Series[Any]) -> columns.Factors:
 def _factorise_arrow(chunked: Any) -> columns.Factors:
     """Read Arrow's own codes, which narwhals hides. Each chunk can have its own dictionary."""
     chunks = chunked.dictionary_encode().chunks
+    if len(chunks) == 1:
+        codes = (
+            chunks[0]
+            .indices.cast(columns.code_dtype(len(chunks[0].dictionary)).name)
+            .fill_null(-1)
+            .to_numpy()
+        )
+        return _in_use(codes, chunks[0].dictionary, lambda values: values.to_pylist())
     values: list[Any] = []
     first_codes = []
     for index, chunk in enumerate(chunks):
@@ -149,9 +159,9 @@ def read_pandas_series(series: Any, label: str) -> columns.Column:
 
     array = series.array
     if dtype.name == "category":
-        factors = columns.Factors(array.categories.tolist(), array.codes)
+        factors = _in_use(array.codes, array.categories, lambda values: values.tolist())
         column: columns.Column = columns.TextColumn(factors, label, has_category_dtype=True)
-        column.order = factors.values if dtype.ordered else None
+        column.order = lambda: array.categories.tolist() if dtype.ordered else []
         column.float_type = columns.float_type_of(array.categories.dtype)
         return column
     if hasattr(dtype, "pyarrow_dtype"):
@@ -176,6 +186,16 @@ def read_pandas_series(series: Any, label: str) -> columns.Column:
         column.float_type = columns.float_type_of(dtype)
         return column
     return columns.read_objects(series.to_numpy(dtype=object), label)
+
+
+def _in_use(codes: np.ndarray, values: Any, to_list: Callable[[Any], list[Any]]) -> columns.Factors:
+    """A few rows of a large table have all its categories, which would take long to list."""
+    if len(values) <= max(len(codes), _FEW_CATEGORIES):
+        return columns.Factors(to_list(values), codes)
+    used = np.unique(codes[codes >= 0])
+    return columns.Factors(
+        to_list(values.take(used)), np.where(codes < 0, -1, used.searchsorted(codes))
+    )
 
 
 def _starts(periods: Any) -> np.ndarray:

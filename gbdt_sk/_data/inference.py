@@ -99,7 +99,7 @@ def _constrained_order(source: Source, position: int) -> tuple[Category, ...]:
     """Return the order of a column's categories, if it has one and `monotonic_cst` needs it."""
     if position not in source.monotonic_columns:
         return ()
-    categories = map(to_category, source.column(position).order or ())
+    categories = map(to_category, source.column(position).order())
     own = tuple({str(each): each for each in categories if each is not None}.values())
     orders = set(source.peers.gather(own if source.n_rows else None)) - {None}
     return (len(orders) == 1 and orders.pop()) or ()

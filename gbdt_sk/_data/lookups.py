@@ -92,3 +92,38 @@ class LookupTable(Table):
                 elif start <= place < stop:
                     block[:, place - start] += values[:, index]
         return block
+
+
+class JoinedLookups:
+    """All of a table's lookups as one, so that a few rows take a few NumPy calls in all."""
+
+    def __init__(self, lookups: tuple[Lookup, ...], n_columns: int) -> None:
+        self._width = 1 + lookups[-1].places[-1]
+        self._columns = np.array([(each.columns[0], each.columns[-1]) for each in lookups]).T.copy()
+        self._radices = np.array([each.radix * (len(each.columns) - 1) for each in lookups])
+        self._first_keys = np.cumsum([0, *(each.keys[-1] + 1 for each in lookups[:-1])])
+        self._keys = np.concatenate(
+            [each.keys + first for each, first in zip(lookups, self._first_keys, strict=True)]
+        )
+        self._values = np.concatenate([each.values[0].ravel() for each in lookups])
+        counts, widths = np.array([each.values.shape[1:] for each in lookups]).T
+        self._unknown = counts.cumsum() - 1
+        # A lookup's values start at its origin plus its width times the position of the key.
+        origins = (counts * widths).cumsum() - counts.cumsum() * widths
+        self._owners, self._widths = np.arange(len(lookups)).repeat(widths), widths.repeat(widths)
+        self._origins = np.concatenate(
+            [origin + np.arange(n) for origin, n in zip(origins, widths, strict=True)]
+        )
+        self._places = np.concatenate([each.places for each in lookups])
+        self._kept = np.setdiff1d(np.arange(n_columns), self._places)
+
+    def extend(self, row: FloatArray) -> FloatArray:
+        """Return one row as a `LookupTable` would read it."""
+        first, last = np.fmax(row.take(self._columns) + 1, 0).astype(np.int64)
+        wanted = first * self._radices + last + self._first_keys
+        found = self._keys.searchsorted(wanted)
+        found = np.where(self._keys.take(found) == wanted, found, self._unknown)
+        values = self._values.take(found.take(self._owners) * self._widths + self._origins)
+        extended: Any = np.bincount(self._places, values, self._width)  # which adds in order
+        extended[self._kept] = row.take(self._kept)
+        return extended

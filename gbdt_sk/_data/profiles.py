@@ -14,7 +14,7 @@ from gbdt_sk._data.spellings import MISSING_TEXTS, read_number
 
 # Shares of a column's rows that have a value.
 _COMMON, _DOMINANT, _MAJORITY, _DROPPED_AMONG_IDS = 0.04, 0.25, 0.5, 0.05
-_FEWEST_RENAMED_ROWS, _LEAST_RENAMED_SHARE = 5, 0.2
+FEWEST_RENAMED_ROWS, _LEAST_RENAMED_SHARE = 5, 0.2
 _MANY_ROWS = 100
 
 
@@ -125,7 +125,7 @@ def unknown_problems(
 
 def _renamed_category(profile: Profile, batch: Batch) -> str | None:
     """Return a common category that has lost half its share, if an unknown value has many rows."""
-    if batch.n_commonest_unknown < _FEWEST_RENAMED_ROWS:
+    if batch.n_commonest_unknown < FEWEST_RENAMED_ROWS:
         return None
     new_share = batch.n_commonest_unknown / batch.n_present
     is_mostly_unknown = batch.n_unknown > batch.n_known

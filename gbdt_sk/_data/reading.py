@@ -3,7 +3,7 @@
 import datetime as dt
 import sys
 from collections import Counter
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -18,6 +18,7 @@ from gbdt_sk._data import frame_columns
 from gbdt_sk._data.columns import Array, ArrayColumn, Column, fits_float32, read_objects
 from gbdt_sk._data.messages import column_label, warn_user
 from gbdt_sk._data.names import Headers, order_by_name, to_headers
+from gbdt_sk._data.records import Records, list_keys, match_keys, open_record_column
 from gbdt_sk._peers import ALONE, Peers
 
 _DLPACK_CUDA_DEVICES = (2, 13)  # kDLCUDA and kDLCUDAManaged
@@ -45,6 +46,7 @@ class Source:
     # What the estimator's parameters say of the training table's columns.
     monotonic_columns: frozenset[int] = frozenset()
     periods_are_categories: bool = False
+    records: Records | None = None  # if the table is a list of dicts, whose keys have no order
 
     def __post_init__(self) -> None:
         self.n_rows, self.n_columns = self.shape
@@ -60,13 +62,33 @@ class Source:
 
         Text names on both sides stay as they are, since scikit-learn's rule is to refuse those.
         """
-        if self.names and names:
+        if (self.names and names) or self.records:
             return self
         if (order := order_by_name(self.name, self.headers, names or other_names)) is None:
             return self
         changes: dict[str, Any] = {"names" if self.names else "other_names": names or other_names}
         return replace(
             self, matrix=None, open_column=lambda at, _: self.column(order[at]), **changes
+        )
+
+    def with_keys(
+        self, names: Headers | None, other_names: Headers | None, times: set[int]
+    ) -> "Source":
+        """Return a list of dicts as the table of a model's columns."""
+        assert self.records
+        if not (headers := names or other_names):
+            raise ValueError(
+                f"{self.name} is a list of dicts, but the model was fitted without column names. "
+                "Pass each row as a list, or fit on a data frame."
+            )
+        keys = match_keys(self.records, self.name, headers)
+        return replace(
+            self,
+            shape=(self.n_rows, len(keys)),
+            open_column=partial(open_record_column, self.records, keys, times),
+            names=names,
+            other_names=other_names,
+            records=None,
         )
 
     def largest(self, values: np.ndarray) -> Any:
@@ -117,7 +139,7 @@ def is_on_gpu(x: object) -> bool:
 
 
 def read_source(X: Any, *, name: str = "X", peers: Peers = ALONE) -> Source:
-    """Open a 2-D array, a list of rows or a frame. `name` is what messages call it."""
+    """Open a 2-D array, a list of rows or of dicts, or a frame. `name` is what messages call it."""
     source = _read_any(X, name)
     source.peers = peers
     if not peers.any(source.n_rows):
@@ -131,6 +153,8 @@ def _read_any(X: Any, name: str) -> Source:
     if isinstance(X, np.ma.MaskedArray):
         mask = None if X.mask is np.ma.nomask else np.asarray(X.mask)
         return _read_array(np.asarray(X.data), name, mask)
+    if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
+        return _read_records(X, name)
     if isinstance(X, list | tuple):
         return _read_array(_rows_to_array(X, name), name)
     if is_pandas_dataframe(X):
@@ -157,6 +181,8 @@ def _read_any(X: Any, name: str) -> Source:
         raise TypeError(
             f"Expected a 2D array, a list of rows or a data frame for {name}, "
             f"got {type(X).__name__} instead."
+            + " Put one record in a list: [record]."
+            * isinstance(X, Mapping)
         )
     return _read_array(array, name)
 
@@ -180,6 +206,14 @@ def _rows_to_array(rows: Sequence[Any], name: str) -> np.ndarray:
                     f"and row {position} has {width}."
                 ) from None
     return np.array(rows, dtype=object)
+
+
+def _read_records(records: Records, name: str) -> Source:
+    keys = list_keys(records, name)
+    _check_shape(shape := (len(records), len(keys)), name)
+    names, open_column = _check_names(keys, name), partial(open_record_column, records, keys, ())
+    other_names = None if names else to_headers(tuple(keys))
+    return Source(name, shape, open_column, names, other_names=other_names, records=records)
 
 
 def _read_array(array: Array, name: str, mask: np.ndarray | None = None) -> Source:

@@ -73,6 +73,11 @@ class Schema:
         return np.array(self._kinds) == "category"
 
     @property
+    def times(self) -> set[int]:
+        """The columns of dates and of durations."""
+        return {at for at, kind in enumerate(self._kinds) if kind in ("datetime", "duration")}
+
+    @property
     def _kinds(self) -> list[Kind]:
         return list(map(attrgetter("kind"), self.features))
 

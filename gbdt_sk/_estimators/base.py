@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import issparse
@@ -24,6 +24,7 @@ from gbdt_sk._estimators import parameters
 from gbdt_sk._estimators.alignment import align_columns
 from gbdt_sk._estimators.constructors import CommonParameters
 from gbdt_sk._estimators.docstrings import fill_docstring
+from gbdt_sk._estimators.foreign_names import advise, checks_keywords, is_foreign
 from gbdt_sk._estimators.labels import as_scored_labels
 from gbdt_sk._estimators.parameters import Allowed
 from gbdt_sk._estimators.saving import save_estimator
@@ -59,6 +60,7 @@ class Booster(CommonParameters, BaseEstimator):
     loss: Any
     categorical_features: Any
 
+    @checks_keywords
     @fill_docstring
     def fit(
         self,
@@ -304,6 +306,23 @@ class Booster(CommonParameters, BaseEstimator):
             require(fits, "quantile is wrong")
         self._set_model(model)
 
+    def set_params(self, **params: Any) -> Self:
+        """Set the parameters, as in scikit-learn."""
+        for name in params:
+            if is_foreign(name) and name not in self.get_params(deep=False):
+                unknown = f"Invalid parameter {name!r} for estimator {type(self).__name__}."
+                raise ValueError(unknown + advise(self, name))
+        super().set_params(**params)
+        return self
+
+    if not TYPE_CHECKING:  # or any attribute would pass
+
+        def __getattr__(self, name: str) -> Any:
+            if is_foreign(name):
+                unknown = f"{type(self).__name__!r} object has no attribute {name!r}."
+                raise AttributeError(unknown + advise(self, name))
+            return object.__getattribute__(self, name)  # which raises the first error again
+
     def __sklearn_is_fitted__(self) -> bool:
         return "_predictor" in vars(self)
 
@@ -350,19 +369,20 @@ def _check_together(given: RawData, given_val: RawData, name: str) -> None:
         raise ValueError("qid_val is needed when qid and X_val are given.")
 
 
-def fitted_model(estimator: Any) -> Model:
-    """Return an estimator's model, for the plots and the exports."""
+def fitted_model(estimator: Any, is_plain: bool = True) -> Model:
+    """Return an estimator's model, for the plots and the exports: by default its `plain_form`."""
     if not isinstance(estimator, Booster):
         raise TypeError(
             f"model must be an estimator of gbdt_sk, not {type(estimator).__name__}. Of a "
             "pipeline, pass the last step; of a search, best_estimator_."
         )
-    return plain_form(estimator._fitted().model)
+    model = estimator._fitted().model
+    return plain_form(model) if is_plain else model
 
 
-def fitted_trees(estimator: Any, purpose: str) -> Model:
+def fitted_trees(estimator: Any, purpose: str, is_plain: bool = True) -> Model:
     """The same, but refuse a linear model. `purpose` names what needs trees."""
-    model = fitted_model(estimator)
+    model = fitted_model(estimator, is_plain)
     if not isinstance(model.core, Forest):
         raise ValueError(f"{purpose} needs trees, but {type(estimator).__name__} is linear.")
     return model

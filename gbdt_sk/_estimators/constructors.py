@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar, dataclass_transform
 
 import numpy as np
 
+from gbdt_sk._estimators.foreign_names import checks_keywords
 from gbdt_sk._estimators.parameters import Allowed, Auto
 from gbdt_sk._training.presets import AUTO
 from gbdt_sk._training.settings import (
@@ -48,7 +49,7 @@ def with_parameters(cls: Class) -> Class:
     declared = [each for base in cls.__mro__ for each in vars(base).get("_declared", [])]
     fields = [each[:3] for each in declared]
     holder = make_dataclass(cls.__name__, fields, kw_only=True, eq=False, repr=False)
-    target.__init__ = vars(holder)["__init__"]
+    target.__init__ = checks_keywords(vars(holder)["__init__"])
     checked = [each for each in declared if each[3] is not None]
     target._allowed = {name: Allowed.of(kind, **limits) for name, kind, _, limits in checked}
     return cls

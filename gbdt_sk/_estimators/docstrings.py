@@ -74,8 +74,8 @@ _PARTS = {
     min_data_per_group : float or None, default=None
         The least weight on each side of a split between categories.
     cat_smooth : float, default=0.0
-        Added to each category's hessian when they are ordered for a split. It keeps rare ones from
-        the ends, and so acts with `max_cat_threshold`.
+        Added to each category's hessian when they are ordered for a split. Those with less weight
+        than this in the node all take the node's own place in that order.
     cat_l2 : float, default=0.0
         Added to `reg_lambda` for the children of a split between categories.
     text_features : array-like or None, default=None

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-from gbdt_sk._backends import select
+from gbdt_sk._backends import Backend, select
 from gbdt_sk._backends.layout import RAW_SCORES
 from gbdt_sk._data import Feature, Schema
-from gbdt_sk._data.labelled import CheckedData, RawData
+from gbdt_sk._data.labelled import CheckedData, EncodedData, RawData
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._estimators import docstrings
 from gbdt_sk._estimators.constructors import parameter, with_parameters
+from gbdt_sk._estimators.foreign_names import checks_keywords
 from gbdt_sk._estimators.tasks import with_numeric_targets
 from gbdt_sk._estimators.trees import TreeBooster
 from gbdt_sk._losses import loss_names
@@ -42,6 +43,7 @@ class GBDTRanker(TreeBooster):
     _accepts_several_targets = False
     _has_queries = True
 
+    @checks_keywords
     @docstrings.fill_docstring
     def fit(
         self,
@@ -83,6 +85,7 @@ class GBDTRanker(TreeBooster):
         given = RawData(X, y, sample_weight, offset, groups, qid)
         return self._fit(given, RawData(X_val, y_val, sample_weight_val, offset_val, qid=qid_val))
 
+    @checks_keywords
     def predict(self, X: Any, *, offset: Any = None) -> FloatArray:
         """Return a score for each row. Within a query, higher comes first."""
         return self._predict(X, offset, RAW_SCORES)
@@ -102,13 +105,21 @@ class GBDTRanker(TreeBooster):
                 "a search needs metadata routing and set_score_request(qid=True) for that."
             )
         with select(self._context()) as backend:
-            # The scores stand in for the table, so that rows of weight zero leave them too.
-            given = RawData(scores[:, None], y, sample_weight, None, qid=qid)
-            data = self._check_data(backend, "", given)
-            data = with_numeric_targets(data, "y", [("loss", "ndcg")])
-            encoded = data.encode(Schema((Feature("number"),)), type(self).__name__, 1, 0)
-            kept = scores if data.rows is None else scores[data.rows]
-            return ndcg(None, encoded, backend)(backend.arrays.ascontiguousarray(kept))
+            given = RawData(X, y, sample_weight, None, qid=qid)
+            data, on_device = self._with_scores(backend, scores, given)
+            return ndcg(None, data, backend)(on_device)
+
+    def _with_scores(
+        self, backend: Backend, scores: FloatArray, given: RawData
+    ) -> tuple[EncodedData, Any]:
+        """Return the rows to measure, and their scores on the device."""
+        # The scores stand in for the table, so that rows of weight zero leave them too.
+        data = self._check_data(backend, "", given._replace(X=scores[:, None]))
+        data = with_numeric_targets(data, "y", [("loss", "ndcg")])
+        encoded = data.encode(Schema((Feature("number"),)), type(self).__name__, 1, 0)
+        return encoded, backend.arrays.ascontiguousarray(
+            scores if data.rows is None else scores[data.rows]
+        )
 
     def _encode_targets(
         self, params: dict[str, Any], train: CheckedData, validations: list[CheckedData]

@@ -12,6 +12,7 @@ from gbdt_sk._data.labelled import CheckedData
 from gbdt_sk._data.targets import only_column, read_numeric_targets
 from gbdt_sk._estimators import labels
 from gbdt_sk._estimators.base import Booster
+from gbdt_sk._estimators.foreign_names import checks_keywords
 from gbdt_sk._estimators.parameters import check_eval_metric
 from gbdt_sk._losses import loss_types
 from gbdt_sk._utils import AnyArray, FloatArray
@@ -20,6 +21,7 @@ from gbdt_sk._utils import AnyArray, FloatArray
 class Regressor(RegressorMixin, Booster):
     """Reads `y` as numbers, and predicts them."""
 
+    @checks_keywords
     def predict(self, X: Any, *, offset: Any = None) -> FloatArray:
         """Return the predicted targets, shaped as `y` was. `offset` is added to the raw scores."""
         return self._predict(X, offset, self._response())
@@ -70,10 +72,12 @@ class Classifier(ClassifierMixin, Booster):
     classes_: AnyArray
     class_weight: Any
 
+    @checks_keywords
     def predict(self, X: Any, *, offset: Any = None) -> AnyArray:
         """Return the likeliest label of each row. `offset` is added to the raw scores."""
         return self._likeliest(self._predict(X, offset, RAW_SCORES))
 
+    @checks_keywords
     def predict_proba(self, X: Any, *, offset: Any = None) -> FloatArray:
         """Return the probabilities of `classes_`, or of each of several labels, a column each."""
         return self._predict(X, offset, PROBABILITIES)
@@ -82,6 +86,7 @@ class Classifier(ClassifierMixin, Booster):
         """Return the logarithms of the probabilities, which are always finite."""
         return self._predict(X, offset, LOG_PROBABILITIES)
 
+    @checks_keywords
     def decision_function(self, X: Any, *, offset: Any = None) -> FloatArray:
         """Return raw scores, of shape (n_samples, n_classes); with two classes, the log-odds."""
         return self._predict(X, offset, RAW_SCORES)

@@ -13,6 +13,7 @@ from gbdt_sk._data.labelled import RawData
 from gbdt_sk._estimators import docstrings
 from gbdt_sk._estimators.base import Booster
 from gbdt_sk._estimators.constructors import TreeParameters, parameter, with_parameters
+from gbdt_sk._estimators.foreign_names import checks_keywords
 from gbdt_sk._estimators.parameters import Allowed, Auto
 from gbdt_sk._estimators.splitters import check_cv, find_times, read_splits
 from gbdt_sk._estimators.tasks import Classifier, Regressor
@@ -34,6 +35,7 @@ class TreeBooster(TreeParameters, Booster):
     # A search's groups are for its own splits, unless `set_fit_request(groups=True)` asks for them.
     __metadata_request__fit: ClassVar = {"groups": False}
 
+    @checks_keywords
     @docstrings.fill_docstring
     def fit(
         self,
@@ -63,6 +65,7 @@ class TreeBooster(TreeParameters, Booster):
         given = RawData(X, y, sample_weight, offset, groups)
         return self._fit(given, RawData(X_val, y_val, sample_weight_val, offset_val))
 
+    @checks_keywords
     def apply(self, X: Any) -> Int32Array:
         """Return the leaf that each row reaches in each tree, as its node number.
 

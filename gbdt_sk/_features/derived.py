@@ -60,6 +60,9 @@ class DerivedColumns:
         """A fit's own rows have their derived columns already, which may be out of fold."""
         return table if isinstance(table, DerivedTable) else DerivedTable.over(table, self, {})
 
+    def transform_few(self, rows: FloatArray) -> FloatArray:
+        return np.asarray(self.transform(Table.of(rows)).read(slice(None)))
+
     def sources(self) -> dict[int, tuple[int, ...]]:
         pairs = zip(self.derivations, self.positions, strict=True)
         return {at: tuple(sorted(each.columns)) for each, positions in pairs for at in positions}

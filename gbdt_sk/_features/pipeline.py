@@ -8,7 +8,7 @@ import numpy as np
 
 from gbdt_sk._data import Feature, Schema, Table
 from gbdt_sk._features.derived import DerivedColumns
-from gbdt_sk._utils import Int64Array, cached_property
+from gbdt_sk._utils import FloatArray, Int64Array, cached_property
 
 
 class FeatureStep(Protocol):
@@ -19,6 +19,9 @@ class FeatureStep(Protocol):
 
     def transform(self, table: Table) -> Table:
         """Return a table of new rows with this step's inputs. It should compute them when read."""
+
+    def transform_few(self, rows: FloatArray) -> FloatArray:
+        """Return the same for a few rows of floats, as soon as it can."""
 
     def sources(self) -> dict[int, tuple[int, ...]]:
         """Return, by each input's position, the one or two columns that it is made of.

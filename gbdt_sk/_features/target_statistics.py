@@ -8,6 +8,7 @@ from itertools import chain, groupby
 import numpy as np
 
 from gbdt_sk._data import Lookup, LookupTable, Schema, Table, count_keys
+from gbdt_sk._data.lookups import JoinedLookups
 from gbdt_sk._features.pipeline import FeaturePipeline
 from gbdt_sk._utils import FloatArray, Int64Array, cached_property
 
@@ -32,6 +33,9 @@ class TargetStatistics:
 
     def transform(self, table: Table) -> Table:
         return LookupTable.over(table, self.lookups, None)
+
+    def transform_few(self, rows: FloatArray) -> FloatArray:
+        return np.array([self._joined.extend(row) for row in rows])
 
     def sources(self) -> dict[int, tuple[int, ...]]:
         by_statistic = zip(self.statistics, self.positions, strict=True)
@@ -93,6 +97,10 @@ class TargetStatistics:
     @cached_property
     def lookups(self) -> tuple[Lookup, ...]:
         return self.make_lookups([each.values[None] for each in self.statistics])
+
+    @cached_property
+    def _joined(self) -> JoinedLookups:
+        return JoinedLookups(self.lookups, len(self.schema.features))
 
     def make_lookups(self, by_view: Sequence[FloatArray]) -> tuple[Lookup, ...]:
         """`by_view` has a [view][key][value] array to use in place of each statistic's values."""

@@ -37,13 +37,6 @@ class Metric:
     early_stop_hint: str = ""  # what to suspect if it stops a fit almost at once
 
 
-@dataclass(frozen=True)
-class MetricMaker:
-    """Stands in a fit's `eval_metrics` for a metric that needs to know the model's outputs."""
-
-    make: Callable[[LossSettings, Responses], Metric]
-
-
 def metric_names(estimator_kind: str) -> tuple[str, ...]:
     return (*loss_names(estimator_kind), *_OTHER_NAMES[estimator_kind])
 

@@ -84,15 +84,18 @@ class Forest:
         return replace(self, **joined)
 
     def first_rounds(self, n_rounds: int) -> "Forest":
+        return self.some_rounds(0, n_rounds)
+
+    def some_rounds(self, first: int, stop: int) -> "Forest":
         """Return a view of these."""
-        n_trees = n_rounds * self.trees_per_round
-        n_nodes = int(self.tree_sizes[:n_trees].sum(dtype=np.int64))
-        stops = {"tree_sizes": n_trees, "listed_categories": self.category_counts[:n_nodes].sum()}
+        trees = [each * self.trees_per_round for each in (first, stop)]
+        nodes = [int(self.tree_sizes[:each].sum(dtype=np.int64)) for each in trees]
+        listed = [self.category_counts[:each].sum() for each in nodes]
+        bounds = {"tree_sizes": trees, "listed_categories": listed}
         if self.has_vector_leaves:
-            stops["value"] = np.count_nonzero(self.feature[:n_nodes] == LEAF)
-        return replace(
-            self, **{name: getattr(self, name)[: stops.get(name, n_nodes)] for name in _OF_TREES}
-        )
+            bounds["value"] = [int(np.count_nonzero(self.feature[:each] == LEAF)) for each in nodes]
+        views = {name: getattr(self, name)[slice(*bounds.get(name, nodes))] for name in _OF_TREES}
+        return replace(self, **views)
 
     def take_trees(self, trees: Int64Array) -> "Forest":
         """Return a forest of these trees, in this order."""

@@ -11,9 +11,10 @@ import numpy as np
 from gbdt_sk._backends import Backend, Context, FewRowPredictor, keep_ready, select
 from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.layout import FEW_ROWS, RAW_SCORES
-from gbdt_sk._backends.protocol import open_source
+from gbdt_sk._backends.protocol import open_source, read_on_host
 from gbdt_sk._data import Table
 from gbdt_sk._model.fitted import Model
+from gbdt_sk._predict.dependence import mean_scores
 from gbdt_sk._predict.packing import PackedForest
 from gbdt_sk._predict.predictor import Predictor
 from gbdt_sk._predict.shap import ForestExplainer
@@ -47,13 +48,15 @@ class ForestPredictor(Predictor):
         self._ready: dict[int | None, FewRowPredictor] = {}
 
     def predict(self, device: Any, n_jobs: Any, X: Any, response: int, offset: Any) -> FloatArray:
-        is_plain = type(X) is np.ndarray and X.shape[1:] == self._plain_shape and offset is None
-        if not (is_plain and 0 < len(X) <= FEW_ROWS and X.dtype.char in "fd"):
+        rows = self._read_few(X) if offset is None and self._needs_one_call else None
+        if rows is None:
             return super().predict(device, n_jobs, X, response, offset)
+        for step in self.model.pipeline.steps:
+            rows = step.transform_few(rows)
         # Counting the cores would take longer than all the rest.
         is_valid = n_jobs is None or (type(n_jobs) is int and n_jobs)
         context = self.context(device, 1 if is_valid else n_jobs)
-        return self.responses.squeeze(self._ready_on(context).predict(X, response))
+        return self.responses.squeeze(self._ready_on(context).predict(rows, response))
 
     def apply(self, context: Context, X: Any) -> Int32Array:
         with select(context) as backend:
@@ -73,6 +76,20 @@ class ForestPredictor(Predictor):
                     stage = self.responses.respond(backend, stage, response)
             yield self.responses.squeeze(stage)
 
+    def dependence(
+        self, context: Context, X: Any, column: int, choose_grid: Callable[[FloatArray], FloatArray]
+    ) -> tuple[FloatArray, FloatArray]:
+        """Return the grid for a column's encoded values, and the [value][output] mean scores."""
+        with select(context) as backend:
+            table = self._encode(open_source(backend, X, "X"))
+            if table.sparse is not None:
+                raise TypeError("Partial dependence needs a dense X. Pass some rows as an array.")
+            values = read_on_host(backend, table, slice(None), slice(column, column + 1))
+            grid = choose_grid(values[:, 0].astype(np.float64))
+            return grid, mean_scores(
+                context, backend, self.model.pipeline, self._packed, table, column, grid
+            )
+
     def _respond(
         self, context: Context, backend: Backend, table: Table, response: int
     ) -> FloatArray:
@@ -85,6 +102,12 @@ class ForestPredictor(Predictor):
         self, backend: Backend, table: Table, with_pairs: bool, background: Table | None
     ) -> FloatArray:
         return self._explainer.explain(backend, table, with_pairs, background)
+
+    def _read_few(self, X: Any) -> FloatArray | None:
+        if type(X) is not np.ndarray:
+            return super()._read_few(X)
+        is_plain = X.shape[1:] == self._plain_shape and X.dtype.char in "fd" and X.dtype.isnative
+        return X if is_plain and 0 < len(X) <= FEW_ROWS and X.flags.aligned else None
 
     def _ready_on(self, context: Context) -> FewRowPredictor:
         if context.gpu not in self._ready:
@@ -111,10 +134,12 @@ class ForestPredictor(Predictor):
         return n_bytes <= _MAX_READY_BYTES
 
     @cached_property
+    def _needs_one_call(self) -> bool:
+        """Whether the forest that is kept on the device gives each response as it is."""
+        return self.responses.is_one_link and self._suits_few_rows and not self.model.has_offset
+
+    @cached_property
     def _plain_shape(self) -> tuple[int] | None:
         """A row's shape, if an array of floats needs no checks and no encoding."""
-        model = self.model
-        is_plain = model.schema.is_all_numbers and not (model.schema.names or model.has_offset)
-        is_plain = is_plain and not model.pipeline.steps
-        suits = is_plain and self.responses.is_one_link and self._suits_few_rows
-        return (len(model.schema.features),) if suits else None
+        schema = self.model.schema
+        return (len(schema.features),) if schema.is_all_numbers and not schema.names else None

@@ -6,11 +6,12 @@ from gbdt_sk._backends import Context, GpuNotFoundError, resolve_context, select
 from gbdt_sk._backends.layout import RAW_SCORES
 from gbdt_sk._backends.protocol import Backend, on_host, open_source, read_on_host
 from gbdt_sk._data import Source, Table, encode
+from gbdt_sk._data.few_rows import FewRowsEncoder
 from gbdt_sk._data.labelled import broadcast_offsets
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._data.targets import read_offsets
 from gbdt_sk._model.fitted import Model
-from gbdt_sk._utils import FloatArray
+from gbdt_sk._utils import FloatArray, cached_property
 from gbdt_sk.exceptions import DeviceFallbackWarning
 
 
@@ -80,14 +81,25 @@ class Predictor:
     def _encode(self, source: Source) -> Table:
         return encode(source, self.model.schema, estimator_name=self._estimator_name)
 
+    def _read_few(self, X: Any) -> FloatArray | None:
+        """Return the encoded columns of a few rows that need no message, or else None."""
+        return self._few_rows.encode(X) if self.model.schema.names else None
+
+    @cached_property
+    def _few_rows(self) -> FewRowsEncoder:
+        return FewRowsEncoder(self.model.schema)
+
     def _inputs(self, source: Source) -> Table:
         return self.model.pipeline.transform(self._encode(source))
 
     def _read(self, backend: Backend, X: Any, offset: Any) -> tuple[Table, FloatArray | None]:
         """Return the model's inputs, and the [row][output] offsets."""
-        source = open_source(backend, X, "X")
-        table = self._inputs(source)
-        offsets = read_offsets(on_host(backend, offset, "offset"), "offset", source)
+        if offset is None and (rows := self._read_few(X)) is not None:
+            table, offsets = self.model.pipeline.transform(Table.of(rows)), None
+        else:
+            source = open_source(backend, X, "X")
+            table = self._inputs(source)
+            offsets = read_offsets(on_host(backend, offset, "offset"), "offset", source)
         if offsets is None and self.model.has_offset:
             warn_user(
                 "This model was fitted with an offset, but predicts without one. Pass offset=, "

@@ -12,7 +12,7 @@ from gbdt_sk._backends.protocol import PARTS, Backend, RoundReport
 from gbdt_sk._backends.scored import ScoredData
 from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._losses import CUSTOM, best_constants, mean_losses, score_rows
-from gbdt_sk._losses.metrics import Metric, MetricMaker, metric_names, named_metric
+from gbdt_sk._losses.metrics import Metric, metric_names, named_metric
 from gbdt_sk._losses.responses import Responses
 from gbdt_sk._losses.user_metrics import callable_metric, scorer_metric
 from gbdt_sk._training.request import FitRequest
@@ -33,11 +33,8 @@ def choose_metrics(request: FitRequest, settings: Settings) -> list[Metric]:
     elif not wanted and (settings.loss == "ndcg" or responses.quantile_ranks is not None):
         wanted = [settings.loss]
     metrics: list[Metric] = []
-    metric: Metric | None
     for each in wanted:
-        if isinstance(each, MetricMaker):
-            metric = each.make(settings, responses)
-        elif isinstance(each, str):
+        if isinstance(each, str):
             metric = named_metric(each, kind, settings, responses)
             metric = metric or scorer_metric(each, responses)
         else:
@@ -73,7 +70,7 @@ class Monitor:
         watched: Sequence[EncodedData] = (),
     ) -> None:
         self._loss_name, self.metrics = settings.loss, choose_metrics(request, settings)
-        self.reads_scores, self._xp = bool(self.metrics or watched), backend.xp
+        self.reads_scores, self._xp = bool(self.metrics or watched or request.observer), backend.xp
         self._names = (
             PARTS[0],
             *(f"{PARTS[1]}_{at}" for at in range(len(watched))),
@@ -81,10 +78,14 @@ class Monitor:
         )
         sets = [*watched, *parts[1:]]
         self._bounds = list(pairwise(accumulate((each.table.n_rows for each in sets), initial=0)))
-        self._measures = [
-            [each.bind(data, backend) for each in self.metrics if at or request.measures_train]
-            for at, data in enumerate([parts[0], *sets])
-        ]
+        parts, responses = (
+            [parts[0], *sets],
+            Responses.of(settings, request.classes, request.n_targets),
+        )
+        self._measures = [[each.bind(data, backend) for each in self.metrics] for data in parts]
+        self._observe = (
+            request.observer(backend, settings, responses, parts) if request.observer else None
+        )
         losses, zeros = request.losses(settings), np.zeros(request.n_outputs)
         self._scored = [
             score_rows(backend, replace(each, offsets=None), losses, zeros, trains=False)
@@ -104,6 +105,8 @@ class Monitor:
         """Return a round's metrics. `scores()` gives each part's raw scores after that round."""
         values, all_losses = {}, report.losses
         by_set = self._split(scores()) if self.reads_scores else []
+        if self._observe:
+            self._observe(by_set)
         if self._scored:
             all_losses = [all_losses[0], *map(_losses_at, self._scored, by_set[1:])]
         for part, losses in zip(self._names, all_losses, strict=False):

@@ -3,21 +3,27 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
-from gbdt_sk._data.labelled import CheckedData
+from gbdt_sk._backends import Backend
+from gbdt_sk._data.labelled import CheckedData, EncodedData
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._features.pipeline import FeaturePipeline
 from gbdt_sk._losses import LossSettings
 from gbdt_sk._losses.base import Loss
 from gbdt_sk._losses.custom import CustomLoss
-from gbdt_sk._losses.responses import count_outputs
+from gbdt_sk._losses.responses import Responses, count_outputs
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._peers import RowPartition
 from gbdt_sk._training.settings import Settings
 from gbdt_sk._training.state import ProgressStore
 from gbdt_sk._utils import AnyArray
 from gbdt_sk.callbacks import Callback
+
+# Is told of the training rows and of each validation set, and then of their scores in every round.
+ScoreObserver: TypeAlias = Callable[
+    [Backend, LossSettings, Responses, list[EncodedData]], Callable[[list[Any]], None]
+]
 
 
 def is_schedule(callback: Any) -> bool:
@@ -59,7 +65,7 @@ class FitRequest:
     combines_columns: bool = True  # whether a derived column may be made of two
     title: str = ""  # of the progress bar
     watched: tuple[CheckedData, ...] = ()  # further validation sets, which are only measured
-    measures_train: bool = True  # by `eval_metrics`, and not by the loss alone
+    observer: ScoreObserver | None = None
     base_score: float | None = None  # of every output, in place of the best constants
 
     @property

@@ -103,8 +103,10 @@ class TreeSettings(Settings):
 
     @property
     def highest_least_weight(self) -> float | None:
-        """Of the limits on a child's weight."""
-        return max(self.min_samples_leaf or 0, self.min_data_per_group or 0) or None
+        """Of the limits on the weight of a child, or of a category."""
+        return (
+            max(self.min_samples_leaf or 0, self.min_data_per_group or 0, self.cat_smooth) or None
+        )
 
     @property
     def samples_by_gradient(self) -> bool:

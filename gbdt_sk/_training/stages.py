@@ -279,7 +279,7 @@ def _make_problem(
         settings = replace(settings, min_samples_leaf=None)
     is_categorical = prepared.pipeline.inputs.is_categorical
     if not is_categorical.any():  # counting the rows costs time
-        settings = replace(settings, min_data_per_group=None)
+        settings = replace(settings, min_data_per_group=None, cat_smooth=0.0)
     rules, turns = plan_trees(
         settings, train.data.n_rows, len(is_categorical), request.n_outputs, first_round
     )

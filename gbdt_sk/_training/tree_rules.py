@@ -61,6 +61,11 @@ def _make_rules(settings: TreeSettings, n_rows: int, n_features: int, n_outputs:
     n_tree_features = _share_of(n_features, settings.colsample_bytree)
     n_level_features = _share_of(n_tree_features, settings.colsample_bylevel)
     max_step, highest = settings.max_delta_step or math.inf, settings.highest_least_weight
+
+    def as_count(weight: float | None) -> int:
+        return int(_scaled(weight, highest)) if weight and highest else 0
+
+    min_count = max(as_count(settings.min_samples_leaf), highest is not None)  # or none are counted
     return TreeRules(
         learning_rate=settings.learning_rate,
         reg_lambda=settings.reg_lambda,
@@ -69,8 +74,9 @@ def _make_rules(settings: TreeSettings, n_rows: int, n_features: int, n_outputs:
         min_split_gain=settings.min_split_gain,
         max_delta_step=math.inf if settings.loss_type.has_quantile_leaves else max_step,
         max_quantile_step=max_step,
-        min_count=max(_scaled(settings.min_samples_leaf or 0, highest), 1) if highest else 0,
-        min_subset_count=_scaled(highest, highest) if highest else 0,
+        min_count=min_count,
+        min_subset_count=max(as_count(settings.min_data_per_group), min_count),
+        min_ordered_count=as_count(settings.cat_smooth),
         max_cat_threshold=min(settings.max_cat_threshold or 0, _MAX_CATEGORIES),
         max_cat_to_onehot=min(settings.max_cat_to_onehot or 0, _MAX_CATEGORIES),
         cat_smooth=settings.cat_smooth,
@@ -91,7 +97,7 @@ def _make_rules(settings: TreeSettings, n_rows: int, n_features: int, n_outputs:
 
 
 def count_rows(least: float | None, data: EncodedData) -> Int64Array | None:
-    """Return each row's weight toward the limits on a child's weight, clipped at the highest."""
+    """Return each row's weight toward the limits on weights, clipped at the highest."""
     if least is None:
         return None
     return np.asarray(_scaled(np.minimum(data.weights.or_ones(), least), least))

@@ -1,8 +1,6 @@
 """Importances, learning curves, Shapley values and trees, drawn with matplotlib."""
 
 import math
-from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,8 +11,9 @@ from gbdt_sk._backends.sampling import hash_counters
 from gbdt_sk._estimators.base import explain, fitted_model, fitted_trees
 from gbdt_sk._estimators.parameters import Allowed
 from gbdt_sk._model.fitted import Linear, Model
-from gbdt_sk._model.inspection import output_labels, show_time, tree_table
-from gbdt_sk._utils import FloatArray, import_optional
+from gbdt_sk._model.inspection import show_time, tree_table
+from gbdt_sk._utils import FloatArray
+from gbdt_sk.plot._drawing import as_text, axes_for, choose_output, describe_scores, shorten
 
 _MAX_FEATURES = Allowed((None,), int, 1)
 _TOTALS = {"gain": "Total gain", "split": "Splits", "cover": "Total cover"}
@@ -73,7 +72,7 @@ def plot_learning_curve(model: Any, *, metric: str | None = None, ax: Any = None
     history, params = fitted.history, fitted.resolved_params
     names = tuple(history["train"])
     name = Allowed((None, *names)).check("metric", metric) or names[0]
-    ax = _axes_for(ax, 6.4, 4)
+    ax = axes_for(ax, 6.4, 4)
     for part, metrics in history.items():
         if values := metrics.get(name):
             ax.plot(range(1, len(values) + 1), values, label=part, marker="." * (len(values) < 2))
@@ -84,7 +83,7 @@ def plot_learning_curve(model: Any, *, metric: str | None = None, ax: Any = None
             break
     has_strides = params.get("refit") and params.get("refit_stride", 1) > 1
     ax.set_xlabel("Round of the stopping run" if has_strides else "Round")
-    ax.set_ylabel(name, **_as_text([name]))
+    ax.set_ylabel(name, **as_text([name]))
     ax.locator_params(axis="x", integer=True)
     ax.legend()
     return ax
@@ -119,8 +118,7 @@ def plot_shap_summary(
     matplotlib.axes.Axes
     """
     fitted = fitted_model(model)
-    output = Allowed((None,), int, 0, fitted.n_outputs).check("output", output)
-    output = fitted.n_outputs - 1 if output is None else output
+    output = choose_output(fitted, output)
     shap_values, values = explain(model, X, offset)
     shap_values = shap_values.reshape(len(values), -1, fitted.n_outputs)[:, :-1, output]
     ax, columns = _rows_for_columns(fitted, np.abs(shap_values).mean(axis=0), max_features, ax)
@@ -137,10 +135,8 @@ def plot_shap_summary(
     bar = ax.figure.colorbar(points, ax=ax, aspect=40)
     bar.set_ticks([0, 1], labels=["Low", "High"])
     bar.set_label("The column's value", labelpad=-12)
-    label = "Effect on the raw score"
-    if fitted.classes is not None or fitted.n_outputs > 1:
-        label += f' for "{_shorten(output_labels(fitted)[output], 40)}"'
-    ax.set_xlabel(label, **_as_text([label]))
+    label = f"Effect on the {describe_scores(fitted, output)}"
+    ax.set_xlabel(label, **as_text([label]))
     return ax
 
 
@@ -174,8 +170,8 @@ def plot_tree(model: Any, tree: int = 0, *, max_depth: int | None = 4, ax: Any =
 
     tests = _describe_tests(fitted, tree, table, heights.keys() - ends)
     width = max(depths[node] for node in heights) + _LEAF_WIDTH
-    ax = _axes_for(ax, max(_COLUMN_INCHES * width, 2), _LINE_INCHES * len(ends) + 0.5)
-    style = _as_text(tests.values()) | {"fontsize": 8, "va": "center", "ha": "left"}
+    ax = axes_for(ax, max(_COLUMN_INCHES * width, 2), _LINE_INCHES * len(ends) + 0.5)
+    style = as_text(tests.values()) | {"fontsize": 8, "va": "center", "ha": "left"}
     for node, height in heights.items():
         if node in tests:
             text, colour = tests[node], "white"
@@ -198,9 +194,9 @@ def _rows_for_columns(
 ) -> tuple[Any, NDArray[np.intp]]:
     """Label one row of the axes for each of the largest columns. Return the axes and columns."""
     columns = np.argsort(-sizes, kind="stable")[: _MAX_FEATURES.check("max_features", max_features)]
-    ax, names = _axes_for(ax, 8, 1.3 + 0.3 * len(columns)), model.schema.labels
-    labels = [_shorten(names[column], 44) for column in columns]
-    ax.set_yticks(range(len(columns)), labels, **_as_text(labels))
+    ax, names = axes_for(ax, 8, 1.3 + 0.3 * len(columns)), model.schema.labels
+    labels = [shorten(names[column], 44) for column in columns]
+    ax.set_yticks(range(len(columns)), labels, **as_text(labels))
     ax.set_ylim(len(columns) - 0.4, -0.6)
     return ax, columns
 
@@ -262,7 +258,7 @@ def _describe_tests(
             test = f"≤ {threshold:.7g}"
         else:
             test = f"≤ {show_time(threshold, feature.kind)[:19]}"
-        tests[node] = f"{_shorten(table['feature'][node], _LINE_CHARACTERS)}\n{test}"
+        tests[node] = f"{shorten(table['feature'][node], _LINE_CHARACTERS)}\n{test}"
     return tests
 
 
@@ -270,41 +266,10 @@ def _list_categories(start: str, categories: list[str]) -> str:
     """Name as many as fit on two lines, and count the rest."""
     lines = [f"{start} {{"]
     for index, category in enumerate(categories):
-        text, is_last = _shorten(category, 18), index + 1 == len(categories)
+        text, is_last = shorten(category, 18), index + 1 == len(categories)
         if len(lines[-1] + text) > _LINE_CHARACTERS - 4 * (len(lines) > 1 and not is_last):
             if len(lines) > 1:
                 return "\n".join(lines) + f"+{len(categories) - index}}}"
             lines.append("")
         lines[-1] += text + ", " * (not is_last)
     return "\n".join(lines) + "}"
-
-
-def _axes_for(ax: Any, width: float, height: float) -> Any:
-    """Return `ax`, or if it is None the axes of a new figure of so many inches."""
-    if ax is not None:
-        return ax
-    pyplot = import_optional("matplotlib.pyplot", "plot")
-    return pyplot.subplots(figsize=(width, height), layout="constrained")[1]
-
-
-def _shorten(text: str, length: int) -> str:
-    """Cut out the middle of a long text, since long names often differ only at one end."""
-    text = " ".join(text.splitlines()).replace("\t", " ")
-    return text if len(text) <= length else f"{text[: length // 2]}…{text[-(length // 2) + 1 :]}"
-
-
-def _as_text(texts: Iterable[str]) -> dict[str, Any]:
-    """Return text properties that draw these literally: no maths, and no missing glyph."""
-    fonts = import_optional("matplotlib.font_manager", "plot")
-    usual = fonts.FontProperties()
-    families, missing = list(usual.get_family()), set(map(ord, "".join(texts))) - {ord("\n")}
-    missing -= fonts.get_font(fonts.findfont(usual)).get_charmap().keys()
-    # A last-resort font has a box for every character.
-    installed = [each for each in fonts.fontManager.ttflist if "Last Resort" not in each.name]
-    for font in sorted(installed, key=lambda each: ("Sans" not in each.name, each.name)):
-        if missing and font.style == "normal" and font.weight == 400:
-            with suppress(OSError, RuntimeError):  # removed, or not scalable
-                if found := missing & fonts.get_font(font.fname).get_charmap().keys():
-                    families.append(font.name)
-                    missing -= found
-    return {"parse_math": False, "usetex": False, "fontfamily": families}

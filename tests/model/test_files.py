@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 
 from gbdt_sk import GBDTClassifier, GBDTRegressor, LinearBoosterClassifier, load_model
-from gbdt_sk._model.files import read_file, write_file
+from gbdt_sk._model.files import array, read_file, write_file
 from gbdt_sk.exceptions import ModelFormatError
 from tests.compare import assert_same_bits, assert_same_model, outputs
 from tests.estimators.test_targets import LABELS
@@ -405,3 +405,24 @@ def test_a_mutated_derived_column_is_refused_or_works(path):
 def test_a_pickle_takes_few_bytes_a_node():
     fitted = GBDTRegressor(preset="plain", max_bin=32).fit(*numbers(3000, 4))
     assert len(pickle.dumps(fitted)) < 15 * len(fitted.get_tree_table()["node"])
+
+
+@pytest.mark.parametrize(
+    "packed",
+    [
+        {"type": "float64", "base64": "AAAA"},
+        {"type": "float64", "base64": "AAAAAAAA+H8="},  # NaN
+        {"type": "float64", "base64": "AAAAAAA AAAA="},
+        {"type": "float64", "base64": "é"},
+        {"type": "int64", "base64": "AAAAAAAAAAA="},
+        {"type": "object", "base64": "AAAAAAAAAAA="},
+        {"type": ["float64"], "base64": ""},
+        {"type": "float64", "base64": 3},
+        {"type": "float64"},
+    ],
+    ids=str,
+)
+def test_a_packed_list_is_checked(packed):
+    assert array({"type": "float32", "base64": "AADAPw=="}, "value", np.float64).tolist() == [1.5]
+    with pytest.raises(ModelFormatError, match="value"):
+        array(packed, "value", np.float64)

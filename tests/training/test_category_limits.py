@@ -38,7 +38,7 @@ def best_steps(subsets, penalty=1, least=0):
     "limits",
     [
         {"max_cat_threshold": 3},
-        {"max_cat_threshold": 3, "cat_smooth": 200},
+        {"max_cat_threshold": 3, "cat_smooth": 55},
         {"min_data_per_group": 1350},
         {"max_cat_threshold": 6, "min_data_per_group": 400, "cat_l2": 300},
         {"cat_l2": 5000, "max_cat_to_onehot": 40},
@@ -46,7 +46,10 @@ def best_steps(subsets, penalty=1, least=0):
     ids=str,
 )
 def test_the_split_is_the_best_that_the_limits_allow(limits, layout, device):
-    order = np.argsort(SUMS / (COUNTS + 1 + limits.get("cat_smooth", 0)))
+    smoothing = limits.get("cat_smooth", 0)
+    order = np.argsort(
+        np.where(smoothing > COUNTS, 0, SUMS / (COUNTS + 1 + smoothing)), kind="stable"
+    )
     most = limits.get("max_cat_threshold", 40)
     subsets = [order[:size] for size in range(1, 40) if min(size, 40 - size) <= most]
     expected = best_steps(subsets, 1 + limits.get("cat_l2", 0), limits.get("min_data_per_group", 0))

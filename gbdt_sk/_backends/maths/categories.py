@@ -19,17 +19,21 @@ def category_key(
     feature: int,
     gradient: float,
     hessian: float,
+    count: int,
     total_gradient: float,
     total_hessian: float,
 ) -> float:
     """Return what a category is sorted by. Empty ones come last.
 
-    Subsets go by the Newton step. Otherwise the key is the gain of splitting this one off, with its
-    step's sign, so that the best is at one end. One that is too light for a leaf gains nothing.
+    Subsets go by the Newton step, and a rare category by the node's. Otherwise the key is the gain
+    of splitting this one off, with its step's sign, so that the best is at one end. One that is
+    too light for a leaf gains nothing.
     """
     if not hessian > 0.0:
         return math.inf
     if splits_subsets(growth, feature):
+        if count < growth.rules.min_ordered_count and growth.rules.min_ordered_count:
+            return total_gradient / (total_hessian + scales.order_lambda)
         return gradient / (hessian + scales.order_lambda)
     if hessian < scales.min_hessian:
         return 0.0

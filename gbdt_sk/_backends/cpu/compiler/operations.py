@@ -125,6 +125,11 @@ def _opaque(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.asm(ir.FunctionType(_I64, [_I64]), "", "=r,0", args, side_effect=False)
 
 
+@define(intrinsics.count_bits, lambda word: int64(int64))
+def _count_bits(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.ctpop(args[0])
+
+
 @define(primitives.lowest_bit, lambda word: int64(int64))
 def _lowest_bit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.cttz(args[0], ir.IntType(1)(1))

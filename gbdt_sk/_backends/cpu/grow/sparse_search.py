@@ -90,6 +90,7 @@ def _key_of(grower: Grower, node: Node, feature: int, sums: Pointer[Int64]) -> f
         feature,
         gradient,
         hessian,
+        sums[grower.sparse_histograms.width - 1],  # the count, if any limit needs it
         node.sum_gradients,
         node.sum_hessians,
     )

@@ -50,7 +50,11 @@ def in_bin(cumulative: Pointer[Any], bin: int) -> Any:
 
 @subroutine
 def order_categories(
-    grower: Grower, feature: int, histogram: Pointer[Float64], order: Pointer[Int64]
+    grower: Grower,
+    feature: int,
+    histogram: Pointer[Float64],
+    counts: Pointer[Int64],
+    order: Pointer[Int64],
 ) -> int:
     """List the bins that have rows, by their keys. Return how many they are."""
     keys, bins = stack_array(N_BINS, np.float64), stack_array(N_BINS, np.int64)
@@ -59,7 +63,14 @@ def order_categories(
     for bin in range(n_bins):
         gradient, hessian = in_bin(histogram, bin), in_bin(advance(histogram, N_BINS), bin)
         keys[count] = category_key(
-            growth, grower.scales, feature, gradient, hessian, total_gradient, total_hessian
+            growth,
+            grower.scales,
+            feature,
+            gradient,
+            hessian,
+            in_bin(counts, bin),
+            total_gradient,
+            total_hessian,
         )
         bins[count] = bin
         count += hessian > 0.0
@@ -165,11 +176,13 @@ def _search_feature(grower: Grower, node: Node, feature: int, split: Split) -> N
     growth, n_bins = grower.growth, grower.growth.n_bins[feature]
     order, sums = stack_array(N_BINS, np.int64), stack_array(ALL_SUMS, np.float64)
     counts, scores = stack_array(N_BINS, np.int64), stack_array(N_BINS, np.int64)
+    for bin in range(n_bins if growth.is_categorical[feature] else 0):
+        counts[bin] = 0  # if no rows are counted
     count = draw_cuts(growth, node, feature, order) if growth.rules.random_cuts else 0
     read_sums(grower, node, feature, order, count, sums, counts)
     has_missing = sums[N_BINS + MISSING_BIN] > 0.0
     if growth.is_categorical[feature]:
-        count = order_categories(grower, feature, sums, order)
+        count = order_categories(grower, feature, sums, counts, order)
         read_sums(grower, node, feature, order, count, sums, counts)
     count = count or n_bins
     scan = scan_feature(grower, node, feature, sums, N_BINS, counts, count, scores, split)

@@ -55,11 +55,13 @@ def search_depth(grower: Grower, feature: int) -> None:
     whole, gains = stack_array(_PAIRS, np.float64), stack_array(_PAIRS, np.float64)
     order, sums = stack_array(N_BINS, np.int64), stack_array(ALL_SUMS, np.float64)
     counts, scores = stack_array(N_BINS, np.int64), stack_array(N_BINS, np.int64)
+    whole_counts = stack_array(N_BINS, np.int64)
     n_bins, is_number = growth.n_bins[feature], not growth.is_categorical[feature]
     n_listed = scans.draw_cuts(growth, growth.nodes[grower.depth_stop], feature, order)
     count, has_missing = n_listed or n_bins, False
     for bin in range(count):
         whole[bin] = whole[N_BINS + bin] = gains[bin] = gains[N_BINS + bin] = 0.0
+        whole_counts[bin] = counts[bin] = 0
     for index in range(grower.depth_stop, grower.n_nodes):
         slot = growth.nodes[index].slot
         missing = advance(cells_of(grower, slot, 0, feature), MISSING_BIN)
@@ -67,8 +69,10 @@ def search_depth(grower: Grower, feature: int) -> None:
         if not is_number:
             splits.read_sums(grower, growth.nodes[index], feature, order, 0, sums, counts)
             _add_pairs(whole, sums, count)
+            for bin in range(count):
+                whole_counts[bin] += counts[bin]
     if not is_number:
-        count = n_listed = splits.order_categories(grower, feature, whole, order)
+        count = n_listed = splits.order_categories(grower, feature, whole, whole_counts, order)
         for rank in range(count):
             whole[rank] = whole[N_BINS + rank] = 0.0
 

@@ -40,6 +40,10 @@ def opaque(word: int) -> int:
     """Return the word, which the optimiser must then use as it is and not work out afresh."""
 
 
+def count_bits(word: Any) -> int:
+    """Return how many bits are set."""
+
+
 def store_selected(target: Pointer[Any], source: Pointer[Any], mask: int) -> int:
     """Copy those of eight 32-bit items whose bits are set, and return how many they are.
 

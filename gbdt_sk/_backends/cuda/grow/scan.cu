@@ -127,8 +127,8 @@ __device__ void take_prefix(Split &split, int feature, i64 score, int last, Sums
 }
 
 __device__ double category_key(const Grower &grower, int feature, Sums sums, Sums total) {
-  return category_key(grower.growth, grower.progress->scales, feature, sums.gradient, sums.hessian, total.gradient,
-                      total.hessian);
+  return category_key(grower.growth, grower.progress->scales, feature, sums.gradient, sums.hessian, sums.count,
+                      total.gradient, total.hessian);
 }
 
 // The prefixes that a node tries: see `random_cuts` and `barred_positions` in maths/.

@@ -10,8 +10,8 @@ __device__ int rank_bin(const Grower &grower, int feature, Sums sums) {
   __shared__ double keys[N_BINS];
   int bin = threadIdx.x, n_bins = grower.growth.n_bins[feature], rank = greater(bin - n_bins, 0);
   if (!grower.growth.is_categorical[feature]) return bin;
-  Sums total = {};
-  if (!splits_subsets(grower.growth, feature)) prefix_sums(grower.growth, sums, total);
+  Sums total = {};  // which only these keys read
+  if (!splits_subsets(grower.growth, feature) || grower.growth.rules.min_ordered_count) prefix_sums(grower.growth, sums, total);
   double key = keys[bin] = category_key(grower, feature, sums, total);
   __syncthreads();
   for (int other = 0; other < n_bins; other++) {
