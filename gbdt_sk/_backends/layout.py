@@ -144,6 +144,7 @@ class Node(Struct):
     left: Int32  # zero in a leaf
     slot: Int32  # of its histogram in the pool
     is_open: Int32  # has a split that has not been applied
+    n_rows: Int32  # on this process, from its search on
     is_subset: Int32  # made by a split that `cat_l2` applies to
 
 
@@ -164,6 +165,10 @@ class TreeRules(Struct):
     cat_l2: Float64
     min_subset_count: Int64  # in place of `min_count`, in a split into subsets of categories
     min_ordered_count: Int64  # a category with less is not ordered by its own gradients
+    # Like those three counts, but in rows, which are estimated from the share of a node's hessian.
+    min_rows: Float64
+    min_subset_rows: Float64
+    min_ordered_rows: Float64
     max_cat_threshold: Int32  # zero is no limit
     max_cat_to_onehot: Int32
     samples_by_gradient: Int32  # only if `subsample` is below 1

@@ -16,6 +16,7 @@ from gbdt_sk._backends.layout import RAW_SCORES
 from gbdt_sk._backends.protocol import Constraints, TreeProblem
 from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._data.table import SomeColumns
+from gbdt_sk._data.weights import describe_weights
 from gbdt_sk._features.category_sums import effect_kinds
 from gbdt_sk._features.cuts import find_cuts
 from gbdt_sk._features.pipeline import FeaturePipeline
@@ -37,6 +38,7 @@ from gbdt_sk._training.settings import TreeSettings, has_vector_leaves
 from gbdt_sk._training.state import ProgressStore, TrainingState
 from gbdt_sk._training.tree_rules import (
     count_rows,
+    estimate_rows,
     needs_sparse_bins,
     plan_trees,
     splittable_columns,
@@ -57,6 +59,7 @@ class PreparedData:
     n_copies: int  # of each training row
     bin_rows: int  # see `CutRules`
     output_weights: FloatArray | None  # see `TreeProblem`
+    estimates_rows: bool  # see `FitRequest`
 
 
 def plan_encoding(
@@ -115,7 +118,15 @@ def prepare(
     n_copies = train.n_rows // fold.train.n_rows
     constraints = for_inputs(constraints, pipeline)
     return PreparedData(
-        pipeline, parts, base_scores, constraints, past, n_copies, request.bin_rows, output_weights
+        pipeline,
+        parts,
+        base_scores,
+        constraints,
+        past,
+        n_copies,
+        request.bin_rows,
+        output_weights,
+        request.estimates_rows,
     )
 
 
@@ -154,7 +165,12 @@ def bin_parts(
     sparse = needs_sparse_bins(settings, cuts, [part.table for part in prepared.parts])
     parts = prepared.parts
     if sparse and all(part.table.sparse is not None for part in parts):
-        cuts = cuts.only(splittable_columns(settings.min_samples_leaf, cuts, train))
+        counted = (
+            replace(train, weights=describe_weights(None, train.all_rows))
+            if prepared.estimates_rows
+            else train
+        )
+        cuts = cuts.only(splittable_columns(settings.min_samples_leaf, cuts, counted))
         parts = [replace(part, table=part.table.only_sparse(cuts.inputs)) for part in parts]
     return [backend.bin(part, cuts, sparse=sparse) for part in parts]
 
@@ -283,7 +299,11 @@ def _make_problem(
     rules, turns = plan_trees(
         settings, train.data.n_rows, len(is_categorical), request.n_outputs, first_round
     )
-    counts = count_rows(settings.highest_least_weight, train.data)
+    for each in rules if request.estimates_rows else ():
+        estimate_rows(each, settings)
+    counts = (
+        None if request.estimates_rows else count_rows(settings.highest_least_weight, train.data)
+    )
     return TreeProblem(
         parts,
         train,

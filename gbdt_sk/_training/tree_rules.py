@@ -21,6 +21,7 @@ _MAX_LEAVES = 2**24
 _MAX_CATEGORIES = 2**16
 _MIXED_SYMMETRIC_DEPTH = 6
 _COMMON_COLUMN = 100
+_HALF_ROW = 0.5  # an estimate of rows is rounded
 _ROUNDING = 1 - 2**-20  # counts are rounded, to 30 bits
 SMALL_TREE_LEAVES = 16
 # Symmetric trees take two bytes for every cell of a table, stored or not.
@@ -93,6 +94,19 @@ def _make_rules(settings: TreeSettings, n_rows: int, n_features: int, n_outputs:
         n_tree_features=n_tree_features,
         n_level_features=n_level_features,
         n_node_features=_share_of(n_level_features, settings.colsample_bynode),
+    )
+
+
+def estimate_rows(rules: TreeRules, settings: TreeSettings) -> None:
+    """Turn the limits on weights into limits on rows, which need no histograms of counts."""
+    least, of_subset = settings.min_samples_leaf or 0, settings.min_data_per_group or 0
+    rules.update(
+        min_count=0,
+        min_subset_count=0,
+        min_ordered_count=0,
+        min_rows=max(least - _HALF_ROW, 0),
+        min_subset_rows=max(max(least, of_subset) - _HALF_ROW, 0),
+        min_ordered_rows=max(settings.cat_smooth - _HALF_ROW, 0),
     )
 
 

@@ -133,6 +133,8 @@ _SHARE = Allowed((), float, 0, 1, "(]")
 class LightGBMTranslation(Translation):
     """Translates one fit's parameters."""
 
+    estimates_rows = True
+
     def translate(self, kind: str, train: Rows, n_classes: int, arguments: dict[str, Any]) -> None:
         """`arguments` are those of `fit` that act as parameters."""
         self.copy(
@@ -166,7 +168,6 @@ class LightGBMTranslation(Translation):
         )
         default_metric = self._translate_objective(kind, train, n_classes)
         self._translate_metrics(kind, n_classes, default_metric, arguments)
-        self._count_by_weight(train)
         rounds, is_first_only = (
             self.take("early_stopping_round", 0),
             self.take("first_metric_only", False),
@@ -270,20 +271,6 @@ class LightGBMTranslation(Translation):
             self.training_factors = (
                 counts.max() / counts if is_unbalanced else np.array([1, weight])
             )[classes]
-
-    def _count_by_weight(self, train: Rows) -> None:
-        """LightGBM's limits are numbers of rows, and ours are weights."""
-        ours = self.ours
-        weights = np.ones(1) if train.weights is None else to_host(train.weights).ravel()
-        weights = weights[weights > 0] if weights.dtype.kind in "biuf" else weights[:0]
-        mean = float(weights.cumsum(dtype=np.float64)[-1]) / len(weights) if len(weights) else 1.0
-        for name in ("min_samples_leaf", "min_data_per_group"):
-            ours[name] = ours[name] and ours[name] * (mean if mean < np.inf else 1)
-        if ours["loss"] in ("squared_error", "absolute_error", "quantile"):
-            # The hessian is the weight, which saves counting the rows.
-            ours["min_child_weight"] = max(
-                ours["min_child_weight"], ours.pop("min_samples_leaf") or 0
-            )
 
     def _translate_metrics(
         self, kind: str, n_classes: int, default: str, arguments: dict[str, Any]

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -25,6 +25,7 @@ def split_aliases(text: str) -> dict[str, list[str]]:
 class Translation:
     """One estimator's parameters. Each is taken out as it is translated into `ours`."""
 
+    estimates_rows: ClassVar[bool] = False  # see `FitRequest`
     estimator_name: str
     given: dict[str, Any]
     defaults: Mapping[str, Any]

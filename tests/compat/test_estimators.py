@@ -22,8 +22,10 @@ from gbdt_sk.compat import (
     XGBRanker,
     XGBRegressor,
 )
+from tests.compare import assert_same_forest
 from tests.compat.scripts import TEST, TRAIN, WEIGHTS, name_case, split
 from tests.processes import run_script
+from tests.tables import ids
 
 CLASSES = [XGBRegressor, XGBClassifier, XGBRanker, LGBMRegressor, LGBMClassifier, LGBMRanker]
 DATA = split("grades")
@@ -89,6 +91,24 @@ def test_both_devices_give_the_same(cls, device):
     assert model.evals_result_ == on_cpu.evals_result_
     np.testing.assert_array_equal(model.predict(TEST), on_cpu.predict(TEST))
     assert model.set_params(device="cpu")._fitted().device == "cpu"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "params",
+    [{}, {"max_bin": 500}, {"subsample": 0.5, "subsample_freq": 1}, {"num_leaves": 900}],
+    ids=str,
+)
+def test_lightgbms_estimates_of_rows_are_the_same_on_the_gpu(params):
+    X, y = ids()
+    X = np.column_stack([X, np.arange(len(X)) % 400])
+    models = (
+        LGBMClassifier(n_estimators=12, learning_rate=0.5, device=each, **params)
+        for each in ("cpu", "cuda")
+    )
+    assert_same_forest(
+        *(each.fit(X, y > np.median(y), categorical_feature=[0, 1, 2]).booster_ for each in models)
+    )
 
 
 @pytest.mark.gpu

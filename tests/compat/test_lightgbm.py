@@ -38,7 +38,7 @@ def two_metrics(y, predicted, weights):
 @pytest.mark.parametrize(
     ("target", "params"),
     [
-        ("amounts", {"n_estimators": 3, "num_leaves": 31}),
+        ("amounts", {"n_estimators": 3, "num_leaves": 31, "min_data": 1}),
         (
             "amounts",
             {"lambda_l2": 30, "lambda_l1": 5, "min_gain_to_split": 90},

@@ -5,7 +5,8 @@ A column of few categories may split off one at a time. Any other is split into 
 
 import math
 
-from gbdt_sk._backends.layout import Growth, Scales
+from gbdt_sk._backends.layout import Growth, Node, Scales
+from gbdt_sk._backends.maths.primitives import greater
 
 
 def splits_subsets(growth: Growth, feature: int) -> bool:
@@ -16,6 +17,7 @@ def splits_subsets(growth: Growth, feature: int) -> bool:
 def category_key(
     growth: Growth,
     scales: Scales,
+    node: Node,
     feature: int,
     gradient: float,
     hessian: float,
@@ -32,7 +34,9 @@ def category_key(
     if not hessian > 0.0:
         return math.inf
     if splits_subsets(growth, feature):
-        if count < growth.rules.min_ordered_count and growth.rules.min_ordered_count:
+        rules = growth.rules
+        is_rare = hessian * node.n_rows < rules.min_ordered_rows * total_hessian
+        if is_rare or (rules.min_ordered_count and count < rules.min_ordered_count):
             return total_gradient / (total_hessian + scales.order_lambda)
         return gradient / (hessian + scales.order_lambda)
     if hessian < scales.min_hessian:
@@ -51,6 +55,16 @@ def barred_positions(growth: Growth, feature: int, n_filled: int) -> tuple[int, 
 def split_lambda(growth: Growth, scales: Scales, feature: int) -> float:
     """Return the L2 penalty on the children of a split."""
     return scales.subset_lambda if splits_subsets(growth, feature) else scales.reg_lambda
+
+
+def least_hessian(
+    growth: Growth, scales: Scales, node: Node, total_hessian: float, is_subset: bool
+) -> float:
+    """Return the hessian that each child of a split must have."""
+    least_rows = growth.rules.min_subset_rows if is_subset else growth.rules.min_rows
+    if least_rows == 0.0 or node.n_rows == 0:
+        return scales.min_hessian
+    return greater(scales.min_hessian, least_rows * total_hessian / node.n_rows)
 
 
 def least_count(growth: Growth, feature: int) -> int:

@@ -100,7 +100,7 @@ def start_node(
     node.cover = hessian / scales.hessian
     node.sum_gradients, node.sum_hessians = gradient, hessian
     node.key, node.depth, node.slot = key, depth, layout.NO_SLOT
-    node.value, node.gain = 0.0, 0.0
+    node.value, node.gain, node.n_rows = 0.0, 0.0, 0
     node.left, node.is_open, node.is_subset, node.start, node.stop = 0, 0, 0, 0, 0
 
 

@@ -11,7 +11,13 @@ import numpy as np
 from gbdt_sk._backends.cpu.grow.state import Grower
 from gbdt_sk._backends.cpu.runtime import inline, stack_array, subroutine
 from gbdt_sk._backends.layout import MISSING_BIN, SKETCH_PLANES, Growth, Node, Scales, Split
-from gbdt_sk._backends.maths.categories import barred_positions, least_count, split_lambda
+from gbdt_sk._backends.maths.categories import (
+    barred_positions,
+    least_count,
+    least_hessian,
+    split_lambda,
+    splits_subsets,
+)
 from gbdt_sk._backends.maths.growth import random_cuts, unsplit_score
 from gbdt_sk._backends.maths.primitives import bits_of, float_from_bits, greater, lesser
 from gbdt_sk._backends.maths.trees import bounded_split_gain, newton_split_score, sketch_gain
@@ -23,8 +29,13 @@ SCREEN_MARGIN = 2.0**-40
 
 
 @inline
+def least_in_any_split(grower: Grower, node: Node) -> float:
+    return least_hessian(grower.growth, grower.scales, node, node.sum_hessians, False)
+
+
+@inline
 def may_split(grower: Grower, node: Node) -> bool:
-    return node.sum_hessians >= 2.0 * grower.scales.min_hessian
+    return node.sum_hessians >= 2.0 * least_in_any_split(grower, node)
 
 
 @inline
@@ -47,11 +58,11 @@ def _score_sketch(
     positions: tuple[int, int],
     skips_missing: bool,
     scales: Scales,
-    reg_lambda: float,
+    limits: tuple[float, float],
     scores: Pointer[Int64],
 ) -> int:
     less, totals = stack_array(N_SUMS, np.float64), stack_array(N_SUMS, np.float64)
-    squares, min_hessian = 0.0, scales.min_hessian
+    squares, (reg_lambda, min_hessian) = 0.0, limits
     for index in range(N_SUMS):
         less[index] = sums[index * stride] if skips_missing else 0.0
         totals[index] = sums[index * stride + count - 1]
@@ -91,16 +102,17 @@ def score_prefixes(
     """
     scales, direction = grower.scales, float(grower.growth.directions[feature])
     reg_lambda, reg_alpha = split_lambda(grower.growth, scales, feature), scales.reg_alpha
+    is_subset = splits_subsets(grower.growth, feature)
+    min_hessian = least_hessian(grower.growth, scales, node, node.sum_hessians, is_subset)
     if grower.growth.rules.has_vector_leaves:
         return _score_sketch(
-            sums, stride, count, positions, skips_missing, scales, reg_lambda, scores
+            sums, stride, count, positions, skips_missing, scales, (reg_lambda, min_hessian), scores
         )
     total_gradient, total_hessian = node.sum_gradients, node.sum_hessians
     less_gradient, less_hessian = (sums[0], sums[stride]) if skips_missing else (0.0, 0.0)
     lower, upper = node.lower, node.upper
     unsplit = unsplit_score(node, scales, total_gradient, total_hessian)
-    min_hessian, is_plain_newton = scales.min_hessian, scales.is_plain_newton
-    first, stop = positions
+    is_plain_newton, (first, stop) = scales.is_plain_newton, positions
     best = 0
     for position in range((stop + VECTOR - 1) & -VECTOR):
         left_gradient = sums[position] - less_gradient

@@ -87,6 +87,7 @@ def _key_of(grower: Grower, node: Node, feature: int, sums: Pointer[Int64]) -> f
     return category_key(
         grower.growth,
         grower.scales,
+        node,
         feature,
         gradient,
         hessian,
@@ -138,7 +139,7 @@ def _search_feature(
 
 @inline
 def _next_promising(
-    grower: Grower, totals: Pointer[Int64], stop: int, score: float, n_sums: int
+    grower: Grower, node: Node, totals: Pointer[Int64], stop: int, score: float, n_sums: int
 ) -> int:
     """Go back from a feature's last place to the first one where a split might beat the score.
 
@@ -147,7 +148,7 @@ def _next_promising(
     """
     histograms, scales = grower.sparse_histograms, grower.scales
     step, features, last_feature = 1 + histograms.width, histograms.cell_features, -1
-    min_count, min_hessian = grower.growth.rules.min_count, scales.min_hessian
+    min_count, min_hessian = grower.growth.rules.min_count, scans.least_in_any_split(grower, node)
     right, total = stack_array(MAX_WIDTH, np.int64), stack_array(N_SUMS, np.float64)
     for index in range(n_sums):
         total[index] = totals[1 + index]
@@ -188,10 +189,10 @@ def _search_group(grower: Grower, node: Node, group: int, split: Split) -> None:
     while True:
         if growth.n_planes == 1:
             score = scans.score_to_beat(node, grower.scales, split)
-            place = _next_promising(grower, totals, stop, score, 2)
+            place = _next_promising(grower, node, totals, stop, score, 2)
         else:
             score = (split.score + unsplit) * (1.0 - scans.SCREEN_MARGIN)
-            place = _next_promising(grower, totals, stop, score, N_SUMS)
+            place = _next_promising(grower, node, totals, stop, score, N_SUMS)
         if place == 0:
             return
         feature = histograms.cell_features[totals[place * step]]

@@ -16,6 +16,7 @@ from gbdt_sk._backends.cpu.grow.scan import (
     N_SUMS,
     VECTOR,
     draw_cuts,
+    least_in_any_split,
     may_split,
     scan_feature,
     score_to_beat,
@@ -51,6 +52,7 @@ def in_bin(cumulative: Pointer[Any], bin: int) -> Any:
 @subroutine
 def order_categories(
     grower: Grower,
+    node: Node,
     feature: int,
     histogram: Pointer[Float64],
     counts: Pointer[Int64],
@@ -65,6 +67,7 @@ def order_categories(
         keys[count] = category_key(
             growth,
             grower.scales,
+            node,
             feature,
             gradient,
             hessian,
@@ -182,7 +185,7 @@ def _search_feature(grower: Grower, node: Node, feature: int, split: Split) -> N
     read_sums(grower, node, feature, order, count, sums, counts)
     has_missing = sums[N_BINS + MISSING_BIN] > 0.0
     if growth.is_categorical[feature]:
-        count = order_categories(grower, feature, sums, counts, order)
+        count = order_categories(grower, node, feature, sums, counts, order)
         read_sums(grower, node, feature, order, count, sums, counts)
     count = count or n_bins
     scan = scan_feature(grower, node, feature, sums, N_BINS, counts, count, scores, split)
@@ -213,7 +216,7 @@ def _bound_score(grower: Grower, node: Node, feature: int) -> float:
     cells, n_bins = cells_of(grower, node.slot, 0, feature), padded_bins(grower.growth, feature)
     halves, total = pointer_at(cells, np.int32), cells[n_bins - 1]
     reg_lambda, best = np.float32(grower.scales.reg_lambda), np.int32(0)
-    min_hessian = np.int32(np.ceil(grower.scales.min_hessian))
+    min_hessian = np.int32(np.ceil(least_in_any_split(grower, node)))
     for scan in range(2 if cells[MISSING_BIN] else 1):
         less = 0 if scan else cells[MISSING_BIN]
         for bin in range(n_bins):

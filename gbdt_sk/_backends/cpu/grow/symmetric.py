@@ -72,7 +72,9 @@ def search_depth(grower: Grower, feature: int) -> None:
             for bin in range(count):
                 whole_counts[bin] += counts[bin]
     if not is_number:
-        count = n_listed = splits.order_categories(grower, feature, whole, whole_counts, order)
+        count = n_listed = splits.order_categories(
+            grower, growth.nodes[0], feature, whole, whole_counts, order
+        )
         for rank in range(count):
             whole[rank] = whole[N_BINS + rank] = 0.0
 

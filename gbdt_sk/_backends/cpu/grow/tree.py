@@ -210,6 +210,10 @@ def _partition_batch(grower: Grower, count: int) -> None:
         nodes[node.left].start = node.start
         nodes[node.left].stop = nodes[node.left + 1].start = middle
         nodes[node.left + 1].stop = node.stop
+        nodes[node.left].n_rows, nodes[node.left + 1].n_rows = (
+            middle - node.start,
+            node.stop - middle,
+        )
         left_is_smaller = middle - node.start <= node.stop - middle
         if grower.growth.smaller_by_hessian:
             left_is_smaller = nodes[node.left].sum_hessians <= nodes[node.left + 1].sum_hessians
@@ -245,7 +249,7 @@ def _grow_tree(grower: Grower) -> None:
     start_node(root, grower.scales, root_gradient, root_hessian, 0, root_key)
     add_leaf(grower)
     root.lower, root.upper = -grower.scales.max_step, grower.scales.max_step
-    root.stop = grower.n_sampled = grower.cursors[0]
+    root.stop = root.n_rows = grower.n_sampled = grower.cursors[0]
     _add_build(grower, 0, 0)
 
     while grower.n_nodes < growth.node_capacity:

@@ -32,6 +32,15 @@ struct Build {
   __device__ i64 cost() const { return stop > start ? (i64)stop - start + FLUSH_COST_ROWS : 0; }
 };
 
+// Tells the step's children how many rows they have, for the search that follows.
+__device__ void count_rows(const Grower &grower) {
+  for (i64 child = grid_index(); child < 2 * grower.progress->n_expansions; child += grid_threads()) {
+    const Expansion &expansion = grower.expansions[child / 2];
+    int n_rows = child % 2 ? expansion.stop - expansion.left_stop : expansion.left_stop - expansion.start;
+    if (child % 2 == 0 || expansion.node >= 0) grower.growth.nodes[expansion.left + child % 2].n_rows = n_rows;
+  }
+}
+
 // Four threads share a row, eight features each. A warp's eight rows take those in different orders.
 __device__ void add_rows(int *cells, const uint2 *words, const int2 *packed, const u32 *rows, int count) {
   constexpr int UNROLL = 2, ROWS_AT_ONCE = HISTOGRAM_THREADS / 4;
@@ -80,6 +89,7 @@ __device__ void flush_cells(int *cells, i64 *histogram) {
 
 // The builds' costs are laid end to end, once for each block of features, and cut into equal shares.
 extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 2) build_histograms(Grower grower, int plane) {
+  count_rows(grower);
   extern __shared__ i64 shared[];
   const Growth &growth = grower.growth;
   int n_builds = 2 * grower.progress->n_expansions;

@@ -81,7 +81,8 @@ __device__ i64 score_split(const Grower &grower, const Node &node, int feature, 
   Sums right_sums = total - left_sums;
   double left_gradient = left_sums.gradient, left_hessian = left_sums.hessian;
   double right_gradient = right_sums.gradient, right_hessian = right_sums.hessian;
-  if (!(lesser(left_hessian, right_hessian) >= scales.min_hessian)) return 0;
+  double min_hessian = least_hessian(grower.growth, scales, node, total.hessian, splits_subsets(grower.growth, feature));
+  if (!(lesser(left_hessian, right_hessian) >= min_hessian)) return 0;
   if (lesser(left_sums.count, right_sums.count) < least_count(grower.growth, feature)) return 0;
   double reg_lambda = split_lambda(grower.growth, scales, feature);
   if (IS_SKETCH) {
@@ -126,8 +127,8 @@ __device__ void take_prefix(Split &split, int feature, i64 score, int last, Sums
   split.last_left_bin = last;
 }
 
-__device__ double category_key(const Grower &grower, int feature, Sums sums, Sums total) {
-  return category_key(grower.growth, grower.progress->scales, feature, sums.gradient, sums.hessian, sums.count,
+__device__ double category_key(const Grower &grower, const Node &node, int feature, Sums sums, Sums total) {
+  return category_key(grower.growth, grower.progress->scales, node, feature, sums.gradient, sums.hessian, sums.count,
                       total.gradient, total.hessian);
 }
 

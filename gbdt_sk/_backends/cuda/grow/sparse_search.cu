@@ -54,6 +54,7 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS) build_sparse_histogram
   __shared__ CellCache cache;
   const Growth &growth = grower.growth;
   const SparseBins &sparse = growth.train.sparse;
+  count_rows(grower);
   for (int place = threadIdx.x; place < CellCache::SIZE; place += ROW_THREADS) cache.clear(place);
   __syncthreads();
   // Each build starts at the block where the last one ended, so that small ones spread out.
@@ -88,7 +89,8 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS) build_sparse_histogram
 }
 
 // A bitonic sort of the bins by key, then by bin, in this block's scratch.
-__device__ const int *sort_categories(const Grower &grower, int slot, int feature, Sums total, int &n_filled) {
+__device__ const int *sort_categories(const Grower &grower, const Node &node, int slot, int feature, Sums total,
+                                      int &n_filled) {
   i64 first_cell = grower.growth.train.sparse.first_cells[feature];
   int n_bins = grower.growth.n_bins[feature];
   double *keys = grower.category_keys + blockIdx.x * grower.sort_size;
@@ -96,7 +98,7 @@ __device__ const int *sort_categories(const Grower &grower, int slot, int featur
   while (size < n_bins) size *= 2;
   for (int bin = threadIdx.x; bin - threadIdx.x < size; bin += blockDim.x) {
     Sums sums = bin < n_bins ? read_cell(grower, slot, first_cell + bin) : Sums{};
-    if (bin < size) keys[bin] = category_key(grower, feature, sums, total), order[bin] = bin;
+    if (bin < size) keys[bin] = category_key(grower, node, feature, sums, total), order[bin] = bin;
     n_filled += __syncthreads_count(sums.hessian != 0);
   }
   for (int width = 2; width <= size; width *= 2) {
@@ -130,7 +132,7 @@ __device__ i64 search_sparse_feature(const Grower &grower, const Node &node, int
   if (listed.hessian == 0 || !may_use(growth, grower.progress->key, node, feature)) return to_beat;
 
   int n_filled = 0;
-  const int *order = growth.is_categorical[feature] ? sort_categories(grower, slot, feature, total, n_filled) : nullptr;
+  const int *order = growth.is_categorical[feature] ? sort_categories(grower, node, slot, feature, total, n_filled) : nullptr;
   Sums missing = read_cell(grower, slot, first_cell + MISSING_BIN), skipped = order ? Sums{} : missing;
   Sums before = {}, left = {};
   TriedCuts tried(growth, node, feature, n_filled);
@@ -154,7 +156,7 @@ __device__ i64 search_sparse_feature(const Grower &grower, const Node &node, int
     bool missing_right = 2 * left.hessian < total.hessian;
     if (missing.hessian && order) {
       Sums of_last = read_cell(grower, slot, first_cell + last);
-      missing_right = category_key(grower, feature, missing, total) > category_key(grower, feature, of_last, total);
+      missing_right = category_key(grower, node, feature, missing, total) > category_key(grower, node, feature, of_last, total);
     } else if (missing.hessian) {
       missing_right = best.index < SECOND_SCAN;
     }
@@ -241,7 +243,7 @@ __device__ u32 write_category_set(const Grower &grower, i64 index, int slot, con
   Sums total = read_cell(grower, slot, totals_cell(growth));
   auto key_of = [&](int bin) {
     Sums sums = read_cell(grower, slot, growth.train.sparse.first_cells[split.feature] + bin);
-    return category_key(grower, split.feature, sums, total);
+    return category_key(grower, growth.nodes[index], split.feature, sums, total);
   };
   double last_key = key_of(split.last_left_bin);
   for (int word = 0; word < growth.n_category_words; word++) {

@@ -6,13 +6,13 @@ __device__ i64 cell_of(int feature, int bin) {
 }
 
 // Returns where this thread's bin comes in a scan. Categories go by their keys.
-__device__ int rank_bin(const Grower &grower, int feature, Sums sums) {
+__device__ int rank_bin(const Grower &grower, const Node &node, int feature, Sums sums) {
   __shared__ double keys[N_BINS];
   int bin = threadIdx.x, n_bins = grower.growth.n_bins[feature], rank = greater(bin - n_bins, 0);
   if (!grower.growth.is_categorical[feature]) return bin;
   Sums total = {};  // which only these keys read
-  if (!splits_subsets(grower.growth, feature) || grower.growth.rules.min_ordered_count) prefix_sums(grower.growth, sums, total);
-  double key = keys[bin] = category_key(grower, feature, sums, total);
+  if (!splits_subsets(grower.growth, feature) || grower.growth.rules.cat_smooth) prefix_sums(grower.growth, sums, total);
+  double key = keys[bin] = category_key(grower, node, feature, sums, total);
   __syncthreads();
   for (int other = 0; other < n_bins; other++) {
     rank += keys[other] < key || (keys[other] == key && other < bin);
@@ -84,7 +84,7 @@ extern "C" __global__ void __launch_bounds__(N_BINS, 4) search_splits(Grower gro
     Split &split = growth.candidates[(i64)child * n_features + feature];
     Sums sums = read_cell(grower, slot_of(expansion, side), cell);
     if (may_use(growth, grower.progress->key, node, feature)) {
-      Scan scan(growth, feature, sums, rank_bin(grower, feature, sums));
+      Scan scan(growth, feature, sums, rank_bin(grower, node, feature, sums));
       Ranked best = score_position(grower, node, feature, threadIdx.x, scan.prefix, scan.missing, scan.total);
       if (!TriedCuts(growth, node, feature, scan.n_filled).allows(threadIdx.x)) best.score = 0;
       scan.write_best(growth, best, split);

@@ -18,7 +18,7 @@ extern "C" __global__ void __launch_bounds__(N_BINS) search_depth(Grower grower)
     Sums sums = {};
 #pragma unroll 4
     for (int child = 0; child < n_children; child++) sums = sums + sums_of(child);
-    Scan whole(growth, feature, sums, rank_bin(grower, feature, sums));
+    Scan whole(growth, feature, sums, rank_bin(grower, growth.nodes[0], feature, sums));
     double gains[2] = {0.0, 0.0};
     for (int child = 0; child < n_children; child++) {
       const Node &node = nodes[child];
