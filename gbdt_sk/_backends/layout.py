@@ -172,6 +172,7 @@ class TreeRules(Struct):
     max_cat_threshold: Int32  # zero is no limit
     max_cat_to_onehot: Int32
     samples_by_gradient: Int32  # only if `subsample` is below 1
+    needs_split: Int32  # or else the root's value is zero
     has_vector_leaves: Int32
     max_depth: Int32
     max_leaves: Int32

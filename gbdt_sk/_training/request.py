@@ -66,7 +66,7 @@ class FitRequest:
     title: str = ""  # of the progress bar
     watched: tuple[CheckedData, ...] = ()  # further validation sets, which are only measured
     observer: ScoreObserver | None = None
-    estimates_rows: bool = False  # limits on weights are on rows instead, as in LightGBM
+    follows_lightgbm: bool = False  # see `follow_lightgbm`
     base_score: float | None = None  # of every output, in place of the best constants
 
     @property

@@ -38,7 +38,7 @@ from gbdt_sk._training.settings import TreeSettings, has_vector_leaves
 from gbdt_sk._training.state import ProgressStore, TrainingState
 from gbdt_sk._training.tree_rules import (
     count_rows,
-    estimate_rows,
+    follow_lightgbm,
     needs_sparse_bins,
     plan_trees,
     splittable_columns,
@@ -59,7 +59,7 @@ class PreparedData:
     n_copies: int  # of each training row
     bin_rows: int  # see `CutRules`
     output_weights: FloatArray | None  # see `TreeProblem`
-    estimates_rows: bool  # see `FitRequest`
+    follows_lightgbm: bool  # see `FitRequest`
 
 
 def plan_encoding(
@@ -126,7 +126,7 @@ def prepare(
         n_copies,
         request.bin_rows,
         output_weights,
-        request.estimates_rows,
+        request.follows_lightgbm,
     )
 
 
@@ -167,7 +167,7 @@ def bin_parts(
     if sparse and all(part.table.sparse is not None for part in parts):
         counted = (
             replace(train, weights=describe_weights(None, train.all_rows))
-            if prepared.estimates_rows
+            if prepared.follows_lightgbm
             else train
         )
         cuts = cuts.only(splittable_columns(settings.min_samples_leaf, cuts, counted))
@@ -299,10 +299,10 @@ def _make_problem(
     rules, turns = plan_trees(
         settings, train.data.n_rows, len(is_categorical), request.n_outputs, first_round
     )
-    for each in rules if request.estimates_rows else ():
-        estimate_rows(each, settings)
+    for each in rules if request.follows_lightgbm else ():
+        follow_lightgbm(each, settings)
     counts = (
-        None if request.estimates_rows else count_rows(settings.highest_least_weight, train.data)
+        None if request.follows_lightgbm else count_rows(settings.highest_least_weight, train.data)
     )
     return TreeProblem(
         parts,

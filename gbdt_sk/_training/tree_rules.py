@@ -97,10 +97,14 @@ def _make_rules(settings: TreeSettings, n_rows: int, n_features: int, n_outputs:
     )
 
 
-def estimate_rows(rules: TreeRules, settings: TreeSettings) -> None:
-    """Turn the limits on weights into limits on rows, which need no histograms of counts."""
+def follow_lightgbm(rules: TreeRules, settings: TreeSettings) -> None:
+    """Put the limits on estimated rows in place of weights, and let an unsplit tree add nothing.
+
+    With LightGBM's default of no penalty, the step of a class whose scores have saturated is huge.
+    """
     least, of_subset = settings.min_samples_leaf or 0, settings.min_data_per_group or 0
     rules.update(
+        needs_split=True,
         min_count=0,
         min_subset_count=0,
         min_ordered_count=0,

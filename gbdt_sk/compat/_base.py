@@ -102,7 +102,7 @@ class Translator(BaseEstimator):
             train.raw(),
             stack_sets(sets),
             base_score=translation.base_score,
-            estimates_rows=translation.estimates_rows,
+            follows_lightgbm=translation.follows_lightgbm,
             observer=evaluation.bind if evaluation else None,
             callbacks=[*callbacks, evaluation] if evaluation else callbacks,
         )

@@ -133,7 +133,7 @@ _SHARE = Allowed((), float, 0, 1, "(]")
 class LightGBMTranslation(Translation):
     """Translates one fit's parameters."""
 
-    estimates_rows = True
+    follows_lightgbm = True
 
     def translate(self, kind: str, train: Rows, n_classes: int, arguments: dict[str, Any]) -> None:
         """`arguments` are those of `fit` that act as parameters."""

@@ -25,7 +25,7 @@ def split_aliases(text: str) -> dict[str, list[str]]:
 class Translation:
     """One estimator's parameters. Each is taken out as it is translated into `ours`."""
 
-    estimates_rows: ClassVar[bool] = False  # see `FitRequest`
+    follows_lightgbm: ClassVar[bool] = False  # see `FitRequest`
     estimator_name: str
     given: dict[str, Any]
     defaults: Mapping[str, Any]

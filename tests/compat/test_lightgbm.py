@@ -168,6 +168,14 @@ def test_a_leafs_least_rows_are_rows_whatever_they_weigh(target):
     assert_alike(*run_both(script, lightgbm), rtol=0)
 
 
+def test_a_tree_that_cannot_split_adds_nothing():
+    def script(library):
+        model = library.LGBMRegressor(**FEW, min_split_gain=1e9)
+        return model.fit(TRAIN, split("amounts").y, init_score=np.ones(2000)).predict(TEST)
+
+    assert_alike(*run_both(script, lightgbm), rtol=0)
+
+
 def test_stopping_by_a_parameter_and_going_on():
     data = split("binary")
 

@@ -131,6 +131,7 @@ def set_leaf_value(growth: Growth, scales: Scales, output: int, index: int) -> N
     lower, upper = node.lower * unit, node.upper * unit
     reg_lambda = rules.reg_lambda + (rules.cat_l2 if node.is_subset else 0.0)
     step = leaf_step(gradient, hessian, reg_lambda, rules.reg_alpha, lower, upper)
+    step = 0.0 if rules.needs_split and node.depth == 0 else step
     growth.values[place] = rules.learning_rate * step + 0.0  # never -0.0
 
 

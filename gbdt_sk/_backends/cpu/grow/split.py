@@ -60,31 +60,39 @@ def order_categories(
 ) -> int:
     """List the bins that have rows, by their keys. Return how many they are."""
     keys, bins = stack_array(N_BINS, np.float64), stack_array(N_BINS, np.int64)
-    growth, count, n_bins = grower.growth, 0, grower.growth.n_bins[feature]
-    total_gradient, total_hessian = histogram[n_bins - 1], histogram[N_BINS + n_bins - 1]
+    growth, scales, n_bins = grower.growth, grower.scales, grower.growth.n_bins[feature]
+    gradients, hessians = histogram[n_bins - 1], histogram[N_BINS + n_bins - 1]
+    # Rare categories share a key, so they need no ranking.
+    rare_key = category_key(growth, scales, node, feature, 0.0, 0.5, 0, gradients, hessians)
+    rare, count, n_rare, n_lower = stack_array(N_BINS, np.int64), 0, 0, 0
     for bin in range(n_bins):
         gradient, hessian = in_bin(histogram, bin), in_bin(advance(histogram, N_BINS), bin)
-        keys[count] = category_key(
+        key = category_key(
             growth,
-            grower.scales,
+            scales,
             node,
             feature,
             gradient,
             hessian,
             in_bin(counts, bin),
-            total_gradient,
-            total_hessian,
+            gradients,
+            hessians,
         )
-        bins[count] = bin
-        count += hessian > 0.0
+        keys[count], bins[count], rare[n_rare] = key, bin, bin
+        count += (hessian > 0.0) & (key != rare_key)
+        n_rare += (hessian > 0.0) & (key == rare_key)
+        n_lower += key < rare_key
     for category in range(count):  # counting ranks vectorises, and beats a sort at this size
-        key, rank = keys[category], 0
+        key = keys[category]
+        rank = n_rare if key > rare_key else 0
         for other in range(category):
             rank += keys[other] <= key
         for other in range(count - category):
             rank += advance(keys, category)[other] < key
         order[rank] = bins[category]
-    return count
+    for index in range(n_rare):
+        order[n_lower + index] = rare[index]
+    return count + n_rare
 
 
 @inline
