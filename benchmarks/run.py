@@ -7,11 +7,15 @@ from functools import partial
 import defaults
 import kernels
 import resources
+import serving
 import speed
 
 PARTS = {
     **{name: partial(speed.fit, name) for name in speed.FITS},
     "predict": speed.predict,
+    "one record": serving.one_record,
+    "loading": serving.loading,
+    "explaining": serving.explaining,
     "vector leaves": defaults.vector_leaves,
     "defaults": defaults.beside_peers,
     "sampling": defaults.sampling,

@@ -17,6 +17,7 @@ import pandas as pd
 import xgboost
 from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import train_test_split
+from workloads import Workload, make_table
 
 from gbdt_sk import compat
 
@@ -84,6 +85,10 @@ if __name__ == "__main__":
                     ratios[prefix, is_tuned].append(found := race(peer, prefix, is_tuned, data))
                     cells.append("{:4.1f}x {:.3f}".format(*found))
             print(f"{entry['name']:22} {data[0].shape!s:14}", *cells, sep=" | ", flush=True)
+    generated = train_test_split(*make_table(Workload(0, 28, 0), 400_000), random_state=0)
+    for prefix, peer in peers.items():
+        speed, error = race(peer, prefix, False, generated)
+        print(f"{prefix}, defaults, 300,000 x 28 generated: speed {speed:.1f}x, error {error:.3f}")
     for (prefix, is_tuned), found in ratios.items():
         speeds, errors = np.quantile(found, [0.5, 0, 1], axis=0).T
         print(

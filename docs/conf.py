@@ -42,6 +42,7 @@ NAVIGATION = {
         "ranking",
         "linear",
         "callbacks",
+        "serving",
         "explaining",
         "export",
         "dask",
