@@ -5,6 +5,7 @@ It takes only values that `encoding.py` would take in silence, and leaves any ot
 
 import datetime as dt
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from math import nan
 from operator import itemgetter
@@ -31,6 +32,7 @@ class FewRowsEncoder:
 
     def __init__(self, schema: Schema) -> None:
         self._names, self._times = list(schema.names or ()), schema.times
+        self._has_durations = any(each.kind == "duration" for each in schema.features)
         self._take_values = itemgetter(*self._names, self._names[0])  # so always a tuple
         self._converters: list[tuple[int, Callable[[Any], float | None]]] = [
             (at, partial(_find_category if each.has_categories else _convert_time, each))
@@ -67,10 +69,12 @@ class FewRowsEncoder:
                 for at in self._times:
                     row[at] = parse_time(row[at])
             return rows
-        if is_pandas_dataframe(X) and len(X) <= _MAX_ROWS and X.columns.tolist() == self._names:
-            return [X.iloc[row].tolist() for row in range(len(X))]
-        if is_polars_dataframe(X) and len(X) <= _MAX_ROWS and X.columns == self._names:
-            return X.rows()
+        # Each library has errors of its own for values that share no type, or fit none of Python's.
+        with suppress(Exception):
+            if is_pandas_dataframe(X) and len(X) <= _MAX_ROWS and X.columns.tolist() == self._names:
+                return [X.iloc[row].tolist() for row in range(len(X))]
+            if is_polars_dataframe(X) and len(X) <= _MAX_ROWS and X.columns == self._names:
+                return () if self._has_durations else X.rows()  # which rounds nanoseconds up
         return ()
 
 

@@ -1,6 +1,6 @@
 """Labelled rows at each stage: as given to `fit`, checked, and encoded as numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -30,10 +30,12 @@ class RawData(NamedTuple):
 
     @property
     def has_several_tables(self) -> bool:
-        X = self.X
-        return isinstance(X, list | tuple) and any(
-            len(getattr(each, "shape", ())) == 2 for each in X[:1]
-        )
+        if not (isinstance(self.X, list | tuple) and self.X):
+            return False
+        first = self.X[0]
+        if isinstance(first, list | tuple):  # a row, unless it has rows itself
+            return any(isinstance(each, list | tuple | Mapping) for each in first[:1])
+        return len(getattr(first, "shape", ())) == 2
 
     def validation_sets(self) -> list["RawData"]:
         """Return the validation arguments set by set, where X is a list of tables."""

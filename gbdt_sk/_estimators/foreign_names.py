@@ -69,7 +69,7 @@ _ATTRIBUTES = {
     "best_score_": "best_score get_best_score",
     "evals_result_": "evals_result get_evals_result train_score_ validation_score_",
     "n_features_in_": "n_features_",
-    "feature_names_in_": "feature_name_ feature_names_ feature_names",
+    "feature_names_in_": "feature_name_ feature_names_ feature_names feature_name",
     "classes_": "n_classes_",
     "resolved_params_": (
         "get_xgb_params get_all_params objective_ learning_rate_ do_early_stopping_"
@@ -142,7 +142,7 @@ def _describe_unknown(estimator: Any, method: Callable[..., Any], name: str) -> 
         advice = f" In gbdt_sk, {name} is a parameter of the estimator."
     elif method.__name__ == "__init__" and name in _list_parameters(cls.fit):
         advice = f" In gbdt_sk, {name} is an argument of fit."
-    elif advice and "fit's" in advice and method.__name__ not in ("fit", "__init__"):
+    elif advice.endswith("argument offset."):  # predicting takes it too
         advice = advice.replace("fit's", "the")
     return (
         f"{cls.__name__}.{method.__name__}() got an unexpected keyword argument {name!r}.{advice}"

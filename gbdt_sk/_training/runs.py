@@ -123,7 +123,10 @@ def _fingerprints(backend: Backend, plan: Plan, monitor: Monitor) -> dict[str, s
     if plan.splits:
         fingerprints["cv"] = fingerprint(*chain(*plan.splits))
     if request.watched:
-        fingerprints["the number of validation sets"] = str(1 + len(request.watched))
+        watched = encode_watched(request, fold.schema)
+        fingerprints["the earlier validation sets"] = fingerprint_data(
+            backend, fold.schema, watched
+        )
     if request.has_groups:
         fingerprints["groups"] = fingerprint(fold.train.groups)
     return fingerprints

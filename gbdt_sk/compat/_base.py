@@ -6,15 +6,15 @@ from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gbdt_sk._estimators.functions import load_model
-from gbdt_sk._estimators.trees import TreeBooster
+from gbdt_sk._estimators.trees import GBDTClassifier, GBDTRegressor, TreeBooster
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._utils import AnyArray
 from gbdt_sk.compat._evaluation import Evaluation
-from gbdt_sk.compat._rows import Rows, stack_sets
+from gbdt_sk.compat._rows import Rows, stack_sets, to_host
 from gbdt_sk.compat._translation import Translation
 
 
@@ -96,7 +96,12 @@ class Translator(BaseEstimator):
             booster.set_params(
                 warm_start=True, n_estimators=booster.n_estimators + model.forest.n_rounds
             )
-            booster._set_model(model)
+            if train.offset is not None and model.forest.base_scores.any():
+                raise ValueError(
+                    "With a base_margin or an init_score, only a model that was fitted with one "
+                    "can go on."
+                )
+            booster._set_model(replace(model, has_offset=train.offset is not None))
         sets = [each for each in evaluation.sets if not each.is_training] if evaluation else []
         model = booster._learn(
             train.raw(),
@@ -153,6 +158,36 @@ class Translator(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.required = True
         return tags
+
+
+class Regressing(RegressorMixin):
+    """What makes a `Translator` a regressor."""
+
+    _booster_type, _kind = GBDTRegressor, "regressor"
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R²."""
+        return float(super().score(X, to_host(y), sample_weight))
+
+
+class Classifying(ClassifierMixin):
+    """What makes a `Translator` a classifier."""
+
+    _booster_type, _kind = GBDTClassifier, "classifier"
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of the rows whose label is predicted."""
+        return float(super().score(X, to_host(y), sample_weight))
+
+    @property
+    def classes_(self) -> AnyArray:
+        """The labels, sorted."""
+        return np.asarray(self._fitted().classes_)
+
+    @property
+    def n_classes_(self) -> int:
+        """How many they are."""
+        return len(self._fitted()._predictor.model.classes)
 
 
 def with_rounds(booster: TreeBooster, first: int, stop: int, has_base: bool = True) -> Any:

@@ -3,18 +3,17 @@
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.class_weight import compute_sample_weight
 
 from gbdt_sk._backends.layout import RAW_SCORES
+from gbdt_sk._data.labelled import RawData
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._estimators.parameters import Allowed
 from gbdt_sk._estimators.ranker import GBDTRanker
-from gbdt_sk._estimators.trees import GBDTClassifier, GBDTRegressor
 from gbdt_sk._losses import CUSTOM
 from gbdt_sk._utils import AnyArray, FloatArray
 from gbdt_sk.callbacks import Callback
-from gbdt_sk.compat._base import Translator, with_rounds
+from gbdt_sk.compat._base import Classifying, Regressing, Translator, with_rounds
 from gbdt_sk.compat._lightgbm_callbacks import LightGBMEvaluation
 from gbdt_sk.compat._lightgbm_params import ALIASES, DEFAULTS, LightGBMTranslation, read_context
 from gbdt_sk.compat._rows import Rows, count_classes, fill_offsets, list_by_set, read_sets
@@ -89,6 +88,8 @@ class _LGBMModel(Translator):
             ):
                 _set_queries(rows, sizes, "eval_group")
         translation = LightGBMTranslation(type(self).__name__, params, self._defaults, ALIASES)
+        if params["class_weight"] is not None:
+            train.weigh(compute_sample_weight(params["class_weight"], train.labels()))
         translation.translate(
             self._kind, train, count_classes(train) if self._kind == "classifier" else 0, given
         )
@@ -176,7 +177,7 @@ def _read_sets(train: Rows, given: dict[str, Any]) -> list[Rows]:
     if tables is not None or targets is not None:
         if eval_set is not None or tables is None or targets is None:
             raise ValueError("Give either eval_set, or both eval_X and eval_y.")
-        if isinstance(tables, tuple):
+        if isinstance(tables, tuple) or RawData(tables, None, None, None).has_several_tables:
             eval_set = list(zip(tables, list_by_set("eval_y", targets, len(tables)), strict=True))
         else:
             eval_set = [(tables, targets)]
@@ -214,12 +215,11 @@ def _arguments(local_variables: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in local_variables.items() if name != "self"}
 
 
-class LGBMRegressor(RegressorMixin, _LGBMModel):
+class LGBMRegressor(Regressing, _LGBMModel):
     """`lightgbm.LGBMRegressor`, with its parameters, aliases and defaults."""
 
     __module__ = "gbdt_sk.compat"
     _defaults: ClassVar = DEFAULTS
-    _booster_type, _kind = GBDTRegressor, "regressor"
 
     def fit(
         self,
@@ -244,12 +244,11 @@ class LGBMRegressor(RegressorMixin, _LGBMModel):
         return self._fit(**_arguments(locals()))
 
 
-class LGBMClassifier(ClassifierMixin, _LGBMModel):
+class LGBMClassifier(Classifying, _LGBMModel):
     """`lightgbm.LGBMClassifier`, with its parameters, aliases and defaults."""
 
     __module__ = "gbdt_sk.compat"
     _defaults: ClassVar = DEFAULTS
-    _booster_type, _kind = GBDTClassifier, "classifier"
 
     def fit(
         self,
@@ -300,16 +299,6 @@ class LGBMClassifier(ClassifierMixin, _LGBMModel):
     ) -> AnyArray:
         """Return the raw scores."""
         return self.predict(X, True, start_iteration, num_iteration, **kwargs)
-
-    @property
-    def classes_(self) -> AnyArray:
-        """The labels, sorted."""
-        return np.asarray(self._fitted().classes_)
-
-    @property
-    def n_classes_(self) -> int:
-        """How many they are."""
-        return len(self.classes_)
 
 
 class LGBMRanker(_LGBMModel):

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils.class_weight import compute_sample_weight
 
 from gbdt_sk._backends.maths.elementary import exponential, log_positive
 from gbdt_sk._data.messages import warn_user
@@ -71,7 +70,8 @@ _INTERNAL = """verbosity silent num_threads device_type gpu_device_id gpu_platfo
     data_random_seed is_enable_sparse enable_bundle feature_pre_filter tree_learner two_round
     save_binary precise_float_parser metric_freq is_provide_training_metric num_class task
     use_quantized_grad num_grad_quant_bins quant_train_renew_leaf stochastic_rounding drop_seed
-    extra_seed objective_seed importance_type predict_disable_shape_check fair_c"""
+    extra_seed objective_seed importance_type predict_disable_shape_check fair_c drop_rate
+    class_weight max_drop skip_drop uniform_drop xgboost_dart_mode"""
 _NEUTRAL = {
     **dict.fromkeys(
         ["extra_trees", "linear_tree", "zero_as_missing", "reg_sqrt", "bagging_by_query"], False
@@ -212,6 +212,7 @@ class LightGBMTranslation(Translation):
             kind, "multiclass" if n_classes > 2 else "binary"
         )
         self.objective = objective = self.take("objective", default)
+        objective = objective.lower() if isinstance(objective, str) else objective
         spellings = [
             each for each in (*_SYNONYMS, *objectives) if _SYNONYMS.get(each, each) in objectives
         ]
@@ -222,9 +223,9 @@ class LightGBMTranslation(Translation):
         )
         name = "multi_logloss" if n_classes > 2 else _SYNONYMS.get(name, name)
         ours["loss"], self.alpha = objectives[name], self.take_checked("alpha", 0.9)
-        self.class_weight, self.hessian_factor = self.take("class_weight"), 1.0
-        if self.class_weight is not None:
-            train.weigh(compute_sample_weight(self.class_weight, train.labels()))
+        is_softmax = name == "multi_logloss" and not callable(objective)
+        self.hessian_factor = n_classes / max(n_classes - 1, 1) if is_softmax else 1.0
+        self.take_classes(n_classes, is_softmax, self.hessian_factor)
         poisson_step = self.take_checked(
             "poisson_max_delta_step", 0.7, Allowed((), float, 0, 100, "(]")
         )
@@ -243,10 +244,8 @@ class LightGBMTranslation(Translation):
             ours["quantile" if name == "quantile" else "huber_delta"] = self.alpha
         elif name == "mape":
             self.training_factors = 1 / np.maximum(np.abs(train.labels().astype(np.float64)), 1)
-        elif name == "poisson" or n_classes > 2:
-            self.hessian_factor = (
-                n_classes / (n_classes - 1) if n_classes else float(exponential(poisson_step))
-            )
+        elif name == "poisson":
+            self.hessian_factor = float(exponential(poisson_step))
             self.scale_hessians(self.hessian_factor)
         elif n_classes == 2:
             self._weigh_positives(train)
@@ -328,7 +327,7 @@ class LightGBMTranslation(Translation):
                 if categorical == "auto"
                 else _read_list(categorical.removeprefix("name:"), str if by_name else int)
             )
-        if categorical is not None and len(categorical):
+        if categorical := _read_list(categorical, lambda key: key):
             self.ours["categorical_features"] = find(categorical)
         self.ours["monotonic_cst"] = _read_list(self.take("monotone_constraints"), int) or None
         if groups := self.take("interaction_constraints"):

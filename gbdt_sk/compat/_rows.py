@@ -10,6 +10,7 @@ from scipy.sparse import issparse
 
 from gbdt_sk._data import is_on_gpu, read_source
 from gbdt_sk._data.labelled import RawData
+from gbdt_sk._data.messages import warn_user
 from gbdt_sk._utils import AnyArray, FloatArray
 
 
@@ -28,7 +29,8 @@ class Rows:
     may_stop: bool = True
 
     def raw(self) -> RawData:
-        y = self.y if self.gains is None else self.gains
+        is_column = np.shape(self.y)[1:] == (1,)
+        y = self.gains if self.gains is not None else self.labels() if is_column else self.y
         return RawData(self.X, y, self.weights, self.offset, qid=self.qid)
 
     def labels(self) -> AnyArray:
@@ -93,7 +95,17 @@ def count_classes(rows: Rows) -> int:
     labels = rows.labels()
     if labels.ndim != 1:
         return 2
-    labels = labels if np.size(rows.weights) != len(labels) else rows.kept(labels)
+    count = _count_distinct(labels)
+    if (
+        np.size(rows.weights) == len(labels)
+        and (kept := _count_distinct(rows.kept(labels))) < count
+    ):
+        warn_user("A class whose rows all weigh zero is left out of classes_ and of predict_proba.")
+        return kept
+    return count
+
+
+def _count_distinct(labels: AnyArray) -> int:
     if labels.dtype.kind in "biu" and len(labels) and 0 <= labels.min() <= labels.max() < 2**16:
         return int(
             np.count_nonzero(np.bincount(labels.astype(np.intp, copy=False)))
@@ -155,8 +167,7 @@ def stack_sets(sets: list[Rows]) -> RawData:
     if len(sets) < 2:
         return sets[0].raw() if sets else RawData(None, None, None, None)
     X, y, weights, offset, _, qid, _ = map(list, zip(*(each.raw() for each in sets), strict=True))
-    tables = [each if hasattr(each, "shape") else np.array(each, object) for each in X]
-    return RawData(tables, y, weights, offset, qid=qid)
+    return RawData(X, y, weights, offset, qid=qid)
 
 
 def call_as_lightgbm(function: Callable[..., Any], y: Any, predicted: Any, *more: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gbdt_sk._data.messages import quote, warn_user
+from gbdt_sk._data.spellings import is_flag, read_number
 from gbdt_sk._estimators.parameters import Allowed
 from gbdt_sk._estimators.trees import GBDTRegressor
 
@@ -36,7 +37,9 @@ class Translation:
     base_score: float | None = None  # a raw score
 
     def __post_init__(self) -> None:
-        self.given = {name: value for name, value in self.given.items() if value is not None}
+        self.given = {
+            name: _parse(value) for name, value in self.given.items() if value is not None
+        }
         self._spellings: dict[str, str] = {}
 
     def take(self, name: str, default: Any = None) -> Any:
@@ -92,6 +95,20 @@ class Translation:
         for name in ("min_split_gain", "max_delta_step"):
             self.ours[name] = self.ours[name] and self.ours[name] * factor
 
+    def take_classes(self, n_classes: int, is_softmax: bool, factor: float) -> None:
+        """Follow a softmax whose hessians are `factor` times ours, and check `num_class`."""
+        stated = self.take_checked("num_class", n_classes, _WHOLE)
+        if is_softmax and n_classes == 2 < stated:
+            raise self.refusal("num_class", stated, "y has only two classes.")
+        if not is_softmax:
+            return
+        self.scale_hessians(factor)
+        if n_classes == 2:  # one tree does the work of two
+            self.ours["learning_rate"] *= 2
+        for name, idle in (("scale_pos_weight", 1), ("is_unbalance", False)):
+            if self.take(name, idle) != idle:
+                warn_user(f"{name} has no effect on a multiclass objective, in either library.")
+
     def choose(self, name: str, value: Any, choices: Collection[str]) -> str:
         if not isinstance(value, str) or value not in choices:
             raise self.refusal(name, value, f"It takes: {', '.join(choices)}.")
@@ -111,6 +128,12 @@ class Translation:
                 raise self.refusal(self._spellings[name], value, f"It takes only {off!r}.")
         for name, value in self.given.items():
             raise self.refusal(name, value, "It has no such parameter, or none for this task.")
+
+
+def _parse(value: Any) -> Any:
+    """Both libraries also take numbers and flags as text."""
+    reading = read_number(value) if isinstance(value, str) else None
+    return value if reading is None else bool(reading.value) if is_flag(value) else reading.value
 
 
 def _is_same(first: Any, second: Any) -> bool:

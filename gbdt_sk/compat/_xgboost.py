@@ -6,17 +6,17 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from narwhals.dependencies import is_pandas_dataframe
 from scipy.sparse import issparse
-from sklearn.base import ClassifierMixin, RegressorMixin
 
 from gbdt_sk._backends.layout import RAW_SCORES
 from gbdt_sk._data import is_on_gpu
 from gbdt_sk._data.columns import array_module
+from gbdt_sk._data.messages import warn_user
+from gbdt_sk._estimators.foreign_names import checks_keywords
 from gbdt_sk._estimators.parameters import Allowed
 from gbdt_sk._estimators.ranker import GBDTRanker
-from gbdt_sk._estimators.trees import GBDTClassifier, GBDTRegressor
 from gbdt_sk._utils import AnyArray, FloatArray
 from gbdt_sk.callbacks import Callback, Round
-from gbdt_sk.compat._base import Translator
+from gbdt_sk.compat._base import Classifying, Regressing, Translator
 from gbdt_sk.compat._evaluation import Evaluation, NoBooster, Result
 from gbdt_sk.compat._rows import (
     Rows,
@@ -79,6 +79,7 @@ class _XGBModel(Translator):
     importance_type: Any
     _best: tuple[int, float] | None
 
+    @checks_keywords
     def fit(
         self,
         X: Any,
@@ -122,8 +123,8 @@ class _XGBModel(Translator):
         return self.evals_result_
 
     def get_booster(self) -> Any:
-        """Return the estimator of gbdt_sk that has the trees, for `gbdt_sk.plot` and the like."""
-        return self._fitted()
+        """Return the estimator of gbdt_sk that has the trees up to the best round."""
+        return self._in_range(None)
 
     def get_num_boosting_rounds(self) -> int:
         """Return how many rounds a fit may grow."""
@@ -141,7 +142,7 @@ class _XGBModel(Translator):
 
     def load_model(self, fname: str | os.PathLike[str]) -> None:
         """Take the model from a file that `save_model` wrote."""
-        self._booster, self._best = self._open(fname), None
+        self._booster, self._best, self._had_margin = self._open(fname), None, False
         self.__dict__.pop("evals_result_", None)
 
     @property
@@ -183,7 +184,7 @@ class _XGBModel(Translator):
             rows.name, rows.is_training = f"validation_{at}", all(same)
         for rows in (train, *sets):
             rows.X = self._read_table(rows.X)
-            if translation.has_exponential_gain:
+            if translation.has_exponential_gain and (sets or translation.ours["loss"] == "ndcg"):
                 rows.gains = _exponential_gains(rows.labels())
         fill_offsets([train, *sets], translation.base_score, "base_margin")
         evaluation = _Evaluation(sets, translation, verbose)
@@ -193,7 +194,11 @@ class _XGBModel(Translator):
             translation, train, evaluation if sets or evaluation.callbacks else None, earlier, ours
         )
         evaluation.tell("after_training")
-        self._booster, self._best = booster, evaluation.best
+        self._booster, self._best, self._had_margin = (
+            booster,
+            evaluation.best,
+            train.offset is not None,
+        )
         self.__dict__.pop("evals_result_", None)
         if sets:
             self.evals_result_ = evaluation.history
@@ -222,6 +227,10 @@ class _XGBModel(Translator):
     def _call(self, method: str | None, X: Any, base_margin: Any, rounds: Any) -> AnyArray:
         """No method gives the raw scores. A base margin takes the place of the base score."""
         booster, X = self._in_range(rounds), self._read_table(X)
+        if base_margin is None and self._had_margin:
+            warn_user(
+                "This model was fitted with a base_margin, but predicts without one. Pass it."
+            )
         if base_margin is not None:
             base_scores, margin = booster._predictor.model.forest.base_scores, to_host(base_margin)
             base_margin = (
@@ -246,7 +255,7 @@ class _XGBModel(Translator):
         if isinstance(X, np.ndarray) or is_on_gpu(X):
             return array_module(X).where(missing == X, np.nan, X)
         raise TypeError(
-            f"missing={missing!r} needs an array or a pandas frame, not {type(X).__name__}."
+            f"missing={missing!r} needs an array or a pandas frame. Put NaN or null in its place."
         )
 
 
@@ -266,20 +275,18 @@ def _exponential_gains(labels: AnyArray) -> FloatArray:
     return np.ldexp(1.0, labels.astype(np.int32)) - 1
 
 
-class XGBRegressor(RegressorMixin, _XGBModel):
+class XGBRegressor(Regressing, _XGBModel):
     """`xgboost.XGBRegressor`, with its parameters and defaults."""
 
     __module__ = "gbdt_sk.compat"
     _defaults: ClassVar = DEFAULTS | {"objective": "reg:squarederror"}
-    _booster_type, _kind = GBDTRegressor, "regressor"
 
 
-class XGBClassifier(ClassifierMixin, _XGBModel):
+class XGBClassifier(Classifying, _XGBModel):
     """`xgboost.XGBClassifier`, with its parameters and defaults. Labels may be of any type."""
 
     __module__ = "gbdt_sk.compat"
     _defaults: ClassVar = DEFAULTS | {"objective": "binary:logistic"}
-    _booster_type, _kind = GBDTClassifier, "classifier"
 
     def predict_proba(
         self,
@@ -291,16 +298,6 @@ class XGBClassifier(ClassifierMixin, _XGBModel):
         """Return the probabilities of `classes_`."""
         return self._call("predict_proba", X, base_margin, iteration_range)
 
-    @property
-    def classes_(self) -> AnyArray:
-        """The labels, sorted."""
-        return np.asarray(self._fitted().classes_)
-
-    @property
-    def n_classes_(self) -> int:
-        """How many they are."""
-        return len(self._fitted()._predictor.model.classes)
-
 
 class XGBRanker(_XGBModel):
     """`xgboost.XGBRanker`, with its parameters and defaults."""
@@ -309,6 +306,7 @@ class XGBRanker(_XGBModel):
     _defaults: ClassVar = DEFAULTS | {"objective": "rank:ndcg"}
     _booster_type, _kind = GBDTRanker, "ranker"
 
+    @checks_keywords
     def fit(
         self,
         X: Any,

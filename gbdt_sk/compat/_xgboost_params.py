@@ -32,7 +32,7 @@ ALIASES = split_aliases(
 _INTERNAL = """verbosity silent tree_method n_jobs device gpu_id predictor validate_parameters
     enable_categorical use_label_encoder max_cached_hist_node sparse_threshold seed_per_iteration
     single_precision_histogram fail_on_invalid_gpu_id use_rmm num_class importance_type missing
-    huber_slope"""
+    huber_slope verbose sample_type normalize_type"""
 _NEUTRAL = {
     "booster": "gbtree",
     "num_parallel_tree": 1,
@@ -81,6 +81,7 @@ _METRICS = {
 _METRIC_NAME = re.compile(r"(error|tweedie-nloglik)@(\d*\.?\d+)()|(ndcg|map)(?:@([1-9]\d*))?(-?)")
 _LOG_LINKS = "poisson", "gamma", "tweedie"
 _LONGEST_LOG_STEP = 2.0  # XGBoost's hessians bound its steps so, and ours do not
+_RISING_NAME = re.compile("auc|pre|map(?!e$)|ndcg")  # XGBoost maximises a function by its name
 _ALWAYS = 2**31  # more categories than any column has
 
 
@@ -110,6 +111,8 @@ class XGBoostTranslation(Translation):
             max_leaves=("max_leaves", 0),
             max_delta_step=("max_delta_step", 0),
         )
+        if self.given.get("tree_method") == "exact":  # which has no bins
+            self.take("max_bin")
         self.copy_max_bin(256)
         self.copy_seeds("random_state")
         self.ours["min_level_count"] = 1
@@ -135,14 +138,15 @@ class XGBoostTranslation(Translation):
             self.copy(quantile=("quantile_alpha", 0.5))
         if ours["loss"] in _LOG_LINKS:
             ours["max_delta_step"] = ours["max_delta_step"] or _LONGEST_LOG_STEP
+        is_softmax = not is_custom and (n_classes > 2 or name.startswith("multi:"))
+        self.take_classes(n_classes, is_softmax, 2.0)
+        self._measures_labels = name == "multi:softmax"
         if n_classes == 2 and not is_custom:
             weight, labels = self.take_checked("scale_pos_weight", 1.0), train.labels()
             if weight != 1 and labels.ndim > 1:
                 raise self.refusal("scale_pos_weight", weight, "y has several labels.")
             if weight != 1:
                 train.weigh(np.where(labels == np.unique(labels)[1], weight, 1.0))
-        if n_classes > 2 and not is_custom:
-            self.scale_hessians(2.0)
         base = self.take_checked(
             "base_score",
             0.5 if is_custom and kind != "ranker" else None,
@@ -161,7 +165,9 @@ class XGBoostTranslation(Translation):
         has_default = not self.take("disable_default_eval_metric", False)
         names = [each for each in wanted if isinstance(each, str)] or [default] * has_default
         self.metrics = [self._read_metric(each, kind) for each in names]
-        self.functions = [_adapt_metric(each) for each in wanted if callable(each)]
+        self.functions = [
+            _adapt_metric(each, self._measures_labels) for each in wanted if callable(each)
+        ]
 
     def _read_metric(self, label: str, kind: str) -> Wanted:
         name, number, sign = label, None, None
@@ -207,6 +213,14 @@ def read_context(params: dict[str, Any]) -> dict[str, Any]:
     return {"device": to_device(device, params.get("gpu_id")), "n_jobs": n_jobs}
 
 
-def _adapt_metric(function: Any) -> UserMetric:
+def _adapt_metric(function: Any, takes_labels: bool) -> UserMetric:
     name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
-    return lambda *arguments: [(name, call_as_xgboost(function, *arguments), False)]
+
+    def measure(y: Any, predicted: Any, *more: Any) -> list[tuple[str, float, bool]]:
+        if takes_labels:
+            predicted = predicted.argmax(axis=1) if predicted.ndim > 1 else 1 * (predicted > 0.5)
+        return [
+            (name, call_as_xgboost(function, y, predicted, *more), bool(_RISING_NAME.match(name)))
+        ]
+
+    return measure

@@ -32,7 +32,8 @@ def partial_dependence(
 ) -> Bunch:
     """Return the mean raw score of the rows of `X`, with one column set to each value of a grid.
 
-    These are the numbers of scikit-learn's ``method="brute"``, found in a fraction of its time.
+    Raw scores are a classifier's log-odds, logarithms under a log link, and quantiles before they
+    are sorted. Otherwise these are the numbers of scikit-learn's ``method="brute"``.
 
     Parameters
     ----------

@@ -4,6 +4,7 @@ import inspect
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.base import clone
@@ -164,7 +165,6 @@ def test_a_subclass_may_add_parameters():
         (XGBRegressor, "gamma", -1),
         (XGBRegressor, "monotone_constraints", "(1,"),
         (XGBRegressor, "callbacks", [print]),
-        (XGBClassifier, "scale_pos_weight", 2),
         (XGBRanker, "lambdarank_num_pair_per_sample", 4),
         (LGBMRegressor, "boosting_type", "dart"),
         (LGBMRegressor, "linear_trees", True),
@@ -175,7 +175,6 @@ def test_a_subclass_may_add_parameters():
         (LGBMRegressor, "interaction_constraints", [[0, 1]]),
         (LGBMRegressor, "num_leaves", 1),
         (LGBMRegressor, "no_such_thing", 1),
-        (LGBMClassifier, "is_unbalance", True),
         (LGBMClassifier, "objective", "multiclassova"),
         (LGBMRanker, "lambdarank_norm", False),
     ],
@@ -265,3 +264,57 @@ def test_neither_library_is_imported():
         cls(n_estimators=1).fit([[0], [1]], [0, 1], eval_set=[([[0]], [0])]).predict([[1]])
     assert not {"lightgbm", "xgboost"} & set(sys.modules)
     """)
+
+
+@pytest.mark.parametrize("cls", [XGBRegressor, LGBMRegressor])
+def test_a_column_of_targets_is_a_vector(cls):
+    def run(y):
+        model = cls(n_estimators=2).fit(TRAIN, y, eval_set=[(TRAIN[:99], y[:99])])
+        return model.predict(TEST).tolist(), model.evals_result_
+
+    assert run(DATA.y[:, None]) == run(pd.DataFrame(DATA.y)) == run(DATA.y)
+
+
+def test_numbers_and_flags_may_be_text():
+    texts = {
+        "is_unbalance": "false",
+        "boost_from_average": "False",
+        "num_leaves": "3",
+        "verbose": "-1",
+    }
+    values = {"boost_from_average": False, "num_leaves": 3}
+    first, second = (
+        LGBMClassifier(n_estimators=2, **each).fit(TRAIN, DATA.y > 1)
+        for each in (texts | {"objective": "BINARY"}, values)
+    )
+    assert_same_forest(first.booster_, second.booster_)
+
+
+def test_the_booster_has_the_rounds_that_predict():
+    model = XGBRegressor(learning_rate=1, early_stopping_rounds=3).fit(
+        TRAIN, DATA.y, eval_set=[DATA.pair]
+    )
+    np.testing.assert_array_equal(model.get_booster().predict(TEST), model.predict(TEST))
+
+
+def test_classes_that_the_rows_do_not_have():
+    with pytest.raises(ValueError, match="num_class=3"):
+        XGBClassifier(objective="multi:softprob", num_class=3).fit(TRAIN, DATA.y > 0)
+    with pytest.warns(UserWarning, match="all weigh zero"):
+        LGBMClassifier(n_estimators=1, class_weight={1: 0}).fit(TRAIN, DATA.y)
+    with pytest.warns(UserWarning, match="is_unbalance has no effect"):
+        LGBMClassifier(n_estimators=1, is_unbalance=True).fit(TRAIN, DATA.y)
+
+
+def test_a_list_of_tables_and_going_on_from_margins():
+    sets = {"eval_X": [TEST, TEST[:9]], "eval_y": [DATA.test, DATA.test[:9]]}
+    assert list(LGBMRegressor(n_estimators=1).fit(TRAIN, DATA.y, **sets).best_score_) == [
+        "valid_0",
+        "valid_1",
+    ]
+    margin = {"base_margin": WEIGHTS[:2000]}
+    first, whole = (XGBRegressor(n_estimators=each).fit(TRAIN, DATA.y, **margin) for each in (2, 4))
+    later = XGBRegressor(n_estimators=2).fit(TRAIN, DATA.y, xgb_model=first, **margin)
+    assert_same_forest(later.get_booster(), whole.get_booster())
+    with pytest.warns(UserWarning, match="fitted with a base_margin"):
+        later.predict(TEST)

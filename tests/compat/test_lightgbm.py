@@ -168,6 +168,15 @@ def test_a_leafs_least_rows_are_rows_whatever_they_weigh(target):
     assert_alike(*run_both(script, lightgbm), rtol=0)
 
 
+def test_a_softmax_of_two_classes():
+    def script(library):
+        model = library.LGBMClassifier(**FEW, objective="multiclass", num_class=2, reg_lambda=50)
+        return model.fit(TRAIN, split("binary").y).booster_
+
+    ours, theirs = run_both(script, lightgbm)
+    assert_alike(ours.predict_proba(TEST), theirs.predict(TEST), rtol=1e-4)
+
+
 def test_a_tree_that_cannot_split_adds_nothing():
     def script(library):
         model = library.LGBMRegressor(**FEW, min_split_gain=1e9)

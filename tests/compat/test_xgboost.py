@@ -3,7 +3,13 @@
 import numpy as np
 import pytest
 from scipy.special import expit, softmax
-from sklearn.metrics import log_loss, mean_absolute_error, mean_squared_error
+from sklearn.metrics import (
+    log_loss,
+    mean_absolute_error,
+    mean_squared_error,
+    roc_auc_score,
+    zero_one_loss,
+)
 
 from tests.compat.scripts import TEST, TRAIN, WEIGHTS, assert_alike, name_case, run_both, split
 from tests.tables import uniform
@@ -16,6 +22,10 @@ IS_NEW = tuple(map(int, xgboost.__version__.split(".")[:2])) >= (3, 5)
 
 def kind_of(library, target):
     return library.XGBRegressor if target in ("amounts", "counts") else library.XGBClassifier
+
+
+def auc_score(y, probabilities):
+    return roc_auc_score(y, probabilities)
 
 
 def importances(model, kind):
@@ -52,7 +62,15 @@ def multinomial(y, scores):
         ("binary", {"objective": logistic, "use_label_encoder": False}),
         ("rare", {"scale_pos_weight": 4, "base_score": 0.3}),
         ("classes", {"eval_metric": ["auc", "merror", "mlogloss"], "reg_lambda": 20, "gamma": 3}),
-        ("classes", {"objective": "multi:softmax", "num_class": 3, "min_child_weight": 40}),
+        (
+            "classes",
+            {
+                "objective": "multi:softmax",
+                "num_class": 3,
+                "min_child_weight": 40,
+                "eval_metric": zero_one_loss,
+            },
+        ),
         ("classes", {"objective": multinomial}),
     ],
     ids=name_case,
@@ -115,7 +133,7 @@ def test_other_trees_give_the_same_test_error(target, params):
         assert 0.85 < ratio < 1.03, name
 
 
-@pytest.mark.parametrize("metric", [["auc", "logloss"], log_loss], ids=["names", "function"])
+@pytest.mark.parametrize("metric", [["auc", "logloss"], log_loss, auc_score], ids=name_case)
 def test_early_stopping(metric, capsys, tmp_path):
     data = split("binary")
 

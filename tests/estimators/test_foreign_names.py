@@ -37,7 +37,7 @@ def test_a_parameter(name, ours):
     ("name", "advice"),
     [
         ("eval_set", "use fit's argument X_val and y_val"),
-        ("init_score", "use fit's argument offset"),
+        ("init_score", "use the argument offset"),
         ("cat_features", "use the parameter categorical_features"),
         ("callbacks", "callbacks is a parameter of the estimator"),
     ],

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from gbdt_sk import GBDTClassifier, GBDTRegressor, LinearBooster
-from gbdt_sk._data import frame_columns
+from gbdt_sk._data import Schema, frame_columns
 from gbdt_sk._data.few_rows import FewRowsEncoder
 from tests.compare import assert_same_forest, outputs
 from tests.configurations import fit_once
@@ -87,10 +87,14 @@ def test_every_form_of_a_few_rows_predicts_the_same(name, device):
 
 def test_plain_rows_take_the_short_way(model):
     polars = pytest.importorskip("polars")
-    encoder, row = FewRowsEncoder(model._predictor.model.schema), FRAME[3:4]
+    fitted = model._predictor.model.schema
+    encoder, row = FewRowsEncoder(fitted), FRAME[3:4]
     expected = model._predictor.read_values(model._context(), FRAME)[3:4]
-    for X in (row, row.to_dict("records"), as_json(row), polars.from_pandas(row)):
+    for X in (row, row.to_dict("records"), as_json(row)):
         np.testing.assert_array_equal(encoder.encode(X), expected)
+    schema = Schema(fitted.features[:5], fitted.names[:5])
+    in_polars = FewRowsEncoder(schema).encode(polars.from_pandas(row.iloc[:, :5]))
+    np.testing.assert_array_equal(in_polars, expected[:, :5])
     assert np.isnan(encoder.encode([as_json(row)[0] | {"city": "new", "code": 7}])[0, 6:8]).all()
 
 
@@ -194,3 +198,28 @@ def test_a_few_rows_list_only_their_own_categories():
             [1, -1, 0, 1],
         )
         assert len(column.order()) == 900
+
+
+@pytest.mark.parametrize("kind", ["categories", "arrow", "dates", "polars"])
+def test_columns_that_share_no_type(kind):
+    codes = np.arange(200) % 3
+    if kind == "polars":
+        polars = pytest.importorskip("polars")
+        X = polars.DataFrame({"wait": polars.Series(codes * 700 - 700).cast(polars.Duration("ns"))})
+    else:
+        X = {
+            "categories": pd.DataFrame(
+                {"a": pd.Categorical.from_codes(codes - 1, [10, 20]), "b": 1}
+            ),
+            "arrow": pd.DataFrame({"a": 2**60 + codes, "b": codes / 2}).convert_dtypes(
+                dtype_backend="pyarrow"
+            ),
+            "dates": pd.DataFrame(
+                {
+                    "a": np.zeros(200, "M8[ns]"),
+                    "b": np.array(["9999", "2020", "2021"], "M8[s]")[codes],
+                }
+            ),
+        }[kind]
+    model = GBDTRegressor(preset="plain", n_estimators=3).fit(X, codes)
+    np.testing.assert_array_equal(model.predict(X[:3]), model.predict(X)[:3])

@@ -7,6 +7,7 @@ import pytest
 from scipy import sparse
 
 from gbdt_sk import GBDTClassifier, GBDTRanker, GBDTRegressor, LinearBooster
+from gbdt_sk.callbacks import Checkpoint
 from tests.compare import assert_same_model
 from tests.configurations import ENCODED, STOPPING, sparse_table
 from tests.tables import ids, mixed_frame, numbers, shop, to_classes, uniform
@@ -90,3 +91,19 @@ def test_sparse_and_dense_sets_go_together():
 def test_lists_that_do_not_match_are_refused(given, message):
     with pytest.raises(ValueError, match=message):
         GBDTRegressor(**PLAIN).fit(X, Y, X_val=[X, X], **given)
+
+
+def test_the_sets_may_be_lists_of_rows():
+    history = (
+        GBDTRegressor(**PLAIN)
+        .fit(X, Y, X_val=[X[:9].tolist(), X[:9]], y_val=[Y[:9]] * 2)
+        .evals_result_
+    )
+    assert history["validation_0"] == history["validation"]
+
+
+def test_a_checkpoint_knows_every_set(tmp_path):
+    model = GBDTRegressor(**PLAIN, callbacks=[Checkpoint(tmp_path / "fit.json", resume=True)])
+    model.fit(X, Y, X_val=[X, X], y_val=[Y, Y])
+    with pytest.raises(ValueError, match="differs in: the earlier validation sets"):
+        model.fit(X, Y, X_val=[X, X], y_val=[Y + 1, Y])
