@@ -80,6 +80,13 @@ def test_frames_and_offsets(form):
     assert np.array_equal(model.predict(lazy, offset=offset).compute(), expected)
 
 
+def test_shapley_values_against_a_background():
+    model, local = fitted(DaskGBDTRegressor, {}, X, Y)
+    lazy = model.shap_values(LAZY, background=X[:20])
+    assert np.array_equal(lazy.compute(), local.shap_values(X, background=X[:20]))
+    assert not np.array_equal(lazy.compute(), local.shap_values(X))
+
+
 def test_what_is_refused():
     model, _ = fitted(DaskGBDTRegressor, {}, X, Y)
     with pytest.raises(NotFittedError):
@@ -88,5 +95,9 @@ def test_what_is_refused():
         model.predict(LAZY[:, :2])
     with pytest.raises(ValueError, match="offset has 199"):
         model.predict(LAZY, offset=Y[1:])
+    with pytest.raises(TypeError, match="background takes no Dask"):
+        model.shap_values(LAZY, background=LAZY)
+    with pytest.raises(ValueError, match="X_val must be one table"):
+        model.fit(LAZY, Y, X_val=[FRAME, FRAME], y_val=[Y, Y])
     with pytest.raises(TypeError, match="Staged"):
         model.staged_predict(LAZY)
