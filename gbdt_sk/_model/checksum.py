@@ -21,7 +21,7 @@ def to_json(document: dict[str, Any]) -> bytes:
     return body[:-1] + _ending(hashlib.sha256(body).hexdigest())
 
 
-def is_intact(data: bytes | bytearray, checksum: Any) -> bool:
+def is_intact(data: bytes, checksum: Any) -> bool:
     """Whether a JSON object has the content that the value of its checksum field says."""
     if not (isinstance(checksum, str) and checksum.isascii()):
         return False

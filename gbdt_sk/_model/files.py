@@ -17,7 +17,7 @@ FORMAT_VERSION = 7
 MAX_FILE_BYTES = 2 << 30
 
 _FIRST_VERSION_WITH_CHECKSUM = 4
-_READ_BYTES = 1 << 24
+_READ_BYTES = 1 << 16
 SCALARS = (str, int, float, bool)
 _NARROW_TYPES = {"i": (np.uint8, np.int16, np.int32), "f": (np.float32,)}
 _ITEM_TYPES: dict[str, set[type]] = {"b": {bool}, "i": {int}, "u": {int}, "f": {int, float}}
@@ -35,13 +35,17 @@ def write_file(path: str | os.PathLike[str], document: dict[str, Any]) -> None:
 
 def read_file(path: str | os.PathLike[str]) -> Any:
     """Return a file's document, without the checksum that it has passed."""
-    data = bytearray()
+    chunks, n_read = [], 0
     with open(os.fspath(path), "rb") as file:
         size = os.fstat(file.fileno()).st_size  # zero for a pipe
-        while max(size, len(data)) <= MAX_FILE_BYTES and (chunk := file.read(_READ_BYTES)):
-            data += chunk
-    if max(size, len(data)) > MAX_FILE_BYTES:
+        while max(size, n_read) <= MAX_FILE_BYTES and (
+            chunk := file.read(max(size - n_read, _READ_BYTES))
+        ):
+            chunks.append(chunk)
+            n_read += len(chunk)
+    if max(size, n_read) > MAX_FILE_BYTES:
         raise ModelFormatError(f"The file is larger than the limit of {MAX_FILE_BYTES:,} bytes.")
+    data = b"".join(chunks)  # which does not copy a single one
     if data[:1] == b"\x80":
         raise ModelFormatError("This is a pickle, not a model file. Open it with pickle or joblib.")
     try:
