@@ -36,6 +36,7 @@ PROBABILITIES = 1
 LOG_PROBABILITIES = 2
 EXPONENTIALS = 3
 LOGARITHMS = 4
+SIGMOIDS = 5
 
 
 # Independent random streams of one tree.

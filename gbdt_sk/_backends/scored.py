@@ -28,6 +28,7 @@ class LossKernel:
     reads_labels: bool = False
     has_quantile_leaves: bool = field(default=False, compare=False)
     parameter: float = field(default=0.0, compare=False)
+    shift: float = field(default=0.0, compare=False)  # added to each loss, since sums ignore signs
 
 
 class Evaluator(Protocol):
@@ -138,7 +139,8 @@ class ScoredData:
     def mean_losses(self, sums: Int64Array | None = None) -> list[float]:
         """Return each head's, as of the last `evaluate` or of a copy of `sums`."""
         sums = self.device.fetch(self.sums) if sums is None else sums
-        return [*map(self._mean_loss, *sums[:, :: self.rows.n_quantities].tolist())]
+        means = map(self._mean_loss, *sums[:, :: self.rows.n_quantities].tolist())
+        return [each - self.losses[0].shift for each in means]
 
     def _mean_loss(self, peak_bits: int, total: int) -> float:
         """Undo the fixed point of a loss's total; see `total_scale` in maths/scales.py."""

@@ -202,3 +202,8 @@ def broadcast_offsets(
         f"An offset needs one column for each of the model's {n_outputs} raw score(s), but "
         f"this one has {offsets.shape[1]}."
     )
+
+
+def offset_means_alone(offsets: FloatArray | None) -> FloatArray | None:
+    """Where a row has a mean and a spread, a single column moves only the mean."""
+    return offsets if offsets is None or offsets.shape[1] > 1 else np.pad(offsets, ((0, 0), (0, 1)))

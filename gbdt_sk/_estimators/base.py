@@ -28,7 +28,7 @@ from gbdt_sk._estimators.foreign_names import advise, checks_keywords, is_foreig
 from gbdt_sk._estimators.labels import as_scored_labels
 from gbdt_sk._estimators.parameters import Allowed
 from gbdt_sk._estimators.saving import save_estimator
-from gbdt_sk._losses import CUSTOM
+from gbdt_sk._losses import CUSTOM, loss_types
 from gbdt_sk._model.document import read_model, stamp, unstamp, write_model
 from gbdt_sk._model.files import require
 from gbdt_sk._model.fitted import Model
@@ -148,6 +148,7 @@ class Booster(CommonParameters, BaseEstimator):
                 callbacks=callbacks,
                 is_seed_drawn=not isinstance(self.random_state, Integral),
                 started=started,
+                n_scores=loss_types()[params["loss"]].n_scores,
                 store=store,
             )
             request = self._with_splits(backend, replace(request, **overrides), given)

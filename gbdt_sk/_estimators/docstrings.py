@@ -13,7 +13,10 @@ _PARTS = {
         Where Huber's loss turns from squared to absolute; a list has one for each target.
         ``"auto"`` is about twice the target's median absolute deviation.
     tweedie_power : float, default=1.5
-        Between 1, which would be Poisson, and 2, which would be gamma.""",
+        Between 1, which would be Poisson, and 2, which would be gamma.
+    expectile : float, default=0.5
+        For ``loss="expectile"``: the weight of errors where the target is the higher, while the
+        others have the rest of 1. At 0.5 it is the squared error.""",
     "tree_parameters": """
     preset : {"accurate", "best", "plain"}, default="accurate"
         Decides what each ``"auto"`` becomes; see `resolved_params_`. ``"accurate"`` is a quick

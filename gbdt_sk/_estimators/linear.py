@@ -20,7 +20,9 @@ from gbdt_sk._utils import AnyArray, FloatArray
 
 # Descent needs the loss's curvature.
 _SMOOTH_LOSSES = tuple(
-    each for each in loss_names("regressor") if not loss_types()[each].has_quantile_leaves
+    each
+    for each in loss_names("regressor")
+    if not loss_types()[each].has_quantile_leaves and loss_types()[each].n_scores == 1
 )
 
 
@@ -60,8 +62,9 @@ class LinearBooster(Regressor, _LinearBooster):
 
     Parameters
     ----------
-    loss : {"squared_error", "huber", "poisson", "gamma", "tweedie"}, default="squared_error"
-        Half the squared error, Huber's loss, or half that deviance with a log link.
+    loss : str, default="squared_error"
+        Half the ``"squared_error"`` or ``"expectile"`` loss, ``"huber"``, ``"cross_entropy"``, or
+        with a log link half the ``"poisson"``, ``"gamma"`` or ``"tweedie"`` deviance.
     $loss_shapes
     $linear_parameters
     $context_parameters
@@ -78,6 +81,7 @@ class LinearBooster(Regressor, _LinearBooster):
     loss: str = parameter("squared_error", choices=_SMOOTH_LOSSES)
     huber_delta: float | Sequence[float] | Auto = parameter("auto", high=1e100, ends="(]")
     tweedie_power: float = parameter(1.5, low=1, high=2, ends="()")
+    expectile: float = parameter(0.5, high=1, ends="()")
 
     __module__ = "gbdt_sk"
 

@@ -8,23 +8,56 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from gbdt_sk._backends.layout import EXPONENTIALS, LOG_PROBABILITIES, PROBABILITIES, RAW_SCORES
-from gbdt_sk._data.labelled import CheckedData
+from gbdt_sk._backends.protocol import Backend
+from gbdt_sk._data.labelled import CheckedData, RawData, offset_means_alone
+from gbdt_sk._data.names import headers_of, match_headers
 from gbdt_sk._data.targets import only_column, read_numeric_targets
 from gbdt_sk._estimators import labels
-from gbdt_sk._estimators.base import Booster
 from gbdt_sk._estimators.foreign_names import checks_keywords
 from gbdt_sk._estimators.parameters import check_eval_metric
+from gbdt_sk._estimators.uncertainty import Conformal
 from gbdt_sk._losses import loss_types
-from gbdt_sk._utils import AnyArray, FloatArray
+from gbdt_sk._predict.conformal import find_intervals, find_sets, spreads
+from gbdt_sk._utils import AnyArray, BoolArray, FloatArray
 
 
-class Regressor(RegressorMixin, Booster):
+class Regressor(RegressorMixin, Conformal):
     """Reads `y` as numbers, and predicts them."""
 
     @checks_keywords
-    def predict(self, X: Any, *, offset: Any = None) -> FloatArray:
-        """Return the predicted targets, shaped as `y` was. `offset` is added to the raw scores."""
-        return self._predict(X, offset, self._response())
+    def predict(self, X: Any, *, offset: Any = None, return_std: bool = False) -> Any:
+        """Return the predicted targets, shaped as `y` was. `offset` is added to the raw scores.
+
+        With ``loss="normal"``, `return_std` gives a pair: those, and their standard deviations.
+        """
+        if not return_std:
+            return self._predict(X, offset, self._response())
+        if not self._fitted().responses.has_spread:
+            raise ValueError('return_std needs a GBDTRegressor that was fitted with loss="normal".')
+        with self._predictor.scoring(self._context(), X, offset) as (backend, scores):
+            return scores[:, 0].copy(), spreads(backend, scores)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> FloatArray:
+        """Return intervals that hold this share of new rows' targets.
+
+        They come from the errors on the rows that `fit` held out, or that `conformalize` was given.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+        coverage : float, default=0.9
+        offset : array-like, default=None
+
+        Returns
+        -------
+        ndarray of shape (n_samples, 2), or (n_samples, n_targets, 2) if `y` was 2-D
+            The lower and the upper ends.
+        """
+        limits, model = self._limits("predict_interval", coverage), self._predictor.model
+        with self._predictor.scoring(self._context(), X, offset) as (backend, scores):
+            intervals = find_intervals(backend, model, scores, limits)
+        has_targets = model.n_targets is not None and model.responses.quantile_ranks is None
+        return intervals if has_targets else intervals[:, 0]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return R² for the rows of `X`; with several quantiles, the mean D² pinball score."""
@@ -35,6 +68,18 @@ class Regressor(RegressorMixin, Booster):
             self._score("d2_pinball_score", column, y, sample_weight, alpha=quantile)
             for column, quantile in zip(predicted.T, params["quantile"], strict=True)
         )
+
+    def _read_fresh(self, backend: Backend, given: RawData) -> CheckedData:
+        model = self._predictor.model
+        data = with_numeric_targets(
+            self._check_data(backend, "", given), "y", [("loss", model.resolved_params["loss"])]
+        )
+        targets = data.targets.reshape(data.n_rows, -1)
+        n_targets = (model.n_targets or 1) if model.responses.quantile_ranks is None else 1
+        if targets.shape[1] != n_targets:
+            raise ValueError(f"y must have {n_targets} column(s), as in fit.")
+        order = match_headers("y", headers_of(given.y), model.target_names)
+        return replace(data, targets=targets if order is None else targets[:, order])
 
     def _response(self) -> int:
         return self._fitted().responses.predicted
@@ -50,6 +95,8 @@ class Regressor(RegressorMixin, Booster):
             raise ValueError(f'loss="{loss}" needs a positive target, but y is all zero.')
         validations = [with_numeric_targets(each, "y_val", uses) for each in validations]
         _check_same_columns(train, validations)
+        if loss_types()[loss].n_scores > 1:
+            train, *validations = (_for_mean_and_spread(each) for each in (train, *validations))
         if isinstance(quantiles, list):
             if loss != "quantile":
                 raise ValueError('A list for quantile needs loss="quantile".')
@@ -66,7 +113,7 @@ class Regressor(RegressorMixin, Booster):
         return tags
 
 
-class Classifier(ClassifierMixin, Booster):
+class Classifier(ClassifierMixin, Conformal):
     """Reads `y` as labels, and predicts them and their probabilities."""
 
     classes_: AnyArray
@@ -94,6 +141,33 @@ class Classifier(ClassifierMixin, Booster):
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return the share of the rows of `X` whose label is predicted."""
         return self._score("accuracy_score", self.predict(X, offset=offset), y, sample_weight)
+
+    def predict_set(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> BoolArray:
+        """Return sets of classes that hold this share of new rows' labels.
+
+        They come from the errors on the rows that `fit` held out, or that `conformalize` was given.
+        If the model is right more often than `coverage`, its least sure rows get empty sets.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+        coverage : float, default=0.9
+        offset : array-like, default=None
+
+        Returns
+        -------
+        ndarray of bool, of shape (n_samples, n_classes)
+            Whether each of `classes_` is in the row's set.
+        """
+        limits = self._limits("predict_set", coverage)
+        with self._predictor.scoring(self._context(), X, offset) as (backend, scores):
+            return find_sets(backend, scores, limits)
+
+    def _read_fresh(self, backend: Backend, given: RawData) -> CheckedData:
+        data = _flatten(self._check_data(backend, "", given), "y")
+        if data.targets.ndim > 1:
+            raise ValueError("y must have 1 column, as in fit.")
+        return labels.keep_classes(data, self.classes_)
 
     def _likeliest(self, scores: FloatArray) -> AnyArray:
         return self._predictor.responses.likeliest(scores)
@@ -143,6 +217,12 @@ def _check_same_columns(train: CheckedData, validations: list[CheckedData]) -> N
         raise ValueError("y_val must have as many columns as y.")
 
 
+def _for_mean_and_spread(data: CheckedData) -> CheckedData:
+    if data.targets.shape[1:] not in ((), (1,)):
+        raise ValueError('loss="normal" cannot be used with several targets.')
+    return replace(data, targets=data.targets.reshape(-1), offsets=offset_means_alone(data.offsets))
+
+
 def _for_each_quantile(data: CheckedData, count: int) -> CheckedData:
     """Each quantile is fitted as a target of its own."""
     if data.targets.shape[1:] not in ((), (1,)):
@@ -154,11 +234,12 @@ def _for_each_quantile(data: CheckedData, count: int) -> CheckedData:
 def with_numeric_targets(data: CheckedData, name: str, uses: list[tuple[str, Any]]) -> CheckedData:
     """Read the targets as numbers. `uses` has each (parameter, loss) that must accept them."""
     targets = read_numeric_targets(data.targets, name, data.source)
-    least = data.source.smallest(targets).min()
+    least, greatest = data.source.smallest(targets).min(), data.source.largest(targets).max()
     for parameter, value in uses:
         loss = loss_types().get(value) if isinstance(value, str) else None
-        if loss and least < loss.least_target:
+        if loss and not loss.least_target <= least <= greatest <= loss.greatest_target:
+            found = least if least < loss.least_target else greatest
             raise ValueError(
-                f'{parameter}="{value}" takes no {loss.refused_targets}, but {name} has {least}.'
+                f'{parameter}="{value}" takes no {loss.refused_targets}, but {name} has {found}.'
             )
     return replace(data, targets=targets)

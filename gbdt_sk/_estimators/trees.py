@@ -171,9 +171,10 @@ class GBDTRegressor(Regressor, TreeBooster):
     Parameters
     ----------
     loss : str or callable, default="squared_error"
-        ``"squared_error"``, ``"absolute_error"``, ``"huber"``, ``"quantile"``, or with a log link
-        ``"poisson"`` (counts), ``"gamma"`` (positive amounts) or ``"tweedie"`` (amounts that are
-        often zero). Or a function ``(y, raw_score) -> (gradient, hessian)``.
+        ``"squared_error"``, ``"absolute_error"``, ``"huber"``, ``"quantile"``, ``"expectile"``,
+        ``"normal"`` (a mean and a spread), ``"cross_entropy"`` (shares from 0 to 1), or with a log
+        link ``"poisson"`` (counts), ``"gamma"`` (positive amounts) or ``"tweedie"`` (amounts that
+        are often zero). Or a function ``(y, raw_score) -> (gradient, hessian)``.
     quantile : float or list of float, default=0.5
         For ``loss="quantile"``. A list predicts a column for each, and they never cross.
     $loss_shapes
@@ -190,6 +191,7 @@ class GBDTRegressor(Regressor, TreeBooster):
     quantile: float | Sequence[float] = parameter(0.5, high=1, ends="()")
     huber_delta: float | Sequence[float] | Auto = parameter("auto", high=1e100, ends="(]")
     tweedie_power: float = parameter(1.5, low=1, high=2, ends="()")
+    expectile: float = parameter(0.5, high=1, ends="()")
 
     __module__ = "gbdt_sk"  # pickles name only what is public
 

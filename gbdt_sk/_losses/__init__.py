@@ -49,6 +49,7 @@ class LossSettings:
     quantile: float | list[float] = 0.5
     huber_delta: float | list[float] = 1.0
     tweedie_power: float = 1.5
+    expectile: float = 0.5
 
     @property
     def loss_type(self) -> type[Loss]:

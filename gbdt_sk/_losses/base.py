@@ -14,6 +14,8 @@ from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._data.weights import weighted_mean
 from gbdt_sk._utils import FloatArray
 
+# A link of the host's own: the first raw score, of a mean and the logarithm of a spread.
+MEANS = -1
 # What a class, or a count, that never occurs starts from.
 MIN_SHARE = 1e-15
 
@@ -30,7 +32,9 @@ class Loss:
     parameter_name: ClassVar[str | None] = None  # the field of `LossSettings` that shapes it
     link: ClassVar[int] = RAW_SCORES  # from a raw score to a regressor's prediction
     least_target: ClassVar[float] = -math.inf
-    refused_targets: ClassVar[str] = ""  # what an error calls the targets below that
+    greatest_target: ClassVar[float] = math.inf
+    refused_targets: ClassVar[str] = ""  # what an error calls the targets beyond those
+    n_scores: ClassVar[int] = 1  # raw scores for a regressor's target
     xgboost_objective: ClassVar[tuple[str, str]] = "reg:squarederror", "reg_loss_param"
     xgboost_parameter: ClassVar[str | None] = None  # that objective's name for `parameter`
     # `derivatives` reports a familiar metric, and differentiates this share of it.

@@ -9,11 +9,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gbdt_sk._backends.layout import EXPONENTIALS, LOGARITHMS, PROBABILITIES
+from gbdt_sk._backends.layout import EXPONENTIALS, LOGARITHMS, PROBABILITIES, SIGMOIDS
 from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._data.weights import sum_shares, summable, weighted_share
 from gbdt_sk._losses import LossSettings, loss_names, score_rows
+from gbdt_sk._losses.base import MEANS
 from gbdt_sk._losses.ranking import ndcg
 from gbdt_sk._losses.responses import Responses, count_outputs
 
@@ -61,18 +62,25 @@ def _mean_loss(
 ) -> Measure:
     loss = {"rmse": "squared_error", "mae": "absolute_error"}.get(name, name)
     losses = replace(settings, loss=loss).make_losses(responses.n_classes, responses.n_targets)
-    zeros = np.zeros(count_outputs(responses.classes, responses.n_targets))
+    zeros = np.zeros(count_outputs(responses.classes, responses.n_targets, losses[0].n_scores))
     scored = score_rows(backend, replace(data, offsets=None), losses, zeros, trains=False)
-    ranks = responses.quantile_ranks
+    ranks, own, wanted = responses.quantile_ranks, responses.predicted, losses[0].link
+    if wanted == MEANS and not responses.has_spread:
+        raise ValueError(f'eval_metric="{name}" needs loss="{name}".')
+
+    def link(scores: Any, response: int) -> Any:
+        cells = backend.xp.ascontiguousarray(scores).reshape(-1, 1)
+        return backend.link_on_device(cells, response).reshape(scores.shape)
 
     def measure(scores: Any) -> float:
         if ranks is not None:
             scores = backend.xp.sort(scores, axis=0)[ranks.tolist()]
-        if losses[0].link != responses.predicted:
-            cells = backend.xp.ascontiguousarray(scores).reshape(-1, 1)
-            response = LOGARITHMS if losses[0].link == EXPONENTIALS else EXPONENTIALS
-            cells = backend.link_on_device(cells, response)
-            scores = cells.reshape(scores.shape)
+        if wanted != own:  # from the model's raw scores to its predictions, and on to the metric's
+            scores = scores[:1] if own == MEANS else link(scores, own)
+            if wanted == SIGMOIDS:
+                scores = link(scores, LOGARITHMS) - link(1.0 - scores, LOGARITHMS)
+            elif wanted == EXPONENTIALS:
+                scores = link(scores, LOGARITHMS)
         scored.scores[...] = scores
         scored.evaluate()
         means = scored.mean_losses()

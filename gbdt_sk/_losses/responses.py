@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from gbdt_sk._backends.layout import RAW_SCORES
 from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._losses import LossSettings
+from gbdt_sk._losses.base import MEANS
 from gbdt_sk._utils import AnyArray, FloatArray
 
 
@@ -37,9 +38,17 @@ class Responses:
         return self.classes is not None and self.n_targets is not None
 
     @property
+    def has_spread(self) -> bool:
+        return self.predicted == MEANS
+
+    @property
+    def n_outputs(self) -> int:
+        return count_outputs(self.classes, self.n_targets, 2 if self.has_spread else 1)
+
+    @property
     def is_one_link(self) -> bool:
         """Whether `Backend.link` alone gives each response."""
-        return self.quantile_ranks is None and not self.is_multilabel
+        return self.quantile_ranks is None and not (self.is_multilabel or self.has_spread)
 
     def respond(self, backend: Backend, scores: FloatArray, response: int) -> FloatArray:
         """Turn [row][output] raw scores into a response."""
@@ -47,6 +56,8 @@ class Responses:
             return np.sort(scores, axis=1)[:, self.quantile_ranks]
         if response == RAW_SCORES:
             return scores
+        if response == MEANS:
+            return scores[:, :1].copy()
         if self.is_multilabel:
             return backend.link(scores.reshape(-1, 1), response)[:, 1].reshape(scores.shape).copy()
         return backend.link(scores, response)
@@ -67,6 +78,6 @@ class Responses:
         return np.tile(self.classes, 1 if self.n_targets is None else (self.n_targets, 1))
 
 
-def count_outputs(classes: AnyArray | None, n_targets: int | None) -> int:
+def count_outputs(classes: AnyArray | None, n_targets: int | None, n_scores: int) -> int:
     """Return how many raw scores a row has. Two classes have one between them."""
-    return len(classes) if classes is not None and len(classes) > 2 else n_targets or 1
+    return len(classes) if classes is not None and len(classes) > 2 else n_targets or n_scores

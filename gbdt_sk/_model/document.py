@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gbdt_sk._losses import loss_types
 from gbdt_sk._losses.responses import count_outputs
 from gbdt_sk._model import columns, parts
 from gbdt_sk._model.files import (
@@ -22,7 +23,7 @@ from gbdt_sk._model.files import (
     record,
     require,
 )
-from gbdt_sk._model.fitted import MAX_CLASSES, History, Linear, Model
+from gbdt_sk._model.fitted import MAX_CLASSES, Errors, History, Linear, Model
 from gbdt_sk._utils import AnyArray
 from gbdt_sk._version import __version__
 from gbdt_sk.exceptions import ModelFormatError
@@ -33,7 +34,7 @@ MAX_LABEL_CHARACTERS = 1 << 26
 _MODEL_FIELDS = (
     *("feature_names", "other_names", "features", "classes", "n_targets", "target_names"),
     *("has_offset", "has_queries", "resolved_params", "history", "best_score"),
-    *("derived", "statistics"),
+    *("derived", "statistics", "errors"),
 )
 _NUMBER_TYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 _TIME_UNITS = ("Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns")
@@ -100,8 +101,14 @@ def _from_version_5(model: dict[str, Any]) -> dict[str, Any]:
     return model | {"derived": []}
 
 
-# Version 7 only allows more than version 6.
-_MIGRATIONS = _from_version_1, _from_version_2, _from_version_3, _from_version_4, _from_version_5
+def _from_version_6(model: dict[str, Any]) -> dict[str, Any]:
+    return model | {"errors": None}
+
+
+_MIGRATIONS = (
+    *(_from_version_1, _from_version_2, _from_version_3),
+    *(_from_version_4, _from_version_5, _from_version_6),
+)
 
 
 def write_model(model: Model) -> dict[str, Any]:
@@ -116,6 +123,7 @@ def write_model(model: Model) -> dict[str, Any]:
         "history": model.history,
         "best_score": model.best_score,
         **parts.write_pipeline(model.pipeline),
+        "errors": model.errors and _write_errors(model.errors),
     } | (
         {"linear": parts.write_linear(model.core)}
         if isinstance(model.core, Linear)
@@ -127,7 +135,7 @@ def read_model(document: Any) -> Model:
     kind = "linear" if isinstance(document, dict) and "linear" in document else "forest"
     names, other_names, features, *rest = record(document, "model", *_MODEL_FIELDS, kind)
     classes, n_targets, target_names, has_offset, has_queries, *rest = rest
-    resolved, history, best_score, derived, statistics, core = rest
+    resolved, history, best_score, derived, statistics, errors, core = rest
     schema = columns.read_schema(names, other_names, features)
     labels = None if classes is None else _read_classes(classes)
     require(n_targets is None or (type(n_targets) is int and n_targets > 0), "n_targets is wrong")
@@ -139,7 +147,13 @@ def read_model(document: Any) -> Model:
         items(value if type(value) is list else [value], "resolved_params", *SCALARS, type(None))
     require(is_scalar(best_score, float, type(None)), "best_score is not a number")
     read_core = parts.read_linear if kind == "linear" else parts.read_forest
-    n_outputs = count_outputs(labels, n_targets)
+    loss = loss_types().get(resolved["loss"]) if type(resolved.get("loss")) is str else None
+    n_scores = loss.n_scores if loss else 1  # an unknown loss is refused later
+    require(
+        n_scores == 1 or (kind, labels is None, n_targets) == ("forest", True, None),
+        "loss is wrong",
+    )
+    n_outputs = count_outputs(labels, n_targets, n_scores)
     pipeline = parts.read_pipeline(derived, statistics, schema, n_outputs)
     require(kind == "forest" or not statistics, "a linear model has statistics")
     require(kind == "forest" or not derived, "a linear model has derived columns")
@@ -154,7 +168,33 @@ def read_model(document: Any) -> Model:
         history=_read_history(history),
         best_score=best_score,
         core=read_core(core, pipeline.inputs, n_outputs),
+        errors=None
+        if errors is None
+        else _read_errors(
+            errors, 1 if isinstance(resolved.get("quantile"), list) else n_targets or 1
+        ),
     )
+
+
+def _write_errors(errors: Errors) -> dict[str, Any]:
+    return {
+        "n_rows": errors.n_rows,
+        "ranked": errors.ranked.ravel(),
+        "is_positive": errors.is_positive,
+    }
+
+
+def _read_errors(document: Any, n_targets: int) -> Errors:
+    n_rows, listed, is_positive = record(document, "errors", "n_rows", "ranked", "is_positive")
+    ranked = array(listed, "ranked", np.float64)
+    require(type(n_rows) is int and type(is_positive) is bool, "errors is malformed")
+    require(
+        len(ranked) % n_targets == 0 < len(ranked) <= n_rows * n_targets,
+        "ranked has the wrong length",
+    )
+    ranked = ranked.reshape(n_targets, -1)
+    require((ranked[:, :-1] <= ranked[:, 1:]).all(), "ranked is not sorted")
+    return Errors(n_rows, ranked, is_positive)
 
 
 def has_decimals(labels: AnyArray) -> bool:

@@ -29,6 +29,16 @@ class Linear:
 
 
 @dataclass(frozen=True)
+class Errors:
+    """How wrong the model was on rows that it had not seen; see `_predict/conformal.py`."""
+
+    n_rows: int
+    # [target][rank], sorted. Of k ranks, the j-th is the ceil(j * n_rows / k)-th least error.
+    ranked: FloatArray
+    is_positive: bool  # no target was negative
+
+
+@dataclass(frozen=True)
 class Model:
     """A fitted model: its inputs, its trees or coefficients, and how it was fitted."""
 
@@ -42,6 +52,7 @@ class Model:
     history: History
     best_score: float | None
     core: Forest | Linear
+    errors: Errors | None = None
     oof_prediction: FloatArray | None = None  # of the training rows, so no file holds it
 
     @property
@@ -69,7 +80,7 @@ class Model:
 
     @property
     def n_outputs(self) -> int:
-        return count_outputs(self.classes, self.n_targets)
+        return count_outputs(self.classes, self.n_targets, self.loss_settings.loss_type.n_scores)
 
 
 def first_terms(schema: Schema) -> Int32Array:

@@ -34,6 +34,8 @@ def output_labels(model: Model) -> list[str]:
         return [str(label) for label in model.classes[-model.n_outputs :]]
     if model.responses.quantile_ranks is not None:
         return [str(quantile) for quantile in model.resolved_params["quantile"]]
+    if model.responses.has_spread:
+        return ["mean", "log(std)"]
     return [str(output) for output in range(model.n_outputs)]
 
 

@@ -1,5 +1,7 @@
 """What prediction does for every kind of model: finding the device, reading X, and the link."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from gbdt_sk._backends import Context, GpuNotFoundError, resolve_context, select
@@ -7,7 +9,7 @@ from gbdt_sk._backends.layout import RAW_SCORES
 from gbdt_sk._backends.protocol import Backend, on_host, open_source, read_on_host
 from gbdt_sk._data import Source, Table, encode
 from gbdt_sk._data.few_rows import FewRowsEncoder
-from gbdt_sk._data.labelled import broadcast_offsets
+from gbdt_sk._data.labelled import broadcast_offsets, offset_means_alone
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._data.targets import read_offsets
 from gbdt_sk._model.fitted import Model
@@ -59,6 +61,16 @@ class Predictor:
             scores = scores if offsets is None else scores + offsets
             return responses.squeeze(responses.respond(backend, scores, response))
 
+    @contextmanager
+    def scoring(
+        self, context: Context, X: Any, offset: Any
+    ) -> Iterator[tuple[Backend, FloatArray]]:
+        """Yield the rows' [row][output] raw scores, and the backend to go on with."""
+        with select(context) as backend:
+            table, offsets = self._read(backend, X, offset)
+            scores = self._respond(context, backend, table, RAW_SCORES)
+            yield backend, scores if offsets is None else scores + offsets
+
     def explain(
         self, context: Context, X: Any, offset: Any, with_pairs: bool, background: Any = None
     ) -> FloatArray:
@@ -105,4 +117,5 @@ class Predictor:
                 "This model was fitted with an offset, but predicts without one. Pass offset=, "
                 "as zeros if that is meant. Scorers do not pass it."
             )
+        offsets = offset_means_alone(offsets) if self.responses.has_spread else offsets
         return table, broadcast_offsets(offsets, self.model.n_outputs, self.responses.n_classes)

@@ -205,7 +205,8 @@ def _sampling(given: dict[str, Any], shape: Shape) -> dict[str, Any]:
 
 def _regularisation(given: dict[str, Any], shape: Shape) -> dict[str, Any]:
     loss = given["loss"]
-    least_hessian = 1.0 if loss_types()[loss].is_of_residuals else 0.001
+    counts_rows = loss_types()[loss].is_of_residuals or loss_types()[loss].n_scores > 1
+    least_hessian = 1.0 if counts_rows else 0.001
     if loss_types()[loss].has_quantile_leaves:  # noisy on few rows, and no penalty shrinks them
         quantiles = np.atleast_1d(given["quantile"] if loss == "quantile" else 0.5)
         tail = float(np.minimum(quantiles, 1 - quantiles).min())
@@ -213,7 +214,7 @@ def _regularisation(given: dict[str, Any], shape: Shape) -> dict[str, Any]:
     return {
         "min_child_weight": shape.unit_hessian * least_hessian,
         "reg_lambda": shape.unit_hessian,
-        "max_delta_step": 3.0 if loss == "log_loss" else None,
+        "max_delta_step": 3.0 if loss in ("log_loss", "cross_entropy") else None,
         "colsample_bynode": "auto",  # see `column_share`
         "random_cuts": 0.95 if _has_vector_leaves(given, shape) else 0.8,
     }

@@ -1,40 +1,87 @@
-"""Moving a finished model's base scores, where boosting alone leaves it too high or too low."""
+"""What a finished model learns from its held-out rows: better base scores, and its errors."""
 
 from dataclasses import replace
 
+import numpy as np
+
 from gbdt_sk._backends import Backend
 from gbdt_sk._backends.layout import EXPONENTIALS
+from gbdt_sk._backends.sampling import sample_rows
 from gbdt_sk._data.labelled import EncodedData, stack_rows
 from gbdt_sk._losses import best_constants
 from gbdt_sk._losses.base import Loss
+from gbdt_sk._losses.normal import log_spread
 from gbdt_sk._losses.poisson import Poisson
 from gbdt_sk._model.fitted import Model
+from gbdt_sk._predict.conformal import measure_errors, summarise
 from gbdt_sk._training.cross_validation import raw_scores
-from gbdt_sk._training.folds import Fold
+from gbdt_sk._training.runs import Run
+from gbdt_sk._utils import FloatArray
+
+# These many rows tell a coverage to 0.3%, and these many ranks of their errors to 0.2%.
+_MEASURED_ROWS, _KEPT_RANKS = 10_000, 500
 
 
-def calibrate(
-    backend: Backend,
-    model: Model,
-    losses: list[Loss],
-    train: EncodedData,
-    held_out: list[tuple[Model, Fold]],
-) -> Model:
-    """Make a log link keep the total of the `train` rows, and a quantile hold on held-out rows.
+def find_shifts(
+    backend: Backend, model: Model, losses: list[Loss], train: EncodedData, stopped: Run | None
+) -> FloatArray | None:
+    """Return what to add to the base scores, where boosting alone leaves them too high or too low.
 
-    Of the log-link losses only Poisson's optimum keeps the total, and stopping misses even that.
-    A quantile follows its training rows, so that too many new ones lie beyond it.
+    A log link is to keep the total of the `train` rows, which of those losses only Poisson's
+    optimum does, and stopping misses even that. A quantile or a spread follows its training rows,
+    and is to hold on the rows that the `stopped` run held out.
     """
     if losses[0].link == EXPONENTIALS:
         data = _with_scores(backend, model, train)
-        losses = [Poisson(Poisson.parameter)] * len(losses)
-    elif losses[0].parameter_name == "quantile" and held_out:
-        parts = [_with_scores(backend, each, fold.parts[1]) for each, fold in held_out]
-        data = stack_rows(parts, train.table)
-    else:
+        return best_constants(backend, data, [Poisson(Poisson.parameter)] * len(losses))
+    if not stopped or not (losses[0].parameter_name == "quantile" or model.responses.has_spread):
+        return None
+    pairs = zip(stopped.models, stopped.folds, strict=True)
+    data = stack_rows(
+        [_with_scores(backend, each, fold.parts[1]) for each, fold in pairs], train.table
+    )
+    if not model.responses.has_spread:
+        return best_constants(backend, data, losses)
+    means, logs = np.asarray(data.offsets).T
+    return np.array([0.0, log_spread(data.targets - means, logs, data, backend)])
+
+
+def shift(model: Model, shifts: FloatArray | None) -> Model:
+    if shifts is None:
         return model
-    base_scores = model.forest.base_scores + best_constants(backend, data, losses)
-    return replace(model, core=replace(model.forest, base_scores=base_scores))
+    return replace(model, core=replace(model.forest, base_scores=model.forest.base_scores + shifts))
+
+
+def with_errors(
+    backend: Backend, model: Model, run: Run, shifts: FloatArray | None, seed: int
+) -> Model:
+    """Give the model the errors that the run's models make on their held-out rows, if they have any."""
+    folds, errors = run.folds, []
+    if (
+        len(folds[0].parts) == 1
+        or folds[0].train.queries is not None
+        or model.responses.is_multilabel
+    ):
+        return model
+    for each, fold in zip(run.models, folds, strict=True):
+        data = fold.parts[1]
+        if data.n_rows > (size := _MEASURED_ROWS // len(folds)):
+            is_kept = np.zeros(len(data.targets), np.bool_)
+            is_kept[sample_rows(seed, data.all_rows, size)] = True
+            data = data.where(is_kept)
+        scores = np.asarray(_with_scores(backend, shift(each, shifts), data).offsets)
+        found = (
+            measure_errors(backend, model, scores, data.targets)
+            if len(scores)
+            else np.empty(
+                (0, 1 if model.responses.quantile_ranks is not None else model.n_targets or 1)
+            )
+        )
+        errors.append(data.all_rows.pool(found))
+    is_positive = model.classes is None and all(
+        part.largest(-part.targets) <= 0 for part in folds[0].parts
+    )
+    return replace(model, errors=summarise(np.concatenate(errors), _KEPT_RANKS, is_positive))
 
 
 def _with_scores(backend: Backend, model: Model, data: EncodedData) -> EncodedData:

@@ -70,6 +70,7 @@ def out_of_fold_predictions(
     n_results = count_results(
         models[0].n_outputs, response if responses.is_one_link else RAW_SCORES
     )
+    n_results = 1 if responses.has_spread else n_results
     sums, counts = np.zeros((train.source.n_rows, n_results)), np.zeros((train.source.n_rows, 1))
     for model, fold, split in zip(models, folds, plan.splits, strict=True):
         scores, offsets = raw_scores(backend, model, fold.parts[1]), fold.parts[1].offsets

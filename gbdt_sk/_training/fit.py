@@ -7,7 +7,7 @@ from gbdt_sk._backends import Backend
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._training.accurate import RECIPE_VERSION
 from gbdt_sk._training.advice import warn_if_folds_lack_a_class, warn_if_leaked
-from gbdt_sk._training.calibration import calibrate
+from gbdt_sk._training.calibration import find_shifts, shift, with_errors
 from gbdt_sk._training.checkpoints import (
     CheckpointFile,
     open_checkpoint,
@@ -47,23 +47,26 @@ def fit_forest(backend: Backend, request: FitRequest, params: dict[str, Any]) ->
     members = train_members(Runner(backend, plan, whole))
     run = members.run
     if request.chooses_holdout(settings) and request.guards_rows:
-        warn_if_leaked(backend, request, plan.fold, run.state, not request.eval_metrics)
-    model, trained, held_out = None, plan.fold.train, []
+        has_zero = not request.eval_metrics and request.n_scores == 1  # a likelihood has none
+        warn_if_leaked(backend, request, plan.fold, run.state, has_zero)
+    model, trained, stopped = None, plan.fold.train, None
     if plan.refits and not members.were_stopped:
         refitter = Runner(backend, plan_refit(backend, plan, whole), whole)
-        model, trained = members.refit(refitter), refitter.plan.fold.train
-        held_out = list(zip(run.models, run.folds, strict=True))
+        model, trained, stopped = members.refit(refitter), refitter.plan.fold.train, run
     elif len(run.folds[0].parts) == 1:
         # Given rounds must equal a warm start's, which would go on from the moved scores.
         is_free = params["n_estimators"] == AUTO and not params["warm_start"]
         model = run.models[0] if is_free else None
+    shifts = None
     if model and request.guards_rows:
-        model = calibrate(backend, model, request.losses(settings), trained, held_out)
-    if request.cv is None:
-        return model or run.models[0]
-    if model is None:
+        shifts = find_shifts(backend, model, request.losses(settings), trained, stopped)
+        model = shift(model, shifts)
+    if model is None and request.cv is not None:
         warn_if_folds_lack_a_class(request, run.folds)
         model = mean_model(run.models)
+    model = with_errors(backend, model or run.models[0], run, shifts, settings.random_state)
+    if request.cv is None:
+        return model
     return replace(
         model, oof_prediction=out_of_fold_predictions(backend, plan, run.models, run.folds)
     )

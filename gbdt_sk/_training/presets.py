@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gbdt_sk._backends import Backend
-from gbdt_sk._backends.layout import EXPONENTIALS
+from gbdt_sk._backends.layout import EXPONENTIALS, SIGMOIDS
 from gbdt_sk._losses import loss_types
 from gbdt_sk._losses.huber import automatic_huber_delta
 from gbdt_sk._model.fitted import Model
@@ -155,7 +155,13 @@ def resolve_linear_settings(
     """Like `resolve_tree_settings`."""
     loss = loss_types()[params["loss"]]
     # Without a penalty, separable classes, or a category with no counts, have no optimum.
-    penalty = 0.0 if loss.is_of_residuals else 1e-4 if request.n_classes else 1e-6
+    penalty = (
+        0.0
+        if loss.is_of_residuals
+        else 1e-4
+        if request.n_classes or loss.link == SIGMOIDS
+        else 1e-6
+    )
     automatic = _PLAIN | {"learning_rate": None, "reg_lambda": penalty} | _first_params(request)
     automatic["early_stopping"] = request.validation is not None
     automatic["n_estimators"] = request.n_warm_rounds + 1000

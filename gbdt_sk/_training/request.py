@@ -63,6 +63,7 @@ class FitRequest:
     store: ProgressStore | None = None  # a Dask client's, or a `Checkpoint` callback's file
     text_columns: frozenset[int] = frozenset()
     combines_columns: bool = True  # whether a derived column may be made of two
+    n_scores: int = 1  # see `Loss`
     title: str = ""  # of the progress bar
     watched: tuple[CheckedData, ...] = ()  # further validation sets, which are only measured
     observer: ScoreObserver | None = None
@@ -108,7 +109,7 @@ class FitRequest:
 
     @property
     def n_outputs(self) -> int:
-        return count_outputs(self.classes, self.n_targets)
+        return count_outputs(self.classes, self.n_targets, self.n_scores)
 
     def chooses_holdout(self, settings: Settings) -> bool:
         """Whether rows are held out with no word from the user on how."""

@@ -29,6 +29,7 @@ LATER_PARAMETERS = {
     "min_data_per_group": None,
     "cat_smooth": 0.0,
     "cat_l2": 0.0,
+    "expectile": 0.5,
 }
 
 

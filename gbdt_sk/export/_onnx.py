@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_sk._backends.layout import EXPONENTIALS
+from gbdt_sk._backends.layout import EXPONENTIALS, SIGMOIDS
 from gbdt_sk._estimators.base import fitted_model
 from gbdt_sk._estimators.functions import ESTIMATORS
+from gbdt_sk._losses.normal import LEAST_LOG_SPREAD
 from gbdt_sk._model.document import has_decimals
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._utils import AnyArray, import_optional
@@ -38,7 +39,8 @@ def to_onnx(model: Any, *, dtype: Any = np.float64) -> Any:
     Returns
     -------
     onnx.ModelProto
-        Its first output is what `predict` gives. A classifier's second is `predict_proba`'s.
+        Its first output is what `predict` gives. A classifier's second is `predict_proba`'s, and
+        with ``loss="normal"`` the second is the standard deviation.
 
     Raises
     ------
@@ -76,6 +78,9 @@ def to_onnx(model: Any, *, dtype: Any = np.float64) -> Any:
     labels = np.zeros(1) if fitted.classes is None else _labels(fitted.classes)
     predicted = graph.add("Reshape", predicted, [-1, *shape[1:]], output=unused("prediction"))
     outputs = [describe(predicted, onnx.helper.np_dtype_to_tensor_dtype(labels.dtype), shape)]
+    if fitted.responses.has_spread:
+        name = graph.add("Reshape", probabilities.pop(), [-1], output=unused("std"))
+        outputs.append(describe(name, DOUBLE, shape))
     for each in probabilities:
         name = graph.add("Identity", each, output=unused("probabilities"))
         outputs.append(describe(name, DOUBLE, [None, fitted.n_targets or len(labels)]))
@@ -116,13 +121,17 @@ def _labels(classes: AnyArray) -> AnyArray:
 
 
 def _add_responses(graph: Graph, model: Model, scores: str) -> list[str]:
-    """Return the [row][target] prediction, and then a classifier's probabilities."""
+    """Return the [row][target] prediction, and then a classifier's probabilities, or a spread."""
     responses = model.responses
     if responses.quantile_ranks is not None:
         ordered = graph.add("TopK", scores, [model.n_outputs], largest=0)
         return [graph.add("Gather", ordered, responses.quantile_ranks.astype(np.int64), axis=1)]
     if model.classes is None:
-        return [graph.add("Exp", scores) if responses.predicted == EXPONENTIALS else scores]
+        if responses.has_spread:
+            means, logs = (graph.add("Gather", scores, [at], axis=1) for at in range(2))
+            return [means, graph.add("Exp", graph.add("Max", logs, LEAST_LOG_SPREAD))]
+        link = {EXPONENTIALS: "Exp", SIGMOIDS: "Sigmoid"}.get(responses.predicted)
+        return [graph.add(link, scores) if link else scores]
     labels = _labels(model.classes)
     if responses.is_multilabel:
         positions = graph.add("Where", graph.add("Greater", scores, 0.0), 1, 0)
@@ -155,7 +164,7 @@ def _set_shapes(operator: Any) -> None:
     model, n_rows = fitted_model(operator.raw_operator), operator.inputs[0].get_first_dimension()
     numbers = types.DoubleTensorType if _has_doubles(operator) else types.FloatTensorType
     if model.classes is None:
-        operator.outputs[0].type = numbers([n_rows, model.n_outputs])
+        operator.outputs[0].type = numbers([n_rows, model.n_targets or 1])
         return
     is_text = _labels(model.classes).dtype == object
     labels = types.StringTensorType if is_text else types.Int64TensorType
@@ -180,7 +189,8 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
             Input(each.full_name, width, kind == "StringTensorType", kind == "FloatTensorType")
         )
     graph = Graph(scope.get_unique_variable_name("gbdt_sk") + "_")
-    *labels, numbers = _add_responses(graph, model, graphs.add_scores(graph, model, inputs))
+    responses = _add_responses(graph, model, graphs.add_scores(graph, model, inputs))
+    *labels, numbers = responses[:1] if model.classes is None else responses
     names = [each.full_name for each in operator.outputs]
     graph.add("Cast", numbers, to=DOUBLE if _has_doubles(operator) else FLOAT, output=names[-1])
     if model.classes is not None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt_sk._backends.layout import EXPONENTIALS
+from gbdt_sk._backends.layout import EXPONENTIALS, SIGMOIDS
 from gbdt_sk._data import Category, Feature, Schema
 from gbdt_sk._estimators.base import fitted_trees
 from gbdt_sk._features.target_statistics import target_statistics_of
@@ -58,6 +58,8 @@ def to_xgboost(model: Any, path: str | os.PathLike[str]) -> dict[str, list[Categ
             "XGBoost's format cannot hold the sorting that keeps several quantiles from crossing. "
             "Fit with one number for quantile, or use to_onnx."
         )
+    if fitted.responses.has_spread:
+        raise ValueError('XGBoost has no objective for loss="normal". Use to_onnx.')
     # XGBoost reads no \u escape.
     text = json.dumps(_document(fitted), ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     if any(escape in text.replace("\\\\", "") for escape in ("\\u", "\\b", "\\f")):
@@ -104,7 +106,9 @@ def _objective(model: Model) -> tuple[dict[str, Any], float]:
         loss = model.loss_settings.make_losses(0, model.n_outputs)[0]
         name, section = loss.xgboost_objective
         options = {loss.xgboost_parameter: str(loss.parameter)} if loss.xgboost_parameter else {}
-        return {"name": name, section: options}, float(loss.link == EXPONENTIALS)
+        return {"name": name, section: options}, {EXPONENTIALS: 1.0, SIGMOIDS: 0.5}.get(
+            loss.link, 0.0
+        )
     if len(model.classes) == 2:
         return {"name": "binary:logistic", "reg_loss_param": {}}, 0.5
     classes = {"num_class": str(len(model.classes))}

@@ -61,7 +61,7 @@ def draw(rng, name, hint):
         values = rng.normal(size=N_CALLS) * 10.0 ** rng.integers(-3, 4, N_CALLS)
         values = np.where(rng.random(N_CALLS) < 0.5, np.abs(values), values)
         return np.where(rng.random(N_CALLS) < 0.05, rng.choice(EDGES, N_CALLS), values)
-    ranges = {"exponent": (-1022, 1024), "response": (0, 5), "count": (1, 5000), "index": (0, 5000)}
+    ranges = {"exponent": (-1022, 1024), "response": (0, 6), "count": (1, 5000), "index": (0, 5000)}
     ranges |= {"grade": (0, 256)}
     low, high = (0, 2) if hint is bool else ranges.get(name, (0, 2**64))
     return rng.integers(low, high, N_CALLS, np.uint64 if high == 2**64 else np.int64)

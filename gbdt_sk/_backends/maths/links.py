@@ -12,6 +12,8 @@ def link_score(score: float, response: int) -> float:
     """Return a response that needs no other score than this one."""
     if response == layout.LOGARITHMS:
         return log_clipped(score)
+    if response == layout.SIGMOIDS:
+        return 1.0 / (1.0 + exponential(-score))
     return exponential(score) if response == layout.EXPONENTIALS else score
 
 

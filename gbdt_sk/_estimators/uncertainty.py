@@ -1,0 +1,65 @@
+"""What regressors and classifiers share to say how sure a prediction is."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from gbdt_sk._backends.protocol import Backend
+from gbdt_sk._data.labelled import CheckedData, RawData
+from gbdt_sk._estimators.base import Booster
+from gbdt_sk._estimators.parameters import Allowed
+from gbdt_sk._predict.conformal import find_limits, measure_errors, summarise
+from gbdt_sk._utils import FloatArray
+
+_COVERAGE = Allowed((), float, 0, 1, "()")
+
+
+class Conformal(Booster):
+    """Keeps the errors that intervals and sets are made from."""
+
+    def conformalize(self, X: Any, y: Any, *, offset: Any = None) -> Self:
+        """Measure the errors on fresh rows, for `predict_interval` or `predict_set`.
+
+        A new row that is exchangeable with these is then covered with at least the chance asked.
+        The predictions do not change. The model keeps one number for each row and target.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            Rows that no fit has seen, not even as `X_val`.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+        offset : array-like, default=None
+
+        Returns
+        -------
+        self
+        """
+        predictor = self._fitted()
+        model = predictor.model
+        self._refuse_several_labels("conformalize")
+        with predictor.scoring(self._context(), X, offset) as (backend, scores):
+            targets = self._read_fresh(backend, RawData(scores, y, None, None)).targets
+            errors = measure_errors(backend, model, scores, targets)
+        was_positive = model.errors is None or model.errors.is_positive
+        is_positive = model.classes is None and was_positive and bool(np.min(targets) >= 0)
+        self._set_model(replace(model, errors=summarise(errors, len(errors), is_positive)))
+        return self
+
+    def _read_fresh(self, backend: Backend, given: RawData) -> CheckedData:
+        """Return rows whose targets are as the fit had them."""
+        raise NotImplementedError
+
+    def _limits(self, method: str, coverage: Any) -> FloatArray:
+        self._refuse_several_labels(method)
+        coverage, errors = _COVERAGE.check("coverage", coverage), self._predictor.model.errors
+        if errors is None:
+            raise ValueError(
+                f"{method} needs the model's errors on rows that it was not trained on, and has "
+                "none. Call conformalize(X, y) with fresh rows first."
+            )
+        return find_limits(errors, coverage)
+
+    def _refuse_several_labels(self, method: str) -> None:
+        if self._fitted().responses.is_multilabel:
+            raise ValueError(f"{method} cannot be used with a multi-label y.")
