@@ -70,11 +70,11 @@ def match_classes(data: CheckedData, classes: AnyArray) -> CheckedData:
     return replace(data, targets=targets.astype(np.uint16)).where(targets >= 0)
 
 
-def keep_classes(data: CheckedData, classes: AnyArray) -> CheckedData:
-    """Give the rows of a warm start their labels' positions among the first fit's classes."""
+def keep_classes(data: CheckedData, classes: AnyArray, caller: str) -> CheckedData:
+    """Give later rows their labels' positions among the first fit's classes."""
     targets, unknown = _positions_in(classes, data, "y")
     if unknown:
-        raise ValueError(f"warm_start cannot add classes, but y has the new labels {unknown}.")
+        raise ValueError(f"{caller} cannot add classes, but y has the new labels {unknown}.")
     return replace(data, targets=targets.astype(np.uint16))
 
 

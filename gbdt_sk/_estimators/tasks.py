@@ -32,8 +32,7 @@ class Regressor(RegressorMixin, Conformal):
         """
         if not return_std:
             return self._predict(X, offset, self._response())
-        if not self._fitted().responses.has_spread:
-            raise ValueError('return_std needs a GBDTRegressor that was fitted with loss="normal".')
+        self._check_std(return_std)
         with self._predictor.scoring(self._context(), X, offset) as (backend, scores):
             return scores[:, 0].copy(), spreads(backend, scores)
 
@@ -56,8 +55,7 @@ class Regressor(RegressorMixin, Conformal):
         limits, model = self._limits("predict_interval", coverage), self._predictor.model
         with self._predictor.scoring(self._context(), X, offset) as (backend, scores):
             intervals = find_intervals(backend, model, scores, limits)
-        has_targets = model.n_targets is not None and model.responses.quantile_ranks is None
-        return intervals if has_targets else intervals[:, 0]
+        return intervals if model.responses.has_targets else intervals[:, 0]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return R² for the rows of `X`; with several quantiles, the mean D² pinball score."""
@@ -75,9 +73,8 @@ class Regressor(RegressorMixin, Conformal):
             self._check_data(backend, "", given), "y", [("loss", model.resolved_params["loss"])]
         )
         targets = data.targets.reshape(data.n_rows, -1)
-        n_targets = (model.n_targets or 1) if model.responses.quantile_ranks is None else 1
-        if targets.shape[1] != n_targets:
-            raise ValueError(f"y must have {n_targets} column(s), as in fit.")
+        if targets.shape[1] != model.responses.n_intervals:
+            raise ValueError(f"y must have {model.responses.n_intervals} column(s), as in fit.")
         order = match_headers("y", headers_of(given.y), model.target_names)
         return replace(data, targets=targets if order is None else targets[:, order])
 
@@ -167,7 +164,7 @@ class Classifier(ClassifierMixin, Conformal):
         data = _flatten(self._check_data(backend, "", given), "y")
         if data.targets.ndim > 1:
             raise ValueError("y must have 1 column, as in fit.")
-        return labels.keep_classes(data, self.classes_)
+        return labels.keep_classes(data, self.classes_, "conformalize")
 
     def _likeliest(self, scores: FloatArray) -> AnyArray:
         return self._predictor.responses.likeliest(scores)
@@ -191,7 +188,7 @@ class Classifier(ClassifierMixin, Conformal):
         if warm is None or warm.classes is None:
             classes, train = labels.find_classes(train)
         else:
-            classes, train = warm.classes, labels.keep_classes(train, warm.classes)
+            classes, train = warm.classes, labels.keep_classes(train, warm.classes, "warm_start")
         validations = [labels.match_classes(each, classes) for each in validations]
         if class_weight is not None:
             of_class = labels.weights_of_classes(class_weight, classes, train)

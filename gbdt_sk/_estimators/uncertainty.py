@@ -63,3 +63,7 @@ class Conformal(Booster):
     def _refuse_several_labels(self, method: str) -> None:
         if self._fitted().responses.is_multilabel:
             raise ValueError(f"{method} cannot be used with a multi-label y.")
+
+    def _check_std(self, return_std: bool) -> None:
+        if return_std and not self._fitted().responses.has_spread:
+            raise ValueError('return_std needs a GBDTRegressor that was fitted with loss="normal".')

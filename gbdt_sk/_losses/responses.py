@@ -42,8 +42,13 @@ class Responses:
         return self.predicted == MEANS
 
     @property
-    def n_outputs(self) -> int:
-        return count_outputs(self.classes, self.n_targets, 2 if self.has_spread else 1)
+    def has_targets(self) -> bool:
+        """Whether y was 2-D. Several quantiles are fitted as targets, but are of one."""
+        return self.n_targets is not None and self.quantile_ranks is None
+
+    @property
+    def n_intervals(self) -> int:
+        return (self.n_targets or 1) if self.has_targets else 1
 
     @property
     def is_one_link(self) -> bool:

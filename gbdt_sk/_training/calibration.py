@@ -55,33 +55,28 @@ def shift(model: Model, shifts: FloatArray | None) -> Model:
 def with_errors(
     backend: Backend, model: Model, run: Run, shifts: FloatArray | None, seed: int
 ) -> Model:
-    """Give the model the errors that the run's models make on their held-out rows, if they have any."""
-    folds, errors = run.folds, []
-    if (
-        len(folds[0].parts) == 1
-        or folds[0].train.queries is not None
-        or model.responses.is_multilabel
-    ):
+    """Give the model the errors that the run's models make on held-out rows, if there are any."""
+    parts, responses = run.folds[0].parts, model.responses
+    if len(parts) == 1 or model.has_queries or responses.is_multilabel:
         return model
-    for each, fold in zip(run.models, folds, strict=True):
-        data = fold.parts[1]
-        if data.n_rows > (size := _MEASURED_ROWS // len(folds)):
-            is_kept = np.zeros(len(data.targets), np.bool_)
-            is_kept[sample_rows(seed, data.all_rows, size)] = True
-            data = data.where(is_kept)
-        scores = np.asarray(_with_scores(backend, shift(each, shifts), data).offsets)
-        found = (
-            measure_errors(backend, model, scores, data.targets)
-            if len(scores)
-            else np.empty(
-                (0, 1 if model.responses.quantile_ranks is not None else model.n_targets or 1)
-            )
-        )
+    errors = []
+    for each, fold in zip(run.models, run.folds, strict=True):
+        data = _sample(fold.parts[1], _MEASURED_ROWS // len(run.folds), seed)
+        found = np.empty((0, responses.n_intervals))
+        if len(data.targets):  # a process may have none of them
+            scores = np.asarray(_with_scores(backend, shift(each, shifts), data).offsets)
+            found = measure_errors(backend, model, scores, data.targets)
         errors.append(data.all_rows.pool(found))
-    is_positive = model.classes is None and all(
-        part.largest(-part.targets) <= 0 for part in folds[0].parts
-    )
+    is_positive = model.classes is None and all(part.largest(-part.targets) <= 0 for part in parts)
     return replace(model, errors=summarise(np.concatenate(errors), _KEPT_RANKS, is_positive))
+
+
+def _sample(data: EncodedData, size: int, seed: int) -> EncodedData:
+    if data.n_rows <= size:
+        return data
+    is_kept = np.zeros(len(data.targets), np.bool_)
+    is_kept[sample_rows(seed, data.all_rows, size)] = True
+    return data.where(is_kept)
 
 
 def _with_scores(backend: Backend, model: Model, data: EncodedData) -> EncodedData:

@@ -6,6 +6,7 @@ from gbdt_sk._data.labelled import RawData
 from gbdt_sk._estimators.base import Booster
 from gbdt_sk._estimators.linear import LinearBooster, LinearBoosterClassifier
 from gbdt_sk._estimators.trees import GBDTClassifier, GBDTRegressor, TreeBooster
+from gbdt_sk._estimators.uncertainty import Conformal
 from gbdt_sk._utils import import_optional
 
 
@@ -13,7 +14,7 @@ def _is_lazy(X: Any) -> bool:
     return hasattr(type(X), "__dask_graph__")
 
 
-class _OnDask(Booster):
+class _OnDask(Conformal):
     """Mixin that fits on a cluster, and predicts lazily for Dask collections."""
 
     _local_class: ClassVar[type[Booster]]
@@ -26,9 +27,11 @@ class _OnDask(Booster):
             local._set_model(self._predictor.model)
         return local
 
-    def predict(self, X: Any, *, offset: Any = None) -> Any:
-        """Return the predictions: for a Dask collection, as a lazy Dask array."""
-        return self._by_partition("predict", X, offset=offset)
+    def conformalize(self, X: Any, y: Any, *, offset: Any = None) -> Self:
+        """Measure the errors on fresh rows, which must be on this machine."""
+        if any(map(_is_lazy, (X, y, offset))):
+            raise TypeError("conformalize takes no Dask collection. Compute a sample of the rows.")
+        return super().conformalize(X, y, offset=offset)
 
     def shap_values(self, X: Any, *, offset: Any = None, background: Any = None) -> Any:
         """Return the Shapley values: for a Dask collection, as a lazy Dask array."""
@@ -85,8 +88,32 @@ class _TreesOnDask(_OnDask):
         return TreeBooster._stages(self.to_local(), X, offset, response)
 
 
+class _RegressorOnDask(_OnDask):
+    """The lazy methods that only regressors have."""
+
+    def predict(self, X: Any, *, offset: Any = None, return_std: bool = False) -> Any:
+        """Return the predictions: for a Dask collection, as a lazy Dask array."""
+        self._check_std(return_std)
+        result = self._by_partition("predict", X, offset=offset, return_std=return_std)
+        return (result[:, 0], result[:, 1]) if return_std and _is_lazy(X) else result
+
+    def predict_interval(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> Any:
+        """Return the intervals: for a Dask collection, as a lazy Dask array."""
+        self._limits("predict_interval", coverage)  # to refuse now, and not in a task
+        return self._by_partition("predict_interval", X, coverage=coverage, offset=offset)
+
+
 class _ClassifierOnDask(_OnDask):
     """The lazy methods that only classifiers have."""
+
+    def predict(self, X: Any, *, offset: Any = None) -> Any:
+        """Return the labels: for a Dask collection, as a lazy Dask array."""
+        return self._by_partition("predict", X, offset=offset)
+
+    def predict_set(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> Any:
+        """Return the sets of classes: for a Dask collection, as a lazy Dask array."""
+        self._limits("predict_set", coverage)  # to refuse now, and not in a task
+        return self._by_partition("predict_set", X, coverage=coverage, offset=offset)
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
         """Return the probabilities: for a Dask collection, as a lazy Dask array."""
@@ -101,7 +128,7 @@ class _ClassifierOnDask(_OnDask):
         return self._by_partition("decision_function", X, offset=offset)
 
 
-class DaskGBDTRegressor(_TreesOnDask, GBDTRegressor):
+class DaskGBDTRegressor(_TreesOnDask, _RegressorOnDask, GBDTRegressor):
     """`gbdt_sk.GBDTRegressor`, with the same parameters, on the current Dask client."""
 
     __module__ = "gbdt_sk.dask"
@@ -115,7 +142,7 @@ class DaskGBDTClassifier(_TreesOnDask, _ClassifierOnDask, GBDTClassifier):
     _local_class = GBDTClassifier
 
 
-class DaskLinearBooster(_OnDask, LinearBooster):
+class DaskLinearBooster(_RegressorOnDask, LinearBooster):
     """`gbdt_sk.LinearBooster`, with the same parameters, on the current Dask client."""
 
     __module__ = "gbdt_sk.dask"

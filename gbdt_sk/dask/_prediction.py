@@ -34,7 +34,7 @@ def predict_lazily(local: Any, method: str, X: Any, offset: Any = None, **option
     local_ranks = {}
     with suppress(ValueError):  # there may be no client
         local_ranks = assign_local_ranks(Cluster(distributed.get_client()), local.device)
-    empty = _empty_result(model, method)
+    empty = _empty_result(model, method, options)
     predictor = _PartitionPredictor(local, method, options, empty, local_ranks)
     call = dask.delayed(predictor, traverse=False)
     return da.concatenate(
@@ -79,7 +79,8 @@ class _PartitionPredictor:
         # Dask runs a partition on each of a worker's threads.
         local.n_jobs, local.device = local.n_jobs or 1, choose_device(local.device, local_rank, X)
         options = self._options | ({} if offset is None else {"offset": offset})
-        return getattr(local, self._method)(X, **options)
+        result = getattr(local, self._method)(X, **options)
+        return np.stack(result, axis=1) if isinstance(result, tuple) else result
 
 
 def _split_like(offset: Any, X: Any, partitions: list[Any], sizes: list[Any]) -> list[Any]:
@@ -103,8 +104,15 @@ def _split_like(offset: Any, X: Any, partitions: list[Any], sizes: list[Any]) ->
     return split(array.rechunk({0: tuple(sizes)}), "offset")
 
 
-def _empty_result(model: Model, method: str) -> Any:
-    """Return what the method would for no rows."""
+def _empty_result(model: Model, method: str, options: dict[str, Any]) -> Any:
+    """Return what the method would for no rows. A pair of vectors is two columns."""
+    responses = model.responses
+    if method == "predict_interval":
+        return np.empty((0, *[responses.n_intervals] * responses.has_targets, 2))
+    if method == "predict_set":
+        return np.empty((0, responses.n_classes), np.bool_)
+    if method == "predict" and responses.has_spread:
+        return np.empty((0, 2) if options["return_std"] else 0)
     n_outputs, n_terms = model.n_outputs, len(model.schema.features) + 1
     outputs = (n_outputs,) if n_outputs > 1 or model.n_targets else ()
     if method == "apply":
