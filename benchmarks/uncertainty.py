@@ -1,4 +1,4 @@
-"""Coverage, width and likelihood beside the peers', on the Parquet tables that accuracy.py reads."""
+"""Coverage, width and likelihood beside the peers', on the tables that accuracy.py reads."""
 
 import argparse
 import warnings
@@ -48,7 +48,9 @@ def ours(table: Table) -> dict[str, float]:
         model = GBDTRegressor(**params).fit(X, y)
         found |= describe(name, model.predict_interval(X_test, COVERAGE), y_test)
         if name == "normal":
-            found["likelihood"] = norm.logpdf(y_test, *model.predict(X_test, return_std=True)).mean()
+            found["likelihood"] = norm.logpdf(
+                y_test, *model.predict(X_test, return_std=True)
+            ).mean()
     return found
 
 
@@ -92,7 +94,9 @@ def main() -> None:
     for name in MODELS:
         print(f"Median width of {name} over MAPIE's: {median(raced[name] / raced['MAPIE']):.2f}")
     for peer in ("CatBoost", "NGBoost"):
-        print(f"Likelier than {peer} on {(raced['likelihood'] > raced[peer]).sum()} of {len(raced)}")
+        print(
+            f"Likelier than {peer} on {(raced['likelihood'] > raced[peer]).sum()} of {len(raced)}"
+        )
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from gbdt_sk import callbacks, exceptions
 from gbdt_sk._estimators.functions import load_model, show_versions, warm_up
 from gbdt_sk._estimators.linear import LinearBooster, LinearBoosterClassifier
 from gbdt_sk._estimators.ranker import GBDTRanker
+from gbdt_sk._estimators.survival import GBDTSurvival
 from gbdt_sk._estimators.trees import GBDTClassifier, GBDTRegressor
 from gbdt_sk._version import __version__
 
@@ -11,6 +12,7 @@ __all__ = [
     "GBDTClassifier",
     "GBDTRanker",
     "GBDTRegressor",
+    "GBDTSurvival",
     "LinearBooster",
     "LinearBoosterClassifier",
     "__version__",

@@ -252,6 +252,7 @@ class DeviceData(Struct):
     sparse: SparseBins
     targets: Pointer[Float64]  # [head][row]
     labels: Pointer[UInt16]  # in place of the targets, for classes
+    upper_bounds: Pointer[Float64]  # in place of the loss's parameter, for survival
     weights: Pointer[Float64]
     scores: Pointer[Float64]  # [output][row]
     quantities: Pointer[Float64]

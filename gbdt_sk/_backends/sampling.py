@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt_sk._backends.maths.hashing import splitmix
+from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._peers import RowPartition
 from gbdt_sk._utils import AnyArray, Int64Array
 
@@ -49,3 +50,12 @@ def sample_rows(seed: int, all_rows: RowPartition, size: int) -> Int64Array:
     bounds = np.arange(size + 1) * all_rows.n_rows // size
     hashes = hash_counters(hash_counters(seed, _SAMPLE_STREAM), np.arange(size))
     return all_rows.locate(bounds[:-1] + (hashes >> 1).astype(np.int64) % np.diff(bounds))
+
+
+def at_most(size: int, data: EncodedData, seed: int) -> EncodedData:
+    """Return the rows, or a sample of so many."""
+    if data.n_rows <= size:
+        return data
+    is_kept = np.zeros(len(data.targets), np.bool_)
+    is_kept[sample_rows(seed, data.all_rows, size)] = True
+    return data.where(is_kept)

@@ -28,6 +28,7 @@ class LossKernel:
     reads_labels: bool = False
     has_quantile_leaves: bool = field(default=False, compare=False)
     parameter: float = field(default=0.0, compare=False)
+    reads_bounds: bool = False  # each row's upper bound is its parameter
     shift: float = field(default=0.0, compare=False)  # added to each loss, since sums ignore signs
 
 
@@ -106,6 +107,8 @@ class ScoredData:
             targets = np.broadcast_to(targets, (n_heads, n_rows))
         field = "labels" if targets.dtype == np.uint16 else "targets"
         self.rows.update(**{field: xp.ascontiguousarray(targets)})
+        if losses[0].reads_bounds and data.upper_bounds is not None:
+            self.rows.update(upper_bounds=xp.ascontiguousarray(data.upper_bounds))
 
     @property
     def needs_host(self) -> bool:

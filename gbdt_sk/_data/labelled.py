@@ -15,6 +15,7 @@ from gbdt_sk._utils import AnyArray, BoolArray, FloatArray, Int64Array
 
 # Kernels number rows with 32-bit integers.
 _MAX_ROWS = 2**31 - 2**16
+_OF_ROWS = "targets", "offsets", "queries", "groups", "times", "upper_bounds"
 
 
 class RawData(NamedTuple):
@@ -67,6 +68,8 @@ class EncodedData:
     queries: Int64Array | None = None  # a number for each row's query, in a ranker
     groups: NDArray[np.uint64] | None = None  # rows that share a key are never split between folds
     times: Int64Array | None = None  # if the rows have an order in time
+    # In survival, the event came between the target and this. It is infinite if none was seen.
+    upper_bounds: FloatArray | None = None
 
     @property
     def all_rows(self) -> RowPartition:
@@ -84,11 +87,9 @@ class EncodedData:
     def where(self, keep: BoolArray) -> "EncodedData":
         """Return the rows that a mask keeps."""
         rows = np.flatnonzero(keep)
-        values = self.weights.values, self.offsets, self.queries, self.groups, self.times
-        taken: list[Any] = [None if each is None else each[rows] for each in values]
-        weights, *rest = taken
+        weights = None if self.weights.values is None else self.weights.values[rows]
         described = describe_weights(weights, self.all_rows.where(keep))
-        return EncodedData(self.table.take(rows), self.targets[rows], described, *rest)
+        return EncodedData(self.table.take(rows), weights=described, **_take(self, _OF_ROWS, rows))
 
     def one_target(self, target: int) -> "EncodedData":
         if self.targets.ndim == 1:
@@ -112,6 +113,7 @@ class CheckedData:
     label_type: np.dtype | None = None  # the user's, where `targets` may be narrower
     rows: Int64Array | None = None  # None: all
     times: Int64Array | None = None
+    upper_bounds: FloatArray | None = None
 
     @property
     def n_rows(self) -> int:
@@ -135,8 +137,7 @@ class CheckedData:
         return replace(taken, all_rows=replace(self.all_rows, sizes=sizes))
 
     def _take(self, rows: Int64Array) -> "CheckedData":
-        names = "targets", "weights", "sample_weights", "offsets", "queries", "groups", "times"
-        taken = {name: each[rows] for name in names if (each := getattr(self, name)) is not None}
+        taken = _take(self, (*_OF_ROWS, "weights", "sample_weights"), rows)
         return replace(self, rows=rows if self.rows is None else self.rows[rows], **taken)
 
     def repeats(self) -> FloatArray | None:
@@ -154,21 +155,32 @@ class CheckedData:
         table = encode(self.source, schema, estimator_name=estimator_name)
         table = table if self.rows is None else table.take(self.rows)
         weights = describe_weights(self.weights, self.all_rows)
-        return EncodedData(
-            table, self.targets, weights, offsets, self.queries, self.groups, self.times
-        )
+        of_rows: Any = {name: getattr(self, name) for name in _OF_ROWS} | {"offsets": offsets}
+        return EncodedData(table, weights=weights, **of_rows)
+
+
+def _take(data: EncodedData | CheckedData, names: Sequence[str], rows: Int64Array) -> Any:
+    return {name: each[rows] for name in names if (each := getattr(data, name)) is not None}
+
+
+def outcomes(data: EncodedData | CheckedData) -> AnyArray:
+    """Return all that is known of what happened to each row: its targets, or both its bounds."""
+    if data.upper_bounds is None:
+        return data.targets
+    return np.column_stack([data.targets, data.upper_bounds])
 
 
 def stack_rows(parts: Sequence[EncodedData], table: Table) -> EncodedData:
     """Join the parts' labels end to end, for the rows of `table`. Their queries stay apart."""
     all_rows = RowPartition.stack([part.all_rows for part in parts])
     weights = describe_weights(np.concatenate([part.weights.or_ones() for part in parts]), all_rows)
-    offsets: Any = [part.offsets for part in parts if part.offsets is not None]
-    queries = [
-        part.queries * len(parts) + at for at, part in enumerate(parts) if part.queries is not None
-    ]
-    joined: list[Any] = [np.concatenate(each) if each else None for each in (offsets, queries)]
-    return EncodedData(table, np.concatenate([part.targets for part in parts]), weights, *joined)
+    lists: dict[str, list[Any]] = {
+        name: [each for part in parts if (each := getattr(part, name)) is not None]
+        for name in ("targets", "offsets", "queries", "upper_bounds")
+    }
+    lists["queries"] = [each * len(parts) + at for at, each in enumerate(lists["queries"])]
+    joined = {name: np.concatenate(each) for name, each in lists.items() if each}
+    return EncodedData(table, weights=weights, **joined)
 
 
 def copy_rows(data: EncodedData, n_copies: int) -> EncodedData:
@@ -183,10 +195,11 @@ def copy_rows(data: EncodedData, n_copies: int) -> EncodedData:
     all_rows = replace(data.all_rows, sizes=data.all_rows.sizes * n_copies)
     return EncodedData(
         data.table.take(rows),
-        data.targets[rows],
-        describe_weights(weights[rows] / n_copies, all_rows),
-        None if data.offsets is None else data.offsets[rows],
-        None if queries is None else np.add.outer(queries * n_copies, range(n_copies)).ravel(),
+        weights=describe_weights(weights[rows] / n_copies, all_rows),
+        queries=None
+        if queries is None
+        else np.add.outer(queries * n_copies, range(n_copies)).ravel(),
+        **_take(data, ("targets", "offsets", "upper_bounds"), rows),
     )
 
 

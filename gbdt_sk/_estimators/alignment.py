@@ -16,7 +16,7 @@ def align_columns(
 
     Each validation set comes with its y, as that was given.
     """
-    given = headers_of(y)
+    given = headers_of(y) if train.targets.ndim == 2 else None
     columns = warm.schema if warm else train.source
     targets = warm.target_names if warm and warm.target_names else given
     return (

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gbdt_sk._backends import Context, draw_seed, resolve_context, select
 from gbdt_sk._backends.protocol import Backend, on_host, open_source
-from gbdt_sk._data import is_on_gpu
+from gbdt_sk._data import Source, is_on_gpu
 from gbdt_sk._data.labelled import CheckedData, RawData
 from gbdt_sk._data.names import headers_of, match_headers
 from gbdt_sk._data.targets import read_groups, read_offsets, read_queries, read_vector, read_weights
@@ -164,22 +164,27 @@ class Booster(CommonParameters, BaseEstimator):
         # The plain preset keeps its bits, and has always taken Period objects for categories.
         source.periods_are_categories = getattr(self, "preset", None) == "plain"
 
-        def read(reader: Callable[..., Any], values: Any, name: str, **options: Any) -> Any:
-            return reader(on_host(backend, values, name + suffix), name + suffix, source, **options)
+        def read(reader: Callable[..., Any], values: Any, name: str) -> Any:
+            return reader(on_host(backend, values, name + suffix), name + suffix, source)
 
-        y, label_type = given.y, None
-        if is_on_gpu(y) and is_classifier(self):
-            y, label_type = backend.labels_to_host(y, f"y{suffix}")
-        y = read(read_vector, y, "y", may_be_2d=self._accepts_several_targets)
+        labels = self._read_y(backend, given.y, f"y{suffix}", source)
         weights = read(read_weights, given.weights, "sample_weight")
         offsets = read(read_offsets, given.offset, "offset")
         queries = read(read_queries, given.qid, "qid") if self._has_queries else None
         groups = read(read_groups, given.groups, "groups")
         all_rows = given.all_rows or RowPartition.alone(source.n_rows)
-        data = CheckedData(
-            source, all_rows, y, weights, weights, offsets, queries, groups, label_type
-        )
+        labels |= {"offsets": offsets, "queries": queries, "groups": groups}
+        data = CheckedData(source, all_rows, weights=weights, sample_weights=weights, **labels)
         return data if weights is None else data.where(weights > 0)
+
+    def _read_y(self, backend: Backend, y: Any, name: str, source: Source) -> dict[str, Any]:
+        """Return the fields of `CheckedData` that come from y."""
+        label_type = None
+        if is_on_gpu(y) and is_classifier(self):
+            y, label_type = backend.labels_to_host(y, name)
+        y = on_host(backend, y, name)
+        targets = read_vector(y, name, source, may_be_2d=self._accepts_several_targets)
+        return {"targets": targets, "label_type": label_type}
 
     @property
     def feature_importances_(self) -> FloatArray:

@@ -17,6 +17,8 @@ _PARAMETERS = {
     "reg_alpha, or quantile or huber_delta for a loss's": "alpha",
     "tweedie_power": "tweedie_variance_power",
     "huber_delta": "huber_slope",
+    "aft_scale": "aft_loss_distribution_scale",
+    "expectile": "expectile_alpha",
     "max_depth": "depth",
     "max_leaves": "num_leaves max_leaf_nodes",
     "max_bin": "max_bins border_count",

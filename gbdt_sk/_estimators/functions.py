@@ -11,13 +11,17 @@ from gbdt_sk._backends import parse_device, resolve_context, select
 from gbdt_sk._estimators.linear import LinearBooster, LinearBoosterClassifier
 from gbdt_sk._estimators.ranker import GBDTRanker
 from gbdt_sk._estimators.saving import load_estimator
+from gbdt_sk._estimators.survival import GBDTSurvival
 from gbdt_sk._estimators.trees import GBDTClassifier, GBDTRegressor
 from gbdt_sk._losses import all_loss_kernels
 from gbdt_sk._version import __version__
 
 ESTIMATORS = {
     cls.__name__: cls
-    for cls in (GBDTClassifier, GBDTRanker, GBDTRegressor, LinearBooster, LinearBoosterClassifier)
+    for cls in (
+        *(GBDTClassifier, GBDTRanker, GBDTRegressor, GBDTSurvival),
+        *(LinearBooster, LinearBoosterClassifier),
+    )
 }
 
 _REQUIRED = ("numpy", "scipy", "scikit-learn", "numba", "llvmlite", "narwhals", "joblib", "tqdm")

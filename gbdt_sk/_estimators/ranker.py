@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-from gbdt_sk._backends import Backend, select
+from gbdt_sk._backends import select
 from gbdt_sk._backends.layout import RAW_SCORES
-from gbdt_sk._data import Feature, Schema
-from gbdt_sk._data.labelled import CheckedData, EncodedData, RawData
+from gbdt_sk._data.labelled import CheckedData, RawData
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._estimators import docstrings
 from gbdt_sk._estimators.constructors import parameter, with_parameters
@@ -109,17 +108,8 @@ class GBDTRanker(TreeBooster):
             data, on_device = self._with_scores(backend, scores, given)
             return ndcg(None, data, backend)(on_device)
 
-    def _with_scores(
-        self, backend: Backend, scores: FloatArray, given: RawData
-    ) -> tuple[EncodedData, Any]:
-        """Return the rows to measure, and their scores on the device."""
-        # The scores stand in for the table, so that rows of weight zero leave them too.
-        data = self._check_data(backend, "", given._replace(X=scores[:, None]))
-        data = with_numeric_targets(data, "y", [("loss", "ndcg")])
-        encoded = data.encode(Schema((Feature("number"),)), type(self).__name__, 1, 0)
-        return encoded, backend.arrays.ascontiguousarray(
-            scores if data.rows is None else scores[data.rows]
-        )
+    def _to_measure(self, data: CheckedData) -> CheckedData:
+        return with_numeric_targets(data, "y", [("loss", "ndcg")])
 
     def _encode_targets(
         self, params: dict[str, Any], train: CheckedData, validations: list[CheckedData]

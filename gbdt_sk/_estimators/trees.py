@@ -8,8 +8,9 @@ import numpy as np
 
 from gbdt_sk._backends.layout import LOG_PROBABILITIES, PROBABILITIES, RAW_SCORES
 from gbdt_sk._backends.protocol import Backend, on_host
+from gbdt_sk._data import Feature, Schema
 from gbdt_sk._data.inference import group_extremes
-from gbdt_sk._data.labelled import RawData
+from gbdt_sk._data.labelled import CheckedData, EncodedData, RawData
 from gbdt_sk._estimators import docstrings
 from gbdt_sk._estimators.base import Booster
 from gbdt_sk._estimators.constructors import TreeParameters, parameter, with_parameters
@@ -157,6 +158,19 @@ class TreeBooster(TreeParameters, Booster):
 
     def _importances(self, model: Model) -> FloatArray:
         return total_by_column(model, "gain")
+
+    def _with_scores(
+        self, backend: Backend, scores: FloatArray, given: RawData
+    ) -> tuple[EncodedData, Any]:
+        """Return the rows to measure, and their scores on the device."""
+        # The scores stand in for the table, so that rows of weight zero leave them too.
+        data = self._to_measure(self._check_data(backend, "", given._replace(X=scores[:, None])))
+        encoded = data.encode(Schema((Feature("number"),)), type(self).__name__, 1, 0)
+        kept = scores if data.rows is None else scores[data.rows]
+        return encoded, backend.arrays.ascontiguousarray(kept)
+
+    def _to_measure(self, data: CheckedData) -> CheckedData:
+        return data
 
     def _stages(self, X: Any, offset: Any, response: int) -> Iterator[FloatArray]:
         context = self._context()

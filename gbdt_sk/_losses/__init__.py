@@ -13,11 +13,13 @@ from numpy.typing import NDArray
 from gbdt_sk._backends import Backend
 from gbdt_sk._backends.scored import LossKernel, ScoredData
 from gbdt_sk._data.labelled import EncodedData
-from gbdt_sk._losses.base import Loss
+from gbdt_sk._losses.base import SURVIVAL, Loss
 from gbdt_sk._utils import FloatArray
 
 # What stands for the user's own function wherever only plain values can.
 CUSTOM = "custom"
+# The parameters of losses whose defaults come from the rows.
+SCALES = "huber_delta", "aft_scale"
 
 
 @functools.cache
@@ -36,7 +38,9 @@ def loss_names(estimator_kind: str) -> tuple[str, ...]:
 
 def all_loss_kernels() -> list[LossKernel]:
     """Return what a backend must compile, to serve every loss."""
-    shapes = [(each, 0) for each in loss_names("regressor") + loss_names("ranker")]
+    shapes = [
+        (each, 0) for each in loss_names("regressor") + loss_names("ranker") + loss_names(SURVIVAL)
+    ]
     shapes += product(loss_names("classifier"), (2, 3))
     return [*{loss_types()[name](n_classes=n_classes).kernel for name, n_classes in shapes}]
 
@@ -50,6 +54,7 @@ class LossSettings:
     huber_delta: float | list[float] = 1.0
     tweedie_power: float = 1.5
     expectile: float = 0.5
+    aft_scale: float = 1.0
 
     @property
     def loss_type(self) -> type[Loss]:
@@ -80,6 +85,7 @@ def score_rows(
 ) -> ScoredData:
     """Put the rows' labels on the device, with scores that start at the offsets plus these."""
     fill, kernels = losses[0].make_fill(data, backend), [loss.kernel for loss in losses]
+    data = losses[0].for_kernel(data, backend)
     return ScoredData(backend, data, kernels, base_scores, trains=trains, fill=fill)
 
 

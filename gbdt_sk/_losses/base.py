@@ -16,6 +16,7 @@ from gbdt_sk._utils import FloatArray
 
 # A link of the host's own: the first raw score, of a mean and the logarithm of a spread.
 MEANS = -1
+SURVIVAL = "survival model"
 # What a class, or a count, that never occurs starts from.
 MIN_SHARE = 1e-15
 
@@ -28,7 +29,7 @@ class Loss:
     """
 
     name: ClassVar[str]
-    estimator_kind: ClassVar[str] = "regressor"  # or "classifier" or "ranker"
+    estimator_kind: ClassVar[str] = "regressor"  # or "classifier", "ranker" or SURVIVAL
     parameter_name: ClassVar[str | None] = None  # the field of `LossSettings` that shapes it
     link: ClassVar[int] = RAW_SCORES  # from a raw score to a regressor's prediction
     least_target: ClassVar[float] = -math.inf
@@ -40,6 +41,7 @@ class Loss:
     # `derivatives` reports a familiar metric, and differentiates this share of it.
     share_of_metric: ClassVar[float] = 1.0
     is_of_residuals: ClassVar[bool] = False  # it depends only on the score less the target
+    has_zero: ClassVar[bool] = True  # which a perfect fit would reach
     is_quadratic: ClassVar[bool] = False
     has_quantile_leaves: ClassVar[bool] = False  # with no curvature, `parameter` is their quantile
 
@@ -58,6 +60,10 @@ class Loss:
     @property
     def kernel(self) -> LossKernel:
         return LossKernel(self.derivatives, False, self.has_quantile_leaves, self.parameter)
+
+    def for_kernel(self, data: EncodedData, backend: Backend) -> EncodedData:
+        """Return the rows with the targets that `derivatives` takes."""
+        return data
 
     def make_fill(self, data: EncodedData, backend: Backend) -> Fill | None:
         """Override this, and `kernel`, where a row's derivatives depend on more than that row."""

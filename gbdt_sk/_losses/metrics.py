@@ -14,7 +14,8 @@ from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._data.weights import sum_shares, summable, weighted_share
 from gbdt_sk._losses import LossSettings, loss_names, score_rows
-from gbdt_sk._losses.base import MEANS
+from gbdt_sk._losses.base import MEANS, SURVIVAL
+from gbdt_sk._losses.concordance import concordance
 from gbdt_sk._losses.ranking import ndcg
 from gbdt_sk._losses.responses import Responses, count_outputs
 
@@ -24,6 +25,7 @@ _OTHER_NAMES = {
     "regressor": ("rmse", "mae"),
     "classifier": ("error_rate", "roc_auc", "average_precision"),
     "ranker": ("ndcg@K",),
+    SURVIVAL: ("concordance",),
 }
 _NDCG = re.compile(r"ndcg(?:@([1-9][0-9]{0,8}))?")
 
@@ -50,6 +52,8 @@ def named_metric(
         return Metric(name, True, partial(ndcg, int(match[1]) if match[1] else None))
     if name not in metric_names(kind) or "@" in name:
         return None
+    if name == "concordance":
+        return Metric(name, True, concordance)
     if name == "error_rate":
         return Metric(name, False, partial(_error_rate, responses))
     if name in ("roc_auc", "average_precision"):
@@ -65,7 +69,7 @@ def _mean_loss(
     zeros = np.zeros(count_outputs(responses.classes, responses.n_targets, losses[0].n_scores))
     scored = score_rows(backend, replace(data, offsets=None), losses, zeros, trains=False)
     ranks, own, wanted = responses.quantile_ranks, responses.predicted, losses[0].link
-    if wanted == MEANS and not responses.has_spread:
+    if (wanted == MEANS or data.upper_bounds is not None) and name != settings.loss:
         raise ValueError(f'eval_metric="{name}" needs loss="{name}".')
 
     def link(scores: Any, response: int) -> Any:

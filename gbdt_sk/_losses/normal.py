@@ -26,6 +26,7 @@ class Normal(Loss):
     name = "normal"
     link = MEANS
     n_scores = 2
+    has_zero = False
 
     @property
     def kernel(self) -> LossKernel:

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from gbdt_sk._backends.layout import PROBABILITIES, RAW_SCORES
 from gbdt_sk._backends.protocol import Backend
-from gbdt_sk._data.labelled import EncodedData
+from gbdt_sk._data.labelled import EncodedData, outcomes
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._losses.metrics import Measure, Metric
 from gbdt_sk._losses.responses import Responses
@@ -95,7 +95,7 @@ def _bind(
 ) -> Measure:
     """Return the function from these rows' raw scores to the metric's value."""
     classes, weights = responses.classes, data.weights.values
-    y = data.targets if classes is None else classes[data.targets.astype(np.intp)]
+    y = outcomes(data) if classes is None else classes[data.targets.astype(np.intp)]
     y = y if responses.quantile_ranks is None else y[:, 0]
 
     def call(answers: Any, **options: Any) -> Any:

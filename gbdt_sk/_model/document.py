@@ -12,7 +12,7 @@ import numpy as np
 
 from gbdt_sk._losses import loss_types
 from gbdt_sk._losses.responses import count_outputs
-from gbdt_sk._model import columns, parts
+from gbdt_sk._model import columns, parts, summaries
 from gbdt_sk._model.files import (
     FORMAT,
     FORMAT_VERSION,
@@ -23,7 +23,7 @@ from gbdt_sk._model.files import (
     record,
     require,
 )
-from gbdt_sk._model.fitted import MAX_CLASSES, Errors, History, Linear, Model
+from gbdt_sk._model.fitted import MAX_CLASSES, History, Linear, Model
 from gbdt_sk._utils import AnyArray
 from gbdt_sk._version import __version__
 from gbdt_sk.exceptions import ModelFormatError
@@ -34,7 +34,7 @@ MAX_LABEL_CHARACTERS = 1 << 26
 _MODEL_FIELDS = (
     *("feature_names", "other_names", "features", "classes", "n_targets", "target_names"),
     *("has_offset", "has_queries", "resolved_params", "history", "best_score"),
-    *("derived", "statistics", "errors"),
+    *("derived", "statistics", "errors", "baseline"),
 )
 _NUMBER_TYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 _TIME_UNITS = ("Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns")
@@ -102,7 +102,7 @@ def _from_version_5(model: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_version_6(model: dict[str, Any]) -> dict[str, Any]:
-    return model | {"errors": None}
+    return model | {"errors": None, "baseline": None}
 
 
 _MIGRATIONS = (
@@ -123,7 +123,8 @@ def write_model(model: Model) -> dict[str, Any]:
         "history": model.history,
         "best_score": model.best_score,
         **parts.write_pipeline(model.pipeline),
-        "errors": model.errors and _write_errors(model.errors),
+        "errors": summaries.write_errors(model.errors),
+        "baseline": summaries.write_baseline(model.baseline),
     } | (
         {"linear": parts.write_linear(model.core)}
         if isinstance(model.core, Linear)
@@ -135,7 +136,7 @@ def read_model(document: Any) -> Model:
     kind = "linear" if isinstance(document, dict) and "linear" in document else "forest"
     names, other_names, features, *rest = record(document, "model", *_MODEL_FIELDS, kind)
     classes, n_targets, target_names, has_offset, has_queries, *rest = rest
-    resolved, history, best_score, derived, statistics, errors, core = rest
+    resolved, history, best_score, derived, statistics, errors, baseline, core = rest
     schema = columns.read_schema(names, other_names, features)
     labels = None if classes is None else _read_classes(classes)
     require(n_targets is None or (type(n_targets) is int and n_targets > 0), "n_targets is wrong")
@@ -168,33 +169,9 @@ def read_model(document: Any) -> Model:
         history=_read_history(history),
         best_score=best_score,
         core=read_core(core, pipeline.inputs, n_outputs),
-        errors=None
-        if errors is None
-        else _read_errors(
-            errors, 1 if isinstance(resolved.get("quantile"), list) else n_targets or 1
-        ),
+        errors=summaries.read_errors(errors, n_targets, resolved),
+        baseline=summaries.read_baseline(baseline, resolved.get("loss")),
     )
-
-
-def _write_errors(errors: Errors) -> dict[str, Any]:
-    return {
-        "n_rows": errors.n_rows,
-        "ranked": errors.ranked.ravel(),
-        "is_positive": errors.is_positive,
-    }
-
-
-def _read_errors(document: Any, n_targets: int) -> Errors:
-    n_rows, listed, is_positive = record(document, "errors", "n_rows", "ranked", "is_positive")
-    ranked = array(listed, "ranked", np.float64)
-    require(type(n_rows) is int and type(is_positive) is bool, "errors is malformed")
-    require(
-        len(ranked) % n_targets == 0 < len(ranked) <= n_rows * n_targets,
-        "ranked has the wrong length",
-    )
-    ranked = ranked.reshape(n_targets, -1)
-    require((ranked[:, :-1] <= ranked[:, 1:]).all(), "ranked is not sorted")
-    return Errors(n_rows, ranked, is_positive)
 
 
 def has_decimals(labels: AnyArray) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 from gbdt_sk._data import Schema
 from gbdt_sk._features.pipeline import FeaturePipeline
 from gbdt_sk._losses import LossSettings
+from gbdt_sk._losses.aft import Odds
 from gbdt_sk._losses.responses import Responses, count_outputs
 from gbdt_sk._model.forest import Forest
 from gbdt_sk._utils import AnyArray, FloatArray, Int32Array
@@ -39,6 +40,17 @@ class Errors:
 
 
 @dataclass(frozen=True)
+class Hazards:
+    """The logarithm of the cumulative hazard at a risk of zero, from each of some times on."""
+
+    times: FloatArray
+    logs: FloatArray
+
+
+Baseline: TypeAlias = Hazards | Odds
+
+
+@dataclass(frozen=True)
 class Model:
     """A fitted model: its inputs, its trees or coefficients, and how it was fitted."""
 
@@ -53,6 +65,7 @@ class Model:
     best_score: float | None
     core: Forest | Linear
     errors: Errors | None = None
+    baseline: Baseline | None = None  # of a survival model, once its fit has ended
     oof_prediction: FloatArray | None = None  # of the training rows, so no file holds it
 
     @property

@@ -40,6 +40,7 @@ _VECTOR_FACTOR, _SPARSE_FACTOR = 3, 4
 _SPARSE_FOLDED_ROWS, _SPARSE_SMALL_TREE_ROWS = 1500, 20_000
 # Sampling by gradient loses nothing only where few rows have large gradients.
 _SAMPLED_ROWS, _ROWS_PER_SAMPLED_EVENT, _SAMPLED_SHARE = 100_000, 20, 0.1
+_OVERSHOOTING_LOSSES = "log_loss", "cross_entropy", "cox", "aft"  # their curvature can vanish
 _TAIL_ROWS = 1.0  # that a leaf should have beyond its quantile
 
 
@@ -214,7 +215,7 @@ def _regularisation(given: dict[str, Any], shape: Shape) -> dict[str, Any]:
     return {
         "min_child_weight": shape.unit_hessian * least_hessian,
         "reg_lambda": shape.unit_hessian,
-        "max_delta_step": 3.0 if loss in ("log_loss", "cross_entropy") else None,
+        "max_delta_step": 3.0 if loss in _OVERSHOOTING_LOSSES else None,
         "colsample_bynode": "auto",  # see `column_share`
         "random_cuts": 0.95 if _has_vector_leaves(given, shape) else 0.8,
     }

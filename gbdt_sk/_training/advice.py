@@ -7,8 +7,9 @@ import numpy as np
 from gbdt_sk._backends import Backend
 from gbdt_sk._backends.protocol import read_on_host
 from gbdt_sk._data.inference import group_extremes
+from gbdt_sk._data.labelled import outcomes
 from gbdt_sk._data.messages import column_label, quote, warn_user
-from gbdt_sk._losses import LossSettings, loss_types
+from gbdt_sk._losses import SCALES, LossSettings, loss_types
 from gbdt_sk._training.copies import hash_values
 from gbdt_sk._training.folds import Fold
 from gbdt_sk._training.request import FitRequest
@@ -71,7 +72,7 @@ def warn_of_idle_parameters(
     }
     for name, loss in loss_types().items():
         if key := loss.parameter_name:
-            defaults = () if key == "huber_delta" else (getattr(LossSettings, key),)
+            defaults = () if key in SCALES else (getattr(LossSettings, key),)
             rules[key] = defaults, name in uses, f'neither loss nor eval_metric is "{name}"'
     for name, (neutral, acts, reason) in rules.items():
         if not acts and params.get(name, "auto") not in ("auto", *neutral):
@@ -144,7 +145,7 @@ def _has_near_copies(backend: Backend, fold: Fold) -> bool:
 def _find_id_column(backend: Backend, fold: Fold) -> int | None:
     """Return a column whose values each have a few rows, which share a target of their own."""
     data = fold.train
-    if data.table.sparse is not None or data.targets.ndim > 1 or data.queries is not None:
+    if data.table.sparse is not None or outcomes(data).ndim > 1 or data.queries is not None:
         return None
     # The first rows, since those of one person tend to be together.
     rows, values = _first_rows(backend, fold, _SAMPLED_ROWS)

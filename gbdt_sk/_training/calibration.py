@@ -1,4 +1,4 @@
-"""What a finished model learns from its held-out rows: better base scores, and its errors."""
+"""What a finished model learns from its held-out rows: base scores, errors and baselines."""
 
 from dataclasses import replace
 
@@ -6,14 +6,17 @@ import numpy as np
 
 from gbdt_sk._backends import Backend
 from gbdt_sk._backends.layout import EXPONENTIALS
-from gbdt_sk._backends.sampling import sample_rows
+from gbdt_sk._backends.sampling import at_most
+from gbdt_sk._data import Table
 from gbdt_sk._data.labelled import EncodedData, stack_rows
 from gbdt_sk._losses import best_constants
 from gbdt_sk._losses.base import Loss
+from gbdt_sk._losses.cox import Cox
 from gbdt_sk._losses.normal import log_spread
 from gbdt_sk._losses.poisson import Poisson
-from gbdt_sk._model.fitted import Model
+from gbdt_sk._model.fitted import Baseline, Model
 from gbdt_sk._predict.conformal import measure_errors, summarise
+from gbdt_sk._predict.survival import find_hazards, find_odds
 from gbdt_sk._training.cross_validation import raw_scores
 from gbdt_sk._training.runs import Run
 from gbdt_sk._utils import FloatArray
@@ -36,10 +39,7 @@ def find_shifts(
         return best_constants(backend, data, [Poisson(Poisson.parameter)] * len(losses))
     if not stopped or not (losses[0].parameter_name == "quantile" or model.responses.has_spread):
         return None
-    pairs = zip(stopped.models, stopped.folds, strict=True)
-    data = stack_rows(
-        [_with_scores(backend, each, fold.parts[1]) for each, fold in pairs], train.table
-    )
+    data = _held_out_with_scores(backend, stopped)
     if not model.responses.has_spread:
         return best_constants(backend, data, losses)
     means, logs = np.asarray(data.offsets).T
@@ -61,7 +61,7 @@ def with_errors(
         return model
     errors = []
     for each, fold in zip(run.models, run.folds, strict=True):
-        data = _sample(fold.parts[1], _MEASURED_ROWS // len(run.folds), seed)
+        data = at_most(_MEASURED_ROWS // len(run.folds), fold.parts[1], seed)
         found = np.empty((0, responses.n_intervals))
         if len(data.targets):  # a process may have none of them
             scores = np.asarray(_with_scores(backend, shift(each, shifts), data).offsets)
@@ -71,12 +71,27 @@ def with_errors(
     return replace(model, errors=summarise(np.concatenate(errors), _KEPT_RANKS, is_positive))
 
 
-def _sample(data: EncodedData, size: int, seed: int) -> EncodedData:
-    if data.n_rows <= size:
-        return data
-    is_kept = np.zeros(len(data.targets), np.bool_)
-    is_kept[sample_rows(seed, data.all_rows, size)] = True
-    return data.where(is_kept)
+def with_baseline(backend: Backend, model: Model, train: EncodedData, run: Run, seed: int) -> Model:
+    """Give a survival model what turns a risk into a curve.
+
+    Cox's risks have no fixed level, so only the model's own will do. The other loss's are surer on
+    training rows than they should be, so held-out rows serve better.
+    """
+    if model.loss_settings.loss_type is Cox:
+        baseline: Baseline = find_hazards(backend, _with_scores(backend, model, train))
+    elif len(run.folds[0].parts) > 1:
+        baseline = find_odds(backend, _held_out_with_scores(backend, run), model.loss_settings)
+    else:
+        scored = _with_scores(backend, model, at_most(_MEASURED_ROWS, train, seed))
+        baseline = find_odds(backend, scored, model.loss_settings)
+    return replace(model, baseline=baseline)
+
+
+def _held_out_with_scores(backend: Backend, run: Run) -> EncodedData:
+    """Return the folds' held-out labels, with a table that only stands in for theirs."""
+    pairs = zip(run.models, run.folds, strict=True)
+    parts = [_with_scores(backend, each, fold.parts[1]) for each, fold in pairs]
+    return stack_rows(parts, Table.of(np.zeros((sum(len(each.targets) for each in parts), 1))))
 
 
 def _with_scores(backend: Backend, model: Model, data: EncodedData) -> EncodedData:

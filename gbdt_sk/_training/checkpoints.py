@@ -13,7 +13,7 @@ import numpy as np
 from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.protocol import Backend, read_on_host
 from gbdt_sk._data import Schema
-from gbdt_sk._data.labelled import EncodedData
+from gbdt_sk._data.labelled import EncodedData, outcomes
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._model.document import read_model, stamp, unstamp, write_model
 from gbdt_sk._model.files import is_scalar, read_file, record, require, write_file
@@ -142,7 +142,7 @@ def _fingerprint_rows(backend: Backend, data: EncodedData) -> str:
     else:
         layout = (each.astype(np.int64) for each in (table.sparse.indptr, table.sparse.indices))
         cells = [fingerprint(*layout, _canonical(table.sparse.data))]
-    return fingerprint(cells, data.targets, data.weights.values, data.offsets, data.queries)
+    return fingerprint(cells, outcomes(data), data.weights.values, data.offsets, data.queries)
 
 
 def _canonical(values: Any) -> Any:

@@ -15,7 +15,7 @@ from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.protocol import read_on_host
 from gbdt_sk._backends.sampling import hash_counters, sample_rows
 from gbdt_sk._data import Table
-from gbdt_sk._data.labelled import EncodedData
+from gbdt_sk._data.labelled import EncodedData, outcomes
 from gbdt_sk._peers import RowPartition
 from gbdt_sk._utils import AnyArray, BoolArray, FloatArray, Int64Array
 
@@ -75,7 +75,7 @@ def _compare_rows(
 ) -> Copies:
     multipliers = _multipliers(len(is_compared)) * is_compared
     keys = hash_counters(0, _hash_table(backend, data.table, multipliers))
-    labels = hash_values(data.targets if data.targets.ndim == 2 else data.targets[:, None])
+    labels = hash_values(np.atleast_2d(outcomes(data).T).T)
     counts = np.ones(len(keys)) if repeats is None else repeats
     *pooled, counts = sample_by_key(keys, data.all_rows, labels, counts)
     key_of_row, label_of_row = (np.unique(each, return_inverse=True)[1] for each in pooled)

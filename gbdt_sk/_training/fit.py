@@ -4,10 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 from gbdt_sk._backends import Backend
+from gbdt_sk._losses.base import SURVIVAL
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._training.accurate import RECIPE_VERSION
 from gbdt_sk._training.advice import warn_if_folds_lack_a_class, warn_if_leaked
-from gbdt_sk._training.calibration import find_shifts, shift, with_errors
+from gbdt_sk._training.calibration import find_shifts, shift, with_baseline, with_errors
 from gbdt_sk._training.checkpoints import (
     CheckpointFile,
     open_checkpoint,
@@ -47,7 +48,7 @@ def fit_forest(backend: Backend, request: FitRequest, params: dict[str, Any]) ->
     members = train_members(Runner(backend, plan, whole))
     run = members.run
     if request.chooses_holdout(settings) and request.guards_rows:
-        has_zero = not request.eval_metrics and request.n_scores == 1  # a likelihood has none
+        has_zero = not request.eval_metrics and settings.loss_type.has_zero
         warn_if_leaked(backend, request, plan.fold, run.state, has_zero)
     model, trained, stopped = None, plan.fold.train, None
     if plan.refits and not members.were_stopped:
@@ -64,7 +65,11 @@ def fit_forest(backend: Backend, request: FitRequest, params: dict[str, Any]) ->
     if model is None and request.cv is not None:
         warn_if_folds_lack_a_class(request, run.folds)
         model = mean_model(run.models)
-    model = with_errors(backend, model or run.models[0], run, shifts, settings.random_state)
+    model, seed = model or run.models[0], settings.random_state
+    if request.estimator_kind == SURVIVAL:
+        model = with_baseline(backend, model, trained, run, seed)
+    else:
+        model = with_errors(backend, model, run, shifts, seed)
     if request.cv is None:
         return model
     return replace(

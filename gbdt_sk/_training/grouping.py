@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 from gbdt_sk._backends import Backend
 from gbdt_sk._backends.sampling import hash_counters
-from gbdt_sk._data.labelled import CheckedData, EncodedData
+from gbdt_sk._data.labelled import CheckedData, EncodedData, outcomes
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._training.accurate import TINY_ROWS
 from gbdt_sk._training.copies import find_copies, sample_by_key
@@ -56,7 +56,7 @@ def _as_events(data: CheckedData) -> CheckedData:
     repeats = data.repeats()
     data = data if repeats is None else data.repeated(repeats.astype(np.int64))
     assert data.groups is not None
-    keys, targets = data.all_rows.collect(data.groups), data.all_rows.collect(data.targets)
+    keys, targets = data.all_rows.collect(data.groups), data.all_rows.collect(outcomes(data))
     order = np.lexsort([*targets.reshape(len(keys), -1).T, keys])
     places = np.argsort(order) - np.searchsorted(keys[order], keys)
     return replace(data, groups=hash_counters(keys, places)[data.all_rows.numbers()])

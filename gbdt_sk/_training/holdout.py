@@ -39,6 +39,8 @@ def deal_splits(request: FitRequest, seed: int, fraction: float, n_splits: int) 
     else:
         if request.classes is not None and request.n_targets is None and not request.has_groups:
             strata = train.targets  # copies have one class, but the user's groups need not
+        elif train.upper_bounds is not None and not request.has_groups:
+            strata = np.isfinite(train.upper_bounds).astype(np.uint16)
         repeats = train.repeats() if request.weights_are_rows else None
         numbers = deal_rows(seed, all_rows, groups, fraction, n_splits, strata, repeats)
         if groups is not None and request.cv is None:

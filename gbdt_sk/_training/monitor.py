@@ -12,6 +12,7 @@ from gbdt_sk._backends.protocol import PARTS, Backend, RoundReport
 from gbdt_sk._backends.scored import ScoredData
 from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._losses import CUSTOM, best_constants, mean_losses, score_rows
+from gbdt_sk._losses.base import SURVIVAL
 from gbdt_sk._losses.metrics import Metric, metric_names, named_metric
 from gbdt_sk._losses.responses import Responses
 from gbdt_sk._losses.user_metrics import callable_metric, scorer_metric
@@ -32,17 +33,18 @@ def choose_metrics(request: FitRequest, settings: Settings) -> list[Metric]:
         wanted = [_METRIC_OF_CUSTOM_LOSS[kind]]
     elif not wanted and (settings.loss == "ndcg" or responses.quantile_ranks is not None):
         wanted = [settings.loss]
-    metrics: list[Metric] = []
+    metrics, has_scorers = list[Metric](), kind != SURVIVAL
     for each in wanted:
         if isinstance(each, str):
             metric = named_metric(each, kind, settings, responses)
-            metric = metric or scorer_metric(each, responses)
+            metric = metric or (scorer_metric(each, responses) if has_scorers else None)
         else:
             metric = callable_metric(each, responses)
         if metric is None:
+            scorers = ", the name of a scikit-learn scorer," if has_scorers else ""
             raise ValueError(
-                f"eval_metric has {each!r}. A {kind} takes a callable, the name of a scikit-learn "
-                f"scorer, or one of: {', '.join(metric_names(kind))}."
+                f"eval_metric has {each!r}. A {kind} takes a callable{scorers} or one of: "
+                f"{', '.join(metric_names(kind))}."
             )
         name, names, copy = metric.name, [known.name for known in metrics], 1
         while name in names:  # two lambdas, say

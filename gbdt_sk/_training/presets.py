@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from gbdt_sk._backends import Backend
 from gbdt_sk._backends.layout import EXPONENTIALS, SIGMOIDS
-from gbdt_sk._losses import loss_types
+from gbdt_sk._losses import SCALES, loss_types
+from gbdt_sk._losses.aft import automatic_scale
 from gbdt_sk._losses.huber import automatic_huber_delta
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import Forest
@@ -61,7 +62,7 @@ _PLAIN = LATER_PARAMETERS | {
 }
 _ENCODING = tuple(f"target_encoding_{each}" for each in ("above", "pairs", "joint", "copies"))
 _FIXED_BY_FIRST_FIT = ("loss", "multi_strategy", "max_bin", "min_level_count", *_ENCODING)
-_FIXED_BY_FIRST_FIT += ("derived_features",)
+_FIXED_BY_FIRST_FIT += ("derived_features", "aft_scale")
 _MAX_LINEAR_CATEGORIES = 2**16 - 1
 
 
@@ -112,7 +113,7 @@ def resolve_tree_settings(
         )
     if chosen["target_encoding_copies"] == AUTO:
         chosen["target_encoding_copies"] = count_copies(chosen, request.is_ordered)
-    settings = TreeSettings.of(_with_huber_delta(chosen, request, fold))
+    settings = TreeSettings.of(_with_scales(backend, chosen, request, fold))
     fold = derive(backend, request, settings, fold, splits)
     is_settled = request.warm_model or request.recipe < RECIPE_VERSION
     free = frozenset(name for name in params if params[name] == AUTO and not is_settled)
@@ -169,7 +170,7 @@ def resolve_linear_settings(
     warn_of_idle_parameters(request, params, chosen)
     held_out = [each.held_out for each in _choose_splits(request, chosen, 1)]
     fold = make_fold(backend, request, CategoryLimits(_MAX_LINEAR_CATEGORIES, 2), *held_out)
-    return LinearSettings.of(_with_huber_delta(chosen, request, fold)), fold
+    return LinearSettings.of(_with_scales(backend, chosen, request, fold)), fold
 
 
 def _choose_by_shape(request: FitRequest, params: dict[str, Any], shape: Shape) -> dict[str, Any]:
@@ -223,7 +224,7 @@ def _fill_in(
     params: dict[str, Any], automatic: dict[str, Any], request: FitRequest
 ) -> dict[str, Any]:
     """Put the automatic values in, and refuse what a warm start cannot change."""
-    first_fit, automatic = _first_params(request), {"huber_delta": AUTO} | automatic
+    first_fit, automatic = _first_params(request), dict.fromkeys(SCALES, AUTO) | automatic
     chosen = {name: automatic[name] if value == AUTO else value for name, value in params.items()}
     del chosen["warm_start"]
     chosen["random_state"] = first_fit.get("random_state", params["random_state"])
@@ -243,10 +244,13 @@ def _choose_splits(request: FitRequest, chosen: dict[str, Any], n_splits: int) -
     return deal_splits(request, chosen["random_state"], fraction, request.cv or n_splits)
 
 
-def _with_huber_delta(chosen: dict[str, Any], request: FitRequest, fold: Fold) -> dict[str, Any]:
-    """Decide its "auto" from the rows, or drop it if nothing uses it."""
-    if chosen.get("huber_delta") != AUTO:
-        return chosen
-    if "huber" in (chosen["loss"], *request.eval_metrics):
-        return chosen | {"huber_delta": automatic_huber_delta(fold.train)}
-    return {name: value for name, value in chosen.items() if name != "huber_delta"}
+def _with_scales(
+    backend: Backend, chosen: dict[str, Any], request: FitRequest, fold: Fold
+) -> dict[str, Any]:
+    """Decide from the rows the "auto" of a loss's scale, or drop it if nothing uses it."""
+    uses, chosen = (chosen["loss"], *request.eval_metrics), dict(chosen)
+    if chosen.get("huber_delta") == AUTO and "huber" in uses:
+        chosen["huber_delta"] = automatic_huber_delta(fold.train)
+    if chosen.get("aft_scale") == AUTO and "aft" in uses:
+        chosen["aft_scale"] = automatic_scale(backend, fold.train)
+    return {name: value for name, value in chosen.items() if not (name in SCALES and value == AUTO)}

@@ -10,7 +10,7 @@ from gbdt_sk._data.labelled import CheckedData, EncodedData
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._features.pipeline import FeaturePipeline
 from gbdt_sk._losses import LossSettings
-from gbdt_sk._losses.base import Loss
+from gbdt_sk._losses.base import SURVIVAL, Loss
 from gbdt_sk._losses.custom import CustomLoss
 from gbdt_sk._losses.responses import Responses, count_outputs
 from gbdt_sk._model.fitted import Model
@@ -74,6 +74,8 @@ class FitRequest:
     def estimator_kind(self) -> str:
         if self.train.queries is not None:
             return "ranker"
+        if self.train.upper_bounds is not None:
+            return SURVIVAL
         return "regressor" if self.classes is None else "classifier"
 
     @property

@@ -154,6 +154,8 @@ def _has_lone_class(request: FitRequest) -> bool:
 
 def _count_events(request: FitRequest, params: dict[str, Any]) -> int:
     train = request.train
+    if train.upper_bounds is not None:
+        return int(np.isfinite(train.upper_bounds).sum())
     if train.targets.ndim == 1 and request.classes is not None:
         counts = train.all_rows.peers.sum(np.bincount(train.targets, minlength=request.n_classes))
         return train.n_rows - int(counts.max())

@@ -57,11 +57,11 @@ def loss_address(loss: LossKernel) -> int:
 def loss_kernel(loss: LossKernel) -> Kernel:
     if loss.derivatives is softmax_derivatives:
         return _softmax_log_loss
-    return _make_kernel(loss.derivatives, loss.reads_labels)
+    return _make_kernel(loss.derivatives, loss.reads_labels, loss.reads_bounds)
 
 
 @functools.cache
-def _make_kernel(derivatives: Any, reads_labels: bool) -> Kernel:
+def _make_kernel(derivatives: Any, reads_labels: bool, reads_bounds: bool) -> Kernel:
     """Wrap a loss's scalar function in a loop over rows."""
 
     def apply_loss(evaluation: Evaluation, task: int) -> None:
@@ -74,7 +74,8 @@ def _make_kernel(derivatives: Any, reads_labels: bool) -> Kernel:
         with_derivatives, parameter = rows.n_quantities > 1, rows.loss_parameters[head]
         for row in range(count):
             target = np.float64(labels[row]) if reads_labels else targets[row]
-            losses[row], gradient, hessian = derivatives(target, scores[row], parameter)
+            third = rows.upper_bounds[start + row] if reads_bounds else parameter
+            losses[row], gradient, hessian = derivatives(target, scores[row], third)
             if with_derivatives:
                 gradients[row] = gradient
                 hessians[row] = hessian

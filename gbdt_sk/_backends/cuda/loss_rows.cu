@@ -5,7 +5,7 @@
 template <class Emit> __device__ void evaluate_row(const DeviceData &rows, i64 row, Emit emit) {
 #if defined(LOSS)
   double target = READS_LABELS ? rows.labels[row] : rows.targets[row];
-  auto terms = LOSS(target, rows.scores[row], rows.loss_parameters[0]);
+  auto terms = LOSS(target, rows.scores[row], READS_BOUNDS ? rows.upper_bounds[row] : rows.loss_parameters[0]);
   emit(0, terms.first);
   if (rows.n_quantities == 1) return;
   emit(1, terms.second);

@@ -109,6 +109,7 @@ def _define_loss(loss: LossKernel) -> str:
     """Define the macros that loss_rows.cu reads."""
     if loss.derivatives is None or loss.derivatives is softmax_derivatives:
         return "#define SOFTMAX" if loss.derivatives else ""
-    name, reads_labels = cuda_name(loss.derivatives), int(loss.reads_labels)
-    macros = f"#define LOSS {name}\n#define READS_LABELS {reads_labels}"
-    return f"{translate(loss.derivatives)}\n{macros}"
+    return (
+        f"{translate(loss.derivatives)}\n#define LOSS {cuda_name(loss.derivatives)}\n"
+        f"#define READS_LABELS {loss.reads_labels:d}\n#define READS_BOUNDS {loss.reads_bounds:d}"
+    )
