@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.model_selection import TimeSeriesSplit
 
-from gbdt_sk import GBDTClassifier, GBDTRanker, GBDTRegressor
+from gbdt_sk import GBDTClassifier, GBDTRanker, GBDTRegressor, GBDTSurvival
 from gbdt_sk.callbacks import LearningRateSchedule
 from tests.compare import digest
 from tests.tables import ids, mixed_frame, numbers, shop, to_classes, uniform
@@ -80,7 +80,19 @@ def sales(*dropped):
     return frame.drop(columns=list(dropped)), sum(parts.values()) + noise
 
 
+def lifetimes(table, width=0):
+    """Bounds on times, many of them tied. A third have no upper one."""
+    X, y = table
+    lower = np.floor(y * y * 300)
+    upper = np.where(uniform("censored", len(y)) < 0.3, np.inf, lower + width * (lower % 3))
+    return X, np.column_stack([lower, upper])
+
+
 TABLES = {
+    "lifetimes": lambda: lifetimes(numbers(20_000, 5)),
+    "lifetimes of ids": lambda: lifetimes(ids()),
+    "visits": lambda: lifetimes(numbers(3000, 5), 40),
+    "shares": lambda: (numbers()[0], np.clip(numbers()[1] / 5, 0, 1)),
     "sales": lambda: sales("note"),
     "sales with notes": sales,
     "sparse": sparse_table,
@@ -144,6 +156,7 @@ class Configuration:
             data = {name: values[:-700] for name, values in data.items()} | validation
         params = {"preset": "plain", "n_estimators": 5} | self.params | context
         cls = GBDTRanker if self.queries else GBDTClassifier if self.classes else GBDTRegressor
+        cls = GBDTSurvival if params.get("loss") in ("cox", "aft") else cls
         estimator = train(cls(**params), data)
         if estimator.warm_start:
             estimator = train(estimator.set_params(n_estimators=estimator.n_iter_ + 2), data)
@@ -356,6 +369,21 @@ CONFIGURATIONS = {
     "depths sampled": row(
         "wide", colsample_bytree=0.8, colsample_bylevel=0.4, colsample_bynode=0.7
     ),
+    "expectile": row(loss="expectile", expectile=0.9, weights="fractions", offsets=True),
+    "cross entropy": row("shares", loss="cross_entropy", offsets=True, eval_metric="rmse"),
+    "normal": row("frame", loss="normal", validates=True, weights="whole"),
+    "accurate normal": row("small amounts", loss="normal", **QUICK),
+    "cox": row("lifetimes", loss="cox", weights="fractions", validates=True, offsets=True),
+    "cox with folds": row(
+        "lifetimes of ids", loss="cox", cv=2, eval_metric="concordance", **ENCODED
+    ),
+    "aft": row("visits", loss="aft", weights="whole", validates=True),
+    "forests": row("frame", 3, num_parallel_tree=3, subsample=0.6, warm_start=True, max_depth=3),
+    "forests of vectors": row(
+        classes=4, num_parallel_tree=2, n_estimators=2, **VECTOR | BY_GRADIENT
+    ),
+    "dropout": row("frame", 3, drop_rate=0.5, validates=True, n_estimators=9, max_depth=3),
+    "dropout, sparse": row("sparse", drop_rate=0.5, cv=2, n_estimators=8, max_depth=3),
     "few bins": row("frame", max_bin=5),
     "regularised": row("frame", reg_lambda=30, min_child_weight=40, min_split_gain=8),
     "l1": row("frame", 2, reg_alpha=2.5),

@@ -5,6 +5,7 @@ import runpy
 
 import numpy as np
 import pytest
+from scipy.stats import CensoredData, ecdf
 
 from tests.processes import ROOT, run_in_fork, with_root_on_path
 
@@ -12,7 +13,8 @@ EXPECTED = {
     "quickstart": r"(?s)accuracy: (1\.000|0\.9(4[1-9]|[5-9]\d)),.*the same: True\n\Z",
     "grid_search": r"Test R2: 0\.[2-6]",
     "gpu_to_cpu": r"one CPU thread: True",
-    "intervals": r"Coverage widened: 0\.[7-9]",
+    "intervals": r"Covered: 0\.(8[7-9]|9[0-3])",
+    "survival": r"Concordance: 0\.(6[5-9]|7)",
     "explaining": r"matter most: (bmi, s5|s5, bmi)",
     "linear": r"Test accuracy: 0\.9[3-9]",
     "on_dask": r"one machine: True",
@@ -27,27 +29,18 @@ def test_it_prints_what_it_set_out_to_show(path, tmp_path):
     assert re.search(EXPECTED[path.stem], stdout), stdout
 
 
-def test_the_intervals_cover_what_they_claim_and_beat_a_constant_interval(capsys):
+def test_the_intervals_cover_what_they_claim_and_follow_the_errors():
     names = runpy.run_path(str(ROOT / "examples" / "intervals.py"))
-    model, margin, y = names["model"], names["margin"], names["y_test"]
+    low, high, y = names["low"], names["high"], names["y_test"].to_numpy()
+    is_wide = high - low > np.median(high - low)
+    is_covered, errors = (low <= y) & (y <= high), np.abs(y - (low + high) / 2)
+    assert is_covered.mean() == pytest.approx(0.9, abs=3 * np.sqrt(0.9 * 0.1 / len(y)))
+    assert errors[is_wide].mean() > 1.5 * errors[~is_wide].mean()
 
-    def coverage(part, margin):
-        low, high = model.predict(names[f"X_{part}"]).T
-        return np.mean(np.abs(names[f"y_{part}"] - (low + high) / 2) <= (high - low) / 2 + margin)
 
-    def interval_score(low, high):
-        """The width, plus the penalty for misses that makes the true 80% interval the best."""
-        return np.mean(high - low + 10 * (np.maximum(low - y, 0) + np.maximum(y - high, 0)))
-
-    # The margin is the least that covers 80% of the spare rows.
-    assert coverage("spare", margin + 1e-9) == pytest.approx(0.8, abs=2 / len(names["y_spare"]))
-    # On new rows, conformal coverage is 0.8 on average, with the error of both samples.
-    error = np.sqrt(0.8 * 0.2 * (1 / len(y) + 1 / len(names["y_spare"])))
-    assert coverage("test", 0) < coverage("test", margin) == pytest.approx(0.8, abs=3 * error)
-    printed = re.findall(r"Coverage .*: (.*)", capsys.readouterr().out)
-    assert printed == [f"{coverage('test', each):.2f}" for each in (0, margin)]
-
-    low, high = model.predict(names["X_test"]).T
-    constant = np.quantile(names["y_train"], [0.1, 0.9])
-    assert (low < high).all()
-    assert interval_score(low - margin, high + margin) < interval_score(*constant)
+def test_the_survival_curves_are_near_kaplan_and_meiers():
+    names = runpy.run_path(str(ROOT / "examples" / "survival.py"))
+    for rows in (names["is_high"], ~names["is_high"]):
+        y = names["y_test"][rows]
+        seen = ecdf(CensoredData.right_censored(y["years"], ~y["event"])).sf.evaluate([2, 5])
+        np.testing.assert_allclose(names["curves"][rows].mean(axis=0), seen, atol=0.12)

@@ -69,6 +69,8 @@ class ScoredData:
         fill: Fill | None = None,
     ) -> None:
         self.data, self.device, self.losses, self._fill = data, device, losses, fill
+        self.is_steered = False  # the host acts between the growing and the evaluation
+        self.is_frozen = False  # `evaluate` leaves the quantities as they are
         xp, n_rows, weights = device.arrays, len(data.targets), data.weights
         if data.offsets is None:
             self.scores = xp.empty((len(base_scores), n_rows))
@@ -113,7 +115,7 @@ class ScoredData:
     @property
     def needs_host(self) -> bool:
         """Whether `evaluate` has more to do than the backend's two kernels."""
-        return self._fill is not None or self.data.all_rows.is_distributed
+        return self._fill is not None or self.is_steered or self.data.all_rows.is_distributed
 
     def derivatives(self, output: int) -> Any:
         """Return an output's gradients and hessians, on the device."""
@@ -129,6 +131,8 @@ class ScoredData:
 
     def evaluate(self) -> None:
         """Bring the quantities and sums up to date with the scores."""
+        if self.is_frozen:
+            return
         device, peers = self.device, self.data.all_rows.peers
         if self._fill:
             self._fill(self.rows)

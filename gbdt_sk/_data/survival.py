@@ -66,10 +66,7 @@ def _split_columns(y: Any, name: str) -> list[_Column]:
 def _find_event(columns: list[_Column], name: str) -> int | None:
     """Return which column says whether there was an event, or None if they are two bounds."""
     first, second = (_as_floats(each.values) for each in columns)
-    are_flags = [
-        set(each[~np.isnan(each)]) <= {0, 1} and not np.isnan(each).all()
-        for each in (first, second)
-    ]
+    are_flags = [_are_flags(each) for each in (first, second)]
     are_booleans = [isinstance(next(iter(each.values), 0), bool | np.bool_) for each in columns]
     are_named = [bool(_EVENT.search(each.name)) and not _TIME.search(each.name) for each in columns]
     if (second == np.inf).any() and not (are_booleans[0] or are_named[0]):
@@ -87,6 +84,11 @@ def _find_event(columns: list[_Column], name: str) -> int | None:
         "and one of times. Convert other codes, as with status == 2. If its columns are bounds on "
         "the time, name them lower and upper."
     )
+
+
+def _are_flags(numbers: FloatArray) -> bool:
+    known = numbers[~np.isnan(numbers)]
+    return bool(len(known) and ((known == 0) | (known == 1)).all())
 
 
 def _as_floats(values: AnyArray) -> FloatArray:

@@ -35,6 +35,7 @@ from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import Forest
 from gbdt_sk._model.plain_form import plain_form
 from gbdt_sk._peers import ALONE, RowPartition
+from gbdt_sk._predict.conformal import with_signs
 from gbdt_sk._predict.predictor import Predictor
 from gbdt_sk._training.constraints import monotonic_columns, warn_of_ambiguous_columns
 from gbdt_sk._training.presets import AUTO
@@ -154,7 +155,7 @@ class Booster(CommonParameters, BaseEstimator):
             request = self._with_splits(backend, replace(request, **overrides), given)
             warn_of_ambiguous_columns(request)
             model = self._fit_model(backend, request, params | {"random_state": context.seed})
-            return replace(model, target_names=target_names)
+            return replace(with_signs(model, train, request.warm_model), target_names=target_names)
 
     def _check_data(self, backend: Backend, suffix: str, given: RawData) -> CheckedData:
         """Return the rows of positive weight, their targets still as the user gave them."""

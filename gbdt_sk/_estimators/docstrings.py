@@ -41,6 +41,11 @@ _PARTS = {
         preset, or all share one tree that has a value for each in every leaf.
     small_tree_rounds : int or "auto" [0], default="auto"
         So many rounds at the start grow trees of at most 16 leaves.
+    num_parallel_tree : int, default=1
+        A round grows this many trees from the same gradients, each on its own sample of rows and
+        columns, and adds their mean. One round at a `learning_rate` of 1 is a random forest.
+    drop_rate : float, default=0.0
+        DART's dropout: the share of the earlier rounds that are left out while a tree grows.
     max_bin : int, default=256
         The most bins a column gets, from 3 to 65,536. One of them is for missing values.
     min_child_weight : float or "auto" [1], default="auto"

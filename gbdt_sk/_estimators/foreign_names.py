@@ -19,6 +19,7 @@ _PARAMETERS = {
     "huber_delta": "huber_slope",
     "aft_scale": "aft_loss_distribution_scale",
     "expectile": "expectile_alpha",
+    "drop_rate": "rate_drop",
     "max_depth": "depth",
     "max_leaves": "num_leaves max_leaf_nodes",
     "max_bin": "max_bins border_count",

@@ -77,7 +77,8 @@ class TreeBooster(TreeParameters, Booster):
         Returns
         -------
         ndarray of shape (n_samples, n_iter_) or (n_samples, n_iter_, n_outputs)
-            The last axis is there if the model has several outputs.
+            The last axis is there if the model has several outputs. The second is
+            `num_parallel_tree` times as long.
         """
         context = self._context()
         leaves = self._predictor.apply(context, X)
@@ -130,7 +131,9 @@ class TreeBooster(TreeParameters, Booster):
             ``left_levels``, ``missing_left``, ``value``, ``gain`` and ``cover``.
         """
         model = self._fitted().model
-        return tree_table(model, range(model.forest.n_rounds * model.n_outputs))
+        return tree_table(
+            model, range(model.forest.n_rounds * model.forest.n_parallel * model.n_outputs)
+        )
 
     def _check_call(self, given: RawData, given_val: RawData) -> dict[str, Any]:
         if check_cv(self.cv) is not None:

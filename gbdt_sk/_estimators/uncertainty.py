@@ -3,13 +3,11 @@
 from dataclasses import replace
 from typing import Any, Self
 
-import numpy as np
-
 from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._data.labelled import CheckedData, RawData
 from gbdt_sk._estimators.base import Booster
 from gbdt_sk._estimators.parameters import Allowed
-from gbdt_sk._predict.conformal import find_limits, measure_errors, summarise
+from gbdt_sk._predict.conformal import find_limits, measure_errors, summarise, with_signs
 from gbdt_sk._utils import FloatArray
 
 _COVERAGE = Allowed((), float, 0, 1, "()")
@@ -39,11 +37,11 @@ class Conformal(Booster):
         model = predictor.model
         self._refuse_several_labels("conformalize")
         with predictor.scoring(self._context(), X, offset) as (backend, scores):
-            targets = self._read_fresh(backend, RawData(scores, y, None, None)).targets
-            errors = measure_errors(backend, model, scores, targets)
-        was_positive = model.errors is None or model.errors.is_positive
-        is_positive = model.classes is None and was_positive and bool(np.min(targets) >= 0)
-        self._set_model(replace(model, errors=summarise(errors, len(errors), is_positive)))
+            data = self._read_fresh(backend, RawData(scores, y, None, None))
+            errors = measure_errors(backend, model, scores, data.targets)
+        self._set_model(
+            replace(with_signs(model, data, model), errors=summarise(errors, len(errors)))
+        )
         return self
 
     def _read_fresh(self, backend: Backend, given: RawData) -> CheckedData:

@@ -34,7 +34,7 @@ MAX_LABEL_CHARACTERS = 1 << 26
 _MODEL_FIELDS = (
     *("feature_names", "other_names", "features", "classes", "n_targets", "target_names"),
     *("has_offset", "has_queries", "resolved_params", "history", "best_score"),
-    *("derived", "statistics", "errors", "baseline"),
+    *("derived", "statistics", "errors", "signed_targets", "baseline"),
 )
 _NUMBER_TYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 _TIME_UNITS = ("Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns")
@@ -101,13 +101,14 @@ def _from_version_5(model: dict[str, Any]) -> dict[str, Any]:
     return model | {"derived": []}
 
 
-def _from_version_6(model: dict[str, Any]) -> dict[str, Any]:
-    return model | {"errors": None, "baseline": None}
+def _from_version_7(model: dict[str, Any]) -> dict[str, Any]:
+    return model | {"errors": None, "signed_targets": [], "baseline": None}
 
 
+# Version 7 only allows more than version 6.
 _MIGRATIONS = (
     *(_from_version_1, _from_version_2, _from_version_3),
-    *(_from_version_4, _from_version_5, _from_version_6),
+    *(_from_version_4, _from_version_5, dict, _from_version_7),
 )
 
 
@@ -124,6 +125,7 @@ def write_model(model: Model) -> dict[str, Any]:
         "best_score": model.best_score,
         **parts.write_pipeline(model.pipeline),
         "errors": summaries.write_errors(model.errors),
+        "signed_targets": list(model.signed_targets),
         "baseline": summaries.write_baseline(model.baseline),
     } | (
         {"linear": parts.write_linear(model.core)}
@@ -136,7 +138,7 @@ def read_model(document: Any) -> Model:
     kind = "linear" if isinstance(document, dict) and "linear" in document else "forest"
     names, other_names, features, *rest = record(document, "model", *_MODEL_FIELDS, kind)
     classes, n_targets, target_names, has_offset, has_queries, *rest = rest
-    resolved, history, best_score, derived, statistics, errors, baseline, core = rest
+    resolved, history, best_score, derived, statistics, errors, signed, baseline, core = rest
     schema = columns.read_schema(names, other_names, features)
     labels = None if classes is None else _read_classes(classes)
     require(n_targets is None or (type(n_targets) is int and n_targets > 0), "n_targets is wrong")
@@ -147,7 +149,6 @@ def read_model(document: Any) -> Model:
     for value in resolved.values():
         items(value if type(value) is list else [value], "resolved_params", *SCALARS, type(None))
     require(is_scalar(best_score, float, type(None)), "best_score is not a number")
-    read_core = parts.read_linear if kind == "linear" else parts.read_forest
     loss = loss_types().get(resolved["loss"]) if type(resolved.get("loss")) is str else None
     n_scores = loss.n_scores if loss else 1  # an unknown loss is refused later
     require(
@@ -168,8 +169,13 @@ def read_model(document: Any) -> Model:
         resolved_params=copy.deepcopy(resolved),
         history=_read_history(history),
         best_score=best_score,
-        core=read_core(core, pipeline.inputs, n_outputs),
+        core=parts.read_linear(core, pipeline.inputs, n_outputs)
+        if kind == "linear"
+        else parts.read_forest(
+            core, pipeline.inputs, n_outputs, resolved.get("num_parallel_tree", 1)
+        ),
         errors=summaries.read_errors(errors, n_targets, resolved),
+        signed_targets=tuple(items(signed, "signed_targets", int)),
         baseline=summaries.read_baseline(baseline, resolved.get("loss")),
     )
 

@@ -13,7 +13,7 @@ from gbdt_sk._utils import AnyArray, replace_file
 from gbdt_sk.exceptions import ModelFormatError
 
 FORMAT = "gbdt_sk"
-FORMAT_VERSION = 7
+FORMAT_VERSION = 8
 MAX_FILE_BYTES = 2 << 30
 
 _FIRST_VERSION_WITH_CHECKSUM = 4

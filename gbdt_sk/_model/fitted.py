@@ -36,7 +36,6 @@ class Errors:
     n_rows: int
     # [target][rank], sorted. Of k ranks, the j-th is the ceil(j * n_rows / k)-th least error.
     ranked: FloatArray
-    is_positive: bool  # no target was negative
 
 
 @dataclass(frozen=True)
@@ -65,6 +64,7 @@ class Model:
     best_score: float | None
     core: Forest | Linear
     errors: Errors | None = None
+    signed_targets: tuple[int, ...] = ()  # the columns of a regressor's y that had negative values
     baseline: Baseline | None = None  # of a survival model, once its fit has ended
     oof_prediction: FloatArray | None = None  # of the training rows, so no file holds it
 

@@ -18,7 +18,7 @@ class Forest:
     The arrays from `feature` on, but for `listed_categories`, have one entry a node. A raw score is
     the output's base score plus the values of the leaves reached, added in tree order.
 
-    With *vector leaves* a round is one tree, and `value` is [leaf][output].
+    With *vector leaves* one tree serves all outputs, and `value` is [leaf][output].
     """
 
     base_scores: FloatArray
@@ -37,6 +37,7 @@ class Forest:
     value: FloatArray  # of a leaf, the learning rate applied
     gain: FloatArray
     cover: FloatArray  # the sum of hessians of the training rows
+    n_parallel: int = 1  # how many times a round goes through the outputs
 
     @property
     def n_outputs(self) -> int:
@@ -56,7 +57,7 @@ class Forest:
 
     @property
     def trees_per_round(self) -> int:
-        return self.n_outputs // self.n_leaf_values
+        return self.n_parallel * self.n_outputs // self.n_leaf_values
 
     def leaf_numbers(self) -> Int32Array:
         """Return how many leaves come before each node: a vector leaf's row of `value`."""
@@ -82,6 +83,12 @@ class Forest:
             name: np.concatenate([getattr(each, name) for each in forests]) for name in _OF_TREES
         }
         return replace(self, **joined)
+
+    def scaled(self, factors: FloatArray) -> "Forest":
+        """Return the forest with each round's values multiplied by its factor."""
+        by_node = factors.repeat(self.trees_per_round).repeat(self.tree_sizes)
+        by_value = by_node[self.feature == LEAF, None] if self.has_vector_leaves else by_node
+        return replace(self, value=self.value * by_value)
 
     def first_rounds(self, n_rounds: int) -> "Forest":
         return self.some_rounds(0, n_rounds)
@@ -147,7 +154,8 @@ class Forest:
         return dict(zip(nodes.tolist(), pieces, strict=False))
 
 
-_OF_TREES = [each.name for each in fields(Forest) if each.name not in ("base_scores", "cuts")]
+_OF_FOREST = "base_scores", "cuts", "n_parallel"
+_OF_TREES = [each.name for each in fields(Forest) if each.name not in _OF_FOREST]
 
 
 class ForestBuffer:

@@ -59,7 +59,7 @@ def tree_table(model: Model, trees: range) -> dict[str, Any]:
     labels, is_leaf = [*model.pipeline.labels(output_labels(model)), None], feature == LEAF
     return {
         "tree": tree,
-        "round": tree // forest.n_outputs,
+        "round": tree // forest.trees_per_round,
         "output": tree % forest.n_outputs,
         "node": nodes - roots[tree],
         "depth": forest.depths()[nodes],

@@ -59,7 +59,7 @@ def write_forest(forest: Forest) -> dict[str, Any]:
     return arrays | {"has_vector_leaves": forest.has_vector_leaves}
 
 
-def read_forest(document: Any, schema: Schema, n_outputs: int) -> Forest:
+def read_forest(document: Any, schema: Schema, n_outputs: int, n_parallel: Any) -> Forest:
     fields = record(document, "forest", "has_vector_leaves", *_FIELDS)
     has_vectors, base_scores, cuts, tree_sizes, listed_categories, left, value, cover, *_ = fields
     require(
@@ -68,7 +68,8 @@ def read_forest(document: Any, schema: Schema, n_outputs: int) -> Forest:
     )
     require(type(cuts) is list and len(cuts) == len(schema.features), "a feature lacks its cuts")
     sizes = array(tree_sizes, "tree_sizes", np.int32)
-    is_whole = has_vectors or len(sizes) % n_outputs == 0
+    require(type(n_parallel) is int and n_parallel > 0, "num_parallel_tree is wrong")
+    is_whole = len(sizes) % (n_parallel * (1 if has_vectors else n_outputs)) == 0
     require(len(sizes) and is_whole, "the trees do not make whole rounds")
     n_nodes = int(sizes.sum(dtype=np.int64))
     require(sizes.min() > 0, "a tree has no nodes")
@@ -86,6 +87,7 @@ def read_forest(document: Any, schema: Schema, n_outputs: int) -> Forest:
         tree_sizes=sizes,
         listed_categories=array(listed_categories, "listed_levels", np.int32),
         left=left,
+        n_parallel=n_parallel,
         value=values,
         cover=_by_node(covers, "cover", n_nodes, leaves, np.float64, 0.0),
         **{

@@ -16,14 +16,14 @@ def write_errors(errors: Errors | None) -> dict[str, Any] | None:
 def read_errors(document: Any, n_targets: int | None, params: dict[str, Any]) -> Errors | None:
     if document is None:
         return None
-    n_rows, listed, is_positive = record(document, "errors", "n_rows", "ranked", "is_positive")
+    n_rows, listed = record(document, "errors", "n_rows", "ranked")
     count = 1 if isinstance(params.get("quantile"), list) else n_targets or 1
     ranked = array(listed, "ranked", np.float64)
-    require(type(n_rows) is int and type(is_positive) is bool, "errors is malformed")
+    require(type(n_rows) is int, "n_rows is not a number")
     require(len(ranked) % count == 0 < len(ranked) <= n_rows * count, "ranked has the wrong length")
     ranked = ranked.reshape(count, -1)
     require((ranked[:, :-1] <= ranked[:, 1:]).all(), "ranked is not sorted")
-    return Errors(n_rows, ranked, is_positive)
+    return Errors(n_rows, ranked)
 
 
 def write_baseline(baseline: Baseline | None) -> dict[str, Any] | None:

@@ -6,12 +6,14 @@ least k / (n + 1). So the targets whose errors would be at most that are an inte
 """
 
 import math
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
 
 from gbdt_sk._backends.layout import EXPONENTIALS, LOG_PROBABILITIES, LOGARITHMS, SIGMOIDS
 from gbdt_sk._backends.protocol import Backend
+from gbdt_sk._data.labelled import CheckedData
 from gbdt_sk._losses.normal import LEAST_LOG_SPREAD
 from gbdt_sk._model.fitted import Errors, Model
 from gbdt_sk._utils import AnyArray, BoolArray, FloatArray
@@ -32,11 +34,21 @@ def measure_errors(
         return np.clip(np.maximum(low - targets, targets - high) / units, -_MAX_ERROR, _MAX_ERROR)
 
 
-def summarise(errors: FloatArray, most: int, is_positive: bool) -> Errors:
+def summarise(errors: FloatArray, most: int) -> Errors:
     """Keep at most so many of each target's errors, at evenly spaced ranks."""
     n_rows, count = len(errors), min(len(errors), most)
     ranks = -(-np.arange(1, count + 1) * n_rows // count)
-    return Errors(n_rows, np.sort(errors, axis=0)[ranks - 1].T.copy() + 0.0, is_positive)
+    return Errors(n_rows, np.sort(errors, axis=0)[ranks - 1].T.copy() + 0.0)
+
+
+def with_signs(model: Model, data: CheckedData, earlier: Model | None) -> Model:
+    """Note which targets can be negative. The intervals of the others stop at zero."""
+    if model.classes is not None:
+        return model
+    signed = np.flatnonzero(data.source.smallest(data.targets) < 0).tolist()
+    return replace(
+        model, signed_targets=tuple(sorted({*signed, *(earlier.signed_targets if earlier else ())}))
+    )
 
 
 def find_limits(errors: Errors, coverage: float) -> FloatArray:
@@ -55,12 +67,11 @@ def find_intervals(
     backend: Backend, model: Model, scores: FloatArray, limits: FloatArray
 ) -> FloatArray:
     """Return [row][target][low, high]."""
-    assert model.errors is not None
     low, high, units = _bands(backend, model, scores)
     middle, loss = 0.5 * low + 0.5 * high, model.loss_settings.loss_type
     with np.errstate(over="ignore"):
         ends = np.minimum(low - limits * units, middle), np.maximum(high + limits * units, middle)
-    least = 0.0 if model.errors.is_positive or loss.least_target >= 0 else -np.inf
+    least = np.where(np.isin(range(len(limits)), model.signed_targets), -np.inf, 0.0)[:, None]
     return np.clip(np.stack(ends, axis=-1), least, loss.greatest_target)
 
 

@@ -29,8 +29,11 @@ _MAX_READY_BYTES = 64 << 20
 def round_values(
     forest: PackedForest, table: Table, hold: Callable[[], AbstractContextManager[Backend]]
 ) -> Iterator[FloatArray]:
-    """Yield what each round adds to the [row][output] scores. The backend is not held meanwhile."""
-    size, n_trees = forest.forest.trees_per_round, len(forest.roots)
+    """Yield what each pass through the outputs adds to the [row][output] scores.
+
+    The backend is not held meanwhile.
+    """
+    size, n_trees = forest.forest.trees_per_round // forest.forest.n_parallel, len(forest.roots)
     for trees in spans(n_trees, size * max(_STAGED_LEAVES // (table.n_rows * size), 1)):
         with hold() as backend:
             nodes = backend.apply(forest, table, range(trees.start, trees.stop))
@@ -68,8 +71,12 @@ class ForestPredictor(Predictor):
         with select(context) as backend:
             table, offsets = self._read(backend, X, offset)
         scores = np.tile(self._packed.base_scores, (table.n_rows, 1))
-        for values in round_values(self._packed, table, partial(select, context)):
+        for count, values in enumerate(
+            round_values(self._packed, table, partial(select, context)), 1
+        ):
             scores += values
+            if count % self.model.forest.n_parallel:
+                continue
             stage = scores.copy() if offsets is None else scores + offsets
             if response != RAW_SCORES or not self.responses.is_one_link:
                 with select(context) as backend:

@@ -1,11 +1,12 @@
 """From a row's risk to its survival curve, by a baseline."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from gbdt_sk._backends.layout import EXPONENTIALS, LOGARITHMS, SIGMOIDS
 from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._data.labelled import EncodedData
-from gbdt_sk._losses import LossSettings
 from gbdt_sk._losses.aft import Odds, fit_odds
 from gbdt_sk._losses.cox import RiskSets
 from gbdt_sk._model.fitted import Baseline, Hazards
@@ -29,10 +30,13 @@ def find_hazards(backend: Backend, data: EncodedData) -> Hazards:
     return Hazards(sets.times[kept], np.maximum.accumulate(logs))
 
 
-def find_odds(backend: Backend, data: EncodedData, settings: LossSettings) -> Odds:
-    """Return the likeliest line. A higher risk never gets a later time, though."""
-    odds = fit_odds(backend, data, settings.aft_scale, 3)
-    return odds if odds.per_score > 0 else fit_odds(backend, data, settings.aft_scale, 2)
+def find_odds(backend: Backend, trained: EncodedData, unseen: EncodedData, scale: float) -> Odds:
+    """Return the likeliest slopes for the `unseen` rows, with the level of the `trained` ones."""
+    odds = fit_odds(backend, unseen, scale, 3)
+    if odds.per_score <= 0:  # a higher risk must never get a later time
+        odds = fit_odds(backend, unseen, scale, 2)
+    sloped = replace(trained, offsets=odds.per_score * np.asarray(trained.offsets))
+    return odds._replace(constant=fit_odds(backend, sloped, 1 / odds.per_log_time, 1).constant)
 
 
 def survival_chances(

@@ -24,6 +24,7 @@ _NEAR_SHARE, _COMPARED_ROWS, _PROBED_ROWS = 0.01, 2000, 50
 _SAMPLED_ROWS, _MAX_COLUMNS = 20_000, 256
 # A column looks like an id if this many of its values each have a few rows, with one target.
 _MIN_IDS, _MAX_ROWS_PER_ID, _MIXED_SHARE = 50, 30, 0.05
+_SHARES = "subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode"
 _HOW_TO_HOLD_OUT = (
     "If several rows are of one person or thing, pass their ids to fit as groups=. If the rows are "
     "in order of time, set cv=TimeSeriesSplit()."
@@ -64,6 +65,11 @@ def warn_of_idle_parameters(
             "the splits of cv are in order of time" if is_encoded else no_encoding,
         ),
         "sampling_method": (("uniform",), chosen.get("subsample", 1) < 1, "subsample is 1"),
+        "num_parallel_tree": (
+            (1,),
+            chosen.get("random_cuts") or any(chosen.get(each) not in (1, None) for each in _SHARES),
+            "a round's trees are all the same. Lower subsample or colsample_bynode",
+        ),
         "top_k": (
             (None, 0),
             chosen.get("feature_selector") in ("greedy", "thrifty"),

@@ -14,7 +14,7 @@ from gbdt_sk._losses.base import Loss
 from gbdt_sk._losses.cox import Cox
 from gbdt_sk._losses.normal import log_spread
 from gbdt_sk._losses.poisson import Poisson
-from gbdt_sk._model.fitted import Baseline, Model
+from gbdt_sk._model.fitted import Model
 from gbdt_sk._predict.conformal import measure_errors, summarise
 from gbdt_sk._predict.survival import find_hazards, find_odds
 from gbdt_sk._training.cross_validation import raw_scores
@@ -57,7 +57,7 @@ def with_errors(
 ) -> Model:
     """Give the model the errors that the run's models make on held-out rows, if there are any."""
     parts, responses = run.folds[0].parts, model.responses
-    if len(parts) == 1 or model.has_queries or responses.is_multilabel:
+    if len(parts) == 1 or parts[0].queries is not None or responses.is_multilabel:
         return model
     errors = []
     for each, fold in zip(run.models, run.folds, strict=True):
@@ -67,24 +67,21 @@ def with_errors(
             scores = np.asarray(_with_scores(backend, shift(each, shifts), data).offsets)
             found = measure_errors(backend, model, scores, data.targets)
         errors.append(data.all_rows.pool(found))
-    is_positive = model.classes is None and all(part.largest(-part.targets) <= 0 for part in parts)
-    return replace(model, errors=summarise(np.concatenate(errors), _KEPT_RANKS, is_positive))
+    return replace(model, errors=summarise(np.concatenate(errors), _KEPT_RANKS))
 
 
 def with_baseline(backend: Backend, model: Model, train: EncodedData, run: Run, seed: int) -> Model:
     """Give a survival model what turns a risk into a curve.
 
-    Cox's risks have no fixed level, so only the model's own will do. The other loss's are surer on
-    training rows than they should be, so held-out rows serve better.
+    A model is surer of its training rows than it should be, so the slopes of the log-odds come from
+    held-out rows if there are any. The level is less noisy on all the rows.
     """
-    if model.loss_settings.loss_type is Cox:
-        baseline: Baseline = find_hazards(backend, _with_scores(backend, model, train))
-    elif len(run.folds[0].parts) > 1:
-        baseline = find_odds(backend, _held_out_with_scores(backend, run), model.loss_settings)
-    else:
-        scored = _with_scores(backend, model, at_most(_MEASURED_ROWS, train, seed))
-        baseline = find_odds(backend, scored, model.loss_settings)
-    return replace(model, baseline=baseline)
+    settings = model.loss_settings
+    if settings.loss_type is Cox:
+        return replace(model, baseline=find_hazards(backend, _with_scores(backend, model, train)))
+    trained = _with_scores(backend, model, at_most(_MEASURED_ROWS, train, seed))
+    unseen = _held_out_with_scores(backend, run) if len(run.folds[0].parts) > 1 else trained
+    return replace(model, baseline=find_odds(backend, trained, unseen, settings.aft_scale))
 
 
 def _held_out_with_scores(backend: Backend, run: Run) -> EncodedData:

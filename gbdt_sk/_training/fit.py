@@ -17,6 +17,7 @@ from gbdt_sk._training.cross_validation import (
     mean_model,
     out_of_fold_predictions,
 )
+from gbdt_sk._training.ensembles import check_ensemble
 from gbdt_sk._training.members import train_members
 from gbdt_sk._training.monitor import choose_metrics
 from gbdt_sk._training.pilots import choose_arithmetic
@@ -37,6 +38,7 @@ def fit_forest(backend: Backend, request: FitRequest, params: dict[str, Any]) ->
     request, settings = plan.request, plan.settings
     if finished := request.finished_model(settings):
         return finished
+    check_ensemble(request, settings)
     if plan.refits:
         check_refit(request, settings)
     choose_metrics(request, settings)  # to refuse a bad one before any work

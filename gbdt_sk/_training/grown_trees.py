@@ -29,6 +29,8 @@ class ForestMaker:
     base_scores: FloatArray
     bins: BinCuts
     is_categorical: BoolArray
+    n_parallel: int
+    weigh: Callable[[int], FloatArray] | None = None  # the rounds, as they were after so many
 
     def __call__(self, state: TrainingState, n_rounds: int, parts: list[Forest]) -> Model:
         kept, n_left = [], n_rounds
@@ -37,6 +39,7 @@ class ForestMaker:
                 kept.append(part if part.n_rounds <= n_left else part.first_rounds(n_left))
                 n_left -= part.n_rounds
         forest = Forest.followed_by(*kept) if len(kept) > 1 else kept[0]
+        forest = forest.scaled(self.weigh(n_rounds)) if self.weigh else forest
         return self.template(core=forest, history=state.history, best_score=state.best_score)
 
 
@@ -78,10 +81,10 @@ def _unpack_rounds(makers: list[ForestMaker], state: TrainingState) -> list[list
     rounds = list(state.outputs.values())
     size = len(rounds[0]) // len(makers)  # a round's outputs are each fold's trees in turn
     by_fold = ([tree for trees in rounds for tree in trees[at * size :][:size]] for at in count())
-    return [list(map(_unpack_trees, makers, by_fold))]
+    return [list(map(unpack_trees, makers, by_fold))]
 
 
-def _unpack_trees(maker: ForestMaker, trees: list[GrownTree]) -> Forest:
+def unpack_trees(maker: ForestMaker, trees: list[GrownTree]) -> Forest:
     bins, values = maker.bins, np.concatenate([tree.values for tree in trees], axis=1)
     nodes = np.frombuffer(b"".join(tree.nodes.tobytes() for tree in trees), Node.dtype)
     sizes = np.array([len(tree.nodes) for tree in trees], np.int32)
@@ -117,6 +120,7 @@ def _unpack_trees(maker: ForestMaker, trees: list[GrownTree]) -> Forest:
         else np.where(is_split, 0.0, values[0, places]),
         gain=np.where(is_split, nodes["gain"], 0.0),
         cover=nodes["cover"].copy(),
+        n_parallel=maker.n_parallel,
     )
 
 

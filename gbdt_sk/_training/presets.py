@@ -62,7 +62,7 @@ _PLAIN = LATER_PARAMETERS | {
 }
 _ENCODING = tuple(f"target_encoding_{each}" for each in ("above", "pairs", "joint", "copies"))
 _FIXED_BY_FIRST_FIT = ("loss", "multi_strategy", "max_bin", "min_level_count", *_ENCODING)
-_FIXED_BY_FIRST_FIT += ("derived_features", "aft_scale")
+_FIXED_BY_FIRST_FIT += ("derived_features", "aft_scale", "num_parallel_tree")
 _MAX_LINEAR_CATEGORIES = 2**16 - 1
 
 

@@ -30,6 +30,8 @@ LATER_PARAMETERS = {
     "cat_smooth": 0.0,
     "cat_l2": 0.0,
     "expectile": 0.5,
+    "num_parallel_tree": 1,
+    "drop_rate": 0.0,
 }
 
 
@@ -72,6 +74,8 @@ class TreeSettings(Settings):
     grow_policy: str
     multi_strategy: str
     small_tree_rounds: int
+    num_parallel_tree: int
+    drop_rate: float
     max_bin: int
     min_child_weight: float
     min_samples_leaf: float | None

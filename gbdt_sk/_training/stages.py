@@ -12,8 +12,9 @@ import numpy as np
 
 from gbdt_sk._backends import Backend
 from gbdt_sk._backends.bins import BinCuts, BinnedData, CutRules
+from gbdt_sk._backends.folds import FoldsTrainer
 from gbdt_sk._backends.layout import RAW_SCORES
-from gbdt_sk._backends.protocol import Constraints, TreeProblem
+from gbdt_sk._backends.protocol import Constraints, Trainer, TreeProblem
 from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._data.table import SomeColumns
 from gbdt_sk._data.weights import describe_weights
@@ -30,6 +31,7 @@ from gbdt_sk._predict.forest import round_values
 from gbdt_sk._predict.packing import PackedForest
 from gbdt_sk._training.boosting import BoostingLoop
 from gbdt_sk._training.constraints import for_inputs, make_constraints
+from gbdt_sk._training.ensembles import Dropout, ParallelTrees
 from gbdt_sk._training.folds import Fold
 from gbdt_sk._training.grown_trees import ForestMaker, finish_forests, make_forests, pack_if_many
 from gbdt_sk._training.monitor import Monitor
@@ -252,6 +254,7 @@ def boost(
             prepared.base_scores,
             problem.binned.cuts,
             problem.is_categorical,
+            settings.num_parallel_tree,
         )
         for (prepared, _), problem in zip(folds, problems, strict=True)
     ]
@@ -265,7 +268,7 @@ def boost(
             return by_fold[0]
         return [backend.xp.concatenate(part, axis=1) for part in zip(*by_fold, strict=True)]
 
-    trainer = backend.folds_trainer(problems) if len(folds) > 1 else backend.trainer(problems[0])
+    trainer, makers = _make_trainer(backend, settings, problems, makers)
     make_models = partial(make_forests, makers)
     to_store = store.follow(state, settings, make_models) if store else None
 
@@ -276,6 +279,26 @@ def boost(
 
     BoostingLoop(request, settings, trainer, monitor, scores, save=save).advance(state)
     return finish_forests(makers, state)
+
+
+def _make_trainer(
+    backend: Backend, settings: TreeSettings, problems: list[TreeProblem], makers: list[ForestMaker]
+) -> tuple[Trainer, list[ForestMaker]]:
+    """Return the trainer of all the folds, and makers that suit it."""
+    trainers: Sequence[Trainer]
+    if settings.drop_rate:
+        pairs = zip(problems, makers, strict=True)
+        trainers = dropouts = [Dropout(backend, each, settings, maker) for each, maker in pairs]
+        makers = [
+            replace(maker, weigh=each.weigh) for maker, each in zip(makers, dropouts, strict=True)
+        ]
+    elif settings.num_parallel_tree > 1:
+        trainers = [ParallelTrees(backend, each, settings) for each in problems]
+    elif len(problems) > 1:
+        return backend.folds_trainer(problems), makers
+    else:
+        trainers = [backend.trainer(problems[0])]
+    return FoldsTrainer(problems, trainers) if len(problems) > 1 else trainers[0], makers
 
 
 def _make_problem(

@@ -43,7 +43,8 @@ def plan_trees(
     rules = tuple(
         _make_rules(replace(settings, **kind), n_rows, n_features, n_outputs) for kind in kinds
     )
-    return rules, (index % n_kinds + n_kinds * (index < n_small) for index in count(first_round))
+    rounds = (index for index in count(first_round) for _ in range(settings.num_parallel_tree))
+    return rules, (index % n_kinds + n_kinds * (index < n_small) for index in rounds)
 
 
 def _make_rules(settings: TreeSettings, n_rows: int, n_features: int, n_outputs: int) -> TreeRules:

@@ -35,7 +35,6 @@ _INTERNAL = """verbosity silent tree_method n_jobs device gpu_id predictor valid
     huber_slope verbose sample_type normalize_type"""
 _NEUTRAL = {
     "booster": "gbtree",
-    "num_parallel_tree": 1,
     "process_type": "default",
     "rate_drop": 0,
     "skip_drop": 0,
@@ -101,6 +100,7 @@ class XGBoostTranslation(Translation):
             colsample_bytree=("colsample_bytree", 1.0),
             colsample_bylevel=("colsample_bylevel", 1.0),
             colsample_bynode=("colsample_bynode", 1.0),
+            num_parallel_tree=("num_parallel_tree", 1),
             grow_policy=("grow_policy", "depthwise"),
             multi_strategy=("multi_strategy", "one_output_per_tree"),
             max_cat_to_onehot=("max_cat_to_onehot", _ALWAYS),

@@ -116,7 +116,8 @@ def _empty_result(model: Model, method: str, options: dict[str, Any]) -> Any:
     n_outputs, n_terms = model.n_outputs, len(model.schema.features) + 1
     outputs = (n_outputs,) if n_outputs > 1 or model.n_targets else ()
     if method == "apply":
-        return np.empty((0, model.core.n_rounds, *[n_outputs] * (n_outputs > 1)), np.int32)
+        n_trees = model.forest.n_rounds * model.forest.n_parallel
+        return np.empty((0, n_trees, *[n_outputs] * (n_outputs > 1)), np.int32)
     if method.startswith("shap"):
         return np.empty((0, *[n_terms] * (1 if method == "shap_values" else 2), *outputs))
     if method == "predict" and model.classes is not None:

@@ -75,9 +75,12 @@ def _document(model: Model) -> dict[str, Any]:
     n_classes = model.n_outputs if objective["name"] == "multi:softprob" else 0
     n_trees = len(forest.tree_sizes)
     booster = {
-        "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(n_trees)},
-        "iteration_indptr": list(range(0, n_trees + 1, model.n_outputs)),
-        "tree_info": list(range(model.n_outputs)) * forest.n_rounds,
+        "gbtree_model_param": {
+            "num_parallel_tree": str(forest.n_parallel),
+            "num_trees": str(n_trees),
+        },
+        "iteration_indptr": list(range(0, n_trees + 1, forest.trees_per_round)),
+        "tree_info": list(range(model.n_outputs)) * (n_trees // model.n_outputs),
         "trees": _trees(forest, schema),
     }
     has_categories = any(each.kind == "category" for each in schema.features)

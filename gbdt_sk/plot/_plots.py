@@ -147,7 +147,7 @@ def plot_tree(model: Any, tree: int = 0, *, max_depth: int | None = 4, ax: Any =
     ----------
     model : fitted GBDTRegressor, GBDTClassifier or GBDTRanker
     tree : int, default=0
-        Its number in `get_tree_table`: the round times the outputs, plus the output.
+        Its number in `get_tree_table`, which counts round by round, and then by output.
     max_depth : int or None, default=4
         Deeper parts are shown as their number of leaves.
     ax : matplotlib.axes.Axes, default=None

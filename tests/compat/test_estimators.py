@@ -155,7 +155,7 @@ def test_a_subclass_may_add_parameters():
     ("cls", "name", "value"),
     [
         (XGBRegressor, "booster", "gblinear"),
-        (XGBRegressor, "num_parallel_tree", 4),
+        (XGBRegressor, "rate_drop", 0.1),
         (XGBRegressor, "objective", "survival:cox"),
         (XGBRegressor, "objective", "binary:logistic"),
         (XGBRegressor, "feature_weights", np.ones(6)),

@@ -22,6 +22,8 @@ CASES = {
     "regression": (DaskGBDTRegressor, {}, Y),
     "one column": (DaskGBDTRegressor, {}, Y[:, None]),
     "quantiles": (DaskGBDTRegressor, {"loss": "quantile", "quantile": [0.2, 0.8]}, Y),
+    "normal": (DaskGBDTRegressor, {"loss": "normal"}, Y),
+    "forests": (DaskGBDTRegressor, {"num_parallel_tree": 2, "subsample": 0.5}, Y),
     "binary": (DaskGBDTClassifier, {}, np.array(["a", "bc"])[to_classes(Y, 2)]),
     "multiclass": (DaskGBDTClassifier, {}, to_classes(Y, 3)),
     "labels": (DaskGBDTClassifier, {}, X > 0),
@@ -85,6 +87,27 @@ def test_shapley_values_against_a_background():
     lazy = model.shap_values(LAZY, background=X[:20])
     assert np.array_equal(lazy.compute(), local.shap_values(X, background=X[:20]))
     assert not np.array_equal(lazy.compute(), local.shap_values(X))
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name != "labels"])
+def test_intervals_and_sets(name):
+    cls, params, y = CASES[name]
+    model, local = fitted(cls, params, X, y)
+    method = "predict_set" if hasattr(model, "predict_set") else "predict_interval"
+    with pytest.raises(ValueError, match="Call conformalize"):
+        getattr(model, method)(LAZY)
+    with pytest.raises(TypeError, match="conformalize takes no Dask"):
+        model.conformalize(LAZY, y)
+    lazy = getattr(model.conformalize(X, y), method)(LAZY, 0.8)
+    expected = getattr(local.conformalize(X, y), method)(X, 0.8)
+    assert lazy.shape == expected.shape
+    np.testing.assert_array_equal(lazy.compute(), expected, strict=True)
+
+
+def test_spreads():
+    model, local = fitted(DaskGBDTRegressor, {"loss": "normal"}, X, Y)
+    pair = dask.compute(*model.predict(LAZY, return_std=True))
+    np.testing.assert_array_equal(pair, local.predict(X, return_std=True))
 
 
 def test_what_is_refused():

@@ -10,6 +10,7 @@ from gbdt_sk import (
     GBDTClassifier,
     GBDTRanker,
     GBDTRegressor,
+    GBDTSurvival,
     LinearBooster,
     LinearBoosterClassifier,
 )
@@ -30,6 +31,8 @@ BAD = {
     "grow_policy": ["leafwise"],
     "multi_strategy": ["vector", None],
     "sampling_method": ["goss", None],
+    "num_parallel_tree": [0, 1.5, 10**6],
+    "drop_rate": [-0.1, 1.1, None],
     "max_bin": [2, 65_537, "auto"],
     "min_child_weight": [-1],
     "min_split_gain": [-1e-9],
@@ -88,7 +91,15 @@ def test_every_parameter_has_bad_values():
 
 
 @pytest.mark.parametrize(
-    "cls", [GBDTRegressor, GBDTClassifier, GBDTRanker, LinearBooster, LinearBoosterClassifier]
+    "cls",
+    [
+        GBDTRegressor,
+        GBDTClassifier,
+        GBDTRanker,
+        GBDTSurvival,
+        LinearBooster,
+        LinearBoosterClassifier,
+    ],
 )
 def test_the_docstring_matches_the_signature(cls):
     section = cls.__doc__.split("Attributes")[0]
@@ -102,6 +113,9 @@ def test_the_plain_preset_is_fixed():
         "loss": "squared_error",
         "quantile": 0.5,
         "tweedie_power": 1.5,
+        "expectile": 0.5,
+        "num_parallel_tree": 1,
+        "drop_rate": 0,
         "preset": "plain",
         "n_estimators": 100,
         "learning_rate": 0.1,

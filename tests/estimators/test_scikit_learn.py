@@ -17,6 +17,7 @@ from gbdt_sk import (
     GBDTClassifier,
     GBDTRanker,
     GBDTRegressor,
+    GBDTSurvival,
     LinearBooster,
     LinearBoosterClassifier,
 )
@@ -25,11 +26,15 @@ from tests.families import LONG_STEPS
 from tests.tables import mixed_frame, numbers, to_classes, uniform
 
 TREES = [GBDTRegressor, GBDTClassifier]
-ESTIMATORS = [*TREES, GBDTRanker, LinearBooster, LinearBoosterClassifier]
+ESTIMATORS = [*TREES, GBDTRanker, GBDTSurvival, LinearBooster, LinearBoosterClassifier]
 
 
 @pytest.mark.filterwarnings("ignore:n_iter_no_change=20 has no effect")  # one check sets it
-@parametrize_with_checks([cls() for cls in ESTIMATORS] + [cls(preset="plain") for cls in TREES])
+@parametrize_with_checks(
+    [cls() for cls in ESTIMATORS]
+    + [cls(preset="plain") for cls in TREES]
+    + [GBDTSurvival(loss="aft", n_estimators=20)]
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -84,6 +84,14 @@ LOSSES = {
     "poisson": Row(np.floor(5 * U), deviance(1)),
     "gamma": Row(0.01 + 50 * U**3, deviance(2)),
     "tweedie": Row(np.maximum(9 * U - 3, 0), deviance(1.3), {"tweedie_power": 1.3}),
+    "expectile": Row(
+        9 * U - 3,
+        lambda y, raw: np.mean(np.where(y > raw, 1.6, 0.4) * (y - raw) ** 2),
+        {"expectile": 0.8},
+    ),
+    "cross_entropy": Row(
+        np.clip(4 * U - 2, 0, 1), lambda y, raw: np.mean(np.logaddexp(0, raw) - y * raw)
+    ),
     "binary": Row(
         (1.4 * U).astype(np.uint16),
         lambda y, raw: metrics.log_loss(y, expit(raw)),
@@ -146,8 +154,9 @@ def case(request, device):
 
 
 def test_every_loss_has_a_row():
-    """A user's own function has no formula to check. test_custom_loss.py covers it."""
-    assert {params_of(name)["loss"] for name in LOSSES} == loss_types().keys() - {CUSTOM}
+    """Those that are no function of one target and its scores have tests of their own."""
+    others = {CUSTOM, "normal", "cox", "aft"}
+    assert {params_of(name)["loss"] for name in LOSSES} == loss_types().keys() - others
 
 
 @pytest.mark.parametrize("name", [name for name in LOSSES if name != "ndcg"])
@@ -196,7 +205,7 @@ def test_no_constant_is_better_than_the_best(case, has_offsets):
         assert above[:, output].sum() > -1e-8
 
 
-@pytest.mark.parametrize("name", loss_names("regressor"))
+@pytest.mark.parametrize("name", sorted(LOSSES.keys() & loss_names("regressor")))
 def test_a_regressor_lowers_it_with_the_same_bits_anywhere_and_reopens(name, device, tmp_path):
     X, y = uniform(0, N_ROWS, 4) + U[:, None], LOSSES[name].targets
     params = {"n_estimators": 20, "max_depth": 3} | params_of(name)

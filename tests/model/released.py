@@ -17,6 +17,7 @@ from gbdt_sk import (
     GBDTClassifier,
     GBDTRanker,
     GBDTRegressor,
+    GBDTSurvival,
     LinearBooster,
     LinearBoosterClassifier,
 )
@@ -40,6 +41,7 @@ NAMED = pd.DataFrame(
 SALES, PARTS, _ = shop(200)
 SALES["ordered"] = SALES["ordered"].dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")
 SALES["note"] = SALES["note"].str[8:28]
+TIMES = pd.DataFrame({"event": FRAME["x1"].fillna(0) < 1, "time": np.floor(Y * Y)})
 TABLES = {"named": NAMED, "derived": SALES}
 SMALL = {"n_estimators": 3, "max_depth": 3, "max_bin": 16}
 MODELS = {
@@ -94,6 +96,11 @@ MODELS = {
         ),
         Y,
     ),
+    # What format 8 added: errors, survival baselines, and rounds of several trees.
+    "normal": (GBDTRegressor(loss="normal", **SMALL), Y),
+    "cox": (GBDTSurvival(**SMALL), TIMES),
+    "aft": (GBDTSurvival(loss="aft", **SMALL), TIMES),
+    "forests": (GBDTClassifier(num_parallel_tree=2, drop_rate=0.9, subsample=0.7, **SMALL), LABELS),
     "ranker": (GBDTRanker(**SMALL), to_classes(Y, 4)),
     "linear": (LinearBooster(), np.column_stack([Y, Y * Y])),
     "linear-classifier": (LinearBoosterClassifier(reg_alpha=0.01), LABELS),
@@ -107,6 +114,11 @@ def describe(estimator):
     X = (NAMED.iloc[:, ::-1] if columns is None else SALES if "note" in columns else FRAME)[:20]
     seen = {name: getattr(estimator, name) for name in names} | outputs(estimator, X)
     seen |= {name: getattr(estimator, name, None) for name in ("classes_", "coef_", "intercept_")}
+    if isinstance(estimator, GBDTSurvival):
+        seen["curves"] = estimator.predict_survival_function(X, [1, 9])
+    elif estimator._predictor.model.errors:
+        sure = getattr(estimator, "predict_interval", None) or estimator.predict_set
+        seen["sure"] = sure(X, 0.8, offset=0.25 if estimator._predictor.model.has_offset else None)
     return json.loads(json.dumps(seen, default=np.ndarray.tolist))
 
 

@@ -191,7 +191,7 @@ class CpuBackend:
         threads.run(explain_rows, explanation, n_tasks)
 
     def link(self, scores: FloatArray, response: int) -> FloatArray:
-        linking = buffers.describe_link(np, scores, response)
+        linking = buffers.describe_link(np, np.ascontiguousarray(scores), response)
         threads = self._threads_for(scores.size, _PREDICT_WORK_PER_THREAD)
         threads.run(link_scores, linking, -(-len(scores) // LINK_TASK_ROWS))
         return np.asarray(linking.array("results"))
