@@ -6,7 +6,7 @@ import re
 import pytest
 from sklearn.exceptions import NotFittedError
 
-from gbdt_sk import GBDTClassifier, GBDTRanker, GBDTRegressor, LinearBooster
+from gbdt_sk import GBDTClassifier, GBDTRanker, GBDTRegressor, GBDTSurvival, LinearBooster
 from gbdt_sk._estimators import foreign_names
 from tests.tables import numbers
 
@@ -69,7 +69,7 @@ def test_other_errors_stay_as_they_were():
 def test_all_advice_names_something_of_ours_and_no_foreign_name_is_ours():
     models = [
         cls(n_estimators=1).fit(X, Y.mean() < Y)
-        for cls in (GBDTClassifier, GBDTRegressor, GBDTRanker)
+        for cls in (GBDTClassifier, GBDTRegressor, GBDTRanker, GBDTSurvival)
     ]
     ours = {
         name for each in models for name in (*dir(each), *inspect.signature(each.fit).parameters)

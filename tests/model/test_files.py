@@ -208,7 +208,7 @@ def test_a_flipped_bit_is_refused_wherever_it_is(path):
     GBDTRegressor(n_estimators=1, max_depth=1, max_bin=4).fit(FRAME[["x0"]], Y).save_model(path)
     data = path.read_bytes()
     ends_of_floats = [each.end() - 1 for each in re.finditer(rb"\.\d{15,}", data)]
-    version = data.index(b'"format_version":7') + 17
+    version = data.index(b'"format_version":8') + 17
     flips = [(at, at % 8) for at in range(len(data))]
     flips += [(at, bit) for at in [*ends_of_floats, version] for bit in range(8)]
     for at, bit in flips:
@@ -222,7 +222,7 @@ def test_a_flipped_bit_is_refused_wherever_it_is(path):
     [
         (r'"n_jobs":1', '"n_jobs":2', "does not match its checksum"),
         (r',"checksum":"\w+"', "", "does not match its checksum"),
-        (r'"format_version":7', '"format_version":3', "exactly the fields"),
+        (r'"format_version":8', '"format_version":3', "exactly the fields"),
     ],
 )
 def test_an_edited_file_is_refused(document, path, old, new, cause):
@@ -256,7 +256,7 @@ def test_a_category_listed_twice_is_refused(document, path, twice):
         (b"\xff\xfe", "not JSON"),
         (b"9" * 100_000, "not JSON"),
         (b"[" * 100_000, "nesting"),
-        (b'{"format": "gbdt_sk", "format_version": 8}', "newer.*Upgrade"),
+        (b'{"format": "gbdt_sk", "format_version": 9}', "newer.*Upgrade"),
     ],
     ids=range(7),
 )
