@@ -1,4 +1,4 @@
-"""DART, random forests, expectiles and soft labels, beside the peers that have them."""
+"""Linear leaves, DART, random forests, expectiles and soft labels, beside the peers."""
 
 import argparse
 import time
@@ -25,6 +25,7 @@ def ours(**params: Any) -> GBDTRegressor:
 
 
 def races() -> Iterator[tuple[str, GBDTRegressor, Any]]:
+    yield "Linear leaves", ours(linear_tree=True), LGBMRegressor(linear_tree=True, **LIGHTGBM)
     yield "DART", ours(drop_rate=0.1), LGBMRegressor(boosting_type="dart", **LIGHTGBM)
     dart = XGBRegressor(booster="dart", rate_drop=0.1, skip_drop=0.5, **SHARED)
     yield "DART", ours(drop_rate=0.1), dart

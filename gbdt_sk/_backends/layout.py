@@ -92,6 +92,12 @@ LOW_COUNT_BITS = 15
 LAST_LEFT_WORD = 1
 CATEGORY_SET_WORD = 2
 
+# A linear leaf has at most this many terms. With a 1 before them, they are a row's *factors*.
+MAX_TERMS = 7
+N_FACTORS = MAX_TERMS + 1
+N_MOMENTS = (N_FACTORS + 1) * N_FACTORS
+MAX_TERM_VALUE = 1e100  # a term takes a larger one as missing, so that nothing overflows
+
 BinSet: TypeAlias = Annotated[Any, (np.uint32, (N_BINS // 32,))]
 
 
@@ -255,6 +261,8 @@ class DeviceData(Struct):
     upper_bounds: Pointer[Float64]  # in place of the loss's parameter, for survival
     weights: Pointer[Float64]
     scores: Pointer[Float64]  # [output][row]
+    keeps_leaves: Int64
+    leaves: Pointer[UInt32]  # [output][row], in each output's latest tree
     quantities: Pointer[Float64]
     peaks: Pointer[Int64]
     totals: Pointer[Int64]
@@ -373,6 +381,31 @@ class Prediction(Struct):
     base_scores: Pointer[Float64]
     scores: Pointer[Float64]  # [row][output]
     leaves: Pointer[Int32]  # [row][tree]
+
+
+class LeafTerm(Struct):
+    """What a linear leaf adds for one feature: the slope, times the value less the centre."""
+
+    leaf: Int32  # counted from its tree's root
+    feature: Int32
+    slope: Float64
+    centre: Float64
+    stand_in: Float64  # for a missing value
+
+
+class LinearLeaves(Struct):
+    """Trees with linear leaves, and a block of rows both as bins and as values."""
+
+    prediction: Prediction
+    block: Binning
+    width: Int64
+    terms: Pointer[LeafTerm]  # [node][width], padded with slopes of zero
+    scores: Pointer[Float64]  # [output][row]
+    rows: DeviceData  # in training, where they have their leaves and no tree is walked
+    n_lanes: Int64  # this and the rest serve the moments
+    n_nodes: Int64
+    # [lane][node][the hessian times each factor, and then the gradient][factor]
+    moments: Pointer[Int64]
 
 
 class FewRows(Struct):

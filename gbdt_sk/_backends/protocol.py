@@ -12,6 +12,7 @@ from gbdt_sk._backends.layout import (
     Explanation,
     FewRows,
     Intervention,
+    LinearLeaves,
     Prediction,
     Ranking,
     TreeRules,
@@ -95,6 +96,7 @@ class GrownTree(NamedTuple):
     nodes: AnyArray  # of `Node`
     values: FloatArray  # [leaf value][node]
     category_sets: NDArray[np.uint32] | None = None  # [node][word], if it was grown on `SparseBins`
+    terms: AnyArray | None = None  # of `LeafTerm`, if its leaves are linear
 
 
 class PackedTrees(Protocol):
@@ -115,6 +117,9 @@ class PackedTrees(Protocol):
 
     @property
     def has_bin_sets(self) -> bool: ...
+
+    @property
+    def terms_by_node(self) -> AnyArray: ...
 
     @property
     def ranges(self) -> Any: ...
@@ -214,6 +219,12 @@ class Backend(Evaluator, Protocol):
 
     def apply(self, forest: PackedTrees, table: Table, trees: range) -> Int32Array:
         """Return (rows, trees): the leaf that each row reaches, counted from its tree's root."""
+
+    def add_linear_leaves(self, work: LinearLeaves) -> None:
+        """Add the trees to the scores."""
+
+    def sum_leaf_moments(self, work: LinearLeaves) -> Int64Array:
+        """Return [node][moment], for a tree of each output. Only the upper triangles count."""
 
     def explain(self, explanation: Explanation) -> None:
         """Give the explanation new sums, for the rows that its prediction has."""

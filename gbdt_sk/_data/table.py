@@ -110,9 +110,10 @@ class Table:
     texts: Mapping[int, Texts] = field(default_factory=dict)  # of the source's rows
 
     @classmethod
-    def of(cls, matrix: np.ndarray) -> "Table":
-        """Wrap a NumPy matrix of floats."""
-        return cls(len(matrix), matrix.shape[1], False, matrix.dtype, matrix, None, {})
+    def of(cls, matrix: Array) -> "Table":
+        """Wrap a matrix of floats."""
+        on_gpu = not isinstance(matrix, np.ndarray)
+        return cls(len(matrix), matrix.shape[1], on_gpu, matrix.dtype, matrix, None, {})
 
     def take(self, rows: np.ndarray) -> "Table":
         """The table of these rows, given in increasing order. No dense data is copied."""

@@ -71,6 +71,7 @@ class TreeParameters:
     small_tree_rounds: int | Auto = parameter("auto")
     num_parallel_tree: int = parameter(1, low=1, high=100_000, ends="[]")
     drop_rate: float = parameter(0.0, high=1, ends="[]")
+    linear_tree: bool = parameter(False)
     max_bin: int = parameter(256, low=3, high=65_536, ends="[]")
     min_child_weight: float | Auto = parameter("auto")
     min_samples_leaf: float | None = parameter(None, low=1e-100, high=1e100, ends="[]")

@@ -46,6 +46,9 @@ _PARTS = {
         columns, and adds their mean. One round at a `learning_rate` of 1 is a random forest.
     drop_rate : float, default=0.0
         DART's dropout: the share of the earlier rounds that are left out while a tree grows.
+    linear_tree : bool, default=False
+        Give each leaf a ridge model of the numeric columns that the way to it splits on, so that
+        a trend goes on beyond the training rows.
     max_bin : int, default=256
         The most bins a column gets, from 3 to 65,536. One of them is for missing values.
     min_child_weight : float or "auto" [1], default="auto"

@@ -128,7 +128,9 @@ class TreeBooster(TreeParameters, Booster):
         dict
             ``tree``, ``round``, ``output``, ``node`` (as in `apply`), ``depth``, ``left`` and
             ``right`` (-1 in a leaf), ``feature``, ``threshold`` (values up to it go left),
-            ``left_levels``, ``missing_left``, ``value``, ``gain`` and ``cover``.
+            ``left_levels``, ``missing_left``, ``value``, ``gain`` and ``cover``. With
+            `linear_tree`, each node has four lists too: ``term_features``, ``term_slopes``,
+            ``term_centres`` and ``term_stand_ins``.
         """
         model = self._fitted().model
         return tree_table(

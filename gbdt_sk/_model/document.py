@@ -102,6 +102,8 @@ def _from_version_5(model: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_version_7(model: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(model.get("forest"), dict):
+        model = model | {"forest": model["forest"] | {"terms": None}}
     return model | {"errors": None, "signed_targets": [], "baseline": None}
 
 

@@ -1,6 +1,6 @@
 """A fitted forest as plain arrays."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -16,7 +16,8 @@ class Forest:
     """Trees laid end to end, round by round and within a round output by output.
 
     The arrays from `feature` on, but for `listed_categories`, have one entry a node. A raw score is
-    the output's base score plus the values of the leaves reached, added in tree order.
+    the output's base score plus the values of the leaves reached, added in tree order. The sum of
+    a linear leaf's terms is added after its value.
 
     With *vector leaves* one tree serves all outputs, and `value` is [leaf][output].
     """
@@ -25,6 +26,8 @@ class Forest:
     # Each feature's sorted cut points; `category_cuts` for a categorical one.
     cuts: tuple[FloatArray, ...]
     tree_sizes: Int32Array
+    term_counts: Int32Array  # of each tree
+    terms: AnyArray  # of `LeafTerm`, tree by tree and leaf by leaf
     feature: Int32Array  # or LEAF
     left: Int32Array  # counted from the tree's root; the right child is next; 0 in a leaf
     # A value goes left if it is at most `cuts[feature][cut]`; one past the last cut sends every
@@ -84,11 +87,23 @@ class Forest:
         }
         return replace(self, **joined)
 
+    def term_leaves(self) -> Int64Array:
+        """Return each term's leaf, counted across the forest."""
+        return np.asarray(self.roots().repeat(self.term_counts) + self.terms["leaf"])
+
+    def with_leaves(self, change: Callable[[FloatArray], FloatArray]) -> "Forest":
+        """Return the forest with its values and its slopes multiplied or divided alike."""
+        terms = self.terms.copy()
+        terms["slope"] = change(terms["slope"])
+        return replace(self, value=change(self.value), terms=terms)
+
     def scaled(self, factors: FloatArray) -> "Forest":
-        """Return the forest with each round's values multiplied by its factor."""
+        """Return the forest with each round multiplied by its factor."""
         by_node = factors.repeat(self.trees_per_round).repeat(self.tree_sizes)
         by_value = by_node[self.feature == LEAF, None] if self.has_vector_leaves else by_node
-        return replace(self, value=self.value * by_value)
+        terms = self.terms.copy()
+        terms["slope"] *= by_node[self.term_leaves()]
+        return replace(self, value=self.value * by_value, terms=terms)
 
     def first_rounds(self, n_rounds: int) -> "Forest":
         return self.some_rounds(0, n_rounds)
@@ -98,7 +113,8 @@ class Forest:
         trees = [each * self.trees_per_round for each in (first, stop)]
         nodes = [int(self.tree_sizes[:each].sum(dtype=np.int64)) for each in trees]
         listed = [self.category_counts[:each].sum() for each in nodes]
-        bounds = {"tree_sizes": trees, "listed_categories": listed}
+        bounds = {"tree_sizes": trees, "term_counts": trees, "listed_categories": listed}
+        bounds["terms"] = [self.term_counts[:each].sum() for each in trees]
         if self.has_vector_leaves:
             bounds["value"] = [int(np.count_nonzero(self.feature[:each] == LEAF)) for each in nodes]
         views = {name: getattr(self, name)[slice(*bounds.get(name, nodes))] for name in _OF_TREES}
@@ -106,10 +122,10 @@ class Forest:
 
     def take_trees(self, trees: Int64Array) -> "Forest":
         """Return a forest of these trees, in this order."""
-        nodes = _join_ranges(self.roots()[trees], self.tree_sizes[trees])
-        counts = self.category_counts
-        listed = _join_ranges((counts.cumsum() - counts)[nodes], counts[nodes])
-        places = {"tree_sizes": trees, "listed_categories": listed}
+        nodes = _join_runs(self.tree_sizes, trees)
+        places = {"tree_sizes": trees, "term_counts": trees}
+        places["listed_categories"] = _join_runs(self.category_counts, nodes)
+        places["terms"] = _join_runs(self.term_counts, trees)
         if self.has_vector_leaves:
             places["value"] = self.leaf_numbers()[nodes[self.feature[nodes] == LEAF]]
         taken = {name: getattr(self, name)[places.get(name, nodes)] for name in _OF_TREES}
@@ -178,5 +194,7 @@ class ForestBuffer:
         return replace(self._last, **arrays)
 
 
-def _join_ranges(starts: AnyArray, lengths: AnyArray) -> Int64Array:
+def _join_runs(counts: AnyArray, runs: Int64Array) -> Int64Array:
+    """Of items that lie in runs of these lengths, return the places of some runs' items."""
+    starts, lengths = (counts.cumsum(dtype=np.int64) - counts)[runs], counts[runs]
     return np.arange(lengths.sum()) + np.repeat(starts - (lengths.cumsum() - lengths), lengths)

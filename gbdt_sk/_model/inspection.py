@@ -57,7 +57,7 @@ def tree_table(model: Model, trees: range) -> dict[str, Any]:
     nodes = roots[trees.start] + np.arange(len(tree))
     feature, left = forest.feature[nodes], forest.left[nodes]
     labels, is_leaf = [*model.pipeline.labels(output_labels(model)), None], feature == LEAF
-    return {
+    table = {
         "tree": tree,
         "round": tree // forest.trees_per_round,
         "output": tree % forest.n_outputs,
@@ -73,6 +73,13 @@ def tree_table(model: Model, trees: range) -> dict[str, Any]:
         "gain": np.where(is_leaf, np.nan, forest.gain[nodes]),
         "cover": forest.cover[nodes],
     }
+    if model.resolved_params.get("linear_tree") or len(forest.terms):
+        bounds = np.searchsorted(forest.term_leaves(), [nodes, nodes + 1]).T.tolist()
+        terms = [forest.terms[start:stop] for start, stop in bounds]
+        table["term_features"] = [[labels[at] for at in each["feature"]] for each in terms]
+        for name in ("slope", "centre", "stand_in"):
+            table[f"term_{name}s"] = [each[name].tolist() for each in terms]
+    return table
 
 
 def _left_categories(model: Model, nodes: Int64Array) -> list[list[str] | None]:

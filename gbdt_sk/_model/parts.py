@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gbdt_sk._backends.layout import MAX_TERMS, LeafTerm
 from gbdt_sk._data import Schema, count_keys
 from gbdt_sk._features.cuts import category_cuts
 from gbdt_sk._features.derived import DerivedColumns
@@ -56,11 +57,14 @@ def write_forest(forest: Forest) -> dict[str, Any]:
     arrays = {
         name: narrowed(each) if name != "cuts" else list(each) for name, each in arrays.items()
     }
-    return arrays | {"has_vector_leaves": forest.has_vector_leaves}
+    terms = {name: narrowed(forest.terms[name].copy()) for name in LeafTerm.fields}
+    terms["counts"] = narrowed(forest.term_counts)
+    has_vectors, has_terms = forest.has_vector_leaves, len(forest.terms) > 0
+    return arrays | {"has_vector_leaves": has_vectors, "terms": terms if has_terms else None}
 
 
 def read_forest(document: Any, schema: Schema, n_outputs: int, n_parallel: Any) -> Forest:
-    fields = record(document, "forest", "has_vector_leaves", *_FIELDS)
+    fields = record(document, "forest", "has_vector_leaves", *_FIELDS, "terms")
     has_vectors, base_scores, cuts, tree_sizes, listed_categories, left, value, cover, *_ = fields
     require(
         has_vectors is False or (has_vectors is True and n_outputs > 1),
@@ -85,6 +89,7 @@ def read_forest(document: Any, schema: Schema, n_outputs: int, n_parallel: Any) 
         base_scores=array(base_scores, "base_scores", np.float64, n_outputs),
         cuts=tuple(array(points, "cuts", np.float64) for points in cuts),
         tree_sizes=sizes,
+        **_read_terms(document["terms"], len(sizes)),
         listed_categories=array(listed_categories, "listed_levels", np.int32),
         left=left,
         n_parallel=n_parallel,
@@ -98,6 +103,7 @@ def read_forest(document: Any, schema: Schema, n_outputs: int, n_parallel: Any) 
     _check_cuts(forest, schema)
     _check_splits(forest, schema, splits)
     by_depth = _check_shape(forest, splits)
+    _check_terms(forest, schema)
     if len(covers) < n_nodes:
         with np.errstate(over="ignore"):
             for parents, children in reversed(by_depth):
@@ -106,6 +112,33 @@ def read_forest(document: Any, schema: Schema, n_outputs: int, n_parallel: Any) 
                 )
         require(np.isfinite(forest.cover).all(), "cover is not finite")
     return forest
+
+
+def _read_terms(document: Any, n_trees: int) -> dict[str, Any]:
+    counts, terms = np.zeros(n_trees, np.int32), np.zeros(0, LeafTerm.dtype)
+    if document is not None:
+        counts, *columns = record(document, "terms", "counts", *LeafTerm.fields)
+        counts = array(counts, "the terms' counts", np.int32, n_trees)
+        n_terms = int(counts.sum(dtype=np.int64))
+        require(counts.min() >= 0, "the terms' counts are wrong")
+        named = zip(LeafTerm.fields, columns, strict=True)
+        read = [array(each, f"a term's {name}", terms.dtype[name], n_terms) for name, each in named]
+        terms = np.asarray(np.rec.fromarrays(read, dtype=LeafTerm.dtype)).view(LeafTerm.dtype)
+    return {"term_counts": counts, "terms": terms}
+
+
+def _check_terms(forest: Forest, schema: Schema) -> None:
+    if not len(terms := forest.terms):
+        return
+    require(not forest.has_vector_leaves, "vector leaves have terms")
+    sizes, leaves = forest.tree_sizes.repeat(forest.term_counts), forest.term_leaves()
+    require(((terms["leaf"] >= 0) & (terms["leaf"] < sizes)).all(), "a term's leaf is out of range")
+    require((forest.feature[leaves] == LEAF).all(), "a split has a term")
+    require((leaves[:-1] <= leaves[1:]).all(), "the terms are not sorted")
+    require(np.bincount(leaves).max() <= MAX_TERMS, f"a leaf has more than {MAX_TERMS} terms")
+    numeric = [at for at, each in enumerate(schema.features) if not each.has_categories]
+    is_right = np.isin(terms["feature"], np.intersect1d(numeric, forest.feature))
+    require(is_right.all(), "a term's feature is wrong")
 
 
 def _by_node(

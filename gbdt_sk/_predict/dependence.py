@@ -44,7 +44,11 @@ def mean_scores(
     if statistics and any(column in each.columns for each in statistics.statistics):
         has_column |= sources[:, 0] == table.n_columns
     is_shared = (has_column & ~is_held)[packed.used_features]  # a row and a value decide together
-    if is_shared.any() or not (len(is_shared) and packed.bins.are_bytes):
+    if (
+        is_shared.any()
+        or len(packed.forest.terms)
+        or not (len(is_shared) and packed.bins.are_bytes)
+    ):
         return np.array([*map(by_predicting, grid)])
 
     def on_host(inputs: Table) -> Table:

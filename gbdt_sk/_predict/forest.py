@@ -15,6 +15,7 @@ from gbdt_sk._backends.protocol import open_source, read_on_host
 from gbdt_sk._data import Table
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._predict.dependence import mean_scores
+from gbdt_sk._predict.linear_leaves import sum_terms
 from gbdt_sk._predict.packing import PackedForest
 from gbdt_sk._predict.predictor import Predictor
 from gbdt_sk._predict.shap import ForestExplainer
@@ -26,21 +27,30 @@ _STAGED_LEAVES = 1 << 24
 _MAX_READY_BYTES = 64 << 20
 
 
-def round_values(
-    forest: PackedForest, table: Table, hold: Callable[[], AbstractContextManager[Backend]]
-) -> Iterator[FloatArray]:
-    """Yield what each pass through the outputs adds to the [row][output] scores.
+def add_passes(
+    scores: FloatArray,
+    forest: PackedForest,
+    table: Table,
+    hold: Callable[[], AbstractContextManager[Backend]],
+) -> Iterator[None]:
+    """Add to the [row][output] scores, and pause after each pass through the outputs.
 
     The backend is not held meanwhile.
     """
     size, n_trees = forest.forest.trees_per_round // forest.forest.n_parallel, len(forest.roots)
+    if forest.terms_by_node.size:
+        with hold() as backend:
+            values = read_on_host(backend, table, slice(None))
     for trees in spans(n_trees, size * max(_STAGED_LEAVES // (table.n_rows * size), 1)):
         with hold() as backend:
             nodes = backend.apply(forest, table, range(trees.start, trees.stop))
         nodes += forest.roots[trees]
         places = forest.leaf_numbers[nodes] if forest.forest.has_vector_leaves else nodes
-        for of_round in np.split(places, places.shape[1] // size, axis=1):
-            yield forest.values[of_round].reshape(table.n_rows, -1)
+        for of_pass in np.split(places, places.shape[1] // size, axis=1):
+            scores += forest.values[of_pass].reshape(table.n_rows, -1)
+            if forest.terms_by_node.size:
+                scores += sum_terms(forest.terms_by_node, of_pass, values)
+            yield
 
 
 class ForestPredictor(Predictor):
@@ -71,10 +81,8 @@ class ForestPredictor(Predictor):
         with select(context) as backend:
             table, offsets = self._read(backend, X, offset)
         scores = np.tile(self._packed.base_scores, (table.n_rows, 1))
-        for count, values in enumerate(
-            round_values(self._packed, table, partial(select, context)), 1
-        ):
-            scores += values
+        passes = add_passes(scores, self._packed, table, partial(select, context))
+        for count, _ in enumerate(passes, 1):
             if count % self.model.forest.n_parallel:
                 continue
             stage = scores.copy() if offsets is None else scores + offsets
@@ -134,7 +142,7 @@ class ForestPredictor(Predictor):
 
     @cached_property
     def _suits_few_rows(self) -> bool:
-        if not self._packed.bins.are_bytes:
+        if not self._packed.bins.are_bytes or len(self.model.forest.terms):
             return False
         forest = self.model.forest
         n_bytes = 40 * len(forest.feature) + forest.value.nbytes + 2048 * len(forest.cuts)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from gbdt_sk._backends import layout
 from gbdt_sk._backends.bins import BinCuts
 from gbdt_sk._backends.growth import allocate_category_sets, count_words
-from gbdt_sk._backends.layout import FewRows, PackedNode, Prediction, ShortNode
+from gbdt_sk._backends.layout import FewRows, LeafTerm, PackedNode, Prediction, ShortNode
 from gbdt_sk._backends.structs import Arrays
 from gbdt_sk._model.forest import LEAF, Forest
 from gbdt_sk._predict.range_tests import RangeTests, find_range_tests
@@ -62,6 +62,15 @@ class PackedForest:
     def used_edges(self) -> FloatArray:
         """Their cut points, padded as the binning kernels need."""
         return self.bins.edges_of(self.used_features)
+
+    @cached_property
+    def terms_by_node(self) -> AnyArray:
+        """[node][place], padded with slopes of zero. Without linear leaves there are no places."""
+        leaves = self.forest.term_leaves()
+        places = np.arange(len(leaves)) - np.searchsorted(leaves, leaves)
+        terms = np.zeros((len(self.forest.feature), places.max(initial=-1) + 1), LeafTerm.dtype)
+        terms[leaves, places] = self.forest.terms
+        return terms
 
     @cached_property
     def short_nodes(self) -> AnyArray:

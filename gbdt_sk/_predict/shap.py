@@ -8,12 +8,14 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from gbdt_sk._backends.buffers import spans
-from gbdt_sk._backends.protocol import Backend
+from gbdt_sk._backends.layout import Explanation
+from gbdt_sk._backends.protocol import Backend, read_on_host
 from gbdt_sk._data import LookupTable, Table
 from gbdt_sk._features.target_statistics import target_statistics_of
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._predict.background import Interventions
 from gbdt_sk._predict.joint_credit import JointCredit
+from gbdt_sk._predict.linear_leaves import split_by_input
 from gbdt_sk._predict.packing import PackedForest
 from gbdt_sk._predict.shap_paths import Paths
 from gbdt_sk._utils import AnyArray, FloatArray, cached_property
@@ -32,7 +34,8 @@ class ForestExplainer:
         self._packed, self._n_columns = packed, len(model.schema.features)
         of_inputs = model.pipeline.sources()
         sources, player_of_feature = np.unique(of_inputs, axis=0, return_inverse=True)
-        self._paths = Paths(model.forest, player_of_feature.ravel())
+        self._player_of_feature = player_of_feature.ravel()
+        self._paths = Paths(model.forest, self._player_of_feature)
         n_players = len(self._paths.players)
         places = sources[self._paths.players].ravel(), np.repeat(np.arange(n_players), 2)
         shape = self._n_columns + 1, n_players
@@ -55,6 +58,8 @@ class ForestExplainer:
                 paths.expected_values,
                 self._by_covers(backend, table, with_pairs),
             )
+        elif len(self._packed.forest.terms):
+            raise ValueError("A background cannot be used with a model that has linear_tree=True.")
         else:
             summary = self._interventions.read_background(backend, background)
             expected = summary.expected_values
@@ -88,9 +93,30 @@ class ForestExplainer:
         def sum_values(rows: Table) -> Any:
             backend.bin_whole(prediction, packed.bins, rows)
             backend.explain(work)
+            if len(packed.forest.terms):
+                self._add_terms(backend, work, rows)
             return work.array("sums")
 
         return sum_values
+
+    def _add_terms(self, backend: Backend, work: Explanation, table: Table) -> None:
+        """Add the linear leaves' terms. Where its input is unknown, a term is zero, its mean."""
+        xp, sums, inputs = (
+            backend.arrays,
+            work.array("sums"),
+            read_on_host(backend, table, slice(None)),
+        )
+        work, prediction = work.copy(), work.prediction.copy()
+        for each in split_by_input(self._packed.forest):
+            edges = self._paths.edges_given(self._player_of_feature[each.feature])
+            multipliers = each.multipliers(inputs[:, each.feature].astype(np.float64))
+            for multiplier, of_leaves in zip(multipliers, each.values, strict=True):
+                if multiplier.any():
+                    values = np.bincount(each.leaves, of_leaves, len(edges))
+                    prediction.update(values=xp.ascontiguousarray(values))
+                    work.update(prediction=prediction, edges=xp.ascontiguousarray(edges))
+                    backend.explain(work)
+                    sums += work.array("sums") * xp.ascontiguousarray(multiplier)
 
     @cached_property
     def _interventions(self) -> Interventions:

@@ -19,7 +19,7 @@ import numpy as np
 from gbdt_sk._backends.layout import Edge, Explanation, Prediction
 from gbdt_sk._backends.structs import Arrays
 from gbdt_sk._model.forest import LEAF, Forest
-from gbdt_sk._utils import FloatArray, Int32Array, Int64Array
+from gbdt_sk._utils import AnyArray, FloatArray, Int32Array, Int64Array
 
 # Groups of trees are summed apart, so that few rows still fill a GPU. The bits depend on this.
 _GROUPS = 16
@@ -80,6 +80,13 @@ class Paths:
             of_splits[parents], players[children] = places[children], players[parents]
             players[children, places[children]] = edges["player"][children]
         return of_splits, players
+
+    def edges_given(self, player: int) -> AnyArray:
+        """Return the edges of the game in which nothing counts until this player is known."""
+        edges = self._edges.copy()
+        is_own = edges["player"] == np.searchsorted(self.players, player)
+        edges["share"][is_own] = edges["earlier_share"][is_own & (edges["earlier_depth"] > 0)] = 0.0
+        return edges
 
     def describe(self, xp: Arrays, prediction: Prediction, with_pairs: bool) -> Explanation:
         n_players = len(self.players)

@@ -94,9 +94,8 @@ def mean_model(models: list[Model]) -> Model:
     by_fold = np.arange(len(joined.tree_sizes)).reshape(len(forests), -1, joined.trees_per_round)
     forest = joined.take_trees(by_fold.transpose(1, 0, 2).ravel())
     base_scores = np.array([each.base_scores for each in forests]).cumsum(axis=0)[-1]
-    core = replace(
-        forest, base_scores=base_scores / len(forests), value=forest.value / len(forests)
-    )
+    forest = forest.with_leaves(lambda each: each / len(forests))
+    core = replace(forest, base_scores=base_scores / len(forests))
     return replace(models[0], core=core, pipeline=pipeline)
 
 
@@ -109,16 +108,15 @@ def _share_inputs(models: list[Model]) -> tuple[FeaturePipeline, list[Forest]]:
         replace(each, fold=at) for at, step in enumerate(steps) for each in step.statistics
     )
     joined = replace(steps[0], statistics=tuple(statistics))
-    cuts, features = dict(enumerate(models[0].forest.cuts)), []
+    cuts, forests = dict(enumerate(models[0].forest.cuts)), []
     for fold, model in enumerate(models):
         old, new = steps[fold].inputs_of(0), joined.inputs_of(fold)
         cuts.update(zip(new, (model.forest.cuts[at] for at in old), strict=True))
         place_of = np.append(np.arange(len(model.forest.cuts)), LEAF).astype(np.int32)
         place_of[old] = new
-        features.append(place_of[model.forest.feature])
+        terms = model.forest.terms.copy()
+        terms["feature"] = place_of[terms["feature"]]
+        forests.append(replace(model.forest, feature=place_of[model.forest.feature], terms=terms))
     all_cuts = tuple(cuts[at] for at in range(len(cuts)))
-    forests = [
-        replace(model.forest, cuts=all_cuts, feature=feature)
-        for model, feature in zip(models, features, strict=True)
-    ]
+    forests = [replace(each, cuts=all_cuts) for each in forests]
     return FeaturePipeline.of(models[0].schema, models[0].pipeline.derived, joined), forests

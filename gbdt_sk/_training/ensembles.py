@@ -1,12 +1,10 @@
-"""Rounds of several trees, and rounds that grow with earlier ones dropped (DART)."""
+"""Rounds in which the host has a part: several trees, linear leaves, and dropout (DART)."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gbdt_sk._backends.bins import BinCuts
 from gbdt_sk._backends.layout import RAW_SCORES
 from gbdt_sk._backends.protocol import Backend, GrownTree, RoundReport, TreeProblem, read_on_host
 from gbdt_sk._backends.sampling import DROPOUT_STREAM, hash_counters
@@ -14,6 +12,7 @@ from gbdt_sk._data import Table
 from gbdt_sk._model.forest import Forest
 from gbdt_sk._predict.packing import PackedForest
 from gbdt_sk._training.grown_trees import ForestMaker, unpack_trees
+from gbdt_sk._training.linear_leaves import LeafFitter, why_no_linear_leaves
 from gbdt_sk._training.request import FitRequest
 from gbdt_sk._training.settings import TreeSettings
 from gbdt_sk._utils import FloatArray, Int64Array
@@ -25,6 +24,8 @@ _SKIPPED_SHARE, _MAX_DROPPED = 0.5, 50
 def check_ensemble(request: FitRequest, settings: TreeSettings) -> None:
     if settings.num_parallel_tree > 1 and settings.loss_type.has_quantile_leaves:
         raise ValueError(f'num_parallel_tree cannot be used with loss="{settings.loss}".')
+    if settings.linear_tree and (obstacle := why_no_linear_leaves(request, settings)):
+        raise ValueError(f"linear_tree cannot be used with {obstacle}.")
     if settings.drop_rate and (request.store or request.warm_model):
         raise ValueError(
             "drop_rate changes earlier trees, so it cannot be used with warm_start, a Checkpoint "
@@ -32,16 +33,21 @@ def check_ensemble(request: FitRequest, settings: TreeSettings) -> None:
         )
 
 
-class ParallelTrees:
-    """The `Trainer` whose rounds each grow `num_parallel_tree` trees from the same gradients."""
+class SteeredTrainer:
+    """Grows `num_parallel_tree` trees from a round's gradients, and may give them linear leaves."""
 
     lookahead = 0
 
-    def __init__(self, backend: Backend, problem: TreeProblem, settings: TreeSettings) -> None:
+    def __init__(
+        self, backend: Backend, problem: TreeProblem, settings: TreeSettings, maker: ForestMaker
+    ) -> None:
         for part in problem.parts:
             part.is_steered = True
+        self._count, self._maker = settings.num_parallel_tree, maker.for_parts()
+        self._linear = (
+            LeafFitter(backend, problem, settings, self._maker) if settings.linear_tree else None
+        )
         self._trainer, self._parts = backend.trainer(problem), problem.parts
-        self._count = settings.num_parallel_tree
 
     def start_round(self, keys: list[int], learning_rate: float) -> Callable[[], RoundReport]:
         trees = self._grow(keys, learning_rate)
@@ -53,17 +59,18 @@ class ParallelTrees:
     def _grow(self, keys: list[int], learning_rate: float) -> list[GrownTree]:
         """Add a round's trees to the scores, but evaluate nothing."""
         later = hash_counters(np.array(keys, np.uint64), np.arange(1, self._count)[:, None])
-        trees = []
+        trees = list[GrownTree]()
         for part in self._parts:
             part.is_frozen = True
         for each in (keys, *later.tolist()):
-            trees += self._trainer.start_round(each, learning_rate / self._count)().outputs
+            grown = self._trainer.start_round(each, learning_rate / self._count)().outputs
+            trees += self._linear.fit(grown, learning_rate / self._count) if self._linear else grown
         for part in self._parts:
             part.is_frozen = False
         return trees
 
 
-class Dropout(ParallelTrees):
+class Dropout(SteeredTrainer):
     """The same, but a round first takes k earlier ones out of the scores.
 
     Its trees then mend what those did as well. So that nothing counts twice, they are divided by
@@ -73,15 +80,8 @@ class Dropout(ParallelTrees):
     def __init__(
         self, backend: Backend, problem: TreeProblem, settings: TreeSettings, maker: ForestMaker
     ) -> None:
-        super().__init__(backend, problem, settings)
-        self._backend, self._settings, bins = backend, settings, problem.binned.cuts
-        # The parts' tables have only the binned inputs.
-        self._maker = replace(
-            maker,
-            base_scores=np.zeros_like(maker.base_scores),
-            bins=BinCuts(bins.cuts),
-            is_categorical=maker.is_categorical[bins.inputs],
-        )
+        super().__init__(backend, problem, settings, maker)
+        self._backend, self._settings = backend, settings
         self._tables = [_converted(backend, part.data.table) for part in problem.parts]
         self._forests, self._weights = list[Forest](), np.empty(0)
         self._changes = list[tuple[Int64Array, float]]()

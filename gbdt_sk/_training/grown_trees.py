@@ -1,15 +1,16 @@
 """From the trees that the kernels grew to a model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
 import numpy as np
 
 from gbdt_sk._backends.bins import BinCuts
 from gbdt_sk._backends.buffers import spans
-from gbdt_sk._backends.layout import MISSING_BIN, N_BINS, Node
+from gbdt_sk._backends.layout import MISSING_BIN, N_BINS, LeafTerm, Node
 from gbdt_sk._backends.protocol import GrownTree
+from gbdt_sk._data import Feature
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import LEAF, Forest, ForestBuffer
 from gbdt_sk._training.state import TrainingState
@@ -28,9 +29,20 @@ class ForestMaker:
     past: Forest | None
     base_scores: FloatArray
     bins: BinCuts
+    features: tuple[Feature, ...]
     is_categorical: BoolArray
     n_parallel: int
     weigh: Callable[[int], FloatArray] | None = None  # the rounds, as they were after so many
+
+    def for_parts(self) -> "ForestMaker":
+        """Return a maker of forests that read the parts' tables, which have only binned inputs."""
+        return replace(
+            self,
+            base_scores=np.zeros_like(self.base_scores),
+            bins=BinCuts(self.bins.cuts),
+            features=tuple(map(self.features.__getitem__, self.bins.inputs.tolist())),
+            is_categorical=self.is_categorical[self.bins.inputs],
+        )
 
     def __call__(self, state: TrainingState, n_rounds: int, parts: list[Forest]) -> Model:
         kept, n_left = [], n_rounds
@@ -86,10 +98,9 @@ def _unpack_rounds(makers: list[ForestMaker], state: TrainingState) -> list[list
 
 def unpack_trees(maker: ForestMaker, trees: list[GrownTree]) -> Forest:
     bins, values = maker.bins, np.concatenate([tree.values for tree in trees], axis=1)
-    nodes = np.frombuffer(b"".join(tree.nodes.tobytes() for tree in trees), Node.dtype)
     sizes = np.array([len(tree.nodes) for tree in trees], np.int32)
     category_sets = [tree.category_sets for tree in trees if tree.category_sets is not None]
-    nodes, sizes, places = _without_idle_splits(nodes, sizes)
+    nodes, sizes, places = without_idle_splits(join_nodes(trees), sizes)
     split, is_split = nodes["split"], nodes["left"] > 0
     feature = np.where(is_split, split["feature"], 0)
     on_categories = is_split & maker.is_categorical[bins.inputs[feature]]
@@ -105,10 +116,15 @@ def unpack_trees(maker: ForestMaker, trees: list[GrownTree]) -> Forest:
             is_listed ^= missing_right[batch, None] & is_bin
         category_counts[batch] = is_listed.sum(axis=1)
         listed_categories.append(np.nonzero(is_listed)[1].astype(np.int32) - 1)
+    by_tree = [b"" if tree.terms is None else tree.terms.tobytes() for tree in trees]
+    terms = np.frombuffer(bytearray().join(by_tree), LeafTerm.dtype)
+    terms["feature"] = bins.inputs[terms["feature"]]
     return Forest(
         base_scores=maker.base_scores,
         cuts=bins.all_inputs.cuts,
         tree_sizes=sizes,
+        term_counts=np.array([*map(len, by_tree)], np.int32) // terms.itemsize,
+        terms=terms,
         feature=np.where(is_split, bins.inputs[feature], LEAF),
         left=nodes["left"].copy(),
         cut=np.where(is_split & ~on_categories, split["last_left_bin"] - 1, -1),
@@ -124,7 +140,11 @@ def unpack_trees(maker: ForestMaker, trees: list[GrownTree]) -> Forest:
     )
 
 
-def _without_idle_splits(
+def join_nodes(trees: list[GrownTree]) -> AnyArray:
+    return np.frombuffer(b"".join(tree.nodes.tobytes() for tree in trees), Node.dtype)
+
+
+def without_idle_splits(
     nodes: AnyArray, sizes: Int32Array
 ) -> tuple[AnyArray, Int32Array, AnyArray]:
     """Drop the nodes of symmetric trees that could not take their depth's split.

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import mul
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -169,7 +171,7 @@ def blend(models: Sequence[Model], weights: Sequence[float]) -> Model:
     if len(models) == 1:
         return models[0]
     pairs = list(zip((each.forest for each in models), weights, strict=True))
-    forests = [replace(each, value=w * each.value, gain=w * each.gain) for each, w in pairs]
+    forests = [replace(each.with_leaves(partial(mul, w)), gain=w * each.gain) for each, w in pairs]
     progress = np.concatenate([np.arange(each.n_rounds) / each.n_rounds for each in forests])
     by_round = np.arange(len(progress) * forests[0].trees_per_round).reshape(len(progress), -1)
     joined = Forest.followed_by(*forests).take_trees(

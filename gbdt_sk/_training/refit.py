@@ -86,6 +86,7 @@ def refit(
         return None
     if factor != 1:  # in place, since no other model has these trees
         np.multiply(model.forest.value, factor, out=model.forest.value)
+        model.forest.terms["slope"] *= factor
     return replace(model, resolved_params=settings.as_params())
 
 

@@ -32,6 +32,7 @@ LATER_PARAMETERS = {
     "expectile": 0.5,
     "num_parallel_tree": 1,
     "drop_rate": 0.0,
+    "linear_tree": False,
 }
 
 
@@ -76,6 +77,7 @@ class TreeSettings(Settings):
     small_tree_rounds: int
     num_parallel_tree: int
     drop_rate: float
+    linear_tree: bool
     max_bin: int
     min_child_weight: float
     min_samples_leaf: float | None

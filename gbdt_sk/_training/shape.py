@@ -96,6 +96,8 @@ def why_no_vector_leaves(request: FitRequest, params: dict[str, Any]) -> str | N
     """Return what rules out one tree for all outputs, if anything does."""
     if loss_types()[params["loss"]].has_quantile_leaves or request.n_scores > 1:
         return f'loss="{params["loss"]}"'
+    if params["linear_tree"]:
+        return "linear_tree"
     return (
         "monotonic_cst" if monotonic_columns(request.monotonic_cst, request.train.source) else None
     )

@@ -27,11 +27,11 @@ from gbdt_sk._losses import best_constants, mean_losses, score_rows
 from gbdt_sk._losses.base import Loss
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import Forest
-from gbdt_sk._predict.forest import round_values
+from gbdt_sk._predict.forest import add_passes
 from gbdt_sk._predict.packing import PackedForest
 from gbdt_sk._training.boosting import BoostingLoop
 from gbdt_sk._training.constraints import for_inputs, make_constraints
-from gbdt_sk._training.ensembles import Dropout, ParallelTrees
+from gbdt_sk._training.ensembles import Dropout, SteeredTrainer
 from gbdt_sk._training.folds import Fold
 from gbdt_sk._training.grown_trees import ForestMaker, finish_forests, make_forests, pack_if_many
 from gbdt_sk._training.monitor import Monitor
@@ -253,6 +253,7 @@ def boost(
             prepared.past,
             prepared.base_scores,
             problem.binned.cuts,
+            prepared.pipeline.inputs.features,
             problem.is_categorical,
             settings.num_parallel_tree,
         )
@@ -286,14 +287,14 @@ def _make_trainer(
 ) -> tuple[Trainer, list[ForestMaker]]:
     """Return the trainer of all the folds, and makers that suit it."""
     trainers: Sequence[Trainer]
+    pairs = zip(problems, makers, strict=True)
     if settings.drop_rate:
-        pairs = zip(problems, makers, strict=True)
         trainers = dropouts = [Dropout(backend, each, settings, maker) for each, maker in pairs]
         makers = [
             replace(maker, weigh=each.weigh) for maker, each in zip(makers, dropouts, strict=True)
         ]
-    elif settings.num_parallel_tree > 1:
-        trainers = [ParallelTrees(backend, each, settings) for each in problems]
+    elif settings.num_parallel_tree > 1 or settings.linear_tree:
+        trainers = [SteeredTrainer(backend, each, settings, maker) for each, maker in pairs]
     elif len(problems) > 1:
         return backend.folds_trainer(problems), makers
     else:
@@ -353,6 +354,6 @@ def _scores_so_far(backend: Backend, forest: PackedForest, data: EncodedData) ->
         return backend.predict(forest, data.table, RAW_SCORES)
     # Training adds the offset first, and prediction last.
     scores = data.offsets + forest.base_scores
-    for values in round_values(forest, data.table, lambda: nullcontext(backend)):
-        scores += values
+    for _ in add_passes(scores, forest, data.table, lambda: nullcontext(backend)):
+        pass
     return scores

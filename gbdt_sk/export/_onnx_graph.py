@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from gbdt_sk._backends.layout import MAX_TERM_VALUE
 from gbdt_sk._data import Feature, Schema
 from gbdt_sk._data.messages import column_label
 from gbdt_sk._features.target_statistics import target_statistics_of
 from gbdt_sk._model.fitted import Linear, Model, first_terms
 from gbdt_sk._model.forest import LEAF, Forest
+from gbdt_sk._predict.linear_leaves import split_by_input
+from gbdt_sk._utils import FloatArray, Int64Array
 from gbdt_sk.export._onnx_derived import GraphBlock, GraphMaths
 from gbdt_sk.export._onnx_nodes import DOUBLE, INT64, Graph, Input
 
@@ -138,23 +141,53 @@ def _tree_features(graph: Graph, model: Model, columns: _Columns) -> str:
 
 
 def _forest_scores(graph: Graph, forest: Forest, features: str) -> str:
-    """Sum the trees. The operator returns float32, so the leaves are scaled into its range."""
-    exponent = math.frexp(np.abs(forest.value).max())[1]
-    leaves = np.flatnonzero(forest.feature == LEAF)
+    """Sum the trees. For each input of linear leaves, three more sums are multiplied by it."""
+    leaves, by_input = np.flatnonzero(forest.feature == LEAF), list(split_by_input(forest))
+    layers = [(leaves, forest.value[leaves])]
+    layers += [(each.leaves, values) for each in by_input for values in each.values]
+    sums = _sum_trees(graph, forest, features, layers)
+    if by_input:
+        values = graph.add("Gather", features, [each.feature for each in by_input], axis=1)
+        is_known = graph.add("Less", graph.add("Abs", values), np.nextafter(MAX_TERM_VALUE, np.inf))
+        distances = graph.add("Sub", values, [each.origin for each in by_input])
+        pairs = (distances, 0.0), (1.0, 0.0), (0.0, 1.0)
+        three = (graph.add("Unsqueeze", graph.add("Where", is_known, *each), [2]) for each in pairs)
+        multipliers = graph.add("Flatten", graph.add("Concat", *three, axis=2))
+        multipliers = graph.add("Pad", multipliers, [0, 1, 0, 0], 1.0)
+        by_layer = graph.add("Reshape", sums, [-1, len(layers), forest.n_outputs])
+        sums = graph.add(
+            "Flatten", graph.add("MatMul", graph.add("Unsqueeze", multipliers, [1]), by_layer)
+        )
+    return graph.add("Add", sums, forest.base_scores)
+
+
+def _sum_trees(
+    graph: Graph, forest: Forest, features: str, layers: list[tuple[Int64Array, FloatArray]]
+) -> str:
+    """Return [row][layer and output], where a layer is some leaves and their values.
+
+    The operator returns float32, so the values are scaled into its range.
+    """
+    exponents = np.array([math.frexp(np.abs(values).max())[1] for _, values in layers])
+    leaves, values = map(np.concatenate, zip(*layers, strict=True))
+    layer = np.arange(len(layers)).repeat([len(each) for each, _ in layers])
+    leaves, values, layer = (
+        each[leaves.argsort(kind="stable")] for each in (leaves, values, layer)
+    )
     trees = np.repeat(np.arange(len(forest.tree_sizes)), forest.tree_sizes)[leaves]
     nodes, ids = _nodes(forest)
     sums = graph.add(
         "TreeEnsembleRegressor",
         features,
-        n_targets=forest.n_outputs,
+        n_targets=len(layers) * forest.n_outputs,
         target_treeids=trees.tolist(),
         target_nodeids=ids[leaves].tolist(),
-        target_ids=(trees % forest.n_outputs).tolist(),
-        target_weights_as_tensor=np.ldexp(forest.value[leaves], -exponent),
+        target_ids=(layer * forest.n_outputs + trees % forest.n_outputs).tolist(),
+        target_weights_as_tensor=np.ldexp(values, -exponents[layer]),
         **nodes,
     )
-    scaled = graph.add("Mul", graph.add("Cast", sums, to=DOUBLE), math.ldexp(1.0, exponent))
-    return graph.add("Add", scaled, forest.base_scores)
+    scales = np.ldexp(1.0, exponents).repeat(forest.n_outputs)
+    return graph.add("Mul", graph.add("Cast", sums, to=DOUBLE), scales)
 
 
 def _nodes(forest: Forest) -> tuple[dict[str, Any], Any]:

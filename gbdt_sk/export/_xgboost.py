@@ -58,6 +58,8 @@ def to_xgboost(model: Any, path: str | os.PathLike[str]) -> dict[str, list[Categ
             "XGBoost's format cannot hold the sorting that keeps several quantiles from crossing. "
             "Fit with one number for quantile, or use to_onnx."
         )
+    if len(fitted.forest.terms):
+        raise ValueError("XGBoost's format cannot hold the leaves of linear_tree. Use to_onnx.")
     if fitted.responses.has_spread:
         raise ValueError('XGBoost has no objective for loss="normal". Use to_onnx.')
     # XGBoost reads no \u escape.

@@ -182,6 +182,7 @@ def plot_tree(model: Any, tree: int = 0, *, max_depth: int | None = 4, ax: Any =
         else:
             value = table["value"][node]
             text, colour = f"{value:+.4g}", "#fde0d0" if value > 0 else "#d5e6f5"
+            text += " + linear" if "term_slopes" in table and table["term_slopes"][node] else ""
         box = {"boxstyle": "round,pad=0.35", "facecolor": colour, "edgecolor": "0.5"}
         ax.text(depths[node], height, text, bbox=box, **style)
     ax.set(xlim=(-0.03, width), ylim=(len(ends) - 0.4, -0.7))

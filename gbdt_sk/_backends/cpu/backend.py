@@ -12,6 +12,7 @@ from gbdt_sk._backends.cpu import losses, tables
 from gbdt_sk._backends.cpu import ranking as ranking_kernels
 from gbdt_sk._backends.cpu.grow.trainer import CpuTrainer, ParallelFoldsTrainer
 from gbdt_sk._backends.cpu.linear.kernels import CpuLinearKernels
+from gbdt_sk._backends.cpu.predict import linear_leaves
 from gbdt_sk._backends.cpu.predict.shap import SHAP_ROWS, explain_rows, intervene_in_rows
 from gbdt_sk._backends.cpu.predict.tiles import TILE_ROWS, Tiling, predict_tiles
 from gbdt_sk._backends.cpu.predict.walk import LINK_TASK_ROWS, WALK_ROWS, link_scores, predict_rows
@@ -19,13 +20,16 @@ from gbdt_sk._backends.cpu.runtime.kernel import Kernel, prepare_all
 from gbdt_sk._backends.cpu.runtime.thread_pool import ThreadPool
 from gbdt_sk._backends.folds import FoldsTrainer
 from gbdt_sk._backends.layout import (
+    N_MOMENTS,
     RAW_SCORES,
     DeviceData,
     Explanation,
     Intervention,
+    LinearLeaves,
     Prediction,
     Ranking,
 )
+from gbdt_sk._backends.linear_leaves import predict_linear
 from gbdt_sk._backends.protocol import PackedTrees, TreeProblem
 from gbdt_sk._backends.scored import LossKernel
 from gbdt_sk._backends.structs import Arrays
@@ -39,7 +43,7 @@ _ROUND_WORK_PER_THREAD = 10_000
 _PREDICT_WORK_PER_THREAD = 200_000
 _TILE_WORK_PER_THREAD = 1_000_000
 _TREE_WORK_PER_THREAD = 1_000_000  # below this, a thread does more good on a tree of its own
-_INTERVENTIONS_PER_THREAD = 1000
+_SLOW_WALKS_PER_THREAD = 1000
 _SCORE_WORK = 4  # a row's score for one output, in cells
 _TASKS_PER_THREAD = 4
 _PREDICTED_ENTRIES = 1 << 24
@@ -159,7 +163,9 @@ class CpuBackend:
 
     def predict(self, forest: PackedTrees, table: Table, response: int) -> FloatArray:
         scores = np.empty((table.n_rows, len(forest.base_scores)))
-        if forest.bins.needs_sparse_bins(table) or forest.ranges is None:
+        if forest.terms_by_node.size:
+            scores = predict_linear(self, forest, table)
+        elif forest.bins.needs_sparse_bins(table) or forest.ranges is None:
             self._walk(forest, table, range(len(forest.roots)), "scores", scores)
         else:
             self._predict_tiles(forest, forest.ranges, table, scores)
@@ -170,13 +176,26 @@ class CpuBackend:
         self._walk(forest, table, trees, "leaves", leaves)
         return leaves
 
+    def add_linear_leaves(self, work: LinearLeaves) -> None:
+        n_rows = work.prediction.n_rows
+        threads = self._threads_for(n_rows * work.prediction.n_trees, _SLOW_WALKS_PER_THREAD)
+        threads.run(linear_leaves.add_linear_leaves, work, -(-n_rows // WALK_ROWS))
+
+    def sum_leaf_moments(self, work: LinearLeaves) -> Int64Array:
+        threads = self._threads_for(work.prediction.n_rows, _SLOW_WALKS_PER_THREAD)
+        moments = buffers.aligned(np, (threads.n_threads, work.n_nodes, N_MOMENTS), np.int64)
+        moments.fill(0)
+        work.update(n_lanes=len(moments), moments=moments)
+        threads.run(linear_leaves.sum_leaf_moments, work, len(moments))
+        return np.asarray(moments.sum(axis=0))
+
     def bin_whole(self, prediction: Prediction, bins: BinCuts, table: Table) -> None:
         self._threads_for(buffers.count_values(table), _PREDICT_WORK_PER_THREAD)
         self._binner.bin_whole(prediction, bins, table)
 
     def intervene(self, work: Intervention, max_tree_size: int) -> None:
         n_walks = work.prediction.n_rows * work.prediction.n_trees
-        threads = self._threads_for(n_walks, _INTERVENTIONS_PER_THREAD)
+        threads = self._threads_for(n_walks, _SLOW_WALKS_PER_THREAD)
         work.update(n_lanes=_TASKS_PER_THREAD * threads.n_threads)
         if not work.lists_failures:
             failures = np.empty((work.n_lanes, max_tree_size + 8), np.int64)  # a cache line apart

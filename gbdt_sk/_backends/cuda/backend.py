@@ -21,7 +21,15 @@ from gbdt_sk._backends.cuda.runtime.source import kernel_files
 from gbdt_sk._backends.cuda.state import DYNAMIC_SHARED_BYTES, FEW_ROW_THREADS, ROW_THREADS
 from gbdt_sk._backends.cuda.tables import TableReader
 from gbdt_sk._backends.folds import FoldsTrainer
-from gbdt_sk._backends.layout import DeviceData, Explanation, Intervention, Prediction, Ranking
+from gbdt_sk._backends.layout import (
+    DeviceData,
+    Explanation,
+    Intervention,
+    LinearLeaves,
+    Prediction,
+    Ranking,
+)
+from gbdt_sk._backends.linear_leaves import predict_linear
 from gbdt_sk._backends.protocol import PackedTrees, TreeProblem
 from gbdt_sk._backends.scored import LossKernel
 from gbdt_sk._backends.structs import Arrays, address_of
@@ -33,6 +41,8 @@ from gbdt_sk._utils import AnyArray, FloatArray, Int32Array, Int64Array
 _PREDICTION_BYTES = 256 << 20
 # Fewer labels than this are faster to copy as they are than to turn into bytes first.
 _MANY_LABELS = 1 << 18
+# Small trees' moments are held several times over, so that fewer atomics collide.
+_SPREAD_NODES = 4096
 # A forked child may not call CUDA, not even to free what it inherited.
 _inherited: list[Any] = []
 
@@ -127,6 +137,8 @@ class CudaBackend:
         return CudaLinearKernels(self._gpu, self._reader)
 
     def predict(self, forest: PackedTrees, table: Table, response: int) -> FloatArray:
+        if forest.terms_by_node.size:
+            return self.link(predict_linear(self, forest, table), response)
         n_outputs = len(forest.base_scores)
         results = np.empty((table.n_rows, buffers.count_results(n_outputs, response)))
         trees = range(len(forest.roots))
@@ -140,6 +152,17 @@ class CudaBackend:
         for rows, leaves in self._walk(forest, table, trees, "leaves", len(trees), np.int32):
             self._gpu.download(results[rows], leaves)
         return results
+
+    def add_linear_leaves(self, work: LinearLeaves) -> None:
+        self._gpu.launch("add_linear_leaves", self._gpu.blocks_for(work.prediction.n_rows), work)
+
+    def sum_leaf_moments(self, work: LinearLeaves) -> Int64Array:
+        gpu, n_lanes = self._gpu, max(_SPREAD_NODES // work.n_nodes, 1)
+        moments = gpu.zeros((n_lanes, work.n_nodes, layout.N_MOMENTS), np.int64)
+        work.update(n_lanes=n_lanes, moments=moments)
+        n_blocks = gpu.blocks_for(layout.N_FACTORS * work.prediction.n_rows)
+        gpu.launch("sum_leaf_moments", n_blocks, work)
+        return gpu.fetch(moments.sum(axis=0))
 
     def bin_whole(self, prediction: Prediction, bins: BinCuts, table: Table) -> None:
         self._reader.bin_whole(prediction, bins, table)

@@ -12,7 +12,7 @@ from typing import Any
 
 # A function may call only those before it.
 _MODULES: tuple[str, ...] = ("elementary", "hashing", "links", "linear", "ranking", "binning")
-_MODULES += ("trees", "scales", "sampling", "categories", "growth", "intervention")
+_MODULES += ("trees", "scales", "sampling", "categories", "growth", "intervention", "linear_leaves")
 FUNCTIONS: list[Callable[..., Any]] = [
     function
     for module in (importlib.import_module(f"{__name__}.{name}") for name in _MODULES)

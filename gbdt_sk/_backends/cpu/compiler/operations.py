@@ -9,13 +9,15 @@ from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
-from numba.types import int64, void
+from numba.types import float64, int64, void
 
 from gbdt_sk._backends.cpu.compiler.assembly import YIELD
 from gbdt_sk._backends.cpu.compiler.contexts import target_context
 from gbdt_sk._backends.cpu.runtime import intrinsics
 from gbdt_sk._backends.cpu.runtime.intrinsics import PRODUCT_COLUMNS, PRODUCT_ROWS
+from gbdt_sk._backends.layout import N_FACTORS
 from gbdt_sk._backends.maths import primitives
+from gbdt_sk._backends.maths.linear_leaves import ROUNDER
 
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _WORDS = types.CPointer(int64)
@@ -203,3 +205,31 @@ def _atomic_store(context: Any, builder: Any, signature: Any, args: Any) -> None
 @define(intrinsics.yield_core, lambda: void())
 def _yield_core(context: Any, builder: Any, signature: Any, args: Any) -> None:
     _call_external(builder, YIELD, _I32)
+
+
+@define(intrinsics.add_moments, lambda sums, factors, *_: void(sums, factors, float64, float64))
+def _add_moments(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    sums, factors, hessian, gradient = args
+
+    def tail(pointer: Any, start: int, count: int, item: Any) -> Any:
+        vector = ir.VectorType(item, count)
+        return builder.bitcast(builder.gep(pointer, [_I64(start)]), vector.as_pointer())
+
+    half = N_FACTORS // 2  # the later factors need only their own half, of the upper triangle
+    whole, later = (
+        builder.load(tail(factors, at, N_FACTORS - at, hessian.type), align=8) for at in (0, half)
+    )
+    weights = [
+        builder.fmul(hessian, builder.load(builder.gep(factors, [_I64(at)])))
+        for at in range(N_FACTORS)
+    ]
+    for row, weight in enumerate([*weights, gradient]):
+        values = later if half <= row < N_FACTORS else whole
+        count = values.type.count
+        cells, rounder = (
+            tail(sums, (row + 1) * N_FACTORS - count, count, _I64),
+            values.type([ROUNDER] * count),
+        )
+        rounded = builder.fadd(builder.fmul(broadcast(builder, weight, count), values), rounder)
+        bits = (builder.bitcast(each, ir.VectorType(_I64, count)) for each in (rounded, rounder))
+        builder.store(builder.add(builder.load(cells, align=8), builder.sub(*bits)), cells, align=8)

@@ -207,6 +207,9 @@ def add_leaves(grower: Grower, task: int) -> None:
     values = advance(growth.values, value * growth.node_capacity)
     for row in range(lesser(grower.span_rows, data.n_rows - start)):
         scores[row] += values[leaves[row]]
+    kept = advance(data.leaves, grower.output * data.n_rows + start)
+    for row in range(lesser(grower.span_rows, data.n_rows - start) if data.keeps_leaves else 0):
+        kept[row] = leaves[row]
 
 
 @Kernel

@@ -60,6 +60,12 @@ def add_outer_products(
     """
 
 
+def add_moments(
+    sums: Pointer[Int64], factors: Pointer[Any], hessian: float, gradient: float
+) -> None:
+    """Add a row to a leaf's `LinearLeaves.moments`, as vectors, each rounded by `round_moment`."""
+
+
 def move_by_tests(tests: Any, count: int, columns: Any, stride: int, numbers: Any) -> None:
     """Take a tile's rows through `RangeTest`s that each move the rows of one node."""
 

@@ -80,9 +80,11 @@ extern "C" __global__ void __launch_bounds__(ROW_THREADS, 8) add_leaves(Grower g
   const double *values = growth.values + share.job * growth.node_capacity;
   for (i64 row = share.first_row; row < train.n_rows; row += share.stride) {
     train.scores[output * train.n_rows + row] += values[growth.leaf_of_row[row]];
+    if (train.keeps_leaves) train.leaves[output * train.n_rows + row] = growth.leaf_of_row[row];
   }
   for (i64 row = share.first_row; row < validation.n_rows; row += share.stride) {
     int leaf = find_leaf(growth.packed_nodes, 0, validation, growth.category_sets, row);
     validation.scores[output * validation.n_rows + row] += values[leaf];
+    if (validation.keeps_leaves) validation.leaves[output * validation.n_rows + row] = leaf;
   }
 }

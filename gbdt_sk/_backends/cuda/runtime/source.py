@@ -23,7 +23,7 @@ _LOSS_FILES = ("runtime/collectives", "losses")
 _GROWING = "partition gradients histogram scan split symmetric sparse_search tree leaves transfers"
 _FILES: tuple[str, ...] = (*_LOSS_FILES, "binning", "ranking", "predict/walk")
 _FILES += tuple(f"grow/{name}" for name in (*_GROWING.split(), "best_first", "quantiles"))
-_FILES += ("linear/matrix", "linear/sweep", "predict/shap")
+_FILES += ("linear/matrix", "linear/sweep", "predict/shap", "predict/linear_leaves")
 _LOOP_FILE = "grow/loop"  # only newer compilers can read it, so it stays out of the others' text
 # The kernels that read histograms are compiled again, with more sums, for the sketch of a tree
 # with vector leaves.
