@@ -12,6 +12,7 @@ from gbdt_sk._backends.maths.scales import gradient_quantity
 from gbdt_sk._backends.structs import Float64, Pointer, UInt32
 from gbdt_sk._data.weights import REPEATED
 
+_PREFETCH_ROWS = 64
 _TILE_FACTORS = WALK_ROWS * N_FACTORS
 
 
@@ -34,11 +35,12 @@ def _find_terms(
     width, terms, is_float32 = work.width, work.terms, block.is_float32
     row_stride, column_stride = block.row_stride, block.column_stride
     source = np.int64(block.source) + start * row_stride
-    ahead = WALK_ROWS * row_stride
-    for place in range(width):
-        for row in range(count):
-            term = terms[leaves[row] * width + place]
-            address = source + row * row_stride + term.feature * column_stride
+    ahead = _PREFETCH_ROWS * row_stride
+    for row in range(count):
+        own, first = advance(terms, leaves[row] * width), source + row * row_stride
+        for place in range(width):
+            term = own[place]
+            address = first + term.feature * column_stride
             prefetch_far(pointer_at(address, np.uint8), ahead)
             if is_float32:
                 value = np.float64(pointer_at(address, np.float32)[0])
