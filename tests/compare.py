@@ -35,6 +35,8 @@ def outputs(estimator, X):
 
 def forest_arrays(estimator):
     arrays = {name: getattr(forest_of(estimator), name) for name in FOREST_FIELDS}
+    terms = forest_of(estimator).terms
+    arrays |= {f"term_{name}": terms[name] for name in terms.dtype.names}
     return arrays | {"cuts": np.concatenate(arrays["cuts"])}
 
 

@@ -384,6 +384,18 @@ CONFIGURATIONS = {
     ),
     "dropout": row("frame", 3, drop_rate=0.5, validates=True, n_estimators=9, max_depth=3),
     "dropout, sparse": row("sparse", drop_rate=0.5, cv=2, n_estimators=8, max_depth=3),
+    "linear leaves": row(
+        "frame", 3, linear_tree=True, validates=True, weights="whole", warm_start=True
+    ),
+    "linear leaves, deep": row(
+        "wide", linear_tree=True, max_leaves=40, grow_policy="lossguide", max_bin=300
+    ),
+    "linear leaves, mixed": row(
+        "edges", linear_tree=True, grow_policy="mixed", offsets=True, max_delta_step=2
+    ),
+    "linear leaves with folds": row(
+        "ids", linear_tree=True, cv=2, refit=False, drop_rate=0.5, **ENCODED
+    ),
     "few bins": row("frame", max_bin=5),
     "regularised": row("frame", reg_lambda=30, min_child_weight=40, min_split_gain=8),
     "l1": row("frame", 2, reg_alpha=2.5),

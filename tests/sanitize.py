@@ -71,7 +71,8 @@ def check_trees(name, is_brief):
     estimator, X = CONFIGURATIONS[name].fit(*train, device="cuda", n_estimators=ROUNDS)
     outputs(estimator, X[:301]), outputs(estimator, X[:3])
     estimator.shap_values(X[:33]), estimator.shap_interaction_values(X[:2])
-    estimator.shap_values(X[:33], background=X[40:47])
+    if not estimator.linear_tree:
+        estimator.shap_values(X[:33], background=X[40:47])
 
 
 def check_spread():

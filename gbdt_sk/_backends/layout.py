@@ -402,10 +402,24 @@ class LinearLeaves(Struct):
     terms: Pointer[LeafTerm]  # [node][width], padded with slopes of zero
     scores: Pointer[Float64]  # [output][row]
     rows: DeviceData  # in training, where they have their leaves and no tree is walked
-    n_lanes: Int64  # this and the rest serve the moments
+
+
+class LeafFit(Struct):
+    """New trees, one of each output, to give terms to. See maths/linear_leaves.py."""
+
+    leaves: LinearLeaves  # of the training rows
+    learning_rate: Float64
+    reg_lambda: Float64
+    max_step: Float64
     n_nodes: Int64
+    nodes: Pointer[Node]  # tree after tree, and `roots` has one more at the end
+    # Each numeric feature's least value, cut points and greatest value. The others have none.
+    first_edges: Pointer[Int64]
+    edges: Pointer[Float64]
+    n_lanes: Int64
     # [lane][node][the hessian times each factor, and then the gradient][factor]
     moments: Pointer[Int64]
+    systems: Pointer[Float64]  # scratch, the size of one lane
 
 
 class FewRows(Struct):

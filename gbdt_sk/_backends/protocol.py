@@ -12,6 +12,7 @@ from gbdt_sk._backends.layout import (
     Explanation,
     FewRows,
     Intervention,
+    LeafFit,
     LinearLeaves,
     Prediction,
     Ranking,
@@ -223,8 +224,11 @@ class Backend(Evaluator, Protocol):
     def add_linear_leaves(self, work: LinearLeaves) -> None:
         """Add the trees to the scores."""
 
-    def sum_leaf_moments(self, work: LinearLeaves) -> Int64Array:
-        """Return [node][moment], for a tree of each output. Only the upper triangles count."""
+    def sum_leaf_moments(self, fit: LeafFit) -> None:
+        """Choose the leaves' factors, and give the fit new moments of them, in lanes."""
+
+    def solve_leaves(self, fit: LeafFit) -> None:
+        """Turn the factors into terms."""
 
     def explain(self, explanation: Explanation) -> None:
         """Give the explanation new sums, for the rows that its prediction has."""

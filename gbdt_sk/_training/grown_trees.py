@@ -100,7 +100,7 @@ def unpack_trees(maker: ForestMaker, trees: list[GrownTree]) -> Forest:
     bins, values = maker.bins, np.concatenate([tree.values for tree in trees], axis=1)
     sizes = np.array([len(tree.nodes) for tree in trees], np.int32)
     category_sets = [tree.category_sets for tree in trees if tree.category_sets is not None]
-    nodes, sizes, places = without_idle_splits(join_nodes(trees), sizes)
+    nodes, sizes, places = _without_idle_splits(join_nodes(trees), sizes)
     split, is_split = nodes["split"], nodes["left"] > 0
     feature = np.where(is_split, split["feature"], 0)
     on_categories = is_split & maker.is_categorical[bins.inputs[feature]]
@@ -116,14 +116,13 @@ def unpack_trees(maker: ForestMaker, trees: list[GrownTree]) -> Forest:
             is_listed ^= missing_right[batch, None] & is_bin
         category_counts[batch] = is_listed.sum(axis=1)
         listed_categories.append(np.nonzero(is_listed)[1].astype(np.int32) - 1)
-    by_tree = [b"" if tree.terms is None else tree.terms.tobytes() for tree in trees]
-    terms = np.frombuffer(bytearray().join(by_tree), LeafTerm.dtype)
+    terms, term_counts = _join_terms(trees, places, sizes)
     terms["feature"] = bins.inputs[terms["feature"]]
     return Forest(
         base_scores=maker.base_scores,
         cuts=bins.all_inputs.cuts,
         tree_sizes=sizes,
-        term_counts=np.array([*map(len, by_tree)], np.int32) // terms.itemsize,
+        term_counts=term_counts,
         terms=terms,
         feature=np.where(is_split, bins.inputs[feature], LEAF),
         left=nodes["left"].copy(),
@@ -144,7 +143,24 @@ def join_nodes(trees: list[GrownTree]) -> AnyArray:
     return np.frombuffer(b"".join(tree.nodes.tobytes() for tree in trees), Node.dtype)
 
 
-def without_idle_splits(
+def _join_terms(
+    trees: list[GrownTree], places: AnyArray, sizes: Int32Array
+) -> tuple[AnyArray, Int32Array]:
+    """Return the terms and each tree's count, for a forest whose nodes were at these places."""
+    by_tree = [b"" if tree.terms is None else tree.terms.tobytes() for tree in trees]
+    terms = np.frombuffer(bytearray().join(by_tree), LeafTerm.dtype)
+    counts = np.array([*map(len, by_tree)], np.int32) // terms.itemsize
+    roots = np.cumsum([0, *(len(tree.nodes) for tree in trees)])
+    if len(terms) and len(places) < roots[-1]:
+        node_at = np.zeros(roots[-1], np.int64)
+        node_at[places] = np.arange(len(places))
+        leaves = node_at[roots[:-1].repeat(counts) + terms["leaf"]]
+        terms["leaf"] = leaves - (sizes.cumsum() - sizes).repeat(counts)
+        terms = terms[leaves.argsort(kind="stable")]
+    return terms, counts
+
+
+def _without_idle_splits(
     nodes: AnyArray, sizes: Int32Array
 ) -> tuple[AnyArray, Int32Array, AnyArray]:
     """Drop the nodes of symmetric trees that could not take their depth's split.

@@ -1,14 +1,6 @@
-"""Linear leaves: a ridge model of the numeric inputs that the way to each leaf splits on.
+"""Giving new trees linear leaves. `_backends/maths/linear_leaves.py` has the method."""
 
-A tree is grown and given its values as usual. The slopes are a Newton step too. Each term is
-centred on its mean in the leaf, weighted by the hessians, so the leaf's value stays the best one.
-
-The kernels sum the moments as integers. So that those cannot overflow, they see each input as a
-*factor* between -1 and 1: its distance from the middle of the leaf's range, over the largest.
-"""
-
-from types import SimpleNamespace
-from typing import Any
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -16,25 +8,25 @@ from gbdt_sk._backends.buffers import count_values, describe_block, spans
 from gbdt_sk._backends.layout import (
     MAX_TERM_VALUE,
     MAX_TERMS,
-    N_FACTORS,
+    N_MOMENTS,
+    LeafFit,
     LeafTerm,
     LinearLeaves,
     Prediction,
 )
-from gbdt_sk._backends.maths.linear_leaves import moment_scale
-from gbdt_sk._backends.maths.scales import gradient_quantity
 from gbdt_sk._backends.protocol import Backend, GrownTree, TreeProblem, read_on_host
 from gbdt_sk._data.labelled import EncodedData
-from gbdt_sk._model.forest import LEAF, Forest
+from gbdt_sk._losses.custom import CustomLoss
+from gbdt_sk._losses.normal import Normal
 from gbdt_sk._training.constraints import monotonic_columns
-from gbdt_sk._training.grown_trees import ForestMaker, join_nodes, unpack_trees, without_idle_splits
+from gbdt_sk._training.grown_trees import ForestMaker, join_nodes
 from gbdt_sk._training.request import FitRequest
 from gbdt_sk._training.settings import TreeSettings
-from gbdt_sk._utils import AnyArray, FloatArray, Int64Array
+from gbdt_sk._utils import FloatArray
 
 _BLOCK_CELLS = 1 << 20
-_LEAST_REACH = 1 / MAX_TERM_VALUE
-_LEAST_PENALTY = 1e-3  # of a term's own variance, for inputs that are nearly collinear
+# Under a link, a far-off row with a tiny hessian would throw its leaf's slopes ever further.
+_MAX_LINKED_STEP = 8.0
 
 
 def why_no_linear_leaves(request: FitRequest, settings: TreeSettings) -> str | None:
@@ -51,123 +43,61 @@ class LeafFitter:
     def __init__(
         self, backend: Backend, problem: TreeProblem, settings: TreeSettings, maker: ForestMaker
     ) -> None:
-        self._backend, self._parts, self._maker = backend, problem.parts, maker
-        self._settings = settings
-        tables = (part.data.table for part in problem.parts)
-        self._values = [backend.linear(count_values(each)).place(each) for each in tables]
+        self._backend, self._peers, xp = backend, problem.train.data.all_rows.peers, backend.arrays
+        self._parts = list[LinearLeaves]()
         for part in problem.parts:
-            part.rows.update(
-                keeps_leaves=True, leaves=backend.arrays.empty(part.scores.shape, np.uint32)
+            table = part.data.table
+            values = backend.linear(count_values(table)).place(table)
+            part.rows.update(keeps_leaves=True, leaves=xp.empty(part.scores.shape, np.uint32))
+            work = LinearLeaves(rows=part.rows, scores=part.scores, block=describe_block(values))
+            work.update(prediction=Prediction(n_rows=table.n_rows, n_outputs=len(part.scores)))
+            work.hold(values)
+            self._parts.append(work)
+        extremes = _find_extremes(backend, problem.train.data)
+        edges = [
+            np.empty(0) if feature.has_categories else np.r_[low, cuts, high]
+            for feature, cuts, low, high in zip(
+                maker.features, maker.bins.cuts, *extremes, strict=True
             )
-        self._is_numeric = np.array([not each.has_categories for each in maker.features])
-        extremes = zip(maker.bins.cuts, *_find_extremes(backend, problem.train.data), strict=True)
-        edges = [np.r_[low, cuts, high] for cuts, low, high in extremes]
-        self._edges = np.concatenate(edges).clip(-MAX_TERM_VALUE, MAX_TERM_VALUE)
-        self._first_edges = np.cumsum([0, *map(len, edges)])
-        # Cut points are quantiles, so this is about a standard deviation that outliers leave alone.
-        first, last = self._first_edges[:-1], self._first_edges[1:] - 1
-        sixth = (last - first) // 6
-        self._spreads = (self._edges[last - sixth] - self._edges[first + sixth]) / 2
+        ]
+        self._max_width = min(sum(len(each) > 0 for each in edges), MAX_TERMS)
+        has_units = settings.loss_type.is_of_residuals or settings.loss_type in (Normal, CustomLoss)
+        self._fit = LeafFit(
+            reg_lambda=settings.reg_lambda,
+            max_step=settings.max_delta_step or (np.inf if has_units else _MAX_LINKED_STEP),
+            first_edges=xp.ascontiguousarray(np.cumsum([0, *map(len, edges)], dtype=np.int64)),
+            edges=xp.ascontiguousarray(np.concatenate(edges).clip(-MAX_TERM_VALUE, MAX_TERM_VALUE)),
+        )
 
     def fit(self, trees: list[GrownTree], learning_rate: float) -> list[GrownTree]:
         """Take a tree of each output, while the gradients are still those that it was grown on."""
-        backend, train, forest = self._backend, self._parts[0], unpack_trees(self._maker, trees)
-        factors = self._choose_factors(forest)
-        if not factors["slope"].any():
+        backend, xp, fit, nodes = self._backend, self._backend.arrays, self._fit, join_nodes(trees)
+        if not (width := min(self._max_width, int(nodes["depth"].max()))):
             return trees
-        # The rows' leaves are numbered as the kernels grew them, with any idle splits.
-        is_leaf, sizes = (
-            forest.feature == LEAF,
-            np.array([len(each.nodes) for each in trees], np.int32),
+        starts = [*accumulate((len(each.nodes) for each in trees), initial=0)]
+        roots = xp.ascontiguousarray(np.array(starts, np.int32))
+        terms = xp.empty(len(nodes) * width, LeafTerm.dtype)
+        for work in self._parts:
+            work.prediction.update(n_trees=len(trees), roots=roots)
+            work.update(prediction=work.prediction, width=width, terms=terms)
+        fit.update(leaves=self._parts[0], learning_rate=learning_rate, n_nodes=len(nodes))
+        fit.update(nodes=xp.ascontiguousarray(nodes), systems=xp.empty((len(nodes), N_MOMENTS)))
+        backend.sum_leaf_moments(fit)
+        if self._peers.count > 1:
+            total = self._peers.sum(backend.fetch(fit.array("moments")).sum(axis=0))
+            fit.update(n_lanes=1, moments=xp.ascontiguousarray(total))
+        backend.solve_leaves(fit)
+        for work in self._parts:
+            backend.add_linear_leaves(work)
+        records = (
+            backend.fetch(terms.view(np.uint8)).reshape(-1).view((np.void, LeafTerm.dtype.itemsize))
         )
-        places = without_idle_splits(join_nodes(trees), sizes)[2][is_leaf]
-        roots = backend.arrays.ascontiguousarray(sizes.cumsum(dtype=np.int32) - sizes)
-        prediction = Prediction(n_outputs=len(trees), n_trees=len(trees), roots=roots)
-        work = LinearLeaves(prediction=prediction, n_nodes=sizes.sum(), width=factors.shape[1])
-        as_grown = np.zeros((work.n_nodes, work.width), LeafTerm.dtype)
-
-        def describe(part: int, terms: AnyArray) -> LinearLeaves:
-            scored, as_grown[places] = self._parts[part], terms
-            prediction.update(n_rows=scored.rows.n_rows)
-            work.update(prediction=prediction, rows=scored.rows, scores=scored.scores)
-            work.update(block=describe_block(self._values[part]))
-            work.update(terms=backend.arrays.ascontiguousarray(as_grown.ravel()))
-            return work
-
-        moments = backend.sum_leaf_moments(describe(0, factors))[places]
-        tree_of = np.arange(len(trees)).repeat(forest.tree_sizes)[is_leaf]
-        terms = self._solve(factors, train.data.all_rows.peers.sum(moments), tree_of, learning_rate)
-        for part, values in enumerate(self._values):
-            if len(values):
-                backend.add_linear_leaves(describe(part, terms))
-        terms["leaf"] = (np.flatnonzero(is_leaf) - forest.roots()[tree_of])[:, None]
-        by_tree = np.split(terms, np.searchsorted(tree_of, range(1, len(trees))))
+        by_tree = (records[start * width : stop * width] for start, stop in pairwise(starts))
+        used = (each[each.view(LeafTerm.dtype)["slope"] != 0] for each in by_tree)
         return [
-            tree._replace(terms=each[each["slope"] != 0])
-            for tree, each in zip(trees, by_tree, strict=True)
+            tree._replace(terms=each.view(LeafTerm.dtype))
+            for tree, each in zip(trees, used, strict=True)
         ]
-
-    def _choose_factors(self, forest: Forest) -> AnyArray:
-        """Return [leaf][place]: as terms, the factors of the first inputs on each path."""
-        features, low, high = paths = np.zeros((3, len(forest.feature), MAX_TERMS), np.int64)
-        features[:], left_children = LEAF, forest.left_children()
-        for nodes in forest.nodes_by_depth():
-            nodes = nodes[forest.feature[nodes] != LEAF]
-            feature, left, own = forest.feature[nodes], left_children[nodes], paths[:, nodes]
-            is_open = (own[0] == feature[:, None]) | (own[0] == LEAF)
-            at = np.flatnonzero(is_open.any(axis=1) & self._is_numeric[feature])
-            place, feature, first = is_open.argmax(axis=1)[at], feature[at], self._first_edges
-            whole = feature, first[feature], first[feature + 1] - 1
-            own[:, at, place] = np.where(own[0, at, place] == LEAF, whole, own[:, at, place])
-            paths[:, left] = paths[:, left + 1] = own
-            edge = first[feature] + 1 + forest.cut[nodes[at]]
-            high[left[at], place] = np.minimum(own[2, at, place], edge)
-            low[left[at] + 1, place] = np.maximum(own[1, at, place], edge)
-        width = np.count_nonzero((features != LEAF).any(axis=0))
-        features, low, high = paths[:, forest.feature == LEAF, :width]
-        edges, factors = self._edges, np.zeros(features.shape, LeafTerm.dtype)
-        middle = (edges[(low + high) // 2] + edges[(low + high + 1) // 2]) / 2
-        reach = np.maximum(abs(edges[high] - middle), abs(middle - edges[low]))
-        is_used = (features != LEAF) & (reach > _LEAST_REACH)
-        factors["feature"] = np.maximum(features, 0)
-        factors["centre"] = factors["stand_in"] = middle
-        np.divide(1.0, reach, out=factors["slope"], where=is_used)
-        return factors
-
-    def _solve(
-        self, factors: AnyArray, moments: Int64Array, outputs: Int64Array, learning_rate: float
-    ) -> AnyArray:
-        """Turn the leaves' factors into their terms."""
-        width, settings, train = factors.shape[1], self._settings, self._parts[0]
-        sums = moments.reshape(len(moments), -1, N_FACTORS)[..., : 1 + width].astype(np.float64)
-        cover = np.maximum(sums[:, 0, :1], 1.0)
-        means, own = sums[:, 0, 1:] / cover, np.arange(width)
-        matrix = sums[:, 1 : 1 + width, 1:] - sums[:, 0, 1:, None] * means[:, None]
-        gradients = sums[:, -1, 1:] - sums[:, -1, :1] * means
-        # Each row's rounding may have moved each sum.
-        noise, variances = 2.0 * N_FACTORS * train.data.weights.count, matrix[:, own, own]
-        varies = (variances > noise) & (factors["slope"] != 0)
-        matrix *= varies[:, None] & varies[..., None]
-        gradient_scale, hessian_scale = self._read_scales()[:, outputs, None]
-        spreads = np.minimum(self._spreads[factors["feature"]] * factors["slope"], 1e30)
-        penalties = min(settings.reg_lambda, 1e30) * hessian_scale * spreads * spreads
-        matrix[:, own, own] += noise + _LEAST_PENALTY * abs(variances) + penalties
-        steps = _solve_symmetric(matrix, -gradients * varies) * (hessian_scale / gradient_scale)
-        if settings.max_delta_step:
-            largest = (abs(steps) * (1 + abs(means))).cumsum(axis=1)[:, -1:]
-            steps *= settings.max_delta_step / np.maximum(largest, settings.max_delta_step)
-        terms = factors.copy()
-        terms["centre"] += means / np.where(varies, factors["slope"], np.inf)
-        terms["slope"] *= learning_rate * steps
-        return terms
-
-    def _read_scales(self) -> FloatArray:
-        """Return [gradient, hessian][output]: what the kernels multiplied the moments by."""
-        train = self._parts[0]
-        peaks, totals = self._backend.fetch(train.sums)
-        rows: Any = SimpleNamespace(**vars(train.rows) | {"peaks": peaks, "totals": totals})
-        quantities = [gradient_quantity(rows, output) for output in range(len(train.scores))]
-        return np.array([[moment_scale(rows, each + at) for each in quantities] for at in (0, 1)])
 
 
 def _find_extremes(backend: Backend, data: EncodedData) -> FloatArray:
@@ -189,15 +119,3 @@ def _find_extremes(backend: Backend, data: EncodedData) -> FloatArray:
         low, high = np.minimum(low, least), np.maximum(high, greatest)
     low, high = peers.min(low), peers.max(high)
     return np.where(low <= high, [low, high], 0.0) + 0.0
-
-
-def _solve_symmetric(matrices: FloatArray, sides: FloatArray) -> FloatArray:
-    """Solve each positive definite system from its upper triangle. LAPACK's last bits vary."""
-    for at in range(sides.shape[1]):
-        ratios = matrices[:, at, at + 1 :] / matrices[:, at, at, None]
-        matrices[:, at + 1 :, at + 1 :] -= ratios[..., None] * matrices[:, None, at, at + 1 :]
-        sides[:, at + 1 :] -= ratios * sides[:, at, None]
-    for at in reversed(range(sides.shape[1])):
-        sides[:, at] /= matrices[:, at, at]
-        sides[:, :at] -= matrices[:, :at, at] * sides[:, at, None]
-    return sides

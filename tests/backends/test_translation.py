@@ -24,12 +24,10 @@ from gbdt_sk._backends.maths import binning, sampling
 from gbdt_sk._backends.maths import growth as steps
 from gbdt_sk._backends.maths import scales as scaling
 from gbdt_sk._backends.structs import Float64, Pointer, Struct, UInt64
-from gbdt_sk._losses import loss_names, loss_types
+from gbdt_sk._losses import loss_types
 
 N_CALLS = 20_000
-LOSSES = [
-    loss_types()[name].derivatives for name in loss_names("regressor") + loss_names("classifier")
-]
+LOSSES = [each.derivatives for each in loss_types().values() if "derivatives" in vars(each)]
 SCALARS = (float, int, bool, UInt64)
 # Those that take structs are compared below, on the state of real fits.
 FUNCTIONS = [

@@ -17,11 +17,14 @@ from tests.tables import ids, numbers
 xgboost = pytest.importorskip("xgboost")
 REFUSED = dict.fromkeys(["three quantiles", "accurate quantiles"], "quantile")
 REFUSED |= dict.fromkeys(["dates and arithmetic", "text", "best"], "derived_features=None")
+REFUSED |= dict.fromkeys(["normal", "accurate normal"], 'loss="normal"')
+REFUSED |= {name: "linear_tree" for name in CONFIGURATIONS if name.startswith("linear leaves")}
 REFUSED |= {"declared levels": "whole numbers 0 to"} | {
     name: "target_encoding_above=None"
     for name in CONFIGURATIONS
     if name.startswith(("target encoding", "refit in strides", "accurate regression"))
     or name.startswith(("joint effects", "accurate with levels", "folds of", "folds in"))
+    or name.endswith("with folds")
 }
 
 

@@ -96,7 +96,8 @@ MODELS = {
         ),
         Y,
     ),
-    # What format 8 added: errors, survival baselines, and rounds of several trees.
+    # What format 8 added: errors, survival baselines, rounds of several trees, and terms.
+    "linear-leaves": (GBDTRegressor(linear_tree=True, **SMALL), Y),
     "normal": (GBDTRegressor(loss="normal", **SMALL), Y),
     "cox": (GBDTSurvival(**SMALL), TIMES),
     "aft": (GBDTSurvival(loss="aft", **SMALL), TIMES),

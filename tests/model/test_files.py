@@ -385,20 +385,39 @@ def test_a_mutated_file_is_refused_or_works(either_model, path):
     assert outcomes.count("works") > 50
 
 
-def test_a_mutated_derived_column_is_refused_or_works(path):
-    released.fit("derived", "cpu").save_model(path)
+@pytest.mark.parametrize(
+    ("name", "place"),
+    [
+        ("derived", "derived"),
+        ("linear-leaves", "forest terms"),
+        ("normal", "errors"),
+        ("cox", "baseline"),
+        ("aft", "baseline"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # a valid slope or scale may overflow
+def test_a_mutated_part_is_refused_or_works(name, place, path):
+    released.fit(name, "cpu").save_model(path)
     document, rng, n_refused = read_file(path), random.Random(0), 0
-    derived, rows = json.dumps(document["model"]["derived"]), released.SALES[:20]
+    *outer, field = place.split()
+    holder = document["model"][outer[0]] if outer else document["model"]
+    text, rows = json.dumps(holder[field]), released.TABLES.get(name, released.FRAME)[:20]
     for _ in range(300):
-        changed = {"model": json.loads(derived)}
+        changed = {"model": json.loads(text)}
         mutate(changed, rng)
-        document["model"]["derived"] = changed.get("model")
+        holder[field] = changed.get("model")
         data = json.dumps(document, separators=(",", ":")).encode()
         path.write_bytes(data[:-1] + f',"checksum":"{hashlib.sha256(data).hexdigest()}"}}'.encode())
         try:
-            assert load_model(path).predict(rows).shape == (20,)
+            opened = load_model(path)
         except ModelFormatError:
             n_refused += 1
+            continue
+        assert opened.predict(rows).shape == (20,)
+        if field == "baseline" and holder[field]:
+            assert opened.predict_survival_function(rows, [1, 9]).shape == (20, 2)
+        elif field == "errors" and holder[field]:
+            assert opened.predict_interval(rows, 0.4).shape == (20, 2)
     assert 200 < n_refused < 300
 
 

@@ -19,7 +19,7 @@ from tests.tables import to_classes
 
 FIXTURES = Path(__file__).with_name("fixtures")
 FIRST_VERSIONS = {"encoded": 2, "joint": 3, "named": 4, "folds": 4, "vectors": 5, "derived": 6}
-FIRST_VERSIONS |= {"long": 7, "normal": 8, "cox": 8, "aft": 8, "forests": 8}
+FIRST_VERSIONS |= {"long": 7, "normal": 8, "cox": 8, "aft": 8, "forests": 8, "linear-leaves": 8}
 WRITTEN = [
     (version, name)
     for name in MODELS

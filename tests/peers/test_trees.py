@@ -22,6 +22,7 @@ def can_be_spread(configuration):
     needs_a_sort = "roc_auc" in params.get("eval_metric", [])
     has_sparse_bins = "sparse" in configuration.table or params.get("max_bin", 0) > 256
     needs_all_rows = hasattr(params.get("cv"), "split") or "text_features" in params
+    needs_all_rows |= params.get("loss") in ("cox", "aft")
     return not (configuration.queries or needs_a_sort or has_sparse_bins or needs_all_rows)
 
 
@@ -122,7 +123,8 @@ def test_a_category_costs_one_message_with_the_smaller_children(device):
     short, long = (
         fit_together(each, {"X": X, "y": y}, [0, 0, 1, 1])[0].received[1] for each in models
     )
-    in_histograms = [size // (32 * 256 * 16) for size in long[len(short) :]]
+    # A fit's last message is about its targets' signs.
+    in_histograms = [size // (32 * 256 * 16) for size in long[len(short) - 1 : -1]]
     assert in_histograms == [1, 1, 2, 4, 0, 0, 0]  # then the leaves, the peaks and the totals
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from scipy.special import logit
 
 from gbdt_sk import GBDTClassifier, GBDTRegressor, LinearBooster, LinearBoosterClassifier
 from tests.compare import assert_same_bits, forest_of
@@ -28,7 +29,11 @@ def worth_of_coalitions(model, X):
     def expect(node, known):
         feature, children = forest.feature[node], (left[node], left[node] + 1)
         if feature < 0:
-            return np.full(len(table), forest.value[node])
+            total = np.full(len(table), forest.value[node])
+            for _, feature, slope, centre, stand_in in forest.terms[forest.term_leaves() == node]:
+                if column_of[feature] in known:
+                    total += slope * (np.nan_to_num(table[:, feature], nan=stand_in) - centre)
+            return total
         below = [expect(child, known) for child in children]
         if column_of[feature] not in known:
             return np.average(below, axis=0, weights=forest.cover[list(children)])
@@ -81,8 +86,9 @@ def by_definition(worth, n):
             *ids(),
         ),
         (GBDTRegressor(n_estimators=3), *sparse_table(1500, 6)),
+        (GBDTClassifier(n_estimators=3, max_depth=5, linear_tree=True), FRAME, to_classes(Y, 3)),
     ],
-    ids=["frame", "deep", "many bins", "classes", "encoded", "sparse"],
+    ids=["frame", "deep", "many bins", "classes", "encoded", "sparse", "linear leaves"],
 )
 def test_against_brute_force(model, X, y, device):
     rows = X[:140]
@@ -100,6 +106,9 @@ def test_a_row_sums_to_its_raw_score_with_the_same_bits_anywhere(name, device):
     offset = {"offset": uniform(0, X.shape[0], fitted.n_outputs)} if fitted.has_offset else {}
     raw = getattr(model, "decision_function", model.predict)(X, **offset)
     raw = np.log(raw) if model.loss in ("poisson", "gamma", "tweedie") else raw
+    raw = logit(raw) if model.loss == "cross_entropy" else raw
+    if model.loss == "normal":
+        raw = np.c_[raw, np.log(model.predict(X, return_std=True)[1])]
     values = model.set_params(n_jobs=1).shap_values(X, **offset)
     assert values.shape == (X.shape[0], X.shape[1] + 1, *raw.shape[1:])
     sums = values.sum(axis=1)

@@ -22,6 +22,7 @@ WAVY = Y + 2 * np.sin(5 * FRAME["x2"]) + 2 * np.cos(4 * FRAME["x1"].fillna(0))
 )
 def test_a_sweep_never_goes_against_its_direction(loss, params, device):
     cls, y = (GBDTClassifier, WAVY > 6) if loss == "log_loss" else (GBDTRegressor, np.exp(WAVY / 4))
+    y = y / y.max() if loss == "cross_entropy" else y
     directions = {"x2": 1, "x1": -1}
     model = cls(loss=loss, n_estimators=30, monotonic_cst=directions, device=device, **params)
     predict = getattr(model.fit(FRAME, y), "decision_function", model.predict)

@@ -25,6 +25,7 @@ from gbdt_sk._backends.layout import (
     DeviceData,
     Explanation,
     Intervention,
+    LeafFit,
     LinearLeaves,
     Prediction,
     Ranking,
@@ -181,13 +182,17 @@ class CpuBackend:
         threads = self._threads_for(n_rows * work.prediction.n_trees, _SLOW_WALKS_PER_THREAD)
         threads.run(linear_leaves.add_linear_leaves, work, -(-n_rows // WALK_ROWS))
 
-    def sum_leaf_moments(self, work: LinearLeaves) -> Int64Array:
-        threads = self._threads_for(work.prediction.n_rows, _SLOW_WALKS_PER_THREAD)
-        moments = buffers.aligned(np, (threads.n_threads, work.n_nodes, N_MOMENTS), np.int64)
-        moments.fill(0)
-        work.update(n_lanes=len(moments), moments=moments)
-        threads.run(linear_leaves.sum_leaf_moments, work, len(moments))
-        return np.asarray(moments.sum(axis=0))
+    def sum_leaf_moments(self, fit: LeafFit) -> None:
+        n_trees, n_rows = fit.leaves.prediction.n_trees, fit.leaves.prediction.n_rows
+        threads = self._threads_for(n_rows * n_trees, _SLOW_WALKS_PER_THREAD)
+        n_lanes = min(threads.n_threads, -(-n_rows // (4 * fit.n_nodes)) or 1)
+        moments = buffers.aligned(np, (n_lanes, fit.n_nodes, N_MOMENTS), np.int64)
+        fit.update(n_lanes=n_lanes, moments=moments)
+        threads.run(linear_leaves.choose_leaf_factors, fit, n_trees)
+        threads.run(linear_leaves.sum_leaf_moments, fit, n_lanes)
+
+    def solve_leaves(self, fit: LeafFit) -> None:
+        self._threads.run(linear_leaves.solve_leaves, fit, fit.leaves.prediction.n_trees)
 
     def bin_whole(self, prediction: Prediction, bins: BinCuts, table: Table) -> None:
         self._threads_for(buffers.count_values(table), _PREDICT_WORK_PER_THREAD)

@@ -25,6 +25,7 @@ from gbdt_sk._backends.layout import (
     DeviceData,
     Explanation,
     Intervention,
+    LeafFit,
     LinearLeaves,
     Prediction,
     Ranking,
@@ -42,7 +43,7 @@ _PREDICTION_BYTES = 256 << 20
 # Fewer labels than this are faster to copy as they are than to turn into bytes first.
 _MANY_LABELS = 1 << 18
 # Small trees' moments are held several times over, so that fewer atomics collide.
-_SPREAD_NODES = 4096
+_SPREAD_NODES, _MAX_COPIES = 4096, 16
 # A forked child may not call CUDA, not even to free what it inherited.
 _inherited: list[Any] = []
 
@@ -156,13 +157,19 @@ class CudaBackend:
     def add_linear_leaves(self, work: LinearLeaves) -> None:
         self._gpu.launch("add_linear_leaves", self._gpu.blocks_for(work.prediction.n_rows), work)
 
-    def sum_leaf_moments(self, work: LinearLeaves) -> Int64Array:
-        gpu, n_lanes = self._gpu, max(_SPREAD_NODES // work.n_nodes, 1)
-        moments = gpu.zeros((n_lanes, work.n_nodes, layout.N_MOMENTS), np.int64)
-        work.update(n_lanes=n_lanes, moments=moments)
-        n_blocks = gpu.blocks_for(layout.N_FACTORS * work.prediction.n_rows)
-        gpu.launch("sum_leaf_moments", n_blocks, work)
-        return gpu.fetch(moments.sum(axis=0))
+    def sum_leaf_moments(self, fit: LeafFit) -> None:
+        gpu, data, n_lanes = (
+            self._gpu,
+            fit.leaves.prediction,
+            1 + min(_SPREAD_NODES // fit.n_nodes, _MAX_COPIES - 1),
+        )
+        moments = gpu.zeros((n_lanes, fit.n_nodes, layout.N_MOMENTS), np.int64)
+        fit.update(n_lanes=n_lanes, moments=moments)
+        gpu.launch("choose_leaf_factors", data.n_trees, fit, n_threads=1)
+        gpu.launch("sum_leaf_moments", gpu.blocks_for(layout.N_FACTORS * data.n_rows), fit)
+
+    def solve_leaves(self, fit: LeafFit) -> None:
+        self._gpu.launch("solve_leaves", fit.leaves.prediction.n_trees, fit)
 
     def bin_whole(self, prediction: Prediction, bins: BinCuts, table: Table) -> None:
         self._reader.bin_whole(prediction, bins, table)

@@ -5,8 +5,14 @@ import numpy as np
 from gbdt_sk._backends.cpu.predict.walk import WALK_ROWS, walk_rows
 from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array
 from gbdt_sk._backends.cpu.runtime.intrinsics import add_moments, pointer_at, prefetch_far
-from gbdt_sk._backends.layout import N_FACTORS, N_MOMENTS, LinearLeaves
-from gbdt_sk._backends.maths.linear_leaves import moment_scale, term_of
+from gbdt_sk._backends.layout import N_FACTORS, N_MOMENTS, LeafFit, LinearLeaves
+from gbdt_sk._backends.maths.linear_leaves import (
+    choose_factors,
+    moment_scale,
+    penalty_of_tree,
+    solve_leaf,
+    term_of,
+)
 from gbdt_sk._backends.maths.primitives import lesser
 from gbdt_sk._backends.maths.scales import gradient_quantity
 from gbdt_sk._backends.structs import Float64, Pointer, UInt32
@@ -67,14 +73,21 @@ def add_linear_leaves(work: LinearLeaves, task: int) -> None:
 
 
 @Kernel
-def sum_leaf_moments(work: LinearLeaves, lane: int) -> None:
+def choose_leaf_factors(fit: LeafFit, tree: int) -> None:
+    choose_factors(fit, tree)
+
+
+@Kernel
+def sum_leaf_moments(fit: LeafFit, lane: int) -> None:
     """A lane takes tiles of rows in turn with the others."""
-    data, train = work.prediction, work.rows
+    work, data, train = fit.leaves, fit.leaves.prediction, fit.leaves.rows
     leaves, factors = stack_array(WALK_ROWS, np.uint32), stack_array(_TILE_FACTORS, np.float64)
-    moments = advance(work.moments, lane * work.n_nodes * N_MOMENTS)
+    moments = advance(fit.moments, lane * fit.n_nodes * N_MOMENTS)
+    for cell in range(fit.n_nodes * N_MOMENTS):
+        moments[cell] = 0
     for place in range(_TILE_FACTORS):
         factors[place] = 0.0 if place % N_FACTORS else 1.0
-    for start in range(lane * WALK_ROWS, data.n_rows, work.n_lanes * WALK_ROWS):
+    for start in range(lane * WALK_ROWS, data.n_rows, fit.n_lanes * WALK_ROWS):
         for tree in range(data.n_trees):
             _find_terms(work, tree, start, leaves, factors)
             quantity = gradient_quantity(train, tree)
@@ -87,3 +100,11 @@ def sum_leaf_moments(work: LinearLeaves, lane: int) -> None:
                 hessian = gradients[data.n_rows + row] * hessian_scale * repeats
                 sums = advance(moments, leaves[row] * N_MOMENTS)
                 add_moments(sums, advance(factors, row * N_FACTORS), hessian, gradient)
+
+
+@Kernel
+def solve_leaves(fit: LeafFit, tree: int) -> None:
+    reg_lambda = penalty_of_tree(fit, tree)
+    for index in range(fit.leaves.prediction.roots[tree], fit.leaves.prediction.roots[tree + 1]):
+        if not fit.nodes[index].left:
+            solve_leaf(fit, tree, index, reg_lambda)

@@ -25,11 +25,15 @@ extern "C" __global__ void add_linear_leaves(LinearLeaves work) {
   }
 }
 
+// One block of one thread for each tree: a child needs its parent's ranges.
+extern "C" __global__ void choose_leaf_factors(LeafFit fit) { choose_factors(fit, blockIdx.x); }
+
 // A row has a thread for each factor, so that neighbours add to neighbouring cells.
-extern "C" __global__ void sum_leaf_moments(LinearLeaves work) {
+extern "C" __global__ void sum_leaf_moments(LeafFit fit) {
+  const LinearLeaves &work = fit.leaves;
   const Prediction &data = work.prediction;
   const DeviceData &train = work.rows;
-  i64 *moments = work.moments + blockIdx.x % work.n_lanes * work.n_nodes * N_MOMENTS;
+  i64 *moments = fit.moments + blockIdx.x % fit.n_lanes * fit.n_nodes * N_MOMENTS;
   int second = threadIdx.x % N_FACTORS;
   if (second > work.width) return;
   for (i64 tree = 0; tree < data.n_trees; tree++) {
@@ -47,5 +51,16 @@ extern "C" __global__ void sum_leaf_moments(LinearLeaves work) {
       }
       atomic_add(sums + N_FACTORS * N_FACTORS, round_moment(gradient * own));
     }
+  }
+}
+
+// A block for each tree.
+extern "C" __global__ void __launch_bounds__(ROW_THREADS) solve_leaves(LeafFit fit) {
+  const int *roots = fit.leaves.prediction.roots + blockIdx.x;
+  __shared__ double reg_lambda;
+  if (!threadIdx.x) reg_lambda = penalty_of_tree(fit, blockIdx.x);
+  __syncthreads();
+  for (i64 index = roots[0] + threadIdx.x; index < roots[1]; index += blockDim.x) {
+    if (!fit.nodes[index].left) solve_leaf(fit, blockIdx.x, index, reg_lambda);
   }
 }
