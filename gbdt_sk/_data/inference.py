@@ -18,7 +18,7 @@ from gbdt_sk._peers import Peers
 
 # Above this many categories, a split on the rare ones would memorise their rows.
 FEW_CATEGORIES = 32
-_MAX_ENCODED_CATEGORIES = 65_535
+MAX_ENCODED_CATEGORIES = 65_535
 _NUMBER = Feature("number")
 _PRECEDENCE = ("missing", "number", "duration", "datetime", "text")
 
@@ -72,7 +72,7 @@ def infer_schema(
             tally = source.peers.merge(own, _join_tallies)
             categories = _rank_categories(tally, min_level_count, 1 + drops_lone)
             is_encoded = encoded_above is not None and len(categories) > encoded_above
-            n_kept = _MAX_ENCODED_CATEGORIES if is_encoded else max_categories
+            n_kept = MAX_ENCODED_CATEGORIES if is_encoded else max_categories
             categories = sorted(categories[:n_kept], key=str)
             has_missing = source.peers.any(sum(own.count_of.values()) < n_counted)
             profile = profile_categories(tally.count_of, categories, has_missing)
@@ -249,7 +249,7 @@ def widen_schema(first: Schema, second: Schema, limit: int, encoded_above: int |
         by_key = {str(each): each for each in (*own.categories, *other.categories)}
         by_key |= {str(each): each for each in own.categories}
         is_encoded = encoded_above is not None and len(by_key) > encoded_above
-        kept = list(by_key.values())[: _MAX_ENCODED_CATEGORIES if is_encoded else limit]
+        kept = list(by_key.values())[: MAX_ENCODED_CATEGORIES if is_encoded else limit]
         is_category = own.kind == "category"
         widened = replace(own, categories=tuple(sorted(kept, key=str)))
         features.append(widened if is_category else own)

@@ -8,14 +8,15 @@ import numpy as np
 from narwhals.dependencies import is_pandas_dataframe
 
 from gbdt_sk._data import Source
+from gbdt_sk._data.messages import warn_user
 from gbdt_sk._data.targets import as_numbers, read_numeric_targets, read_vector
 from gbdt_sk._utils import AnyArray, FloatArray
 
 _LOWER, _UPPER = re.compile("lower|left", re.IGNORECASE), re.compile("upper|right", re.IGNORECASE)
 _EVENT = re.compile("event|status|dea(d|th)|died", re.IGNORECASE)
 _TIME = re.compile("time|duration|days|weeks|months|years", re.IGNORECASE)
-_CENSORED = re.compile("censored|alive|surviv(ed|or)", re.IGNORECASE)
-_FEW_CODES = 3
+_CENSORED = re.compile("censor|cnsr|alive|surviv(ed|or)", re.IGNORECASE)
+_FEW_CODES = 9
 
 
 class _Column(NamedTuple):
@@ -28,6 +29,11 @@ def read_bounds(y: Any, name: str, source: Source) -> tuple[FloatArray, FloatArr
     columns = _split_columns(y, name)
     if len(columns) == 1:
         times = _read_times(columns[0].values, name, source)
+        if _are_flags(times):
+            warn_user(
+                f"{name} is one column of 0 and 1, which is read as times. If it says whether "
+                "there was an event, pass the times beside it."
+            )
         return times, times
     if len(columns) != 2:
         raise ValueError(

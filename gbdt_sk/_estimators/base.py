@@ -18,6 +18,7 @@ from gbdt_sk._backends import Context, draw_seed, resolve_context, select
 from gbdt_sk._backends.protocol import Backend, on_host, open_source
 from gbdt_sk._data import Source, is_on_gpu
 from gbdt_sk._data.labelled import CheckedData, RawData
+from gbdt_sk._data.messages import warn_user
 from gbdt_sk._data.names import headers_of, match_headers
 from gbdt_sk._data.targets import read_groups, read_offsets, read_queries, read_vector, read_weights
 from gbdt_sk._estimators import parameters
@@ -38,6 +39,7 @@ from gbdt_sk._peers import ALONE, RowPartition
 from gbdt_sk._predict.conformal import with_signs
 from gbdt_sk._predict.predictor import Predictor
 from gbdt_sk._training.constraints import monotonic_columns, warn_of_ambiguous_columns
+from gbdt_sk._training.folds import are_new_rows, digest_training_rows
 from gbdt_sk._training.presets import AUTO
 from gbdt_sk._training.request import FitRequest
 from gbdt_sk._training.state import ProgressStore
@@ -46,6 +48,12 @@ from gbdt_sk._utils import AnyArray, FloatArray
 _PICKLED_MODEL = "_gbdt_sk"
 _FITTED = {"_predictor", "best_score_", "classes_", "coef_", "evals_result_", "intercept_"}
 _FITTED |= {"feature_names_in_", "n_features_in_", "n_iter_", "oof_prediction_", "resolved_params_"}
+
+
+class Batch(NamedTuple):
+    """What `partial_fit` was told beyond the rows."""
+
+    classes: Any
 
 
 class Booster(CommonParameters, BaseEstimator):
@@ -57,6 +65,7 @@ class Booster(CommonParameters, BaseEstimator):
     _predictor_type: ClassVar[type[Predictor]]
     _accepts_several_targets: ClassVar[bool] = True
     _has_queries: ClassVar[bool] = False
+    _batch: Batch | None = None  # only in the copy that takes a `partial_fit`
     _predictor: Predictor
     loss: Any
     categorical_features: Any
@@ -88,6 +97,34 @@ class Booster(CommonParameters, BaseEstimator):
         """
         given = RawData(X, y, sample_weight, offset)
         return self._fit(given, RawData(X_val, y_val, sample_weight_val, offset_val))
+
+    @fill_docstring
+    def partial_fit(
+        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, *, offset: Any = None
+    ) -> Self:
+        """Add `n_estimators` rounds that learn from this batch, or fit the first ones.
+
+        New trees also learn new ranges and categories. If this raises, the estimator is as it was.
+
+        Parameters
+        ----------
+        $batch_data
+
+        Returns
+        -------
+        self
+        """
+        return self._fit_batch(RawData(X, y, sample_weight, offset), classes)
+
+    def _fit_batch(self, given: RawData, classes: Any) -> Self:
+        if classes is not None and not is_classifier(self):
+            raise ValueError(
+                f"{type(self).__name__} takes no classes. Pass weights as sample_weight=."
+            )
+        stand_in = object.__new__(type(self))
+        stand_in.__dict__ = vars(self) | {"warm_start": True, "_batch": Batch(classes)}
+        self._set_model(stand_in._fit(given, RawData(None, None, None, None))._predictor.model)
+        return self
 
     def _fit(self, given: RawData, given_val: RawData) -> Self:
         self._set_model(self._learn(given, given_val))
@@ -154,8 +191,38 @@ class Booster(CommonParameters, BaseEstimator):
             )
             request = self._with_splits(backend, replace(request, **overrides), given)
             warn_of_ambiguous_columns(request)
+            request, params = self._going_on(backend, request, params)
             model = self._fit_model(backend, request, params | {"random_state": context.seed})
-            return replace(with_signs(model, train, request.warm_model), target_names=target_names)
+            model = replace(with_signs(model, train, request.warm_model), target_names=target_names)
+            if request.warm_model and model.core is request.warm_model.core:
+                return model
+            return replace(model, rows_digest=digest_training_rows(backend, request, model.schema))
+
+    def _going_on(
+        self, backend: Backend, request: FitRequest, params: dict[str, Any]
+    ) -> tuple[FitRequest, dict[str, Any]]:
+        """Decide `has_new_rows`. A caller that has set it asks for that in the plain preset too."""
+        warm = request.warm_model
+        if self._batch:
+            if params["n_estimators"] != AUTO:
+                params = params | {"n_estimators": params["n_estimators"] + request.n_warm_rounds}
+            if (
+                request.n_classes
+                and not request.n_targets
+                and not request.train.class_totals(request.n_classes).all()
+            ):
+                request = replace(request, base_score=0.0)  # or an absent class would start at -35
+            return replace(request, is_batch=True, has_new_rows=warm is not None), params
+        if not are_new_rows(backend, request):
+            return replace(request, has_new_rows=False), params
+        if params.get("preset") != "plain" or request.has_new_rows:
+            return replace(request, has_new_rows=True), params
+        warn_user(
+            'The rows have changed, but warm_start with preset="plain" keeps the cut points and '
+            "categories of the first fit, and so cannot learn new ranges or categories. "
+            "partial_fit learns them."
+        )
+        return request, params
 
     def _check_data(self, backend: Backend, suffix: str, given: RawData) -> CheckedData:
         """Return the rows of positive weight, their targets still as the user gave them."""

@@ -129,8 +129,9 @@ _PARTS = {
         Scale the refitted trees by the factor, from 0.7 to 1, that was best on the held-out rows.
     $watching
     warm_start : bool, default=False
-        Add rounds to the fitted model, with the first fit's seed, cut points, categories, classes
-        and ``"auto"`` choices. `n_estimators` is then the total.""",
+        Add rounds to the fitted model, with the first fit's seed, classes and ``"auto"`` choices.
+        `n_estimators` is then the total. On changed rows the new trees learn as in `partial_fit`,
+        except in the plain preset.""",
     "linear_parameters": """
     n_estimators : int or "auto" [1000 more], default="auto"
         The most rounds to run. A round is one pass of coordinate descent.
@@ -154,7 +155,7 @@ _PARTS = {
         0 runs every round.
     $watching
     warm_start : bool, default=False
-        Go on from the fitted coefficients, with the first fit's categories, classes and seed.
+        Go on from the fitted coefficients, with the first fit's classes and seed.
         `n_estimators` is then the total.""",
     "categorical_features": """
     categorical_features : "from_dtype", None or array-like, default="from_dtype"
@@ -194,6 +195,13 @@ _PARTS = {
         The targets, or the class labels. Several labels are columns of 0 and 1.
     sample_weight : array-like of shape (n_samples,), default=None
         Weights act as repeats of the rows; zero removes a row.""",
+    "batch_data": """
+    X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+    y : array-like of shape (n_samples,) or (n_samples, n_targets)
+    classes : array-like of shape (n_classes,), default=None
+        For a classifier whose first batch may lack some: the labels of all batches.
+    sample_weight : array-like of shape (n_samples,), default=None
+    offset : array-like, default=None""",
     "groups": """
     groups : array-like of shape (n_samples,), default=None
         An id for each row's person, site or other unit, where new rows will be of new units. No

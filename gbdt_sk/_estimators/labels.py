@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gbdt_sk._data.labelled import CheckedData
-from gbdt_sk._data.messages import warn_user
+from gbdt_sk._data.messages import quote, warn_user
 from gbdt_sk._data.scalars import content_of_type, to_category
 from gbdt_sk._data.targets import check_heaviest, text_hint
 from gbdt_sk._data.weights import count_labels
@@ -43,6 +43,17 @@ def find_classes(data: CheckedData) -> tuple[AnyArray, CheckedData]:
     return classes, replace(data, targets=positions.astype(np.uint16, copy=False))
 
 
+def declare_classes(given: Any, known: AnyArray | None, data: CheckedData) -> AnyArray:
+    """Return the sorted labels of `partial_fit`'s argument, which must be any that are `known`."""
+    labels = np.asarray(given)
+    if labels.ndim != 1 or len(set(labels.tolist())) < 2:
+        raise ValueError(f"classes must be a list of at least two labels; got {quote(given)}.")
+    classes, _ = find_classes(replace(data, targets=labels, label_type=None))
+    if known is not None and [*map(_key, classes)] != [*map(_key, known)]:
+        raise ValueError(f"classes must be those of the first fit, {known[:10].tolist()}.")
+    return classes if known is None else known
+
+
 def read_indicators(data: CheckedData, name: str) -> tuple[AnyArray, CheckedData]:
     """Return 0 and 1 in the type of a 2-D y, and the rows with those as targets."""
     y = data.targets
@@ -74,7 +85,10 @@ def keep_classes(data: CheckedData, classes: AnyArray, caller: str) -> CheckedDa
     """Give later rows their labels' positions among the first fit's classes."""
     targets, unknown = _positions_in(classes, data, "y")
     if unknown:
-        raise ValueError(f"{caller} cannot add classes, but y has the new labels {unknown}.")
+        advice = " Give its first call all of them, as classes=." * (caller == "partial_fit")
+        raise ValueError(
+            f"{caller} cannot add classes, but y has the new labels {unknown}.{advice}"
+        )
     return replace(data, targets=targets.astype(np.uint16))
 
 

@@ -84,6 +84,30 @@ class GBDTRanker(TreeBooster):
         given = RawData(X, y, sample_weight, offset, groups, qid)
         return self._fit(given, RawData(X_val, y_val, sample_weight_val, offset_val, qid=qid_val))
 
+    @docstrings.fill_docstring
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any,
+        classes: Any = None,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        qid: Any = None,
+    ) -> Self:
+        """Add `n_estimators` rounds that learn from this batch of whole queries.
+
+        Parameters
+        ----------
+        $batch_data
+        qid : array-like of shape (n_samples,), default=None
+
+        Returns
+        -------
+        self
+        """
+        return self._fit_batch(RawData(X, y, sample_weight, offset, qid=qid), classes)
+
     @checks_keywords
     def predict(self, X: Any, *, offset: Any = None) -> FloatArray:
         """Return a score for each row. Within a query, higher comes first."""

@@ -129,6 +129,12 @@ class GBDTSurvival(TreeBooster):
             raise ValueError(
                 "y has no event among its rows of positive weight. At least one is needed."
             )
+        stops = validations and params["early_stopping"] is not False
+        if stops and not np.isfinite(outcomes(validations[-1])[:, 1]).any():
+            raise ValueError(
+                "y_val has no event, so it cannot tell when to stop. Pass other rows, or set "
+                "early_stopping=False."
+            )
         if params["loss"] == "cox":
             _refuse_intervals(train, "y")
             for each in validations:

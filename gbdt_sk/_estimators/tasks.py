@@ -184,11 +184,14 @@ class Classifier(ClassifierMixin, Conformal):
                 [labels.read_indicators(each, "y_val")[1] for each in validations],
                 classes,
             )
-        warm = self._warm_model()
-        if warm is None or warm.classes is None:
+        warm, caller = self._warm_model(), "partial_fit" if self._batch else "warm_start"
+        known = warm.classes if warm else None
+        if self._batch and self._batch.classes is not None:
+            known = labels.declare_classes(self._batch.classes, known, train)
+        if known is None:
             classes, train = labels.find_classes(train)
         else:
-            classes, train = warm.classes, labels.keep_classes(train, warm.classes, "warm_start")
+            classes, train = known, labels.keep_classes(train, known, caller)
         validations = [labels.match_classes(each, classes) for each in validations]
         if class_weight is not None:
             of_class = labels.weights_of_classes(class_weight, classes, train)

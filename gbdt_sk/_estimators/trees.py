@@ -141,6 +141,8 @@ class TreeBooster(TreeParameters, Booster):
         if check_cv(self.cv) is not None:
             if given_val.X is not None:
                 raise ValueError("cv and X_val both choose the validation rows. Give only one.")
+            if self._batch:
+                raise ValueError("cv cannot be used with partial_fit.")
             if self._warm_model():
                 raise ValueError("cv cannot be used to go on with warm_start. Pass X_val instead.")
         return super()._check_call(given, given_val)

@@ -3,11 +3,18 @@
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
+
 from gbdt_sk._backends.protocol import Backend
-from gbdt_sk._data.labelled import CheckedData, RawData
+from gbdt_sk._data import Table
+from gbdt_sk._data.labelled import CheckedData, EncodedData, RawData
+from gbdt_sk._data.messages import warn_user
+from gbdt_sk._data.weights import describe_weights
 from gbdt_sk._estimators.base import Booster
 from gbdt_sk._estimators.parameters import Allowed
+from gbdt_sk._losses.normal import log_spread
 from gbdt_sk._predict.conformal import find_limits, measure_errors, summarise, with_signs
+from gbdt_sk._training.calibration import shift
 from gbdt_sk._utils import FloatArray
 
 _COVERAGE = Allowed((), float, 0, 1, "()")
@@ -20,7 +27,8 @@ class Conformal(Booster):
         """Measure the errors on fresh rows, for `predict_interval` or `predict_set`.
 
         A new row that is exchangeable with these is then covered with at least the chance asked.
-        The predictions do not change. The model keeps one number for each row and target.
+        The predictions do not change, but standard deviations are scaled to suit these rows. The
+        model keeps one number for each row and target.
 
         Parameters
         ----------
@@ -38,6 +46,14 @@ class Conformal(Booster):
         self._refuse_several_labels("conformalize")
         with predictor.scoring(self._context(), X, offset) as (backend, scores):
             data = self._read_fresh(backend, RawData(scores, y, None, None))
+            if model.responses.has_spread:
+                rows = EncodedData(
+                    Table.of(scores), data.targets[:, 0], describe_weights(None, data.all_rows)
+                )
+                shifts = np.array(
+                    [0.0, log_spread(rows.targets - scores[:, 0], scores[:, 1], rows, backend)]
+                )
+                model, scores = shift(model, shifts), scores + shifts
             errors = measure_errors(backend, model, scores, data.targets)
         self._set_model(
             replace(with_signs(model, data, model), errors=summarise(errors, len(errors)))
@@ -65,3 +81,9 @@ class Conformal(Booster):
     def _check_std(self, return_std: bool) -> None:
         if return_std and not self._fitted().responses.has_spread:
             raise ValueError('return_std needs a GBDTRegressor that was fitted with loss="normal".')
+        if return_std and self._predictor.model.errors is None:
+            warn_user(
+                "This fit held no rows out, so its standard deviations are those of its training "
+                "rows, and may be far too small. Call conformalize(X, y) with fresh rows, or fit "
+                "with early_stopping=True."
+            )

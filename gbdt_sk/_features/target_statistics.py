@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, groupby
 
 import numpy as np
@@ -21,7 +21,7 @@ class Statistic:
     keys: Int64Array  # sorted; see `combine_categories`
     values: FloatArray  # [key][the count of rows, then one to three sets of effects]
     n_joint: int = 0  # the last values are joint effects: one for each output, or none
-    fold: int = 0  # in the mean of several folds' models, the one whose trees read it
+    fold: int = 0  # where several folds or batches each have a set, the one whose trees read it
 
 
 @dataclass(frozen=True)
@@ -128,3 +128,18 @@ class TargetStatistics:
 
 def target_statistics_of(pipeline: FeaturePipeline) -> TargetStatistics | None:
     return next((each for each in pipeline.steps if isinstance(each, TargetStatistics)), None)
+
+
+def append_statistics(
+    pipeline: FeaturePipeline, other: FeaturePipeline
+) -> tuple[FeaturePipeline, Int64Array]:
+    """Add the statistics of a like pipeline, as one more fold. Return where its inputs are then."""
+    step, added = target_statistics_of(pipeline), target_statistics_of(other)
+    places = np.arange(len(other.inputs.features))
+    if step is None or added is None:
+        return pipeline, places
+    fold = step.statistics[-1].fold + 1
+    later = (replace(each, fold=fold) for each in added.statistics)
+    joined = replace(step, statistics=(*step.statistics, *later))
+    places[added.inputs_of(0)] = joined.inputs_of(fold)
+    return FeaturePipeline.of(pipeline.schema, pipeline.derived, joined), places

@@ -18,6 +18,7 @@ from gbdt_sk._linear.design import Design, Terms
 from gbdt_sk._linear.objective import LinearScores, Penalty
 from gbdt_sk._linear.passes import ColumnPasses, GramPasses, Passes, PassRules
 from gbdt_sk._model.fitted import Linear, Model
+from gbdt_sk._model.widening import with_schema
 from gbdt_sk._training.boosting import BoostingLoop
 from gbdt_sk._training.folds import Fold
 from gbdt_sk._training.monitor import Monitor
@@ -67,7 +68,8 @@ def fit_linear(backend: Backend, request: FitRequest, params: dict[str, Any]) ->
         rates=(1e-300, 1.0),
         save=request.store.follow(state, stopping, make_model) if request.store else None,
     ).advance(state)
-    _warn_if_unfinished(state, settings)
+    if not request.is_batch:
+        _warn_if_unfinished(state, settings)
     return make_model(state, state.n_kept)[0]
 
 
@@ -83,7 +85,8 @@ def _make_trainer(
     rules = PassRules(penalty, settings.learning_rate, settings.feature_selector, settings.top_k)
     n_outputs, n_terms = request.n_outputs // (request.n_targets or 1), designs[0].terms.count
     kind = GramPasses if _suits_gram(fold.train.table, n_outputs * n_terms) else ColumnPasses
-    past = request.warm_model.linear.coefficients if request.warm_model else None
+    warm = request.warm_model
+    past = with_schema(warm, fold.schema).linear.coefficients if warm else None
     passes: Passes | None = None
     descents = []
     for target, loss in enumerate(request.losses(settings)):

@@ -34,7 +34,7 @@ MAX_LABEL_CHARACTERS = 1 << 26
 _MODEL_FIELDS = (
     *("feature_names", "other_names", "features", "classes", "n_targets", "target_names"),
     *("has_offset", "has_queries", "resolved_params", "history", "best_score"),
-    *("derived", "statistics", "errors", "signed_targets", "baseline"),
+    *("derived", "statistics", "errors", "signed_targets", "baseline", "rows_digest"),
 )
 _NUMBER_TYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 _TIME_UNITS = ("Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns")
@@ -104,7 +104,7 @@ def _from_version_5(model: dict[str, Any]) -> dict[str, Any]:
 def _from_version_7(model: dict[str, Any]) -> dict[str, Any]:
     if isinstance(model.get("forest"), dict):
         model = model | {"forest": model["forest"] | {"terms": None}}
-    return model | {"errors": None, "signed_targets": [], "baseline": None}
+    return model | {"errors": None, "signed_targets": [], "baseline": None, "rows_digest": None}
 
 
 # Version 7 only allows more than version 6.
@@ -129,6 +129,7 @@ def write_model(model: Model) -> dict[str, Any]:
         "errors": summaries.write_errors(model.errors),
         "signed_targets": list(model.signed_targets),
         "baseline": summaries.write_baseline(model.baseline),
+        "rows_digest": model.rows_digest,
     } | (
         {"linear": parts.write_linear(model.core)}
         if isinstance(model.core, Linear)
@@ -140,7 +141,8 @@ def read_model(document: Any) -> Model:
     kind = "linear" if isinstance(document, dict) and "linear" in document else "forest"
     names, other_names, features, *rest = record(document, "model", *_MODEL_FIELDS, kind)
     classes, n_targets, target_names, has_offset, has_queries, *rest = rest
-    resolved, history, best_score, derived, statistics, errors, signed, baseline, core = rest
+    resolved, history, best_score, derived, statistics, errors, signed, baseline, *rest = rest
+    rows_digest, core = rest
     schema = columns.read_schema(names, other_names, features)
     labels = None if classes is None else _read_classes(classes)
     require(n_targets is None or (type(n_targets) is int and n_targets > 0), "n_targets is wrong")
@@ -151,6 +153,7 @@ def read_model(document: Any) -> Model:
     for value in resolved.values():
         items(value if type(value) is list else [value], "resolved_params", *SCALARS, type(None))
     require(is_scalar(best_score, float, type(None)), "best_score is not a number")
+    require(is_scalar(rows_digest, str, type(None)), "rows_digest is not text")
     loss = loss_types().get(resolved["loss"]) if type(resolved.get("loss")) is str else None
     n_scores = loss.n_scores if loss else 1  # an unknown loss is refused later
     require(
@@ -179,6 +182,7 @@ def read_model(document: Any) -> Model:
         errors=summaries.read_errors(errors, n_targets, resolved),
         signed_targets=tuple(items(signed, "signed_targets", int)),
         baseline=summaries.read_baseline(baseline, resolved.get("loss")),
+        rows_digest=rows_digest,
     )
 
 

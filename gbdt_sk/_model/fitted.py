@@ -14,6 +14,7 @@ from gbdt_sk._model.forest import Forest
 from gbdt_sk._utils import AnyArray, FloatArray, Int32Array
 
 MAX_CLASSES = 65_536
+MAX_CUTS = 65_534
 MAX_DEPTH = 4096
 
 # {"train" | "validation_0"... | "validation": {metric: [one value a round]}}
@@ -66,6 +67,7 @@ class Model:
     errors: Errors | None = None
     signed_targets: tuple[int, ...] = ()  # the columns of a regressor's y that had negative values
     baseline: Baseline | None = None  # of a survival model, once its fit has ended
+    rows_digest: str | None = None  # tells a warm start whether its rows are those of this fit
     oof_prediction: FloatArray | None = None  # of the training rows, so no file holds it
 
     @property

@@ -105,6 +105,17 @@ class Forest:
         terms["slope"] *= by_node[self.term_leaves()]
         return replace(self, value=self.value * by_value, terms=terms)
 
+    def moved(self, places: AnyArray, cuts: tuple[FloatArray, ...]) -> "Forest":
+        """Return the same trees, with each input at a new place, whose cuts include those used."""
+        feature, terms = np.append(places, LEAF).astype(np.int32)[self.feature], self.terms.copy()
+        terms["feature"] = places[terms["feature"]]
+        cut, thresholds, splits = self.cut.copy(), self.thresholds(), np.flatnonzero(self.cut >= 0)
+        splits = splits[feature[splits].argsort(kind="stable")]
+        used, starts = np.unique(feature[splits], return_index=True)
+        for place, nodes in zip(used.tolist(), np.split(splits, starts[1:]), strict=False):
+            cut[nodes] = cuts[place].searchsorted(thresholds[nodes])
+        return replace(self, cuts=cuts, feature=feature, cut=cut, terms=terms)
+
     def first_rounds(self, n_rounds: int) -> "Forest":
         return self.some_rounds(0, n_rounds)
 

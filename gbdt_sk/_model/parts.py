@@ -15,11 +15,10 @@ from gbdt_sk._features.pipeline import FeaturePipeline
 from gbdt_sk._features.target_statistics import Statistic, TargetStatistics, target_statistics_of
 from gbdt_sk._model.derived import read_derivation, write_derivation
 from gbdt_sk._model.files import array, items, narrowed, record, require
-from gbdt_sk._model.fitted import MAX_DEPTH, Linear, first_terms
+from gbdt_sk._model.fitted import MAX_CUTS, MAX_DEPTH, Linear, first_terms
 from gbdt_sk._model.forest import LEAF, Forest
 from gbdt_sk._utils import AnyArray, Int64Array
 
-_MAX_CUTS = 65_534
 _MAX_NODES = 2**31 - 1
 # Each field's type, and what a leaf has in it.
 _SPLIT_FIELDS = {
@@ -156,7 +155,7 @@ def _by_node(
 
 def _check_cuts(forest: Forest, schema: Schema) -> None:
     for points, feature in zip(forest.cuts, schema.features, strict=True):
-        require(len(points) <= _MAX_CUTS, f"a feature is over the limit of {_MAX_CUTS:,} cuts")
+        require(len(points) <= MAX_CUTS, f"a feature is over the limit of {MAX_CUTS:,} cuts")
         require((points[:-1] <= points[1:]).all(), "a feature's cuts are not sorted")
         if feature.kind == "category":
             expected = category_cuts(len(feature.categories))

@@ -178,9 +178,13 @@ class RowPartition:
     def is_distributed(self) -> bool:
         return self.peers.count > 1
 
-    def numbers(self) -> Int64Array:
-        """Return each local row's index in the whole table."""
+    def numbers(self, rows: Int64Array | None = None) -> Int64Array:
+        """Return each local row's index in the whole table, or that of some."""
         sizes = self.sizes[self.is_held]
+        if rows is not None:
+            return (
+                rows + self._n_elsewhere()[self.is_held][sizes.cumsum().searchsorted(rows, "right")]
+            )
         return np.arange(sizes.sum()) + np.repeat(self._n_elsewhere()[self.is_held], sizes)
 
     def where(self, keep: BoolArray) -> "RowPartition":

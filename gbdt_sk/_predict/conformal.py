@@ -69,10 +69,16 @@ def find_intervals(
     """Return [row][target][low, high]."""
     low, high, units = _bands(backend, model, scores)
     middle, loss = 0.5 * low + 0.5 * high, model.loss_settings.loss_type
+    least = np.where(np.isin(range(len(limits)), model.signed_targets), -np.inf, 0.0)
     with np.errstate(over="ignore"):
-        ends = np.minimum(low - limits * units, middle), np.maximum(high + limits * units, middle)
-    least = np.where(np.isin(range(len(limits)), model.signed_targets), -np.inf, 0.0)[:, None]
-    return np.clip(np.stack(ends, axis=-1), least, loss.greatest_target)
+        low, high = (
+            np.minimum(low - limits * units, middle),
+            np.maximum(high + limits * units, middle),
+        )
+        high += np.maximum(
+            least - middle, 0.0
+        )  # a prediction below zero is no surer than one at it
+    return np.clip(np.stack([low, high], axis=-1), least[:, None], loss.greatest_target)
 
 
 def find_sets(backend: Backend, scores: FloatArray, limits: FloatArray) -> BoolArray:

@@ -1,6 +1,7 @@
 """What a finished model learns from its held-out rows: base scores, errors and baselines."""
 
 from dataclasses import replace
+from statistics import fmean
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from gbdt_sk._backends.layout import EXPONENTIALS
 from gbdt_sk._backends.sampling import at_most
 from gbdt_sk._data import Table
 from gbdt_sk._data.labelled import EncodedData, stack_rows
+from gbdt_sk._data.weights import weighted_mean
 from gbdt_sk._losses import best_constants
 from gbdt_sk._losses.base import Loss
 from gbdt_sk._losses.cox import Cox
@@ -50,6 +52,19 @@ def shift(model: Model, shifts: FloatArray | None) -> Model:
     if shifts is None:
         return model
     return replace(model, core=replace(model.forest, base_scores=model.forest.base_scores + shifts))
+
+
+def keep_spreads(
+    backend: Backend, refitted: Model, train: EncodedData, stopped: Run, seed: int
+) -> Model:
+    """A refit knows its rows better, so its spreads shrink about twice as much as its errors do."""
+
+    def mean_log_spread(model: Model, data: EncodedData) -> float:
+        sample = at_most(_MEASURED_ROWS, data, seed)
+        return weighted_mean(raw_scores(backend, model, sample)[:, 1], sample.weights)
+
+    before = fmean(map(mean_log_spread, stopped.models, (each.train for each in stopped.folds)))
+    return shift(refitted, np.array([0.0, (before - mean_log_spread(refitted, train)) / 2]))
 
 
 def with_errors(

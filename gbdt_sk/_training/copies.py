@@ -5,7 +5,7 @@ rows, equal rows are separate events, and new rows will equal them too. Those mu
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -73,8 +73,7 @@ def _compare_rows(
     sample: AnyArray | None,
     is_compared: BoolArray,
 ) -> Copies:
-    multipliers = _multipliers(len(is_compared)) * is_compared
-    keys = hash_counters(0, _hash_table(backend, data.table, multipliers))
+    keys = hash_counters(0, hash_table(backend, data.table, is_compared))
     labels = hash_values(np.atleast_2d(outcomes(data).T).T)
     counts = np.ones(len(keys)) if repeats is None else repeats
     *pooled, counts = sample_by_key(keys, data.all_rows, labels, counts)
@@ -142,7 +141,9 @@ def _count_combinations(sample: AnyArray) -> int:
     return math.prod(len(np.unique(column)) for column in sample)
 
 
-def _hash_table(backend: Backend, table: Table, multipliers: AnyArray) -> NDArray[np.uint64]:
+def hash_table(backend: Backend, table: Table, is_compared: Any = True) -> NDArray[np.uint64]:
+    """Return a hash of each row, of all its columns or of those in a mask."""
+    multipliers = _multipliers(table.n_columns) * is_compared
     if (sparse := table.sparse) is not None:
         terms = _spread_bits(sparse.data) * multipliers[sparse.indices]
         return np.diff(np.concatenate([np.zeros(1, np.uint64), terms.cumsum()])[sparse.indptr])

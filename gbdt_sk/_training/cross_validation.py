@@ -9,9 +9,9 @@ from gbdt_sk._backends.buffers import count_results
 from gbdt_sk._backends.layout import PROBABILITIES, RAW_SCORES
 from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._features.pipeline import FeaturePipeline
-from gbdt_sk._features.target_statistics import target_statistics_of
+from gbdt_sk._features.target_statistics import append_statistics, target_statistics_of
 from gbdt_sk._model.fitted import Model
-from gbdt_sk._model.forest import LEAF, Forest
+from gbdt_sk._model.forest import Forest
 from gbdt_sk._predict.packing import PackedForest
 from gbdt_sk._training.folds import Fold
 from gbdt_sk._training.holdout import RowSplit
@@ -101,22 +101,15 @@ def mean_model(models: list[Model]) -> Model:
 
 def _share_inputs(models: list[Model]) -> tuple[FeaturePipeline, list[Forest]]:
     """Return a pipeline with every fold's target statistics, and forests that read their own."""
-    steps = [step for each in models if (step := target_statistics_of(each.pipeline))]
-    if not steps:
-        return models[0].pipeline, [each.forest for each in models]
-    statistics = (
-        replace(each, fold=at) for at, step in enumerate(steps) for each in step.statistics
-    )
-    joined = replace(steps[0], statistics=tuple(statistics))
-    cuts, forests = dict(enumerate(models[0].forest.cuts)), []
-    for fold, model in enumerate(models):
-        old, new = steps[fold].inputs_of(0), joined.inputs_of(fold)
-        cuts.update(zip(new, (model.forest.cuts[at] for at in old), strict=True))
-        place_of = np.append(np.arange(len(model.forest.cuts)), LEAF).astype(np.int32)
-        place_of[old] = new
-        terms = model.forest.terms.copy()
-        terms["feature"] = place_of[terms["feature"]]
-        forests.append(replace(model.forest, feature=place_of[model.forest.feature], terms=terms))
+    pipeline, forests = models[0].pipeline, [each.forest for each in models]
+    if not target_statistics_of(pipeline):
+        return pipeline, forests
+    cuts, all_places = dict(enumerate(forests[0].cuts)), [np.arange(len(forests[0].cuts))]
+    for model in models[1:]:
+        pipeline, places = append_statistics(pipeline, model.pipeline)
+        cuts = dict(zip(places.tolist(), model.forest.cuts, strict=True)) | cuts
+        all_places.append(places)
     all_cuts = tuple(cuts[at] for at in range(len(cuts)))
-    forests = [replace(each, cuts=all_cuts) for each in forests]
-    return FeaturePipeline.of(models[0].schema, models[0].pipeline.derived, joined), forests
+    return pipeline, [
+        each.moved(at, all_cuts) for each, at in zip(forests, all_places, strict=True)
+    ]

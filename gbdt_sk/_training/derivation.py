@@ -14,6 +14,7 @@ from gbdt_sk._features.category_sums import Folds, choose_folds
 from gbdt_sk._features.dates import fit_date_parts
 from gbdt_sk._features.derived import Derivation, DerivedColumns, DerivedTable
 from gbdt_sk._features.text import fit_text_scores
+from gbdt_sk._model.widening import with_schema
 from gbdt_sk._training.constraints import make_constraints
 from gbdt_sk._training.folds import Fold
 from gbdt_sk._training.holdout import RowSplit
@@ -24,8 +25,8 @@ from gbdt_sk._utils import FloatArray
 _MAX_PAIRED_DATES, _N_TEXT_FOLDS = 8, 5
 _WITHOUT_TEXT = 'derived_features=["dates", "arithmetic"], and without text_features'
 _NO_WARM_START = (
-    "warm_start cannot be used with text columns, since their scores have seen the labels. Fit "
-    f"with {_WITHOUT_TEXT}."
+    "partial_fit and warm_start cannot be used with text columns, since their scores have seen the "
+    f"labels. Fit with {_WITHOUT_TEXT}."
 )
 
 
@@ -85,7 +86,7 @@ def derive(
 ) -> Fold:
     """Add the scores of texts and the parts of dates or, in a warm start, the model's own."""
     if request.warm_model:
-        earlier = request.warm_model.pipeline.derived
+        earlier = with_schema(request.warm_model, fold.schema).pipeline.derived
         return _with_derivations(fold, earlier.derivations if earlier else ())
     derivations, out_of_fold, seed = list[Derivation](), {}, settings.random_state
     for index, column in enumerate(sorted(request.text_columns)):

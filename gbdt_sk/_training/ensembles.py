@@ -26,10 +26,10 @@ def check_ensemble(request: FitRequest, settings: TreeSettings) -> None:
         raise ValueError(f'num_parallel_tree cannot be used with loss="{settings.loss}".')
     if settings.linear_tree and (obstacle := why_no_linear_leaves(request, settings)):
         raise ValueError(f"linear_tree cannot be used with {obstacle}.")
-    if settings.drop_rate and (request.store or request.warm_model):
+    if settings.drop_rate and (request.store or request.warm_model or request.is_batch):
         raise ValueError(
-            "drop_rate changes earlier trees, so it cannot be used with warm_start, a Checkpoint "
-            "or Dask."
+            "drop_rate changes earlier trees, so it cannot be used with warm_start, "
+            "partial_fit, a Checkpoint or Dask."
         )
 
 

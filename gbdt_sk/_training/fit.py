@@ -8,7 +8,13 @@ from gbdt_sk._losses.base import SURVIVAL
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._training.accurate import RECIPE_VERSION
 from gbdt_sk._training.advice import warn_if_folds_lack_a_class, warn_if_leaked
-from gbdt_sk._training.calibration import find_shifts, shift, with_baseline, with_errors
+from gbdt_sk._training.calibration import (
+    find_shifts,
+    keep_spreads,
+    shift,
+    with_baseline,
+    with_errors,
+)
 from gbdt_sk._training.checkpoints import (
     CheckpointFile,
     open_checkpoint,
@@ -62,6 +68,8 @@ def fit_forest(backend: Backend, request: FitRequest, params: dict[str, Any]) ->
         model = run.models[0] if is_free else None
     shifts = None
     if model and request.guards_rows:
+        if stopped and model.responses.has_spread:
+            model = keep_spreads(backend, model, trained, stopped, settings.random_state)
         shifts = find_shifts(backend, model, request.losses(settings), trained, stopped)
         model = shift(model, shifts)
     if model is None and request.cv is not None:

@@ -1,6 +1,7 @@
 """Encoding the rows that a run trains and validates on."""
 
 import copy
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,10 +13,12 @@ from gbdt_sk._data import Schema, Table, infer_schema
 from gbdt_sk._data.encoding import match_columns
 from gbdt_sk._data.inference import declared_categories, widen_schema
 from gbdt_sk._data.labelled import CheckedData, EncodedData
-from gbdt_sk._data.messages import column_label, warn_user
+from gbdt_sk._data.messages import WARNING_RELAY, column_label, warn_user
 from gbdt_sk._data.table import Texts
 from gbdt_sk._features.derived import Derivation, DerivedColumns, DerivedTable
+from gbdt_sk._model.fitted import Model
 from gbdt_sk._training.copies import find_copies
+from gbdt_sk._training.new_rows import digest_rows, extend_schema
 from gbdt_sk._training.request import FitRequest
 from gbdt_sk._training.watched import join_parts
 from gbdt_sk._utils import BoolArray, FloatArray
@@ -65,7 +68,10 @@ def make_fold(
     train, validation = request.train, request.validation
     if held_out is not None:
         train, validation = train.where(~held_out), train.where(held_out)
-    schema = request.warm_model.schema if request.warm_model else _infer(request, train, limits)
+    warm = request.warm_model
+    schema = warm.schema if warm else _infer(request, train, limits)
+    if warm and request.has_new_rows:
+        schema = _extend(request, warm, train, limits)
     shape = request.estimator_name, request.n_outputs, request.n_classes
     parts = [part.encode(schema, *shape) for part in (train, validation) if part is not None]
     if request.validation is not None and not train.all_rows.is_distributed:
@@ -91,6 +97,42 @@ def make_joint_fold(backend: Backend, request: FitRequest, fold: Fold) -> Fold:
     elif request.guards_rows and (copies := find_copies(backend, data, None)).are_found:
         groups = copies.keys
     return Fold(schema, [replace(data, groups=groups)], limits)
+
+
+def _extend(
+    request: FitRequest, model: Model, train: CheckedData, limits: CategoryLimits
+) -> Schema:
+    """A column that was categorical stays so, in whatever type the new rows have it."""
+    train = _as_training_data(train)
+    source = match_columns(train.source, model.schema, request.estimator_name)
+    declared = declared_categories(request.categorical_features, source)
+    if declared := declared | {
+        at for at, each in enumerate(model.schema.features) if each.categories
+    }:
+        request = replace(
+            request, categorical_features=[at in declared for at in range(source.n_columns)]
+        )
+    found = _infer(request, replace(train, source=source), limits._replace(encoded_above=0))
+    return extend_schema(model, found, source, limits.max_categories)
+
+
+def digest_training_rows(backend: Backend, request: FitRequest, schema: Schema) -> str:
+    shape = request.estimator_name, request.n_outputs, request.n_classes
+    return digest_rows(backend, _as_training_data(request.train).encode(schema, *shape))
+
+
+def are_new_rows(backend: Backend, request: FitRequest) -> bool:
+    """Whether a warm start's rows differ from those of its model's last fit, if that is known."""
+    if not (request.warm_model and request.warm_model.rows_digest):
+        return False
+    # Errors and warnings about the rows are for the fit itself to give.
+    silent = copy_context()
+    silent.run(WARNING_RELAY.set, lambda *_: None)
+    try:
+        digest = silent.run(digest_training_rows, backend, request, request.warm_model.schema)
+    except ValueError:
+        return True
+    return digest != request.warm_model.rows_digest
 
 
 def _join_texts(column: int, *parts: EncodedData) -> Texts:

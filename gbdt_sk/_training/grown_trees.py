@@ -13,6 +13,7 @@ from gbdt_sk._backends.protocol import GrownTree
 from gbdt_sk._data import Feature
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import LEAF, Forest, ForestBuffer
+from gbdt_sk._training.batches import Joining
 from gbdt_sk._training.state import TrainingState
 from gbdt_sk._utils import AnyArray, BoolArray, FloatArray, Int32Array
 
@@ -32,6 +33,7 @@ class ForestMaker:
     features: tuple[Feature, ...]
     is_categorical: BoolArray
     n_parallel: int
+    joining: Joining | None
     weigh: Callable[[int], FloatArray] | None = None  # the rounds, as they were after so many
 
     def for_parts(self) -> "ForestMaker":
@@ -50,7 +52,10 @@ class ForestMaker:
             if part and n_left > 0:
                 kept.append(part if part.n_rounds <= n_left else part.first_rounds(n_left))
                 n_left -= part.n_rounds
-        forest = Forest.followed_by(*kept) if len(kept) > 1 else kept[0]
+        if self.joining:
+            forest = self.joining.join(kept[0], kept[1:], self.bins.all_inputs.cuts)
+        else:
+            forest = Forest.followed_by(*kept) if len(kept) > 1 else kept[0]
         forest = forest.scaled(self.weigh(n_rounds)) if self.weigh else forest
         return self.template(core=forest, history=state.history, best_score=state.best_score)
 

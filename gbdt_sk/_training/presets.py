@@ -181,9 +181,11 @@ def _choose_by_shape(request: FitRequest, params: dict[str, Any], shape: Shape) 
     given.setdefault("early_stopping", shape.has_validation or shape.has_cv or holds_out)
     if first_fit := _first_params(request):
         given.setdefault("multi_strategy", first_fit["multi_strategy"])
-    automatic = _PLAIN | ({} if is_plain else accurate_params(given, shape))
+    automatic: dict[str, Any] = _PLAIN | ({} if is_plain else accurate_params(given, shape))
     if loss_types()[params["loss"]].link == EXPONENTIALS:
         automatic["max_delta_step"] = 0.7  # Newton steps overshoot far below the mean
+    if request.is_batch:
+        first_fit["n_estimators"] = request.n_warm_rounds + automatic["n_estimators"]
     automatic |= first_fit | {"early_stopping": given["early_stopping"]}
     if shape.has_cv:
         automatic["refit"] = True

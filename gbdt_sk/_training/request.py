@@ -47,6 +47,8 @@ class FitRequest:
     estimator_name: str
     verbose: int
     warm_model: Model | None  # what `warm_start` goes on from
+    is_batch: bool = False  # of `partial_fit`, which adds `n_estimators` rounds
+    has_new_rows: bool = False  # the new rounds learn cuts, categories and effects of their own
     custom_loss: Callable[..., Any] | None
     eval_metrics: list[Any]
     callbacks: list[Any]

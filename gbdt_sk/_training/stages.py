@@ -27,8 +27,10 @@ from gbdt_sk._losses import best_constants, mean_losses, score_rows
 from gbdt_sk._losses.base import Loss
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import Forest
+from gbdt_sk._model.widening import with_schema
 from gbdt_sk._predict.forest import add_passes
 from gbdt_sk._predict.packing import PackedForest
+from gbdt_sk._training.batches import Joining
 from gbdt_sk._training.boosting import BoostingLoop
 from gbdt_sk._training.constraints import for_inputs, make_constraints
 from gbdt_sk._training.ensembles import Dropout, SteeredTrainer
@@ -57,11 +59,12 @@ class PreparedData:
     parts: list[EncodedData]  # with `past`, the offsets are its scores
     base_scores: FloatArray
     constraints: Constraints  # of the pipeline's inputs
-    past: Forest | None  # the trees that the run goes on from
+    past: Model | None  # what the run goes on from
     n_copies: int  # of each training row
     bin_rows: int  # see `CutRules`
     output_weights: FloatArray | None  # see `TreeProblem`
     follows_lightgbm: bool  # see `FitRequest`
+    joining: Joining | None = None  # if the rows are new to `past`
 
 
 def plan_encoding(
@@ -88,7 +91,7 @@ def plan_encoding(
         n_copies=settings.target_encoding_copies,
         seed=settings.random_state,
         drops_lone=fold.limits.drops_lone,
-        earlier=earlier,
+        earlier=None if request.has_new_rows else earlier,
     )
 
 
@@ -96,40 +99,59 @@ def prepare(
     backend: Backend, request: FitRequest, settings: TreeSettings, fold: Fold, start: Model | None
 ) -> PreparedData:
     """Find the base scores, and fit the feature pipeline. `start` is a model to go on from."""
-    constraints, past = make_constraints(request, fold.schema), start.forest if start else None
-    train, losses = fold.train, request.losses(settings)
-    if past:
-        base_scores = past.base_scores
+    constraints, losses = make_constraints(request, fold.schema), request.losses(settings)
+    past, given = start and with_schema(start, fold.schema), fold.parts
+    old = request.warm_model if request.has_new_rows else None
+    if old:
+        old, base_scores = with_schema(old, fold.schema), np.zeros(request.n_outputs)
+        fold = replace(fold, parts=[_with_scores(backend, old, fold.train)])
+    elif past:
+        base_scores = past.forest.base_scores
     elif request.base_score is None:
-        base_scores = best_constants(backend, train, losses)
+        base_scores = best_constants(backend, fold.train, losses)
     else:
         base_scores = np.full(request.n_outputs, request.base_score)
-    has_vectors = has_vector_leaves(settings.multi_strategy, request.n_outputs)
+    train, has_vectors = fold.train, has_vector_leaves(settings.multi_strategy, request.n_outputs)
     output_weights = _weigh_outputs(backend, train, losses, base_scores) if has_vectors else None
     statistics, hides_inputs = None, False
-    if encoder := plan_encoding(request, settings, fold, start):
+    if encoder := plan_encoding(request, settings, fold, past):
         statistics, train, hides_inputs = encoder.fit_transform(backend, train, base_scores)
     pipeline = FeaturePipeline.of(fold.schema, fold.derived, statistics)
-    as_new = [replace(part, table=pipeline.transform(part.table)) for part in fold.parts]
-    parts = [train, *as_new[1:]]
+    joining = Joining.of(old, pipeline) if old else None
     if past:
-        packed, base_scores = PackedForest(past), np.zeros(request.n_outputs)
-        as_read = as_new if hides_inputs else parts
-        scores = [_scores_so_far(backend, packed, part) for part in as_read]
-        parts = [replace(part, offsets=each) for part, each in zip(parts, scores, strict=True)]
-    n_copies = train.n_rows // fold.train.n_rows
-    constraints = for_inputs(constraints, pipeline)
+        base_scores = np.zeros(request.n_outputs)
+        if hides_inputs:
+            train = replace(train, offsets=_with_scores(backend, past, given[0]).offsets)
+        elif not joining:
+            train = replace(train, offsets=_scores_so_far(backend, past.forest, train))
+        elif past.forest.n_rounds > request.n_warm_rounds:  # it resumes the batch
+            resumed = joining.part(past.forest, request.n_warm_rounds)
+            train = replace(train, offsets=_scores_so_far(backend, resumed, train))
     return PreparedData(
         pipeline,
-        parts,
+        [train, *(_as_inputs(backend, pipeline, past, part) for part in given[1:])],
         base_scores,
-        constraints,
+        for_inputs(constraints, pipeline),
         past,
-        n_copies,
+        train.n_rows // fold.train.n_rows,
         request.bin_rows,
         output_weights,
         request.follows_lightgbm,
+        joining,
     )
+
+
+def _as_inputs(
+    backend: Backend, pipeline: FeaturePipeline, past: Model | None, data: EncodedData
+) -> EncodedData:
+    """Return rows that are only scored, as the trees read them."""
+    data = _with_scores(backend, past, data) if past else data
+    return replace(data, table=pipeline.transform(data.table))
+
+
+def _with_scores(backend: Backend, model: Model, data: EncodedData) -> EncodedData:
+    inputs = replace(data, table=model.pipeline.transform(data.table))
+    return replace(data, offsets=_scores_so_far(backend, model.forest, inputs))
 
 
 def _weigh_outputs(
@@ -151,8 +173,8 @@ def bin_parts(
     All but target statistics keep their `shared` cut points, if there are any.
     """
     train, inputs = prepared.parts[0], prepared.pipeline.inputs
-    if prepared.past:
-        cuts = BinCuts(prepared.past.cuts)
+    if prepared.past and not prepared.joining:
+        cuts = BinCuts(prepared.past.forest.cuts)
     else:
         rules = CutRules(settings.max_bin - 1, settings.preset != "plain", prepared.bin_rows)
         found = find_cuts(backend, train, inputs, rules, settings.random_state)
@@ -163,7 +185,7 @@ def bin_parts(
                 each if at in encoded else shared.all_inputs.cuts[at]
                 for at, each in enumerate(found)
             )
-        cuts = BinCuts(found)
+        cuts = BinCuts(prepared.joining.reuse_cuts(found) if prepared.joining else found)
     sparse = needs_sparse_bins(settings, cuts, [part.table for part in prepared.parts])
     parts = prepared.parts
     if sparse and all(part.table.sparse is not None for part in parts):
@@ -222,9 +244,7 @@ def with_watched(backend: Backend, fold: BinnedFold, watched: list[EncodedData])
     (prepared, (train, validation)), parts = fold, []
     cuts = validation.cuts
     for part in watched:
-        part = replace(part, table=prepared.pipeline.transform(part.table))
-        if prepared.past:
-            part = replace(part, offsets=_scores_so_far(backend, PackedForest(prepared.past), part))
+        part = _as_inputs(backend, prepared.pipeline, prepared.past, part)
         if part.table.sparse is not None:
             part = replace(part, table=part.table.only_sparse(cuts.inputs))
         elif len(cuts.inputs) < part.table.n_columns:
@@ -249,13 +269,14 @@ def boost(
     problems = [_make_problem(backend, request, settings, fold, state.n_run) for fold in folds]
     makers = [
         ForestMaker(
-            request.model_template(prepared.pipeline, settings),
-            prepared.past,
+            request.model_template((prepared.joining or prepared).pipeline, settings),
+            prepared.past.forest if prepared.past else None,
             prepared.base_scores,
             problem.binned.cuts,
             prepared.pipeline.inputs.features,
             problem.is_categorical,
             settings.num_parallel_tree,
+            prepared.joining,
         )
         for (prepared, _), problem in zip(folds, problems, strict=True)
     ]
@@ -346,10 +367,11 @@ def _rows_meet_least(settings: TreeSettings, data: EncodedData, n_copies: int) -
     return least is not None and -data.largest(-data.weights.or_ones()) >= least / n_copies
 
 
-def _scores_so_far(backend: Backend, forest: PackedForest, data: EncodedData) -> FloatArray:
+def _scores_so_far(backend: Backend, trees: Forest, data: EncodedData) -> FloatArray:
     """Return the very scores that one long fit would have by now."""
     if not data.table.n_rows:
-        return np.empty((0, len(forest.base_scores)))
+        return np.empty((0, trees.n_outputs))
+    forest = PackedForest(trees)
     if data.offsets is None:
         return backend.predict(forest, data.table, RAW_SCORES)
     # Training adds the offset first, and prediction last.

@@ -106,6 +106,7 @@ class Translator(BaseEstimator):
         model = booster._learn(
             train.raw(),
             stack_sets(sets),
+            has_new_rows=True,
             base_score=translation.base_score,
             follows_lightgbm=translation.follows_lightgbm,
             observer=evaluation.bind if evaluation else None,

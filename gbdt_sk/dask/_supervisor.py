@@ -66,6 +66,7 @@ def fit_on_cluster(estimator: Booster, train: RawData, validation: RawData) -> M
 
 def _copy(estimator: Booster, model: Model | None, **changes: Any) -> Booster:
     copy = type(estimator)(**estimator.get_params(deep=False) | changes)
+    copy._batch = estimator._batch
     if model is not None:
         copy._set_model(model)
     return copy

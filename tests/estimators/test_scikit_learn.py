@@ -30,6 +30,7 @@ ESTIMATORS = [*TREES, GBDTRanker, GBDTSurvival, LinearBooster, LinearBoosterClas
 
 
 @pytest.mark.filterwarnings("ignore:n_iter_no_change=20 has no effect")  # one check sets it
+@pytest.mark.filterwarnings("ignore:y is one column of 0 and 1")  # and several give that
 @parametrize_with_checks(
     [cls() for cls in ESTIMATORS]
     + [cls(preset="plain") for cls in TREES]

@@ -144,6 +144,8 @@ def test_each_form_of_y_gives_the_same_model(form):
         (Y.assign(event=EVENT + 1), "Convert other codes"),
         (np.column_stack([EVENT + 1, TIME + 2]), "Convert other codes"),
         (Y.assign(event=np.where(EVENT, "dead", "alive")), "Convert other codes"),
+        (np.column_stack([np.arange(len(TIME)) % 5, TIME + 9]), "Convert other codes"),
+        (Y.rename(columns={"event": "CNSR"}), "true where there was no event"),
         (Y.rename(columns={"event": "censored"}), "true where there was no event"),
         (Y.assign(event=False), "no event"),
         (Y.assign(event=np.where(EVENT, 1, np.nan)), "contains NaN"),
@@ -185,3 +187,10 @@ def test_a_checkpoint_gives_the_same_curves(tmp_path):
     resumed = GBDTSurvival(**model.get_params() | {"callbacks": [Checkpoint(path, resume=True)]})
     resumed.set_params(n_estimators=2).fit(X[:300], Y).set_params(n_estimators=5).fit(X[:300], Y)
     assert np.array_equal(resumed.predict_median(X), model.predict_median(X))
+
+
+def test_flags_alone_are_doubted_and_rows_to_stop_on_need_an_event():
+    with pytest.warns(UserWarning, match="one column of 0 and 1"):
+        GBDTSurvival(n_estimators=1).fit(X, EVENT)
+    with pytest.raises(ValueError, match="y_val has no event"):
+        GBDTSurvival().fit(X, Y, X_val=X, y_val=Y.assign(event=False))

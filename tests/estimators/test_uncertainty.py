@@ -9,7 +9,7 @@ from scipy.stats import norm
 from sklearn.exceptions import NotFittedError
 
 from gbdt_sk import GBDTClassifier, GBDTRegressor, LinearBooster, LinearBoosterClassifier
-from tests.tables import to_classes, uniform
+from tests.tables import numbers, to_classes, uniform
 
 ALL = uniform("rows", 12_000, 3)
 SPREADS = 0.2 + 2 * ALL[:, 1]
@@ -135,3 +135,20 @@ def test_the_normal_loss_takes_any_scale(y):
     )
     assert means.mean() == pytest.approx(y.mean(), rel=0.1)
     assert 0 < spreads.mean() < y.std() + 1e-100
+
+
+def test_spreads_of_training_rows_warn_until_fresh_rows_scale_them(device):
+    X, y = numbers(3000, 5)
+    model = GBDTRegressor(preset="plain", loss="normal", device=device).fit(X[:300], y[:300])
+    with pytest.warns(UserWarning, match="may be far too small"):
+        before, _ = model.predict(X[300:], return_std=True)
+    means, spreads = model.conformalize(X[300:], y[300:]).predict(X[300:], return_std=True)
+    assert np.array_equal(means, before)
+    assert np.mean(((y[300:] - means) / spreads) ** 2) == pytest.approx(1)
+
+
+def test_a_prediction_below_zero_keeps_half_its_width():
+    X, y = numbers(1000, 3)
+    model = GBDTRegressor(n_estimators=9).fit(X, y + 99, offset=0).conformalize(X, y + 99, offset=0)
+    (low, high), far_below = (model.predict_interval(X[:1], offset=at)[0] for at in (0, -999))
+    np.testing.assert_allclose(far_below, [0, (high - low) / 2])

@@ -8,7 +8,7 @@ import pytest
 from gbdt_sk import GBDTClassifier, GBDTRegressor, load_model
 from gbdt_sk._model.files import read_file, write_file
 from gbdt_sk.exceptions import ModelFormatError
-from tests.compare import assert_same_forest, forest_of
+from tests.compare import assert_same_forest
 from tests.tables import mixed_frame, numbers, to_classes, uniform
 
 FRAME, Y = mixed_frame(2000)
@@ -29,14 +29,13 @@ def test_ten_and_ten_rounds_are_twenty(n_classes, has_offset, device):
     assert resumed.evals_result_ == whole.evals_result_
 
 
-def test_new_rows_keep_the_cuts_categories_and_choices(tmp_path):
+def test_new_rows_keep_the_old_trees_and_the_choices(tmp_path):
     first = GBDTRegressor(n_estimators=20, warm_start=True).fit(FRAME[:800], Y[:800])
     first.save_model(tmp_path / "model.json")
     model = load_model(tmp_path / "model.json").set_params(n_estimators=60)
     new_rows = FRAME[800:].assign(colour="a")
     model.fit(new_rows, Y[800:])
     assert model.resolved_params_ == first.resolved_params_ | {"n_estimators": 60}
-    assert all(map(np.array_equal, forest_of(model).cuts, forest_of(first).cuts))
     assert np.array_equal(list(model.staged_predict(FRAME))[19], first.predict(FRAME))
     assert model.score(new_rows, Y[800:]) > first.score(new_rows, Y[800:]) + 0.2
 
