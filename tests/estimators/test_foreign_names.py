@@ -68,7 +68,7 @@ def test_other_errors_stay_as_they_were():
 
 def test_all_advice_names_something_of_ours_and_no_foreign_name_is_ours():
     models = [
-        cls(n_estimators=1).fit(X, Y.mean() < Y)
+        cls(n_estimators=1).fit(X, 1 + (Y.mean() < Y))
         for cls in (GBDTClassifier, GBDTRegressor, GBDTRanker, GBDTSurvival)
     ]
     ours = {

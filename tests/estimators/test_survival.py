@@ -191,6 +191,6 @@ def test_a_checkpoint_gives_the_same_curves(tmp_path):
 
 def test_flags_alone_are_doubted_and_rows_to_stop_on_need_an_event():
     with pytest.warns(UserWarning, match="one column of 0 and 1"):
-        GBDTSurvival(n_estimators=1).fit(X, EVENT)
+        GBDTSurvival(n_estimators=1).fit(X[:300], EVENT)
     with pytest.raises(ValueError, match="y_val has no event"):
-        GBDTSurvival().fit(X, Y, X_val=X, y_val=Y.assign(event=False))
+        GBDTSurvival().fit(X[:300], Y, X_val=X[:300], y_val=Y.assign(event=False))

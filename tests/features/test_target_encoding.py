@@ -144,11 +144,16 @@ def test_a_warm_start_on_the_same_rows_equals_one_fit(recipe, device):
     assert_same_forest(resumed, regressor(n_estimators=8, **params).fit(X, Y))
 
 
-def test_a_warm_start_on_other_rows_does_not_split_on_effects(recipe):
+def test_a_warm_start_on_other_rows_does_not_split_on_old_effects(recipe):
     model = regressor(n_estimators=5, target_encoding_pairs=0, warm_start=True, **recipe).fit(X, Y)
-    before, n_nodes = model.predict(X), len(forest_of(model).feature)
+    before, n_nodes, n_inputs = (
+        model.predict(X),
+        len(forest_of(model).feature),
+        len(forest_of(model).cuts),
+    )
     features = forest_of(model.set_params(n_estimators=15).fit(X[:3000], Y[:3000])).feature
-    assert features[n_nodes:].max() < 4 <= features[:n_nodes].max()
+    later = features[n_nodes:]
+    assert later[later >= 4].min() >= n_inputs > features[:n_nodes].max() >= 4
     np.testing.assert_array_equal(list(model.staged_predict(X))[4], before)
 
 

@@ -57,10 +57,10 @@ def reopened(model):
 def test_new_trees_learn_what_is_new_and_old_ones_stay(kind, way, device):
     old, new, unseen = draw("a", kind, 0), draw("b", kind, 1), draw("c", kind, 1)
     preset = "plain" if "plain" in way else "accurate"
-    first = GBDTRegressor(n_estimators=40, learning_rate=0.25, preset=preset, device=device).fit(
+    first = GBDTRegressor(n_estimators=40, learning_rate=0.02, preset=preset, device=device).fit(
         *old
     )
-    model = reopened(first)
+    model = reopened(first).set_params(learning_rate=0.25)
     if way == "warm_start":
         model.set_params(warm_start=True, n_estimators=80).fit(*new)
     else:

@@ -85,6 +85,6 @@ def test_what_is_refused(tmp_path):
         fit(drop_rate=0.1, callbacks=[Checkpoint(tmp_path / "checkpoint.json")])
     model = fit(drop_rate=0.1, n_estimators=2, warm_start=True).set_params(n_estimators=4)
     with pytest.raises(ValueError, match="drop_rate changes earlier trees"):
-        model.fit(X, Y)
+        model.fit(X[:2000], Y[:2000])
     with pytest.raises(ValueError, match="warm_start cannot change num_parallel_tree"):
-        model.set_params(num_parallel_tree=2).fit(X, Y)
+        model.set_params(num_parallel_tree=2).fit(X[:2000], Y[:2000])
