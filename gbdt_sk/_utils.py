@@ -66,3 +66,21 @@ def replace_file(path: str | os.PathLike[str], data: bytes) -> None:
     finally:
         with contextlib.suppress(OSError):
             temporary.unlink()
+
+
+def open_progress_bar(
+    total: int, verbose: int, title: str, leave: bool = True
+) -> contextlib.AbstractContextManager[Any]:
+    """Return a context that gives one of tqdm's bars if `verbose`, and otherwise None."""
+    if not verbose:
+        return contextlib.nullcontext()
+    from tqdm import tqdm  # slow to import
+
+    class Bar(tqdm):
+        """tqdm's own would leave a thread running."""
+
+        monitor_interval = 0
+
+    # Short, so that two metrics fit in 80 columns.
+    layout = "{desc}|{bar}| {n_fmt}/{total_fmt} {elapsed}{postfix}"
+    return Bar(desc=title, total=total, bar_format=layout, miniters=1, leave=leave)

@@ -18,6 +18,10 @@ from gbdt_sk._utils import AnyArray, BoolArray, FloatArray, Int32Array, Int64Arr
 _MAX_CELLS = 2**32 - 1
 
 
+# The bins of a larger table that is not in memory are held once, although growing is then slower.
+MAX_STREAMED_COLUMN_CELLS = 1 << 26
+
+
 class CutRules(NamedTuple):
     """How cut points are chosen."""
 
@@ -100,7 +104,7 @@ class BinnedData:
     data: EncodedData
     cuts: BinCuts
     by_rows: Any = None  # [block][row][feature in block]
-    by_columns: Any = None  # [feature][row]
+    by_columns: Any = None  # [feature][row], if there is room
     sparse: SparseBins | None = None  # in place of both
 
     def where(self, xp: Arrays, keep: BoolArray, data: EncodedData) -> "BinnedData":
@@ -108,8 +112,10 @@ class BinnedData:
         rows = xp.ascontiguousarray(np.flatnonzero(keep))
         if self.sparse is not None:
             return replace(self, data=data, sparse=_take_sparse(xp, self.sparse, rows))
-        by_rows = empty_bins(xp, len(rows), len(self.by_columns))
+        by_rows = empty_bins(xp, len(rows), len(self.cuts.cuts))
         self.by_rows.take(rows, axis=1, out=by_rows)
+        if self.by_columns is None:
+            return BinnedData(data, self.cuts, by_rows)
         by_columns = empty_columns(xp, len(rows), len(self.by_columns))
         self.by_columns.take(rows, axis=1, out=by_columns)
         return BinnedData(data, self.cuts, by_rows, by_columns)
@@ -142,8 +148,11 @@ class Binner(ABC):
         if sparse:
             return BinnedData(data, cuts, sparse=self.bin_sparse(table, cuts))
         shape = table.n_rows, table.n_columns
-        bins, columns = empty_bins(xp, *shape), empty_columns(xp, *shape)
-        fields = {"bins": bins, "columns": columns, "with_columns": True}
+        bins, columns = empty_bins(xp, *shape), None
+        fields = {"bins": bins}
+        if table.stream is None or count_values(table) <= MAX_STREAMED_COLUMN_CELLS:
+            columns = empty_columns(xp, *shape)
+            fields |= {"columns": columns, "with_columns": True}
         padded = xp.ascontiguousarray(cuts.padded)
         self.bin_dense(table, slice(0, table.n_rows), n_rows=table.n_rows, cuts=padded, **fields)
         return BinnedData(data, cuts, bins, columns)

@@ -34,6 +34,11 @@ def empty_bins(xp: Arrays, n_rows: int, n_features: int) -> Any:
     return aligned(xp, (count_blocks(n_features), n_rows, layout.BLOCK_FEATURES), np.uint8)
 
 
+def count_training_bytes(n_rows: int, n_features: int) -> int:
+    """Return the least that growing trees holds: each row's bins, score, quantities and places."""
+    return n_rows * (count_blocks(n_features) * layout.BLOCK_FEATURES + 40)
+
+
 def empty_columns(xp: Arrays, n_rows: int, n_features: int) -> Any:
     """Return [feature][row] bytes. The CPU may read a whole tile of rows from any of them."""
     size = n_features * n_rows

@@ -254,6 +254,7 @@ class DeviceData(Struct):
     count_bits: Int64  # the rows, repeats counted, are fewer than 2 ** count_bits
     chunk_rows: Int64  # how many rows may be added into one narrow cell
     bins: Pointer[UInt8]
+    has_columns: Int64
     columns: Pointer[UInt8]  # the bins again, [feature][row]
     sparse: SparseBins
     targets: Pointer[Float64]  # [head][row]

@@ -191,6 +191,9 @@ class Backend(Evaluator, Protocol):
     def expect_trees(self, loss: LossKernel, has_vector_leaves: bool) -> None:
         """Hear of a fit to come, so that its kernels can be compiled together."""
 
+    def can_hold(self, n_bytes: int) -> bool:
+        """Whether the device may have room for so much more."""
+
     def adopt(self, array: Any, name: str) -> Any:
         """Make an array that is on a GPU readable in place."""
 

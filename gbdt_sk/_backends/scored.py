@@ -125,9 +125,11 @@ class ScoredData:
     def attach(self, binned: BinnedData) -> None:
         """Give the rows their bins."""
         if binned.sparse is None:
-            self.rows.update(bins=binned.by_rows, columns=binned.by_columns)
+            self.rows.update(bins=binned.by_rows)
         else:
             self.rows.update(sparse=binned.sparse)
+        if binned.by_columns is not None:
+            self.rows.update(columns=binned.by_columns, has_columns=True)
 
     def evaluate(self) -> None:
         """Bring the quantities and sums up to date with the scores."""

@@ -15,6 +15,7 @@ from gbdt_sk._data.profiles import Batch, unknown_problems, zone_problems
 from gbdt_sk._data.reading import Source
 from gbdt_sk._data.scalars import content_of_type, to_number
 from gbdt_sk._data.spellings import read_number, read_value
+from gbdt_sk._data.streams import StreamedColumn
 from gbdt_sk._data.table import MAX_TEXT_CHARACTERS, Feature, Schema, Table, Texts
 
 _MAX_RESPELT = 2_000  # Bounds the time spent on a column of new ids.
@@ -58,7 +59,16 @@ def encode(source: Source, schema: Schema, *, estimator_name: str) -> Table:
         warn_user(problem)
     dtype = _FLOAT32 if is_narrow else _FLOAT64
     shape = source.n_rows, source.n_columns
-    return Table(*shape, source.on_gpu, dtype, matrix, source.mask, readers, texts=texts)
+    return Table(
+        *shape,
+        source.on_gpu,
+        dtype,
+        matrix,
+        source.mask,
+        readers,
+        texts=texts,
+        stream=source.stream,
+    )
 
 
 def match_columns(source: Source, schema: Schema, estimator_name: str) -> Source:
@@ -107,7 +117,7 @@ def _number_reader(source: Source, position: int, feature: Feature) -> tuple[Rea
     """A reader for a number, date or duration feature, and whether float32 holds its values."""
     column = source.column(position)
     if column.content == feature.kind:
-        return column.read, column.fits_float32
+        return column if isinstance(column, StreamedColumn) else column.read, column.fits_float32
     label = source.label(position)
     expected = _PLURAL[feature.kind]
     if column.content != "text":

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt_sk._data import Schema, Source, encode
+from gbdt_sk._data.scans import is_scannable
 from gbdt_sk._data.table import Table
 from gbdt_sk._data.weights import Weights, are_whole, class_totals, describe_weights
 from gbdt_sk._peers import RowPartition
@@ -36,7 +37,7 @@ class RawData(NamedTuple):
         first = self.X[0]
         if isinstance(first, list | tuple):  # a row, unless it has rows itself
             return any(isinstance(each, list | tuple | Mapping) for each in first[:1])
-        return len(getattr(first, "shape", ())) == 2
+        return is_scannable(first) or len(getattr(first, "shape", ())) == 2
 
     def validation_sets(self) -> list["RawData"]:
         """Return the validation arguments set by set, where X is a list of tables."""

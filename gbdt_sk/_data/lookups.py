@@ -62,7 +62,16 @@ class LookupTable(Table):
         shape = base.n_rows, 1 + lookups[-1].places[-1]
         unused: tuple[Any, Any, Any] = None, None, {}
         dtype = np.dtype(np.float64)
-        return cls(*shape, base.on_gpu, dtype, *unused, base=base, lookups=lookups, folds=folds)
+        return cls(
+            *shape,
+            base.on_gpu,
+            dtype,
+            *unused,
+            stream=base.stream,
+            base=base,
+            lookups=lookups,
+            folds=folds,
+        )
 
     def take(self, rows: np.ndarray) -> "LookupTable":
         folds = None if self.folds is None else self.folds[rows]

@@ -19,6 +19,8 @@ from gbdt_sk._data.columns import Array, ArrayColumn, Column, fits_float32, read
 from gbdt_sk._data.messages import column_label, warn_user
 from gbdt_sk._data.names import Headers, order_by_name, to_headers
 from gbdt_sk._data.records import Records, list_keys, match_keys, open_record_column
+from gbdt_sk._data.scans import is_scannable
+from gbdt_sk._data.streams import Stream
 from gbdt_sk._peers import ALONE, Peers
 
 _DLPACK_CUDA_DEVICES = (2, 13)  # kDLCUDA and kDLCUDAManaged
@@ -46,6 +48,7 @@ class Source:
     # What the estimator's parameters say of the training table's columns.
     monotonic_columns: frozenset[int] = frozenset()
     periods_are_categories: bool = False
+    stream: Stream | None = None  # if the table's numbers are not in memory
     records: Records | None = None  # if the table is a list of dicts, whose keys have no order
 
     def __post_init__(self) -> None:
@@ -150,6 +153,8 @@ def read_source(X: Any, *, name: str = "X", peers: Peers = ALONE) -> Source:
 def _read_any(X: Any, name: str) -> Source:
     if type(X) is np.ndarray or _is_instance(X, "cupy", "ndarray"):
         return _read_array(X, name)
+    if isinstance(X, Source):
+        return X
     if isinstance(X, np.ma.MaskedArray):
         mask = None if X.mask is np.ma.nomask else np.asarray(X.mask)
         return _read_array(np.asarray(X.data), name, mask)
@@ -174,8 +179,10 @@ def _read_any(X: Any, name: str) -> Source:
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.DataFrame):
         return _read_frame(frame, name)
-    if isinstance(frame, nw.LazyFrame):
-        raise TypeError(f"{name} is a lazy frame. Collect or compute it first.")
+    if isinstance(frame, nw.LazyFrame) or is_scannable(X):
+        raise TypeError(
+            f"{name} is a lazy frame or a dataset, which this call cannot take. Collect it first."
+        )
     array = np.asarray(X)
     if array.ndim == 0 and array.dtype == object:
         raise TypeError(

@@ -12,6 +12,7 @@ from gbdt_sk._data.columns import Array, Reader, RowSelection, array_module
 from gbdt_sk._data.names import Headers
 from gbdt_sk._data.profiles import Profile
 from gbdt_sk._data.scalars import Category
+from gbdt_sk._data.streams import Stream, StreamedColumn
 from gbdt_sk._utils import BoolArray, cached_property
 
 Kind: TypeAlias = Literal["number", "category", "ordinal", "datetime", "duration", "text"]
@@ -108,6 +109,7 @@ class Table:
     sparse: Any = None
     selection: np.ndarray | None = None
     texts: Mapping[int, Texts] = field(default_factory=dict)  # of the source's rows
+    stream: Stream | None = None  # if there is one, read the rows in order, and on one thread
 
     @classmethod
     def of(cls, matrix: Array) -> "Table":
@@ -154,10 +156,15 @@ class Table:
             block = self._as_floats(self.matrix[:, columns][source_rows], copy=is_view)
             if self.mask is not None:
                 block[self.mask[:, columns][source_rows]] = np.nan
+        streamed = {}
         with np.errstate(over="ignore"):
             for index, position in enumerate(positions if n_rows and self.readers else ()):
-                if position in self.readers:
-                    block[:, index] = self.readers[position](source_rows)
+                if isinstance(reader := self.readers.get(position), StreamedColumn):
+                    streamed[index] = reader.name
+                elif reader:
+                    block[:, index] = reader(source_rows)
+        if self.stream:
+            self.stream.fill(block, source_rows, streamed)
         return block
 
     def read_texts(self, rows: slice, column: int) -> Texts:
@@ -196,7 +203,17 @@ class SomeColumns(Table):
     @classmethod
     def over(cls, base: Table, columns: np.ndarray) -> "SomeColumns":
         shape = base.n_rows, len(columns)
-        return cls(*shape, base.on_gpu, base.dtype, None, None, {}, base=base, columns=columns)
+        return cls(
+            *shape,
+            base.on_gpu,
+            base.dtype,
+            None,
+            None,
+            {},
+            stream=base.stream,
+            base=base,
+            columns=columns,
+        )
 
     def take(self, rows: np.ndarray) -> "SomeColumns":
         return self.over(self.base.take(rows), self.columns)

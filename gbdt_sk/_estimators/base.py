@@ -5,7 +5,9 @@ import inspect
 import os
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -15,9 +17,11 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from gbdt_sk._backends import Context, draw_seed, resolve_context, select
+from gbdt_sk._backends.buffers import count_training_bytes
 from gbdt_sk._backends.protocol import Backend, on_host, open_source
 from gbdt_sk._data import Source, is_on_gpu
 from gbdt_sk._data.labelled import CheckedData, RawData
+from gbdt_sk._data.lazy import open_lazy
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._data.names import headers_of, match_headers
 from gbdt_sk._data.targets import read_groups, read_offsets, read_queries, read_vector, read_weights
@@ -159,12 +163,18 @@ class Booster(CommonParameters, BaseEstimator):
         callbacks = parameters.check_callbacks(self.callbacks)
         seed = draw_seed(parameters.check_random_state(self.random_state))
         context = resolve_context(self.device, self.n_jobs, seed)
-        with select(context) as backend:
+        with select(context) as backend, ExitStack() as streams:
+            warm, check_size = self._warm_model(), partial(_check_room, backend)
+            fitted = warm.schema.names if warm else None
+            given = open_lazy(given, "", fitted, self.verbose, check_size, streams)
             train, sets = self._check_data(backend, "", given), []
             for at, each in enumerate(
                 given_val.validation_sets() if given_val.X is not None else ()
             ):
                 suffix = f"_val[{at}]" if given_val.has_several_tables else "_val"
+                each = open_lazy(
+                    each, suffix, train.source.names, self.verbose, check_size, streams
+                )
                 sets.append((each.y, self._check_data(backend, suffix, each)))
             train, aligned, target_names = align_columns(given.y, train, sets, self._warm_model())
             train, validations, classes = self._encode_targets(params, train, aligned)
@@ -426,6 +436,15 @@ class Booster(CommonParameters, BaseEstimator):
         self.__dict__.update(state)
         if document is not None:
             self._load_model(document, state.get("oof_prediction_"))
+
+
+def _check_room(backend: Backend, n_rows: int, n_features: int) -> None:
+    if not backend.can_hold(n_bytes := count_training_bytes(n_rows, n_features)):
+        raise MemoryError(
+            f"The bins and scores of {n_rows:,} rows of {n_features:,} columns need at least "
+            f"{n_bytes / 1e9:.1f} GB, which this device cannot hold. Select fewer rows or columns, "
+            "or use gbdt_sk.dask."
+        )
 
 
 def _check_together(given: RawData, given_val: RawData, name: str) -> None:

@@ -10,6 +10,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from gbdt_sk._backends.layout import EXPONENTIALS, LOG_PROBABILITIES, PROBABILITIES, RAW_SCORES
 from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._data.labelled import CheckedData, RawData, offset_means_alone
+from gbdt_sk._data.lazy import read_named
 from gbdt_sk._data.names import headers_of, match_headers
 from gbdt_sk._data.targets import only_column, read_numeric_targets
 from gbdt_sk._estimators import labels
@@ -59,6 +60,7 @@ class Regressor(RegressorMixin, Conformal):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return R² for the rows of `X`; with several quantiles, the mean D² pinball score."""
+        y, sample_weight = read_named(X, y=y, sample_weight=sample_weight)
         predicted, params = self.predict(X, offset=offset), self._predictor.model.resolved_params
         if self._predictor.responses.quantile_ranks is None:
             return self._score("r2_score", predicted, y, sample_weight)
@@ -137,6 +139,7 @@ class Classifier(ClassifierMixin, Conformal):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return the share of the rows of `X` whose label is predicted."""
+        y, sample_weight = read_named(X, y=y, sample_weight=sample_weight)
         return self._score("accuracy_score", self.predict(X, offset=offset), y, sample_weight)
 
     def predict_set(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> BoolArray:

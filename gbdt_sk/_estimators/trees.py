@@ -156,7 +156,8 @@ class TreeBooster(TreeParameters, Booster):
         if not (cv is None or isinstance(cv, int)):
             groups = given.qid if given.groups is None else given.groups
             y, groups = on_host(backend, given.y, "y"), on_host(backend, groups, "groups")
-            cv = read_splits(cv, given.X, y, groups, train)
+            X = np.empty((train.source.n_rows, 0)) if train.source.stream else given.X
+            cv = read_splits(cv, X, y, groups, train)
             train = replace(train, times=find_times(cv))
         return replace(request, train=train, cv=cv, given_groups=train.groups)
 

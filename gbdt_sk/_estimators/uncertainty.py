@@ -8,6 +8,7 @@ import numpy as np
 from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._data import Table
 from gbdt_sk._data.labelled import CheckedData, EncodedData, RawData
+from gbdt_sk._data.lazy import read_named
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._data.weights import describe_weights
 from gbdt_sk._estimators.base import Booster
@@ -45,7 +46,7 @@ class Conformal(Booster):
         model = predictor.model
         self._refuse_several_labels("conformalize")
         with predictor.scoring(self._context(), X, offset) as (backend, scores):
-            data = self._read_fresh(backend, RawData(scores, y, None, None))
+            data = self._read_fresh(backend, RawData(scores, read_named(X, y=y)[0], None, None))
             if model.responses.has_spread:
                 rows = EncodedData(
                     Table.of(scores), data.targets[:, 0], describe_weights(None, data.all_rows)

@@ -11,8 +11,8 @@ from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._data.weights import as_integers
 from gbdt_sk._utils import FloatArray
 
-# Processes pool their samples this many columns at a time.
-_POOLED_COLUMNS = 16
+# A sample is pooled among processes, or read from a stream, this many columns at a time.
+_POOLED_COLUMNS, _STREAMED_COLUMNS = 16, 128
 
 
 def find_cuts(
@@ -24,11 +24,13 @@ def find_cuts(
         rows = sample_rows(seed, all_rows, SAMPLE_ROWS)
         table, weights = table.take(rows), None if weights is None else weights[rows]
     integers = None if weights is None else as_integers(all_rows.pool(weights))
-    if not all_rows.is_distributed:
+    if not (all_rows.is_distributed or table.stream):
         cuts = backend.find_cuts(table, integers, rules)
     else:
         cuts = []
-        for columns in spans(table.n_columns, _POOLED_COLUMNS):
+        for columns in spans(
+            table.n_columns, _STREAMED_COLUMNS if table.stream else _POOLED_COLUMNS
+        ):
             pooled = all_rows.pool(read_on_host(backend, table, slice(None), columns))
             cuts += backend.find_cuts(Table.of(pooled), integers, rules)
     for column in np.flatnonzero(schema.is_categorical).tolist():

@@ -87,7 +87,7 @@ class DerivedTable(Table):
         shape = base.n_rows, step.positions[-1].stop
         unused: tuple[Any, Any, Any] = None, None, {}
         dtype = np.dtype(np.float64)
-        own: Any = {"base": base, "step": step, "out_of_fold": out_of_fold}
+        own: Any = {"stream": base.stream, "base": base, "step": step, "out_of_fold": out_of_fold}
         return cls(*shape, base.on_gpu, dtype, *unused, **own)
 
     def take(self, rows: np.ndarray) -> "DerivedTable":

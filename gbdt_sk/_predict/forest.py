@@ -13,6 +13,7 @@ from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.layout import FEW_ROWS, RAW_SCORES
 from gbdt_sk._backends.protocol import open_source, read_on_host
 from gbdt_sk._data import Table
+from gbdt_sk._data.lazy import by_batches
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._predict.dependence import mean_scores
 from gbdt_sk._predict.linear_leaves import sum_terms
@@ -73,8 +74,12 @@ class ForestPredictor(Predictor):
 
     def apply(self, context: Context, X: Any) -> Int32Array:
         with select(context) as backend:
-            table = self._inputs(open_source(backend, X, "X"))
-            return backend.apply(self._packed, table, range(len(self._packed.roots)))
+
+            def apply_batch(X: Any, _: None) -> Int32Array:
+                table = self._inputs(open_source(backend, X, "X"))
+                return backend.apply(self._packed, table, range(len(self._packed.roots)))
+
+            return by_batches(X, self.model.schema.names, None, apply_batch)
 
     def stages(self, context: Context, X: Any, response: int, offset: Any) -> Iterator[FloatArray]:
         """Yield the prediction after each round. No device or thread is held between stages."""

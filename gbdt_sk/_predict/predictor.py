@@ -10,6 +10,7 @@ from gbdt_sk._backends.protocol import Backend, on_host, open_source, read_on_ho
 from gbdt_sk._data import Source, Table, encode
 from gbdt_sk._data.few_rows import FewRowsEncoder
 from gbdt_sk._data.labelled import broadcast_offsets, offset_means_alone
+from gbdt_sk._data.lazy import by_batches
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._data.targets import read_offsets
 from gbdt_sk._model.fitted import Model
@@ -54,12 +55,16 @@ class Predictor:
     def predict(self, device: Any, n_jobs: Any, X: Any, response: int, offset: Any) -> FloatArray:
         context, responses = self.context(device, n_jobs), self.responses
         with select(context) as backend:
-            table, offsets = self._read(backend, X, offset)
-            if offsets is None and responses.is_one_link:
-                return responses.squeeze(self._respond(context, backend, table, response))
-            scores = self._respond(context, backend, table, RAW_SCORES)
-            scores = scores if offsets is None else scores + offsets
-            return responses.squeeze(responses.respond(backend, scores, response))
+
+            def predict_batch(X: Any, offset: Any) -> FloatArray:
+                table, offsets = self._read(backend, X, offset)
+                if offsets is None and responses.is_one_link:
+                    return self._respond(context, backend, table, response)
+                return responses.respond(
+                    backend, self._score(context, backend, table, offsets), response
+                )
+
+            return responses.squeeze(by_batches(X, self.model.schema.names, offset, predict_batch))
 
     @contextmanager
     def scoring(
@@ -67,21 +72,28 @@ class Predictor:
     ) -> Iterator[tuple[Backend, FloatArray]]:
         """Yield the rows' [row][output] raw scores, and the backend to go on with."""
         with select(context) as backend:
-            table, offsets = self._read(backend, X, offset)
-            scores = self._respond(context, backend, table, RAW_SCORES)
-            yield backend, scores if offsets is None else scores + offsets
+
+            def score_batch(X: Any, offset: Any) -> FloatArray:
+                return self._score(context, backend, *self._read(backend, X, offset))
+
+            yield backend, by_batches(X, self.model.schema.names, offset, score_batch)
 
     def explain(
         self, context: Context, X: Any, offset: Any, with_pairs: bool, background: Any = None
     ) -> FloatArray:
         """Return `shap_values`, or with pairs `shap_interaction_values`."""
         with select(context) as backend:
-            table, offsets = self._read(backend, X, offset)
             if background is not None:
                 background = self._inputs(open_source(backend, background, "background"))
-            results = self._explain(backend, table, with_pairs, background)
-        if offsets is not None:
-            results.reshape(len(results), -1, results.shape[-1])[:, -1] += offsets
+
+            def explain_batch(X: Any, offset: Any) -> FloatArray:
+                table, offsets = self._read(backend, X, offset)
+                results = self._explain(backend, table, with_pairs, background)
+                if offsets is not None:
+                    results.reshape(len(results), -1, results.shape[-1])[:, -1] += offsets
+                return results
+
+            results = by_batches(X, self.model.schema.names, offset, explain_batch)
         has_one_output = results.shape[-1] == 1 and self.model.n_targets is None
         return results[..., 0] if has_one_output else results
 
@@ -89,6 +101,12 @@ class Predictor:
         """Return the user's columns as numbers: categories as positions, times as microseconds."""
         with select(context) as backend:
             return read_on_host(backend, self._encode(open_source(backend, X, "X")), slice(None))
+
+    def _score(
+        self, context: Context, backend: Backend, table: Table, offsets: FloatArray | None
+    ) -> FloatArray:
+        scores = self._respond(context, backend, table, RAW_SCORES)
+        return scores if offsets is None else scores + offsets
 
     def _encode(self, source: Source) -> Table:
         return encode(source, self.model.schema, estimator_name=self._estimator_name)

@@ -19,11 +19,10 @@ from gbdt_sk._training.monitor import Monitor
 from gbdt_sk._training.request import FitRequest
 from gbdt_sk._training.settings import Settings
 from gbdt_sk._training.state import RoundMetrics, Save, TrainingState
+from gbdt_sk._utils import open_progress_bar
 from gbdt_sk.callbacks import Callback, Round
 
 _SUSPICIOUS_ROUNDS = 3
-# Short, so that two metrics fit in 80 columns.
-_BAR_FORMAT = "{desc}|{bar}| {n_fmt}/{total_fmt} {elapsed}{postfix}"
 
 
 @dataclass(frozen=True)
@@ -128,19 +127,11 @@ def progress_bar(
     n_rounds: int, verbose: int, title: str = ""
 ) -> Iterator[Callable[[dict[str, dict[str, float]]], None]]:
     """Yield a function that shows a round's metrics, if `verbose`."""
-    if not verbose:
-        yield lambda values: None
-        return
-    from tqdm import tqdm  # slow to import
-
-    class Bar(tqdm):
-        """tqdm's own would leave a thread running."""
-
-        monitor_interval = 0
-
-    with Bar(desc=title, total=n_rounds, bar_format=_BAR_FORMAT, miniters=1) as bar:
+    with open_progress_bar(n_rounds, verbose, title) as bar:
 
         def show(values: dict[str, dict[str, float]]) -> None:
+            if bar is None:
+                return
             firsts = [(part, *next(iter(metrics.items()))) for part, metrics in values.items()]
             text = ", ".join(f"{part} {name}={value:.5g}" for part, name, value in firsts)
             bar.set_postfix_str(text, refresh=False)

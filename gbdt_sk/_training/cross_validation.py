@@ -1,12 +1,16 @@
 """Running several splits of one table: their bins, their held-out scores and their mean."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import reduce
+from operator import add
 
 import numpy as np
 
 from gbdt_sk._backends import Backend
-from gbdt_sk._backends.buffers import count_results
+from gbdt_sk._backends.buffers import count_results, spans
 from gbdt_sk._backends.layout import PROBABILITIES, RAW_SCORES
+from gbdt_sk._data import Table
 from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._features.pipeline import FeaturePipeline
 from gbdt_sk._features.target_statistics import append_statistics, target_statistics_of
@@ -22,6 +26,7 @@ from gbdt_sk._utils import FloatArray
 
 # Packing a forest takes several times its memory, so a large one is scored in parts.
 _PACKED_NODES, _MAX_PARTS = 1 << 15, 8
+_BLOCK_CELLS = 1 << 22
 
 
 def split_fold(fold: Fold, split: RowSplit) -> Fold:
@@ -48,17 +53,23 @@ def raw_scores(backend: Backend, model: Model, data: EncodedData) -> FloatArray:
     table = model.pipeline.transform(data.table)
     if not table.n_rows:
         return np.empty((0, model.n_outputs))
-    forest, zeros = model.forest, np.zeros(model.n_outputs)
+    if table.stream is None:
+        return _sum_parts(backend, _pack_parts(model.forest), table)
+    parts = list(_pack_parts(model.forest))  # so that one pass serves them all
+    blocks = (table.read(rows) for rows in spans(table.n_rows, _BLOCK_CELLS // table.n_columns))
+    return np.concatenate([_sum_parts(backend, parts, Table.of(each)) for each in blocks])
+
+
+def _pack_parts(forest: Forest) -> Iterator[PackedForest]:
     n_parts = min(-(-len(forest.feature) // _PACKED_NODES), _MAX_PARTS, forest.n_rounds)
-    scores = None
-    for trees in np.array_split(
-        np.arange(len(forest.tree_sizes)).reshape(forest.n_rounds, -1), n_parts
-    ):
+    by_round = np.arange(len(forest.tree_sizes)).reshape(forest.n_rounds, -1)
+    for index, trees in enumerate(np.array_split(by_round, n_parts)):
         part = forest.take_trees(trees.ravel()) if n_parts > 1 else forest
-        part = part if scores is None else replace(part, base_scores=zeros)
-        found = backend.predict(PackedForest(part), table, RAW_SCORES)
-        scores = found if scores is None else scores + found
-    return np.asarray(scores)
+        yield PackedForest(replace(part, base_scores=np.zeros(part.n_outputs)) if index else part)
+
+
+def _sum_parts(backend: Backend, parts: Iterable[PackedForest], table: Table) -> FloatArray:
+    return reduce(add, (backend.predict(each, table, RAW_SCORES) for each in parts))
 
 
 def out_of_fold_predictions(

@@ -172,7 +172,7 @@ def _infer(request: FitRequest, data: CheckedData, limits: CategoryLimits) -> Sc
 
 def _warn_if_far_apart(backend: Backend, schema: Schema, train: Table, validation: Table) -> None:
     """Warn of validation rows that seem not to have been scaled as the training rows were."""
-    if min(train.n_rows, validation.n_rows) < _MIN_ROWS or train.sparse is not None:
+    if min(train.n_rows, validation.n_rows) < _MIN_ROWS or train.sparse is not None or train.stream:
         return
     (low, high), (other_low, other_high) = _ranges(backend, train), _ranges(backend, validation)
     varies = [each.kind == "number" for each in schema.features[:_MAX_COLUMNS]] & (low < high)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
@@ -48,6 +49,7 @@ _SLOW_WALKS_PER_THREAD = 1000
 _SCORE_WORK = 4  # a row's score for one output, in cells
 _TASKS_PER_THREAD = 4
 _PREDICTED_ENTRIES = 1 << 24
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 # Those of a default fit and what follows it. LLVM has most to do for the first, and least for the
 # last, so that it seldom waits for numba.
 _USUAL_KERNELS = (
@@ -118,6 +120,14 @@ class CpuBackend:
 
     def sum_pairs(self, ranking: Ranking) -> None:
         self._run_places(ranking_kernels.sum_pairs, ranking)
+
+    def can_hold(self, n_bytes: int) -> bool:
+        try:
+            np.empty(n_bytes, np.uint8)  # which touches no page
+        except MemoryError:
+            return False
+        limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
+        return not limit.isdigit() or n_bytes <= int(limit)
 
     def adopt(self, array: Any, name: str) -> NoReturn:
         raise ValueError(

@@ -91,6 +91,9 @@ class CudaBackend:
     def sum_pairs(self, ranking: Ranking) -> None:
         self._gpu.launch("sum_pairs", self._gpu.blocks_for(ranking.n_rows), ranking)
 
+    def can_hold(self, n_bytes: int) -> bool:
+        return bool(n_bytes <= cupy.cuda.Device().mem_info[1])
+
     def adopt(self, array: Any, name: str) -> Any:
         array = _as_cupy(array)
         here = cupy.cuda.Device().id

@@ -137,7 +137,8 @@ class TableReader(bins.Binner):
         def read(block: slice) -> Any:
             return table.read(slice(rows.start + block.start, rows.start + block.stop), columns)
 
-        if not table.on_gpu and len(blocks) >= _MIN_STAGED_BLOCKS and self._n_threads > 1:
+        is_in_host_memory = not (table.on_gpu or table.stream)
+        if is_in_host_memory and len(blocks) >= _MIN_STAGED_BLOCKS and self._n_threads > 1:
             self._stage_blocks(read, blocks, max(_STAGED_BYTES, row_bytes), consume)
             return
         for block in blocks:

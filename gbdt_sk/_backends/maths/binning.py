@@ -3,7 +3,7 @@
 import numpy as np
 
 from gbdt_sk._backends import layout
-from gbdt_sk._backends.layout import Cutting, PackedNode, SparseBins
+from gbdt_sk._backends.layout import BLOCK_FEATURES, Cutting, DeviceData, PackedNode, SparseBins
 from gbdt_sk._backends.maths.primitives import bits_of, greater, lesser, quotient
 from gbdt_sk._backends.structs import Float64, Pointer, UInt32
 
@@ -173,6 +173,11 @@ def side_of_bin(node: PackedNode, category_sets: Pointer[UInt32], bin: int) -> i
         return missing_side ^ ((category_sets[category_set - 1 + (bin >> 5)] >> (bin & 31)) & 1)
     last_left = node.right_bins[layout.LAST_LEFT_WORD]
     return missing_side if bin == layout.MISSING_BIN else int(bin > last_left)
+
+
+def first_bin_of(data: DeviceData, feature: int) -> int:
+    """Return the place of a feature's first bin in `bins`. Rows are BLOCK_FEATURES apart."""
+    return (data.n_rows - 1) * (feature - feature % BLOCK_FEATURES) + feature
 
 
 def sparse_side(

@@ -223,7 +223,8 @@ def finish_tree(grower: Grower, _: int) -> None:
         _list_depth_tests(grower)
     else:
         _list_tests(grower)
-    if grower.n_tests > MAX_TESTS:
+    has_columns = growth.validation.has_columns or not growth.validation.n_rows
+    if grower.n_tests > MAX_TESTS or not (growth.train.has_columns and has_columns):
         grower.n_tests = -1
     for index in range(grower.n_nodes if _labels_from_lists(grower) else 0):
         n_spans = partition.add_spans(grower, index, 0, n_spans)

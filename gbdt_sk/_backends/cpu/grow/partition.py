@@ -13,8 +13,8 @@ from gbdt_sk._backends.cpu.runtime.intrinsics import (
     store_selected,
     struct_address,
 )
-from gbdt_sk._backends.layout import MISSING_BIN, N_BINS, Growth, Node
-from gbdt_sk._backends.maths.binning import side_of_bin, sparse_side
+from gbdt_sk._backends.layout import BLOCK_FEATURES, MISSING_BIN, N_BINS, Growth, Node
+from gbdt_sk._backends.maths.binning import first_bin_of, side_of_bin, sparse_side
 from gbdt_sk._backends.maths.primitives import lesser
 from gbdt_sk._backends.structs import Int64, Pointer, UInt8, UInt32
 
@@ -96,6 +96,12 @@ def find_sides(grower: Grower, span: Span, sides: Pointer[UInt8]) -> None:
         for position in range(count):
             prefetch_row(sparse, rows, position, count)
             sides[position] = sparse_side(sparse, packed_node, growth.category_sets, rows[position])
+    elif not growth.train.has_columns:
+        column = advance(growth.train.bins, first_bin_of(growth.train, packed_node.feature))
+        for position in range(count):
+            prefetch_far(column, rows[position + _PREFETCH_ROWS] * BLOCK_FEATURES)
+            sides[position] = column[rows[position] * BLOCK_FEATURES]
+        _bins_to_sides(growth, span.node, sides, count)
     else:
         column = advance(growth.train.columns, packed_node.feature * growth.train.n_rows)
         is_far = growth.train.n_rows > _CACHED_ROWS

@@ -87,7 +87,9 @@ template <bool IS_SPARSE> __device__ void partition_tiles(const Grower &grower) 
     }
     Expansion &expansion = grower.expansions[index];
     const PackedNode &packed_node = growth.packed_nodes[expansion.node];
-    const u8 *column = growth.train.columns + packed_node.feature * growth.train.n_rows;
+    const DeviceData &train = growth.train;
+    const u8 *column = train.has_columns ? train.columns + packed_node.feature * train.n_rows : train.bins + first_bin_of(train, packed_node.feature);
+    u64 row_stride = train.has_columns ? 1 : BLOCK_FEATURES;
     int start = expansion.start + (tile - expansion.first_tile) * TILE_ROWS;
     int count = expansion.stop - start;
     const u32 *source = row_list(growth, expansion.child_depth - 1) + start;
@@ -98,7 +100,7 @@ template <bool IS_SPARSE> __device__ void partition_tiles(const Grower &grower) 
       rows[item] = source[lesser(place_in_tile(item), count - 1)];
     }
 #pragma unroll
-    for (int item = 0; item < TILE_ITEMS; item++) bins[item] = IS_SPARSE ? 0 : column[rows[item]];
+    for (int item = 0; item < TILE_ITEMS; item++) bins[item] = IS_SPARSE ? 0 : column[rows[item] * row_stride];
 #pragma unroll
     for (int item = 0; item < TILE_ITEMS; item++) {
       int side = IS_SPARSE ? sparse_side(growth.train.sparse, packed_node, growth.category_sets, rows[item])

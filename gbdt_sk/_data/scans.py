@@ -1,0 +1,194 @@
+"""Tables that their library reads in batches: Arrow's datasets and polars' lazy frames."""
+
+import re
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import narwhals as nw
+
+_WINDOW_CELLS, _MIN_WINDOW_ROWS = 1 << 21, 1 << 13
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+
+
+def is_scannable(X: Any) -> bool:
+    """Imports nothing: whoever made such a table has imported its library."""
+    dataset = getattr(sys.modules.get("pyarrow.dataset"), "Dataset", ())
+    return isinstance(X, (dataset, getattr(sys.modules.get("polars"), "LazyFrame", ())))
+
+
+def open_scan(X: Any, name: str) -> "Scan":
+    return (_PolarsScan if hasattr(X, "collect_schema") else _ArrowScan)(X, name)
+
+
+class Scan(ABC):
+    """A table that can be read from its start, again and again.
+
+    Its batches are cut anew into *windows* of one length, so that nothing depends on its files.
+    """
+
+    _errors: tuple[type[Exception], ...]
+
+    def __init__(self, table: Any, name: str) -> None:
+        self._table, self.name = table, name
+        with self._reading():
+            self._empty = self._without_rows()
+        names = list(getattr(self._empty, "column_names", None) or self._empty.columns)
+        if len(set(names)) < len(names):
+            raise ValueError(f"{name} has duplicate column names. Rename or drop them.")
+        self.empty = nw.from_native(self._empty, eager_only=True)
+        self.columns = [each for each in names if not _PANDAS_INDEX.fullmatch(each)]
+
+    def count_rows(self) -> int:
+        with self._reading():
+            return self._count_rows()
+
+    def check_files(self, columns: Sequence[str]) -> None:  # noqa: B027
+        """Refuse files that differ in these columns, where the library would not."""
+
+    def windows(
+        self, columns: Sequence[str], n_rows: int
+    ) -> Generator[nw.DataFrame[Any], None, None]:
+        """Yield these columns, `n_rows` at a time. Only the last is shorter, and may be empty."""
+        pieces, n_held = list[Any](), 0
+        with self._reading():
+            for batch in self._batches(columns, n_rows):
+                pieces, n_held = [*pieces, batch], n_held + len(batch)
+                while n_held >= n_rows:
+                    joined, n_held = self._join(pieces), n_held - n_rows
+                    pieces = [joined.slice(n_rows)]
+                    yield nw.from_native(joined.slice(0, n_rows), eager_only=True)
+        last = self._join(pieces) if pieces else self._select(self._empty, columns)
+        yield nw.from_native(last, eager_only=True)
+
+    def select(self, frame: nw.DataFrame[Any], columns: Sequence[str]) -> Any:
+        """Return some columns of a window, as the library's own frame."""
+        return self._select(frame.to_native(), columns)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except self._errors as error:
+            raise ValueError(f"Cannot read {self.name}: {error}") from error
+
+    @abstractmethod
+    def _without_rows(self) -> Any: ...
+
+    @abstractmethod
+    def _count_rows(self) -> int: ...
+
+    @abstractmethod
+    def _batches(self, columns: Sequence[str], n_rows: int) -> Iterator[Any]: ...
+
+    @abstractmethod
+    def _select(self, frame: Any, columns: Sequence[str]) -> Any: ...
+
+    @abstractmethod
+    def _join(self, frames: list[Any]) -> Any: ...
+
+
+def count_window_rows(n_columns: int) -> int:
+    return max(_WINDOW_CELLS // max(n_columns, 1), _MIN_WINDOW_ROWS)
+
+
+class _ArrowScan(Scan):
+    def __init__(self, table: Any, name: str) -> None:
+        self._arrow = arrow = sys.modules["pyarrow"]
+        self._errors = (
+            OSError,
+            arrow.ArrowInvalid,
+            arrow.ArrowTypeError,
+            arrow.ArrowNotImplementedError,
+        )
+        super().__init__(table, name)
+
+    def check_files(self, columns: Sequence[str]) -> None:
+        """Arrow takes the first file's schema. It drops other columns, and casts or fills these."""
+        table, by_file = self._table, {}
+        for path in getattr(table, "files", ()):
+            with self._reading():
+                by_file[path] = table.format.inspect(path, table.filesystem)
+        stored = {column for schema in by_file.values() for column in schema.names}
+        first = set(next(iter(by_file.values())).names if by_file else ())
+        # A schema that the user gave may leave out columns, but then the first file has them too.
+        ignored = {each for each in stored - first if not _PANDAS_INDEX.fullmatch(each)}
+        for path, schema in by_file.items():
+            problems = [
+                f"has the column {each!r}, which the first lacks"
+                for each in sorted(ignored.intersection(schema.names) - set(self.columns))
+            ]
+            problems += filter(
+                None, (self._compare(each, schema) for each in columns if each in stored)
+            )
+            if problems:
+                raise ValueError(
+                    f"The files of {self.name} differ in their schemas: {path!r} {problems[0]}. "
+                    "Write them alike."
+                )
+
+    def _compare(self, column: str, schema: Any) -> str | None:
+        if column not in schema.names:
+            return f"lacks the column {column!r}"
+        fields = self._table.schema.field(column), schema.field(column)
+        expected, found = (getattr(each.type, "value_type", each.type) for each in fields)
+        schemas = [self._arrow.schema([(column, each)]) for each in (expected, found)]
+        with suppress(*self._errors):
+            common = self._arrow.unify_schemas(schemas, promote_options="permissive").types[0]
+            if common == expected or "string" in str(expected):
+                return None
+        return f"has {found} in the column {column!r}, where the dataset has {expected}"
+
+    def _without_rows(self) -> Any:
+        return self._table.schema.empty_table()
+
+    def _count_rows(self) -> int:
+        return int(self._table.count_rows())
+
+    def _batches(self, columns: Sequence[str], n_rows: int) -> Iterator[Any]:
+        dataset = sys.modules["pyarrow.dataset"]
+        # By default Arrow reads far ahead, and keeps what it has read of a file.
+        options: dict[str, Any] = {
+            "batch_size": n_rows,
+            "batch_readahead": 1,
+            "fragment_readahead": 1,
+        }
+        if isinstance(getattr(self._table, "format", None), dataset.ParquetFileFormat):
+            options["fragment_scan_options"] = dataset.ParquetFragmentScanOptions(
+                pre_buffer=False, use_buffered_stream=True, buffer_size=1 << 16
+            )
+        fields = {each: dataset.field(each) for each in columns}  # a name may have a dot
+        for batch in self._table.to_batches(columns=fields, **options):
+            yield self._arrow.Table.from_batches([batch])
+
+    def _select(self, frame: Any, columns: Sequence[str]) -> Any:
+        return frame.select(list(columns))
+
+    def _join(self, frames: list[Any]) -> Any:
+        return self._arrow.concat_tables(frames)
+
+
+class _PolarsScan(Scan):
+    def __init__(self, table: Any, name: str) -> None:
+        self._polars = sys.modules["polars"]
+        self._errors = OSError, self._polars.exceptions.PolarsError
+        super().__init__(table, name)
+
+    def _without_rows(self) -> Any:
+        return self._polars.DataFrame(schema=self._table.collect_schema())
+
+    def _count_rows(self) -> int:
+        return int(self._table.select(self._polars.len()).collect(engine="streaming").item())
+
+    def _batches(self, columns: Sequence[str], n_rows: int) -> Iterator[Any]:
+        return iter(self._select(self._table, columns).collect_batches(chunk_size=n_rows))
+
+    def _select(self, frame: Any, columns: Sequence[str]) -> Any:
+        """By position, since polars would take a name such as "^a.*$" for a pattern."""
+        place_of = {name: at for at, name in enumerate(frame.collect_schema())}
+        return frame.select(self._polars.nth([place_of[each] for each in columns]))
+
+    def _join(self, frames: list[Any]) -> Any:
+        return self._polars.concat(frames, rechunk=False)

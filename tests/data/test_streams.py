@@ -1,0 +1,271 @@
+"""Datasets and lazy frames, against the same table in memory."""
+
+import os
+import tracemalloc
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+import pytest
+from sklearn.base import clone
+from sklearn.model_selection import TimeSeriesSplit
+
+from gbdt_sk import GBDTClassifier, GBDTRanker, GBDTRegressor, GBDTSurvival, LinearBooster
+from gbdt_sk._backends import bins
+from gbdt_sk._data import lazy, scans
+from gbdt_sk._model.document import write_model
+from tests.tables import numbers, to_classes, uniform
+
+N_ROWS = 3000
+NUMBERS, Y = numbers(N_ROWS, 5)
+FEATURES = pd.DataFrame(
+    {
+        "x": np.where(NUMBERS[:, 4] > 1, np.nan, NUMBERS[:, 0]),
+        "single": NUMBERS[:, 1].astype(np.float32),
+        "a.b": pd.array(np.floor(NUMBERS[:, 2] * 3), "Int16"),
+        "^.*$": NUMBERS[:, 3] > 0,
+        "town": [f"town {each:.0f}" for each in NUMBERS[:, 0] * 15],
+        "colour": pd.Categorical(np.array(["red", "blue", None])[to_classes(NUMBERS[:, 1], 3)]),
+        "when": pd.Timestamp("2021", tz="Asia/Tokyo") + pd.to_timedelta(np.round(Y * 99), "h"),
+        "none": None,
+    }
+)
+FEATURES.loc[::11, ["a.b", "town", "when"]] = None
+BESIDE = {"y": Y, "count": np.floor(Y * Y), "label": np.array(list("abc"))[to_classes(Y, 3)]}
+BESIDE |= {"w": np.floor(3 * uniform("w", N_ROWS)), "id": np.arange(N_ROWS) // 7, "event": Y < 3}
+FRAME = FEATURES.assign(**BESIDE)
+QUICK = {"learning_rate": 0.7, "n_iter_no_change": 2}
+
+
+@pytest.fixture(autouse=True)
+def as_if_large(monkeypatch):
+    monkeypatch.setattr(lazy, "SMALL_CELLS", 0)
+    monkeypatch.setattr(bins, "MAX_STREAMED_COLUMN_CELLS", 0)
+    monkeypatch.setattr(scans, "_WINDOW_CELLS", 0)
+    monkeypatch.setattr(scans, "_MIN_WINDOW_ROWS", 750)
+
+
+@pytest.fixture(params=["arrow", "polars"])
+def scan(request):
+    if request.param == "arrow":
+        return ds.dataset
+    polars = pytest.importorskip("polars")
+    return lambda folder: polars.scan_parquet(folder / "*.parquet")
+
+
+def write(folder, frame, bounds=(0, 0, 1, 1100, 1100, 2999, N_ROWS), group_rows=333):
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    folder.mkdir(exist_ok=True)
+    for index, (start, stop) in enumerate(pairwise(bounds)):
+        pq.write_table(table[start:stop], folder / f"{index}.parquet", row_group_size=group_rows)
+    return folder
+
+
+def count_passes(monkeypatch):
+    """Return a list that gets the columns of each pass that reaches the last row."""
+    passes, windows = [], scans.Scan.windows
+
+    def noting(self, columns, n_rows):
+        yield from windows(self, columns, n_rows)
+        passes.append(list(columns))
+
+    monkeypatch.setattr(scans.Scan, "windows", noting)
+    return passes
+
+
+def assert_same_document(first, second):
+    np.testing.assert_equal(*(write_model(each._predictor.model) for each in (first, second)))
+
+
+CASES = {
+    "plain": (GBDTRegressor(preset="plain", n_estimators=4), {"y": "y"}),
+    "default": (GBDTRegressor(**QUICK), {"y": "y"}),
+    "classes": (GBDTClassifier(**QUICK), {"y": "label", "sample_weight": "w", "groups": "id"}),
+    "counts": (GBDTRegressor(loss="poisson", **QUICK), {"y": "count", "offset": "w"}),
+    "targets": (GBDTRegressor(n_estimators=2, categorical_features=["a.b"]), {"y": ["y", "count"]}),
+    "in time": (GBDTRegressor(cv=TimeSeriesSplit(2), n_estimators=2), {"y": "y"}),
+    "best": (GBDTClassifier(preset="best", **QUICK), {"y": "event"}),
+    "ranker": (GBDTRanker(n_estimators=2), {"y": "count", "qid": "id"}),
+    "survival": (GBDTSurvival(n_estimators=2, linear_tree=True), {"y": ["event", "count"]}),
+    "linear": (LinearBooster(n_estimators=3, tol=0), {"y": "y"}),
+}
+
+
+@pytest.mark.filterwarnings("ignore:Rows that share a value")
+@pytest.mark.parametrize("case", CASES)
+def test_the_model_is_that_of_the_table_in_memory(case, scan, tmp_path, device):
+    estimator, names = CASES[case]
+    beside = np.hstack(list(names.values())).tolist()
+    X = scan(write(tmp_path, FRAME[[*beside, *FEATURES]]))
+    given = {argument: FRAME[name] for argument, name in names.items()}
+    expected = clone(estimator).fit(FEATURES, **given)
+    model = clone(estimator).set_params(device=device).fit(X, **names)
+    assert_same_document(model, expected)
+    named, offset = (
+        {key: each[key] for key in each.keys() & {"offset"}} for each in (names, given)
+    )
+    for method in ("predict", "shap_values"):
+        found = getattr(model, method)(X, **named)
+        np.testing.assert_array_equal(
+            found, getattr(expected, method)(FEATURES, **offset), strict=True
+        )
+    scored = names.keys() - {"groups"}
+    assert model.score(X, **{key: names[key] for key in scored}) == pytest.approx(
+        expected.score(FEATURES, **{key: given[key] for key in scored})
+    )
+
+
+def test_validation_rows_batches_and_fresh_rows(scan, tmp_path, device):
+    frame = FRAME[["y", "id", *FEATURES]]
+    X, X_val = (
+        scan(write(tmp_path / "a", frame)),
+        scan(write(tmp_path / "b", frame[::-1], (0, 900))),
+    )
+    held_out, model = frame[::-1][:900], GBDTRegressor(n_estimators=3, device=device)
+    expected = clone(model).fit(
+        FEATURES, Y, groups=FRAME["id"], X_val=held_out[[*FEATURES]], y_val=held_out["y"]
+    )
+    assert_same_document(model.fit(X, "y", groups="id", X_val=X_val, y_val="y"), expected)
+    expected.partial_fit(held_out[[*FEATURES]], held_out["y"]).conformalize(FEATURES, Y)
+    assert_same_document(model.partial_fit(X_val, "y").conformalize(X, "y"), expected)
+    assert np.array_equal(model.predict_interval(X), expected.predict_interval(FEATURES))
+    assert np.array_equal(model.apply(X), expected.apply(FEATURES))
+
+
+def test_passes_are_few_and_ask_only_for_what_they_need(tmp_path, monkeypatch, capsys):
+    X, passes = ds.dataset(write(tmp_path, FRAME[["y", *FEATURES]])), count_passes(monkeypatch)
+    model = GBDTRegressor(preset="plain", n_estimators=1, verbose=1).fit(X, "y")
+    numeric = ["x", "single", "a.b", "^.*$", "when", "y"]
+    assert passes == [["town", "colour", "none", "y", "x"], numeric, numeric]
+    assert "reading X" in capsys.readouterr().err
+    passes.clear()
+    model.predict(X)
+    monkeypatch.setattr(lazy, "SMALL_CELLS", 10**6)
+    assert_same_document(clone(model).fit(X, "y"), model)
+    assert passes == [[*FEATURES], [*FEATURES, "y"]]
+
+
+def test_memory_follows_the_bins(tmp_path, monkeypatch):
+    monkeypatch.setattr(scans, "_MIN_WINDOW_ROWS", 5000)
+    monkeypatch.setattr("gbdt_sk._features.cuts.SAMPLE_ROWS", 1000)
+    monkeypatch.setattr("gbdt_sk._backends.cpu.tables._BLOCK_CELLS", 0)
+    X, y = numbers(100_000, 64)
+    dataset = ds.dataset(pa.table({str(at): each for at, each in enumerate(X.T)}))
+    model = GBDTRegressor(preset="plain", n_estimators=1, max_depth=1, n_jobs=1).fit(dataset, y)
+    tracemalloc.start()
+    model.fit(dataset, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5 * X.size + 64 * len(X)
+
+
+def test_an_index_that_pandas_saved_is_no_feature_and_partitions_are(tmp_path):
+    FRAME[["x", "y", "label"]][::-3].sample(frac=1).to_parquet(tmp_path, partition_cols=["label"])
+    model = GBDTRegressor(n_estimators=1).fit(ds.dataset(tmp_path, partitioning="hive"), "y")
+    assert model.feature_names_in_.tolist() == ["x", "label"]
+
+
+def test_a_filter_and_a_narrower_type_in_one_file(tmp_path):
+    write(tmp_path, FRAME[["id", "y"]], (0, 2000))
+    FRAME[["y", "id"]][2000:].astype({"id": "int16"}).to_parquet(tmp_path / "1.parquet")
+    kept, model = FRAME[Y > 1], GBDTRegressor(n_estimators=2)
+    expected = clone(model).fit(kept[["id"]], kept["y"])
+    assert_same_document(model.fit(ds.dataset(tmp_path).filter(ds.field("y") > 1), "y"), expected)
+
+
+@pytest.fixture
+def fitted():
+    model = GBDTRegressor(preset="plain", n_estimators=1).fit(FRAME[["x", "id"]], Y)
+    before = model.predict(FRAME[["x", "id"]])
+    yield model
+    assert np.array_equal(model.predict(FRAME[["x", "id"]]), before)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda frame: frame.drop(columns="id"),
+        lambda frame: frame.assign(more=1),
+        lambda frame: frame.assign(id=0.5),
+        lambda frame: frame.assign(id="a"),
+    ],
+)
+def test_files_whose_schemas_differ(change, scan, fitted, tmp_path):
+    change(FRAME[["x", "id", "y"]]).to_parquet(
+        write(tmp_path, FRAME[["x", "id", "y"]]) / "9.parquet"
+    )
+    with pytest.raises(ValueError, match=r"(?s)(differ in their schemas|Cannot read X).*(id|more)"):
+        fitted.fit(scan(tmp_path), "y")
+
+
+def test_a_file_cut_short(scan, fitted, tmp_path):
+    os.truncate(write(tmp_path, FRAME[["x", "id", "y"]]) / "4.parquet", 999)
+    with pytest.raises(ValueError, match=r"Cannot read X: .*(4\.parquet|PAR1)"):
+        fitted.fit(scan(tmp_path), "y")
+
+
+@pytest.mark.parametrize(
+    ("n_passes", "change", "what"),
+    [
+        (1, lambda frame: frame[::-1], "column 'x'"),
+        (1, lambda frame: frame.assign(y=-Y), "column 'y'"),
+        (2, lambda frame: frame.assign(id=1), "column 'id'"),
+        (1, lambda frame: frame[:-1], "number of rows"),
+        (2, lambda frame: pd.concat([frame, frame[:1]]), "number of rows"),
+    ],
+)
+def test_a_source_that_changes_between_passes(n_passes, change, what, fitted, monkeypatch):
+    frame, passes = FRAME[["x", "id", "y"]], count_passes(monkeypatch)
+
+    def batches(self, columns, n_rows):
+        now = change(frame) if len(passes) >= n_passes else frame
+        yield pa.Table.from_pandas(now[columns], preserve_index=False)
+
+    monkeypatch.setattr(scans._ArrowScan, "_batches", batches)
+    with pytest.raises(ValueError, match=f"X changed between two passes .*{what}"):
+        fitted.fit(ds.dataset(pa.Table.from_pandas(frame)), "y")
+
+
+def test_bins_that_cannot_fit_are_refused_before_any_pass(fitted, monkeypatch, device):
+    monkeypatch.setattr(scans.Scan, "count_rows", lambda self: 10**15)
+    with pytest.raises(MemoryError, match="of 2 columns need at least"):
+        clone(fitted).set_params(device=device).fit(
+            ds.dataset(pa.table(FRAME[["x", "id", "y"]])), "y"
+        )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"y": "Y"}, "y is 'Y', but X has no such column"),
+        ({"y": ["y", "z"]}, "y has 'z', but X has no such column"),
+        ({"y": "y", "sample_weight": "w"}, "sample_weight is 'w'"),
+        ({"y": ["x", "id", "y"]}, "no column left"),
+        ({"y": "x"}, "y contains NaN"),
+        ({"y": Y[:9]}, "inconsistent numbers"),
+    ],
+)
+def test_wrong_arguments(arguments, cause, scan, fitted, tmp_path):
+    with pytest.raises(ValueError, match=cause):
+        fitted.fit(scan(write(tmp_path, FRAME[["x", "id", "y"]])), **arguments)
+
+
+def test_no_rows_a_lost_column_and_a_name_for_a_frame(scan, fitted, tmp_path):
+    empty = scan(write(tmp_path / "a", FRAME[["x", "id", "y"]], (0, 0)))
+    for call in (lambda: fitted.fit(empty, "y"), lambda: fitted.predict(empty)):
+        with pytest.raises(ValueError, match="0 sample"):
+            call()
+    with pytest.raises(ValueError, match=r"(?s)missing.*id"):
+        fitted.predict(scan(write(tmp_path / "b", FRAME[["x", "y"]])))
+    with pytest.raises(TypeError, match="y is a name"):
+        fitted.fit(FRAME, "y")
+
+
+def test_each_batch_does_not_repeat_a_warning(tmp_path):
+    model = GBDTRegressor(n_estimators=1).fit(FRAME[["label"]], Y)
+    with pytest.warns(UserWarning, match="only by space, case") as caught:
+        model.predict(ds.dataset(write(tmp_path, FRAME[["label"]].replace("a", "A"))))
+    assert len(caught) == 1
