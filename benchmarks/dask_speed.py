@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 import pickle
 import time
 import warnings
@@ -15,7 +16,7 @@ from distributed import Client, LocalCluster, wait
 from sklearn.metrics import log_loss
 from workloads import OURS, Workload, beside_fastest_peer, make_models, make_table, take_turns
 
-from gbdt_sk.dask import DaskGBDTClassifier
+from gbdt_sk.dask import DaskGBDTClassifier, _shared_memory
 from gbdt_sk.dask._transport import Communicator
 
 _PARTITIONS_PER_WORKER = 4
@@ -66,6 +67,8 @@ def race(client: Client, work: Workload, device: str, repeats: int) -> str:
 
 
 def count_messages(dask_worker: Any) -> None:
+    """As between hosts, which share no memory."""
+    _shared_memory.FOLDER = os.devnull
     send, dask_worker.sent_sizes = Communicator.send, []
 
     def counting_send(communicator: Communicator, rank: int, value: Any) -> None:

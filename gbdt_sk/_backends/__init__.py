@@ -21,6 +21,7 @@ from gbdt_sk._backends.cpu.predict import dependence
 from gbdt_sk._backends.cpu.predict.walk import CpuFewRows
 from gbdt_sk._backends.cpu.runtime.thread_pool import ThreadPool
 from gbdt_sk._backends.cuda.runtime.probe import GpuNotFoundError, count_gpus, resolve_ordinal
+from gbdt_sk._backends.layout import Barrier
 from gbdt_sk._backends.protocol import Backend, FewRowPredictor, PackedTrees
 from gbdt_sk._data import Table
 from gbdt_sk._utils import BoolArray, FloatArray
@@ -115,3 +116,11 @@ def on_one_core(backend: Backend) -> Backend:
     """Return a CPU's backend, for steps that are small and wait on one another."""
     is_cpu = isinstance(backend, cpu_backend.CpuBackend)
     return backend if is_cpu else cpu_backend.CpuBackend(1)  # which has no thread to close
+
+
+def wait_at(barrier: Barrier, n_arrivals: int) -> bool:
+    """Return whether the barrier opens within a few milliseconds. The host waits, on any device."""
+    from gbdt_sk._backends.cpu.runtime.barrier import wait_at_barrier
+
+    wait_at_barrier(barrier, n_arrivals)
+    return bool(barrier.memory["is_open"][0])

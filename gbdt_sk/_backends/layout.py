@@ -536,3 +536,11 @@ class RangeTest(Struct):
     limit: UInt8
     node: UInt8
     right: UInt8  # the new number, or the bit to set
+
+
+class Barrier(Struct):
+    """Where processes wait for each other. The count of their arrivals only ever grows."""
+
+    arrivals: Pointer[Int64]
+    n_awaited: Int64
+    is_open: Int64

@@ -126,7 +126,7 @@ def _factorise_arrow(chunked: Any) -> columns.Factors:
         first_codes.append(first_code)
 
     dtype = columns.code_dtype(len(values))
-    parts = []
+    parts = [np.empty(0, dtype)]
     for chunk, first_code in zip(chunks, first_codes, strict=True):
         codes = chunk.indices.cast(dtype.name).fill_null(-1).to_numpy()
         parts.append(np.where(codes < 0, codes, codes + first_code))

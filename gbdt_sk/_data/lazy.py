@@ -8,12 +8,13 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
+from gbdt_sk._data.columns import Column
 from gbdt_sk._data.frame_columns import read_series
 from gbdt_sk._data.labelled import RawData
 from gbdt_sk._data.messages import WARNING_RELAY, column_label, warn_user
 from gbdt_sk._data.reading import Source
 from gbdt_sk._data.scans import Scan, count_window_rows, is_scannable, open_scan
-from gbdt_sk._data.streams import Coder, Stream, StreamedColumn, is_streamed
+from gbdt_sk._data.streams import Stream, Window, read_first_pass
 from gbdt_sk._utils import AnyArray
 
 # A table of no more cells is read once, and kept.
@@ -87,20 +88,18 @@ def open_lazy(
         X = scan.select(frame, features)
     else:
         check_size(n_rows, len(features))
-        schema = scan.empty.schema
-        witnesses = [
-            [each for each in names if is_streamed(schema[each])][:1]
-            for names in (features, beside)
-        ]
-        stream = Stream(scan, n_rows, len(features), [*witnesses[0], *witnesses[1]], verbose)
-        stack.callback(stream.close)
-        X, frame = _read_first_pass(scan, stream, features, beside)
+        X, frame = _open_stream(scan, n_rows, features, beside, verbose, stack)
     values = {field: _as_argument(scan, frame, getattr(given, field)) for field in named}
     return given._replace(X=X, **values)
 
 
 def read_named(X: Any, **arguments: Any) -> list[Any]:
     """Return the arguments, with the columns of X in place of their names."""
+    if hasattr(type(X), "to_dask_array"):
+        return [
+            X[each] if column_names(each, list(X.columns), key) else each
+            for key, each in arguments.items()
+        ]
     if not is_scannable(X):
         return list(arguments.values())
     scan = open_scan(X, "X")
@@ -148,25 +147,35 @@ def _read_whole(scan: Scan, columns: list[str]) -> nw.DataFrame[Any]:
     return nw.concat(scan.windows(columns, count_window_rows(len(columns))))
 
 
-def _read_first_pass(
-    scan: Scan, stream: Stream, features: list[str], beside: list[str]
+def _open_stream(
+    scan: Scan, n_rows: int, features: list[str], beside: list[str], verbose: int, stack: ExitStack
 ) -> tuple[Source, nw.DataFrame[Any]]:
-    """Return the features, whose text is then held as codes, and the columns `beside` them."""
-    schema, pieces = scan.empty.schema, []
-    coders = {each: Coder(stream.n_rows) for each in features if not is_streamed(schema[each])}
-    for window in stream.windows([*coders, *beside]):
-        for name, coder in coders.items():
-            coder.add(stream.open_column(window, name))
-        pieces += [nw.from_native(scan.select(window, beside), eager_only=True)] if beside else []
+    """Return the features, and the columns `beside` them."""
+    size, schema, pieces = count_window_rows(len(features)), scan.empty.schema, list[Any]()
 
-    def open_column(position: int, label: str) -> Any:
-        if (name := features[position]) in coders:
-            return coders[name].column(label)
-        return StreamedColumn(stream, name, stream.open_column(scan.empty, name))
+    def as_window(frame: nw.DataFrame[Any]) -> Window:
+        def open_column(name: str) -> Column:
+            return read_series(frame.get_column(name), column_label(scan.name, (name,), 0))
 
-    source = Source(
-        scan.name, (stream.n_rows, len(features)), open_column, tuple(features), stream=stream
+        return Window(len(frame), open_column, frame)
+
+    def keep(window: Window) -> None:
+        if beside:
+            pieces.append(nw.from_native(scan.select(window.frame, beside), eager_only=True))
+
+    numeric = [
+        [each for each in names if schema[each].is_numeric()] for names in (features, beside)
+    ]
+    stream = Stream(
+        scan.name,
+        [min(size, n_rows - start) for start in range(0, n_rows, size)],
+        lambda columns: map(as_window, scan.windows(columns, size)),
+        [*numeric[0][:1], *numeric[1][:1]],
+        verbose,
     )
+    stack.callback(stream.close)
+    open_column = read_first_pass(stream, as_window(scan.empty), features, beside, keep)
+    source = Source(scan.name, (n_rows, len(features)), open_column, tuple(features), stream=stream)
     return source, nw.concat(pieces) if pieces else scan.empty
 
 

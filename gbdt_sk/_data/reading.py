@@ -143,14 +143,15 @@ def is_on_gpu(x: object) -> bool:
 
 def read_source(X: Any, *, name: str = "X", peers: Peers = ALONE) -> Source:
     """Open a 2-D array, a list of rows or of dicts, or a frame. `name` is what messages call it."""
-    source = _read_any(X, name)
+    source = read_table(X, name)
     source.peers = peers
     if not peers.any(source.n_rows):
         raise _empty_error("sample", (0, source.n_columns), name)
     return source
 
 
-def _read_any(X: Any, name: str) -> Source:
+def read_table(X: Any, name: str) -> Source:
+    """Like `read_source`, for a part of a table, which may have no rows."""
     if type(X) is np.ndarray or _is_instance(X, "cupy", "ndarray"):
         return _read_array(X, name)
     if isinstance(X, Source):

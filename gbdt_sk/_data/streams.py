@@ -1,10 +1,10 @@
 """Reading the numbers of a table that is not in memory, in passes from its start."""
 
 import zlib
-from collections.abc import Generator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
-import narwhals as nw
 import numpy as np
 
 from gbdt_sk._data.columns import (
@@ -15,129 +15,140 @@ from gbdt_sk._data.columns import (
     TextColumn,
     code_dtype,
 )
-from gbdt_sk._data.frame_columns import read_series
-from gbdt_sk._data.messages import column_label
-from gbdt_sk._data.scans import Scan, count_window_rows
 from gbdt_sk._utils import AnyArray, open_progress_bar
 
 
-def is_streamed(dtype: Any) -> bool:
-    """Other columns are kept in memory, as codes."""
-    return bool(
-        dtype.is_numeric() or isinstance(dtype, nw.Boolean | nw.Datetime | nw.Date | nw.Duration)
-    )
+class Window(NamedTuple):
+    """Some rows, in a row."""
+
+    n_rows: int
+    open_column: Callable[[Any], Column]  # by its key: a name or a position
+    frame: Any = None
 
 
 class Stream:
-    """A scan's place in a pass. Rows before that place, or other columns, start another pass.
+    """A table's place in a pass. Rows before that place, or other columns, start another pass.
 
-    Every pass reads the `witnesses` too. Those and all other numbers must be as they were before.
+    `read` makes a pass over some columns, in windows of these `sizes`. Every pass reads the
+    `witnesses` too. Those and all other numbers must be as they were before.
     """
 
     def __init__(
-        self, scan: Scan, n_rows: int, n_columns: int, witnesses: Sequence[str], verbose: int
+        self,
+        name: str,
+        sizes: Sequence[int],
+        read: Callable[[list[Any]], Iterable[Window]],
+        witnesses: Sequence[Any] = (),
+        verbose: int = 0,
     ) -> None:
-        self._scan, self.n_rows, self._verbose = scan, n_rows, verbose
-        self._window_rows, self._witnesses = count_window_rows(n_columns), witnesses
-        self._checksums: dict[tuple[str, int], int] = {}
-        self._pass: Generator[nw.DataFrame[Any], None, None] | None = None
-        self._columns, self._index = set[str](), -1
-        self._numbers: dict[str, AnyArray] = {}  # of the window at that index
+        self._name, self._sizes, self._read = name, sizes, read
+        self._witnesses, self._verbose = witnesses, verbose
+        self._starts = np.cumsum([0, *sizes])
+        self.n_rows = int(self._starts[-1])
+        self._checksums: dict[tuple[Any, int], int] = {}
+        self._pass: Generator[Window, None, None] | None = None
+        self._window: Window | None = None
+        self._columns, self._index = set[Any](), -1
+        self._numbers: dict[Any, AnyArray] = {}  # of that window
 
     def close(self) -> None:
         if self._pass:
             self._pass.close()
-        self._pass, self._columns, self._numbers, self._window = None, set(), {}, self._scan.empty
+        self._pass, self._window, self._numbers = None, None, {}
 
-    def windows(self, columns: Sequence[str]) -> Generator[nw.DataFrame[Any], None, None]:
+    def windows(self, columns: Sequence[Any]) -> Generator[Window, None, None]:
         """Make a pass."""
-        columns = [*dict.fromkeys([*columns, *self._witnesses])]
-        title, size = f"reading {self._scan.name} ", self._window_rows
-        with open_progress_bar(self.n_rows, self._verbose, title, leave=False) as bar:
-            for index, window in enumerate(self._scan.windows(columns, size)):
-                if len(window) != min(size, self.n_rows - index * size):
-                    raise self._change("its number of rows")
-                for column in self._witnesses if len(window) else ():
+        windows = self._read([*dict.fromkeys([*columns, *self._witnesses])])
+        pairs = zip_longest(self._sizes, (each for each in windows if each.n_rows))
+        with open_progress_bar(self.n_rows, self._verbose, f"reading {self._name} ", False) as bar:
+            for index, (size, window) in enumerate(pairs):
+                if window is None or window.n_rows != size:
+                    raise SourceChangedError.of(self._name, "its number of rows")
+                for column in self._witnesses:
                     self._convert(window, index, column)
                 if bar is not None:
-                    bar.update(len(window))
-                if len(window):
-                    yield window
+                    bar.update(size)
+                yield window
 
-    def fill(self, block: AnyArray, rows: RowSelection, columns: Mapping[int, str]) -> None:
-        """Write some rows into a block. `columns` has the name for each of its columns to fill."""
-        size, done = self._window_rows, 0
+    def fill(self, block: AnyArray, rows: RowSelection, columns: Mapping[int, Any]) -> None:
+        """Write some rows into a block. `columns` has the key for each of its columns to fill."""
+        done = 0
         while columns and done < len(block):
             first = rows.start + done if isinstance(rows, slice) else int(rows[done])
-            index, start = divmod(first, size)
+            index = int(self._starts.searchsorted(first, "right")) - 1
+            start, end = self._starts[index : index + 2].tolist()
             if isinstance(rows, slice):
-                stop = min(done + size - start, len(block))
-                within: Any = slice(start, start + stop - done)
+                stop = min(done + end - first, len(block))
+                within: Any = slice(first - start, first - start + stop - done)
             else:
-                stop = int(rows.searchsorted((index + 1) * size))
-                within = rows[done:stop] - index * size
-            self._move_to(index, [*columns.values()])
+                stop = int(rows.searchsorted(end))
+                within = rows[done:stop] - start
+            window = self._move_to(index, [*columns.values()])
             for place, column in columns.items():
                 if column not in self._numbers:
-                    self._numbers[column] = self._convert(self._window, index, column)
+                    self._numbers[column] = self._convert(window, index, column)
                 block[done:stop, place] = self._numbers[column][within]
             done = stop
 
-    def factorise(self, column: str) -> Factors:
+    def factorise(self, column: Any) -> Factors:
         coder = Coder(self.n_rows)
         for window in self.windows([column]):
-            coder.add(self.open_column(window, column))
+            coder.add(window.open_column(column))
         return coder.factors()
 
-    def open_column(self, window: nw.DataFrame[Any], column: str) -> Column:
-        return read_series(window.get_column(column), column_label(self._scan.name, (column,), 0))
-
-    def _move_to(self, index: int, columns: list[str]) -> None:
+    def _move_to(self, index: int, columns: list[Any]) -> Window:
         if self._pass is None or index < self._index or not self._columns.issuperset(columns):
             self.close()
             self._pass, self._columns, self._index = self.windows(columns), set(columns), -1
-        while self._index < index:
-            self._window, self._numbers, self._index = next(self._pass), {}, self._index + 1
-            if (self._index + 1) * self._window_rows >= self.n_rows:
+        while self._index < index or self._window is None:
+            self._window, self._numbers = None, {}  # before the next one takes their memory
+            self._window, self._index = next(self._pass), self._index + 1
+            if self._index + 1 == len(self._sizes):
                 next(self._pass, None)  # to see that no rows follow
+        return self._window
 
-    def _convert(self, window: nw.DataFrame[Any], index: int, column: str) -> AnyArray:
-        numbers = np.ascontiguousarray(self.open_column(window, column).read(slice(None)))
+    def _convert(self, window: Window, index: int, column: Any) -> AnyArray:
+        numbers = np.ascontiguousarray(window.open_column(column).read(slice(None)))
         bits = numbers.view(f"u{numbers.itemsize}")
         # A sum is faster, but would not notice another order.
         checksum = (
             zlib.crc32(bits.data) if column in self._witnesses else int(bits.sum(dtype=bits.dtype))
         )
         if self._checksums.setdefault((column, index), checksum) != checksum:
-            raise self._change(f"the values of its column {column!r}")
+            raise SourceChangedError.of(self._name, f"the values of its column {column!r}")
         return numbers
 
-    def _change(self, what: str) -> ValueError:
-        return ValueError(
-            f"{self._scan.name} changed between two passes of the fit, in {what}. It must give the "
-            "same rows in the same order each time, so its files may not change, and a query may "
-            "not sample, shuffle, group or join in an order of its own."
+
+class SourceChangedError(ValueError):
+    """A table gave other rows than in an earlier pass."""
+
+    @classmethod
+    def of(cls, name: str, what: str) -> "SourceChangedError":
+        return cls(
+            f"{name} changed between two passes of the fit, in {what}. It must give the same rows "
+            "in the same order each time, so its files may not change, and a query may not sample, "
+            "shuffle, group or join in an order of its own."
         )
 
 
 class StreamedColumn(Column):
     """Numbers or times. A `Table` reads all such columns together, through `Stream.fill`."""
 
-    def __init__(self, stream: Stream, name: str, like: Column) -> None:
-        self.stream, self.name, self.content = stream, name, like.content
+    def __init__(self, stream: Stream, key: Any, like: Column) -> None:
+        self.stream, self.key, self.content = stream, key, like.content
         self.fits_float32, self.float_type = like.fits_float32, like.float_type
         self.zones, self.time_zone = like.zones, like.time_zone
 
     def read(self, rows: RowSelection) -> AnyArray:
         rows = slice(*rows.indices(self.stream.n_rows)) if isinstance(rows, slice) else rows
         block = np.empty((rows.stop - rows.start if isinstance(rows, slice) else len(rows), 1))
-        self.stream.fill(block, rows, {0: self.name})
+        self.stream.fill(block, rows, {0: self.key})
         return block[:, 0]
 
     __call__ = read
 
     def factorise(self) -> Factors:
-        return self.stream.factorise(self.name)
+        return self.stream.factorise(self.key)
 
 
 class Coder:
@@ -169,3 +180,34 @@ class Coder:
         order = list(self._orders.pop()) if len(self._orders) == 1 else []
         column.order = lambda: order
         return column
+
+
+def read_first_pass(
+    stream: Stream,
+    empty: Window,
+    keys: Sequence[Any],
+    beside: Sequence[Any] = (),
+    keep: Callable[[Window], None] = lambda _: None,
+) -> Callable[[int, str], Column]:
+    """Return what opens these columns by their positions. Those of text are then held, as codes.
+
+    `keep` is shown each window, which has the columns `beside` them too.
+    """
+    likes = {key: empty.open_column(key) for key in keys}
+    coders = {
+        key: Coder(stream.n_rows)
+        for key, like in likes.items()
+        if like.content in ("text", "missing")
+    }
+    for window in stream.windows([*coders, *beside]) if coders or beside else ():
+        for key, coder in coders.items():
+            coder.add(window.open_column(key))
+        keep(window)
+
+    def open_column(position: int, label: str) -> Column:
+        key = keys[position]
+        return (
+            coders[key].column(label) if key in coders else StreamedColumn(stream, key, likes[key])
+        )
+
+    return open_column

@@ -160,7 +160,7 @@ class Table:
         with np.errstate(over="ignore"):
             for index, position in enumerate(positions if n_rows and self.readers else ()):
                 if isinstance(reader := self.readers.get(position), StreamedColumn):
-                    streamed[index] = reader.name
+                    streamed[index] = reader.key
                 elif reader:
                     block[:, index] = reader(source_rows)
         if self.stream:

@@ -1,6 +1,9 @@
 """Cut points, from a sample of the rows."""
 
+from dataclasses import replace
+
 import numpy as np
+from scipy.sparse import vstack
 
 from gbdt_sk._backends.bins import CutRules
 from gbdt_sk._backends.buffers import spans
@@ -26,11 +29,13 @@ def find_cuts(
     integers = None if weights is None else as_integers(all_rows.pool(weights))
     if not (all_rows.is_distributed or table.stream):
         cuts = backend.find_cuts(table, integers, rules)
+    elif table.sparse is not None:
+        matrix = vstack(all_rows.peers.gather(table.sparse), format="csr")
+        pooled_table = replace(table, n_rows=matrix.shape[0], dtype=matrix.dtype, sparse=matrix)
+        cuts = backend.find_cuts(pooled_table, integers, rules)
     else:
-        cuts = []
-        for columns in spans(
-            table.n_columns, _STREAMED_COLUMNS if table.stream else _POOLED_COLUMNS
-        ):
+        cuts, width = [], _POOLED_COLUMNS if all_rows.is_distributed else _STREAMED_COLUMNS
+        for columns in spans(table.n_columns, width):
             pooled = all_rows.pool(read_on_host(backend, table, slice(None), columns))
             cuts += backend.find_cuts(Table.of(pooled), integers, rules)
     for column in np.flatnonzero(schema.is_categorical).tolist():

@@ -40,8 +40,7 @@ _SEPARATED_LOSS = 1e-10
 
 def fit_linear(backend: Backend, request: FitRequest, params: dict[str, Any]) -> Model:
     """Fit with an estimator's checked `params`, in which `random_state` is a seed."""
-    if any(isinstance(each, Checkpoint) for each in request.callbacks):
-        raise ValueError("callbacks has a Checkpoint, which only the tree estimators can use.")
+    refuse_checkpoint(request.callbacks)
     settings, fold = resolve_linear_settings(backend, request, params)
     if finished := request.finished_model(settings):
         return finished
@@ -71,6 +70,11 @@ def fit_linear(backend: Backend, request: FitRequest, params: dict[str, Any]) ->
     if not request.is_batch:
         _warn_if_unfinished(state, settings)
     return make_model(state, state.n_kept)[0]
+
+
+def refuse_checkpoint(callbacks: list[Any]) -> None:
+    if any(isinstance(each, Checkpoint) for each in callbacks):
+        raise ValueError("callbacks has a Checkpoint, which only the tree estimators can use.")
 
 
 def _make_trainer(

@@ -113,7 +113,8 @@ def _area_under_curve(
 ) -> Measure:
     """The plain mean over the labels, or over each class against the rest, that have both kinds."""
     assert responses.classes is not None
-    n_classes, targets = len(responses.classes), data.targets
+    all_rows = data.all_rows  # every process sorts all their scores
+    n_classes, targets = len(responses.classes), all_rows.pool(data.targets)
     is_softmax = n_classes > 2
     classes = np.arange(n_classes)[:, None]
     is_positive = targets == classes if is_softmax else np.atleast_2d(targets.T > 0)
@@ -124,7 +125,8 @@ def _area_under_curve(
             "training rows, the validation rows or those held out do."
         )
     upload, xp = backend.arrays.ascontiguousarray, backend.xp
-    is_positive, weights = upload(is_positive), upload(summable(data.weights, len(targets)))
+    is_positive = upload(is_positive)
+    weights = upload(all_rows.pool(summable(data.weights, len(data.targets))))
 
     def area(scores: Any, is_positive: Any) -> float:
         order = xp.argsort(-scores)
@@ -140,6 +142,8 @@ def _area_under_curve(
         return sum_shares(new_misses / float(misses[-1]) * ((hits - 0.5 * new_hits) / n_positive))
 
     def measure(scores: Any) -> float:
+        if all_rows.is_distributed:
+            scores = upload(all_rows.pool(backend.fetch(scores).T).T)
         if is_softmax:
             scores = backend.link_on_device(xp.ascontiguousarray(scores.T), PROBABILITIES).T
         return math.fsum(area(scores[each], is_positive[each]) for each in outputs) / len(outputs)

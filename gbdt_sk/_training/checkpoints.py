@@ -12,6 +12,7 @@ import numpy as np
 
 from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.protocol import Backend, read_on_host
+from gbdt_sk._backends.sampling import hash_counters
 from gbdt_sk._data import Schema
 from gbdt_sk._data.labelled import EncodedData, outcomes
 from gbdt_sk._data.messages import warn_user
@@ -19,6 +20,7 @@ from gbdt_sk._model.document import read_model, stamp, unstamp, write_model
 from gbdt_sk._model.files import is_scalar, read_file, record, require, write_file
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import Forest
+from gbdt_sk._training.copies import hash_table, hash_values
 from gbdt_sk._training.settings import LATER_PARAMETERS, Settings
 from gbdt_sk._training.state import BestRound, ModelMaker, Save, TrainingState
 from gbdt_sk.callbacks import Checkpoint
@@ -132,6 +134,21 @@ def fingerprint_data(backend: Backend, schema: Schema, parts: list[EncodedData])
     rows = [_fingerprint_rows(backend, part) for part in parts]
     text = f"Schema(features=({listed}), names={schema.names!a}){rows!a}"
     return hashlib.sha256(text.encode()).hexdigest()
+
+
+def fingerprint_spread(backend: Backend, schema: Schema, parts: list[EncodedData]) -> str:
+    """Like `fingerprint_data`, but the same however the rows are spread among processes."""
+    totals = []
+    for part in parts:
+        extras = outcomes(part), part.weights.or_ones(), part.offsets
+        hashes = hash_values(np.column_stack([each for each in extras if each is not None]))
+        hashes += hash_counters(0, hash_table(backend, part.table))
+        hashes += np.uint64(0) if part.groups is None else part.groups
+        totals.append(
+            part.all_rows.peers.sum(int(hash_counters(hashes, part.all_rows.numbers()).sum()))
+            % 2**64
+        )
+    return fingerprint(fingerprint_data(backend, schema, []), totals)
 
 
 def _fingerprint_rows(backend: Backend, data: EncodedData) -> str:

@@ -10,7 +10,13 @@ from gbdt_sk._backends import Backend
 from gbdt_sk._data.labelled import EncodedData, stack_rows
 from gbdt_sk._model.files import require
 from gbdt_sk._model.fitted import Model
-from gbdt_sk._training.checkpoints import RECIPE, fingerprint, fingerprint_data
+from gbdt_sk._training.checkpoints import (
+    RECIPE,
+    CheckpointFile,
+    fingerprint,
+    fingerprint_data,
+    fingerprint_spread,
+)
 from gbdt_sk._training.constraints import make_constraints
 from gbdt_sk._training.cross_validation import bin_split, split_fold
 from gbdt_sk._training.folds import Fold
@@ -112,8 +118,11 @@ def bin_whole(backend: Backend, plan: Plan) -> BinnedFold | None:
 
 def _fingerprints(backend: Backend, plan: Plan, monitor: Monitor) -> dict[str, str]:
     request, fold, warm_model = plan.request, plan.fold, plan.request.warm_model
+    is_local = isinstance(request.store, CheckpointFile)
     fingerprints = {
-        "the data": fingerprint_data(backend, fold.schema, fold.parts),
+        "the data": (fingerprint_data if is_local else fingerprint_spread)(
+            backend, fold.schema, fold.parts
+        ),
         "the constraints": fingerprint(*vars(make_constraints(request, fold.schema)).values()),
         "eval_metric": fingerprint([metric.name for metric in monitor.metrics]),
         "the model of warm_start": fingerprint(warm_model and warm_model.forest.value),
@@ -121,12 +130,12 @@ def _fingerprints(backend: Backend, plan: Plan, monitor: Monitor) -> dict[str, s
     if request.guards_rows:
         fingerprints[RECIPE] = str(request.recipe)
     if plan.splits:
-        fingerprints["cv"] = fingerprint(*chain(*plan.splits))
+        fingerprints["cv"] = fingerprint(*chain(*plan.splits)) if is_local else str(request.cv)
     if request.watched:
         watched = encode_watched(request, fold.schema)
         fingerprints["the earlier validation sets"] = fingerprint_data(
             backend, fold.schema, watched
         )
-    if request.has_groups:
+    if request.has_groups and is_local:
         fingerprints["groups"] = fingerprint(fold.train.groups)
     return fingerprints

@@ -50,6 +50,8 @@ from gbdt_sk._training.tree_rules import (
 from gbdt_sk._training.watched import join_parts
 from gbdt_sk._utils import FloatArray
 
+_MAX_SPREAD_COLUMNS = 1 << 14
+
 
 @dataclass(frozen=True)
 class PreparedData:
@@ -196,6 +198,14 @@ def bin_parts(
         )
         cuts = cuts.only(splittable_columns(settings.min_samples_leaf, cuts, counted))
         parts = [replace(part, table=part.table.only_sparse(cuts.inputs)) for part in parts]
+    if sparse and train.all_rows.is_distributed:  # whose histograms are summed as those of bytes
+        sparse = False
+        if len(cuts.cuts) > _MAX_SPREAD_COLUMNS:
+            raise ValueError(
+                f"The sparse X has {len(cuts.cuts):,} columns that a tree could split on, but on "
+                f"several workers the limit is {_MAX_SPREAD_COLUMNS:,}. Raise min_samples_leaf, or "
+                "fit on one machine."
+            )
     return [backend.bin(part, cuts, sparse=sparse) for part in parts]
 
 

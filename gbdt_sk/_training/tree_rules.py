@@ -127,13 +127,14 @@ def splittable_columns(least: float | None, cuts: BinCuts, data: EncodedData) ->
 
     One side of a split has only rows that store a value, so those must meet `min_samples_leaf`.
     """
-    matrix, n_columns = data.table.sparse, data.table.n_columns
-    if matrix.nnz > _COMMON_COLUMN * max(least or 1, 1) * n_columns:
+    matrix, n_columns, peers = data.table.sparse, data.table.n_columns, data.all_rows.peers
+    if peers.sum(matrix.nnz) > _COMMON_COLUMN * max(least or 1, 1) * n_columns:
         return cuts.inputs  # the rare ones cost little
     indices, values = matrix.indices[: matrix.nnz], matrix.data[: matrix.nnz]
-    most_weight = np.bincount(indices, minlength=n_columns) * data.weights.or_ones().max()
+    counts = peers.sum(np.bincount(indices, minlength=n_columns))
+    most_weight = counts * data.largest(data.weights.or_ones())
     has_sides = cuts.counts > 2
-    has_sides[indices[np.isnan(values)]] = True
+    has_sides[data.all_rows.pool(np.unique(indices[np.isnan(values)]))] = True
     may_split = has_sides & (most_weight > 0) & (most_weight >= _ROUNDING * (least or 0))
     may_split[0] |= not may_split.any()
     return np.flatnonzero(may_split).astype(np.int32)

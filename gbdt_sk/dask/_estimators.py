@@ -41,6 +41,7 @@ class _OnDask(Conformal):
 
     def _fit(self, train: RawData, validation: RawData) -> Self:
         import_optional("distributed", "dask")
+        from gbdt_sk.dask._partitions import take_named
         from gbdt_sk.dask._supervisor import fit_on_cluster
 
         if not _is_lazy(train.X):
@@ -50,6 +51,8 @@ class _OnDask(Conformal):
             )
         if validation.has_several_tables:
             raise ValueError("On Dask, X_val must be one table, and not a list of several.")
+        train = take_named(train, "", warm.schema.names if (warm := self._warm_model()) else None)
+        validation = take_named(validation, "_val", list(getattr(train.X, "columns", ())))
         self._set_model(fit_on_cluster(self, train, validation))
         return self
 
@@ -58,10 +61,16 @@ class _OnDask(Conformal):
         self._fitted()
         if not _is_lazy(X):
             return getattr(self._local_class, method)(self, X, **options)
+        from gbdt_sk.dask._partitions import take_named
         from gbdt_sk.dask._prediction import predict_lazily
 
         local = self.to_local().set_params(callbacks=None)  # they need not pickle
-        return predict_lazily(local, method, X, **options)
+        given = take_named(
+            RawData(X, None, None, options.pop("offset", None)),
+            "",
+            self._predictor.model.schema.names,
+        )
+        return predict_lazily(local, method, given.X, given.offset, **options)
 
     def _score(self, metric: str, predicted: Any, y: Any, weights: Any, **options: Any) -> float:
         if any(map(_is_lazy, (predicted, y, weights))):

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,9 +14,11 @@ from narwhals.dependencies import is_pandas_like_dataframe, is_pandas_like_serie
 from scipy.sparse import issparse, vstack
 
 from gbdt_sk._data.labelled import RawData
+from gbdt_sk._data.lazy import choose_features, find_named
 from gbdt_sk._peers import Peers, RowPartition
 from gbdt_sk._utils import BoolArray, Int64Array
 from gbdt_sk.dask._cluster import Cluster
+from gbdt_sk.dask._recipes import Receipt, as_receipts, load, open_stream
 from gbdt_sk.dask._transport import WorkerLostError
 from gbdt_sk.exceptions import ClusterError
 
@@ -36,14 +38,16 @@ class Shard:
     def keys(self) -> set[Any]:
         return {key for each in self.arguments if isinstance(each, list) for key, _ in each}
 
-    def assemble(self, peers: Peers, partitions: dict[Any, Any]) -> RawData:
+    def assemble(self, peers: Peers, partitions: dict[Any, Any], name: str) -> RawData:
         """Join the pieces of each argument into this worker's rows."""
-        X, y, weights, offset, groups = (
-            _join([_cut(partitions[key], rows) for key, rows in each])
-            if isinstance(each, list)
-            else each
-            for each in self.arguments
-        )
+
+        def join(argument: Any) -> Any:
+            if not isinstance(argument, list):
+                return argument
+            pieces = [_cut(partitions[key], rows) for key, rows in argument]
+            return open_stream(pieces, name) or _join([*map(load, pieces)])
+
+        X, y, weights, offset, groups = map(join, self.arguments)
         if X is None:
             return RawData(None, None, None, None)
         all_rows = RowPartition(peers, self.sizes, self.is_held)
@@ -53,7 +57,9 @@ class Shard:
 class Placement:
     """The futures of all partitions. While they are held, Dask recomputes any that is lost."""
 
-    def __init__(self, cluster: Cluster, train: RawData, validation: RawData) -> None:
+    def __init__(
+        self, cluster: Cluster, train: RawData, validation: RawData, may_recompute: bool
+    ) -> None:
         self.cluster, client = cluster, cluster.client
         self._values = {
             name + suffix: value
@@ -65,6 +71,8 @@ class Placement:
             for name, value in self._values.items()
             if value is not None and (name.startswith("X") or not np.isscalar(value))
         }
+        for name in delayed.keys() & {"X", "X_val"} if may_recompute else ():
+            delayed[name] = as_receipts(delayed[name])
         flat = [each for partitions in delayed.values() for each in partitions]
         futures = iter(client.compute(flat, optimize_graph=False))  # as one graph, to share tasks
         self._partitions = {name: [next(futures) for _ in each] for name, each in delayed.items()}
@@ -182,6 +190,21 @@ def _check_sizes(sizes: dict[str, Int64Array]) -> None:
             )
 
 
+def take_named(given: RawData, suffix: str, fitted: Sequence[str] | None) -> RawData:
+    """Put the columns of a frame in place of their names, and leave only the features in X."""
+    if not is_frame(given.X) or given.X.ndim != 2:
+        return given
+    columns = list(given.X.columns)
+    named = find_named(given, columns, suffix)
+    features = choose_features(columns, [*itertools.chain(*named.values())], fitted)
+    is_same = features == columns or not (named or len(features) < len(columns))
+    values = {
+        field: given.X[names if isinstance(getattr(given, field), list | tuple) else names[0]]
+        for field, names in named.items()
+    }
+    return given._replace(X=given.X if is_same else given.X[features], **values)
+
+
 def is_frame(values: Any) -> bool:
     """Whether this is a Dask data frame or series."""
     return hasattr(type(values), "to_dask_array")
@@ -205,22 +228,28 @@ def split(values: Any, name: str) -> list[Any]:
 
 def _measure(partition: Any, name: str) -> tuple[int, Any]:
     """Return how many rows it has, and its columns: their names, or the shape of a row."""
-    if issparse(partition) and name.startswith("y"):
-        return partition.shape[0], partition.shape[1:]
+    if isinstance(partition, Receipt):
+        return partition.n_rows, _measure(partition.empty, name)[1]
+    if issparse(partition) and not name.startswith(("X", "y")):
+        raise TypeError(f"{name} is sparse. Pass a dense array.")
     if issparse(partition):
-        raise TypeError(f"{name} is sparse, which a Dask estimator cannot be fitted on.")
+        return partition.shape[0], partition.shape[1:]
     if is_pandas_like_dataframe(partition):
         return len(partition), list(partition.columns)
     return len(partition), getattr(partition, "shape", ())[1:]
 
 
 def _cut(partition: Any, rows: slice) -> Any:
-    if issparse(partition):  # only y can be
-        return partition.tocsr()[rows].toarray()
+    if isinstance(partition, Receipt):  # only X has those, whose pieces are whole
+        return partition
+    if issparse(partition):
+        return partition.tocsr()[rows]
     return getattr(partition, "iloc", partition)[rows]
 
 
 def _without_rows(partition: Any) -> Any:
+    if isinstance(partition, Receipt):
+        return partition.empty
     if isinstance(partition, list | tuple):
         return np.empty((0, *np.shape(partition[0])))
     return _cut(partition, slice(0, 0))

@@ -7,15 +7,16 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._training.boosting import asks_to_stop, progress_bar
+from gbdt_sk._training.checkpoints import open_checkpoint
 from gbdt_sk._training.request import is_schedule
 from gbdt_sk._training.settings import Settings, TreeSettings
 from gbdt_sk._training.state import BestRound, ModelMaker, RoundMetrics, Save, TrainingState
-from gbdt_sk.callbacks import Callback, Round, TimeBudget
+from gbdt_sk.callbacks import Callback, Checkpoint, Round, TimeBudget
 from gbdt_sk.dask._transport import CLIENT, Communicator
 
 
@@ -55,6 +56,34 @@ class CallbackRequest(NamedTuple):
     arguments: tuple[Any, ...]
 
 
+class RunIdentified(NamedTuple):
+    """Event: what a checkpoint is to know the run by."""
+
+    stage: str
+    fingerprints: dict[str, str]
+
+
+class RunEnded(NamedTuple):
+    """Event: the latest round was the last."""
+
+
+class FileRequest(NamedTuple):
+    """Event: the workers wait for the models in the checkpoint of a run that follows a stage."""
+
+    stage: str
+    name: str
+
+
+class ResumeRequest(NamedTuple):
+    """Event: the workers wait for the client to check a checkpoint, and give its best round."""
+
+    stage: str
+    settings: Settings
+
+
+Request: TypeAlias = CallbackRequest | FileRequest | ResumeRequest
+
+
 class WarningRaised(NamedTuple):
     """Event: the fit has a warning for the user."""
 
@@ -68,22 +97,25 @@ class ProgressReporter:
 
     communicator: Communicator
     stages: dict[str, SavedRun]
+    on_file: list[Model] | None  # the models in this run's checkpoint; None without a `Checkpoint`
     stage: str = ""
 
     @property
     def saved(self) -> list[Model]:
-        return saved.models if (saved := self.stages.get(self.stage)) else []
+        return saved.models if (saved := self.stages.get(self.stage)) else self.on_file or []
 
     def for_run(self, name: str) -> "ProgressReporter":
-        return ProgressReporter(self.communicator, self.stages, f"{self.stage}.{name}")
+        on_file = None if self.on_file is None else self.ask(FileRequest(self.stage, name))
+        return ProgressReporter(self.communicator, self.stages, on_file, f"{self.stage}.{name}")
 
     def identify(self, fingerprints: Callable[[], dict[str, str]]) -> None:
-        """Do nothing: an attempt always resumes the same fit."""
+        """Only a checkpoint needs them: an attempt always resumes the same fit."""
+        if self.on_file is not None:
+            self.report(RunIdentified(self.stage, fingerprints()))
 
     def resume(self, settings: Settings) -> TrainingState:
-        saved = self.stages[self.stage]
-        run = TrainingState.after(saved.models[0])
-        run.best = saved.best
+        run, saved = TrainingState.after(self.saved[0]), self.stages.get(self.stage)
+        run.best = saved.best if saved else self.ask(ResumeRequest(self.stage, settings))
         return run
 
     def follow(self, run: TrainingState, settings: Settings, make_models: ModelMaker) -> Save:
@@ -92,6 +124,8 @@ class ProgressReporter:
             # A round that a callback stopped is not saved: a retry reruns it, and so stops too.
             if run.latest and not run.stopped_by_callback:
                 self.report(RoundFinished(run.latest, run.outputs.get(run.n_run - 1)))
+            if is_last:
+                self.report(RunEnded())
 
         self.report(RunStarted(self.stage, run, settings, make_models))
         return save
@@ -103,7 +137,7 @@ class ProgressReporter:
     def warn(self, message: str, category: type[Warning]) -> None:
         self.report(WarningRaised(message, category))
 
-    def ask(self, request: CallbackRequest) -> Any:
+    def ask(self, request: Request) -> Any:
         """Return the client's answer, on every worker."""
         self.report(request, is_urgent=True)
         answer = None if self.communicator.rank else self.communicator.receive(CLIENT)
@@ -144,7 +178,9 @@ class ProgressTracker:
     """The client's record of a fit across attempts. It runs the callbacks and the progress bar."""
 
     def __init__(self, callbacks: list[Any], verbose: int) -> None:
-        self.callbacks, self._verbose, self._started = callbacks, verbose, time.monotonic()
+        self.callbacks = [each for each in callbacks if not isinstance(each, Checkpoint)]
+        self._verbose, self._started = verbose, time.monotonic()
+        self._files = {"": file} if (file := open_checkpoint(callbacks)) else {}  # by stage
         self._current: RunStarted | None = None
         self._stages: dict[str, RunStarted] = {}  # a run enters once it has finished a round
         self._answers: dict[Any, Any] = {}
@@ -156,18 +192,35 @@ class ProgressTracker:
     def n_rounds(self) -> int:
         return sum(each.run.n_run for each in self._stages.values())
 
-    def handle(self, event: RunStarted | RoundFinished | WarningRaised) -> None:
-        if isinstance(event, RunStarted):
+    @property
+    def on_file(self) -> list[Model] | None:
+        return self._files[""].saved if self._files else None
+
+    def handle(
+        self, event: RunIdentified | RunStarted | RoundFinished | RunEnded | WarningRaised
+    ) -> None:
+        if isinstance(event, RunIdentified):
+            self._files[event.stage].identify(lambda: event.fingerprints)
+        elif isinstance(event, RunStarted):
             self.close()
             self._current = event
         elif isinstance(event, RoundFinished):
             self._record_round(event)
+            self._save(is_last=False)
+        elif isinstance(event, RunEnded):
+            self._save(is_last=True)
         elif event not in self._warned:
             self._warned.add(event)
             warn_user(*event)
 
-    def answer(self, request: CallbackRequest) -> Any:
-        """Call the callback, or repeat the answer that it gave an earlier attempt."""
+    def answer(self, request: Request) -> Any:
+        """A callback that an earlier attempt asked is not called again."""
+        if isinstance(request, FileRequest):
+            if (stage := f"{request.stage}.{request.name}") not in self._files:
+                self._files[stage] = self._files[request.stage].for_run(request.name)
+            return self._files[stage].saved
+        if isinstance(request, ResumeRequest):
+            return self._files[request.stage].resume(request.settings).best
         stage = self._current.stage if self._current else ""
         key = stage, request.callback, request.method, request.round_index
         if key not in self._answers:
@@ -197,6 +250,12 @@ class ProgressTracker:
     def close(self) -> None:
         self._bar.close()
         self._show = None
+
+    def _save(self, is_last: bool) -> None:
+        assert self._current is not None
+        stage, run, settings, make_models = self._current
+        if self._files and run.latest:
+            self._files[stage].follow(run, settings, make_models)(run, is_last)
 
     def _record_round(self, event: RoundFinished) -> None:
         assert self._current is not None

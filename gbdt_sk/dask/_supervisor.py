@@ -7,6 +7,7 @@ import pickle
 import time
 import uuid
 from contextlib import closing, suppress
+from numbers import Integral
 from typing import Any
 
 import cloudpickle
@@ -15,16 +16,17 @@ from distributed import KilledWorker
 from gbdt_sk._backends import count_threads, draw_seed, parse_device
 from gbdt_sk._backends.layout import N_BINS
 from gbdt_sk._data.labelled import RawData
+from gbdt_sk._data.streams import SourceChangedError
 from gbdt_sk._estimators.base import Booster
 from gbdt_sk._estimators.parameters import check_callbacks, check_eval_metric, check_random_state
 from gbdt_sk._estimators.splitters import check_cv
+from gbdt_sk._linear.fit import refuse_checkpoint
 from gbdt_sk._losses.metrics import metric_names
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._version import __version__
-from gbdt_sk.callbacks import Checkpoint
 from gbdt_sk.dask._cluster import CHECK_SECONDS, Cluster, assign_local_ranks, current_client
 from gbdt_sk.dask._partitions import Placement, Shard
-from gbdt_sk.dask._progress import CallbackRequest, ProgressTracker, WorkersReady, proxy_class
+from gbdt_sk.dask._progress import ProgressTracker, Request, WorkersReady, proxy_class
 from gbdt_sk.dask._transport import CLOSE, POLL, WorkerLostError, open_communicator
 from gbdt_sk.dask._worker import FitPlan, fit_on_worker
 from gbdt_sk.exceptions import ClusterError
@@ -33,7 +35,6 @@ _logger = logging.getLogger("gbdt_sk")
 # A fit is given up after so many attempts in a row that add no round.
 _MAX_STALLED_ATTEMPTS = 4
 _RETRY_SECONDS = 0.2  # doubled for each such attempt
-_SORTING_METRICS = ("roc_auc", "average_precision")
 
 
 def fit_on_cluster(estimator: Booster, train: RawData, validation: RawData) -> Model:
@@ -49,12 +50,32 @@ def fit_on_cluster(estimator: Booster, train: RawData, validation: RawData) -> M
     parse_device(estimator.device)
     count_threads(estimator.n_jobs)
     seed = draw_seed(check_random_state(estimator.random_state))
-    remote = _copy(estimator, estimator._warm_model(), callbacks=None, verbose=0, random_state=seed)
+    try:
+        return _supervise(estimator, callbacks, seed, train, validation, may_recompute=True)
+    except SourceChangedError:
+        _logger.warning("Dask computes other rows each time, so the workers will hold them.")
+        return _supervise(estimator, callbacks, seed, train, validation, may_recompute=False)
+
+
+def _supervise(
+    estimator: Booster,
+    callbacks: list[Any],
+    seed: int,
+    train: RawData,
+    validation: RawData,
+    may_recompute: bool,
+) -> Model:
     with (
         current_client() as client,
         closing(ProgressTracker(callbacks, estimator.verbose)) as tracker,
-        closing(Placement(Cluster(client), train, validation)) as placement,
+        closing(Placement(Cluster(client), train, validation, may_recompute)) as placement,
     ):
+        if tracker.on_file and not isinstance(estimator.random_state, Integral):
+            seed = tracker.on_file[0].resolved_params.get("random_state", 0)
+        remote = _copy(
+            estimator, estimator._warm_model(), callbacks=None, verbose=0, random_state=seed
+        )
+        remote._batch = estimator._batch
         try:
             return _Supervisor(placement, tracker, remote).run()
         except ClusterError as error:
@@ -66,7 +87,6 @@ def fit_on_cluster(estimator: Booster, train: RawData, validation: RawData) -> M
 
 def _copy(estimator: Booster, model: Model | None, **changes: Any) -> Booster:
     copy = type(estimator)(**estimator.get_params(deep=False) | changes)
-    copy._batch = estimator._batch
     if model is not None:
         copy._set_model(model)
     return copy
@@ -106,7 +126,13 @@ class _Supervisor:
         cluster, name, addresses = self._cluster, f"gbdt_sk-fit-{uuid.uuid4().hex}", list(shards)
         client, tasks = cluster.client, []
         local_ranks = assign_local_ranks(cluster, self._estimator.device)
-        plan = FitPlan(self._estimator, self._proxies, self._tracker.saved_stages(), local_ranks)
+        plan = FitPlan(
+            self._estimator,
+            self._proxies,
+            self._tracker.saved_stages(),
+            self._tracker.on_file,
+            local_ranks,
+        )
         pickled = cloudpickle.dumps(plan)
 
         async def connect(rank: int) -> str:
@@ -146,7 +172,7 @@ class _Supervisor:
                     raise event
                 if isinstance(event, WorkersReady):
                     deadline = math.inf
-                elif isinstance(event, CallbackRequest):
+                elif isinstance(event, Request):
                     answers.append(pickle.dumps(self._tracker.answer(event)))
                 else:
                     self._tracker.handle(event)
@@ -182,15 +208,11 @@ def _check_supported(params: dict[str, Any], metrics: list[Any], callbacks: list
     if params.get("max_bin", 0) > N_BINS:
         raise ValueError(f"max_bin above {N_BINS} cannot be used on Dask.")
     known = metric_names("regressor") + metric_names("classifier")
-    summed = [name for name in known if name not in _SORTING_METRICS]
     for metric in metrics:
-        if metric not in summed:
+        if metric not in known:
             raise ValueError(
-                f"eval_metric has {metric!r}, which cannot be used on Dask. Only a sum over the "
-                f"rows can: {', '.join(summed)}."
+                f"eval_metric has {metric!r}, which cannot be used on Dask. Only these can: "
+                f"{', '.join(known)}."
             )
-    if any(isinstance(each, Checkpoint) for each in callbacks):
-        raise ValueError(
-            "callbacks has a Checkpoint, which cannot be used on Dask. A fit outlives its workers "
-            "without one. To fit in saved steps, use warm_start."
-        )
+    if "preset" not in params:
+        refuse_checkpoint(callbacks)

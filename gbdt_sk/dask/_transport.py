@@ -17,6 +17,7 @@ from distributed.protocol import Serialized
 
 from gbdt_sk._peers import Peers
 from gbdt_sk._version import __version__
+from gbdt_sk.dask._shared_memory import FINISHED_EARLY, SharedMemory
 
 LINK, POLL, CLOSE = "gbdt_sk_link", "gbdt_sk_poll", "gbdt_sk_close"
 CLIENT = -1  # the rank that stands for the client
@@ -60,6 +61,7 @@ class Communicator(Peers):
         self._partners: set[int] = set()
         self._writers: list[asyncio.Task[None]] = []
         self._failure = ""
+        self.shared: SharedMemory | None = None
         self._events: deque[Any] = deque()
         self._is_urgent = asyncio.Event()
 
@@ -76,10 +78,7 @@ class Communicator(Peers):
                 self.check()
                 value = _unpack(message)
                 if isinstance(value, str) and value == _FINISHED:
-                    raise RuntimeError(
-                        "One worker finished before another. Do all have the same versions and "
-                        "settings, and does a custom loss treat each row on its own?"
-                    )
+                    raise RuntimeError(FINISHED_EARLY)
                 return value
 
     def send_event(self, event: Any, *, is_urgent: bool = False) -> None:
@@ -90,6 +89,8 @@ class Communicator(Peers):
 
     def finish(self) -> None:
         """Turn any partner's wait for a further message into an error."""
+        if self.shared:
+            self.shared.finish()
         for rank in self._partners:
             self.send(rank, _FINISHED)
 
@@ -121,6 +122,11 @@ class Communicator(Peers):
             writer.cancel()
         for inbox in self.inboxes.values():
             inbox.put(None)  # wakes a thread that waits in `receive`
+
+    def _reduce(self, values: Any, join: Any) -> Any:
+        if self.shared and isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
+            return self.shared.reduce(values, join)
+        return super()._reduce(values, join)
 
     def _on_loop(self, function: Callable[..., Any], *arguments: Any) -> None:
         with suppress(RuntimeError):  # the worker has closed, and with it this communicator

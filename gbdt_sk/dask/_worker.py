@@ -15,6 +15,7 @@ from gbdt_sk._model.fitted import Model
 from gbdt_sk.dask._cluster import choose_device, current_task, is_cancelled
 from gbdt_sk.dask._partitions import Shard
 from gbdt_sk.dask._progress import ProgressReporter, SavedRun, WorkersReady
+from gbdt_sk.dask._shared_memory import SharedMemory
 from gbdt_sk.dask._transport import Communicator, WorkerLostError
 
 _LISTING = reprlib.Repr()
@@ -28,6 +29,7 @@ class FitPlan:
     estimator: Booster
     proxies: list[Any]  # a class for each of the client's callbacks
     stages: dict[str, SavedRun]
+    on_file: list[Model] | None  # see `ProgressReporter`
     local_ranks: dict[str, int]
 
 
@@ -60,12 +62,15 @@ def fit_on_worker(name: str, shards: bytes, partitions: list[Any]) -> None:
 def _fit(communicator: Communicator, shards: list[Shard], partitions: dict[Any, Any]) -> Model:
     worker = communicator.worker
     plan: FitPlan = pickle.loads(communicator.plan)
-    estimator, reporter = plan.estimator, ProgressReporter(communicator, plan.stages)
+    estimator, reporter = plan.estimator, ProgressReporter(communicator, plan.stages, plan.on_file)
     WARNING_RELAY.set(reporter.warn)
-    communicator.gather(None)  # a barrier
+    communicator.shared = SharedMemory.open(communicator)  # which waits for all workers
     reporter.report(WorkersReady())
     try:
-        train, validation = (shard.assemble(communicator, partitions) for shard in shards)
+        train, validation = (
+            shard.assemble(communicator, partitions, name)
+            for shard, name in zip(shards, ("X", "X_val"), strict=True)
+        )
         local_rank = plan.local_ranks.get(worker.id, 0)
         estimator.set_params(
             callbacks=[kind(reporter, number) for number, kind in enumerate(plan.proxies)],

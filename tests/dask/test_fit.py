@@ -24,6 +24,7 @@ from gbdt_sk.dask import (
     DaskLinearBooster,
     DaskLinearBoosterClassifier,
     _cluster,
+    _shared_memory,
 )
 from gbdt_sk.exceptions import DeviceError
 from tests.compare import assert_same_forest
@@ -126,9 +127,8 @@ def test_warnings_and_errors_reach_the_client(client):
     ("params", "cause"),
     [
         ({"max_bin": 1000}, "max_bin"),
-        ({"eval_metric": ["log_loss", "roc_auc"]}, "eval_metric has 'roc_auc'"),
+        ({"eval_metric": ["log_loss", "f1"]}, "eval_metric has 'f1'"),
         ({"eval_metric": lambda y, predicted: 0.0}, "eval_metric has <function"),
-        ({"callbacks": [Checkpoint("unused")]}, "Checkpoint"),
         ({"learning_rate": -1}, "learning_rate"),
         ({"device": "gpu"}, "device must be"),
     ],
@@ -142,8 +142,8 @@ def test_data_that_is_refused(client):
     lazy = place(client, X)
     with pytest.raises(TypeError, match="use GBDTRegressor"):
         small().fit(X, Y)
-    with pytest.raises(TypeError, match="X is sparse"):
-        small().fit(lazy.map_blocks(sparse.csr_array, meta=sparse.csr_array((0, 0))), Y)
+    with pytest.raises(ValueError, match="only the tree estimators"):
+        DaskLinearBooster(callbacks=[Checkpoint("unused")]).fit(lazy, Y)
     with pytest.raises(ValueError, match="X has 2000 rows, and y has 1999"):
         small().fit(lazy, Y[1:])
     with pytest.raises(ValueError, match="X has 0 sample"):
@@ -290,3 +290,49 @@ def test_folds_of_groups(client, refit, device):
 def test_a_splitter_is_refused(client):
     with pytest.raises(ValueError, match="cv must be a number of folds"):
         small(cv=KFold()).fit(place(client, X, 2), place(client, Y, 2))
+
+
+def test_sparse_rows_and_areas_under_curves(client, device):
+    rows, y = np.where(X > 0, X, 0), Y > 1
+    lazy = place(client, rows).map_blocks(sparse.coo_matrix, meta=sparse.csr_array((0, 0)))
+    params = {"n_estimators": 4, "eval_metric": ["roc_auc", "average_precision"], "device": device}
+    model = DaskGBDTClassifier(preset="plain", **params).fit(lazy, y, X_val=lazy, y_val=y)
+    assert_as_alone(model, rows, y, X_val=rows, y_val=y)
+    assert np.array_equal(model.predict(lazy).compute(), model.predict(rows))
+
+
+def test_batches(client):
+    model, alone = small(), small().to_local()
+    for shift in (0, 9):
+        model.partial_fit(place(client, X + shift), Y), alone.partial_fit(X + shift, Y)
+    assert_same_forest(model, alone)
+
+
+@pytest.mark.parametrize("stop", [2, 10**6])
+def test_a_checkpoint_goes_on_with_other_workers(client, stop, tmp_path):
+    params = {"learning_rate": 0.5, "n_iter_no_change": 3, "random_state": None}
+    saving = Checkpoint(tmp_path / "checkpoint.json", every=2, resume=True)
+    rounds, data = [], (place(client, FRAME), OF_FRAME)
+    first = DaskGBDTRegressor(callbacks=[saving, lambda round: round.index == stop], **params)
+    seed = first.fit(*data).resolved_params_["random_state"]
+    model = DaskGBDTRegressor(
+        callbacks=[saving, lambda round: rounds.append(round.index)], **params
+    )
+    model.fit(place(client, FRAME, 2), OF_FRAME)
+    assert rounds[:1] == [2] * (stop == 2)
+    assert_as_alone(model.set_params(callbacks=None, random_state=seed), FRAME, OF_FRAME)
+    with pytest.raises(ValueError, match="of another fit, which differs in: the data"):
+        first.fit(data[0], OF_FRAME[::-1])
+
+
+@pytest.mark.parametrize("folder", ["/dev/shm", "/no such folder"])
+def test_workers_share_memory_only_if_they_can(client, folder):
+    def use(folder):
+        _shared_memory.FOLDER = folder
+
+    client.run(use, folder)
+    try:
+        wide, y = numbers(600, 300)  # whose histograms take several turns
+        assert_as_alone(small(preset="plain").fit(place(client, wide), y), wide, y)
+    finally:
+        client.run(use, _shared_memory.FOLDER)

@@ -104,6 +104,7 @@ def test_intervals_and_sets(name):
     np.testing.assert_array_equal(lazy.compute(), expected, strict=True)
 
 
+@pytest.mark.filterwarnings("ignore:This fit held no rows out")
 def test_spreads():
     model, local = fitted(DaskGBDTRegressor, {"loss": "normal"}, X, Y)
     pair = dask.compute(*model.predict(LAZY, return_std=True))

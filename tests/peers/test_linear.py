@@ -5,6 +5,7 @@ import pytest
 from sklearn.base import clone
 
 from gbdt_sk import LinearBooster, LinearBoosterClassifier
+from tests.configurations import sparse_table
 from tests.peers.threads import fit_together
 from tests.tables import mixed_frame, numbers, to_classes, uniform
 
@@ -36,6 +37,15 @@ def test_it_is_within_1e_8_of_one_process(name, by_columns, device, monkeypatch)
     assert all(np.array_equal(first.coef_, other.coef_) for other in others)
     for read in (lambda each: each.coef_, lambda each: each.shap_values(FRAME)):
         assert np.abs(read(first) - read(alone)).max() < 1e-8 * np.abs(read(alone)).max()
+
+
+@pytest.mark.parametrize("most_variables", [0, 768])
+def test_sparse_rows(most_variables, device, monkeypatch):
+    monkeypatch.setattr("gbdt_sk._linear.fit.MAX_GRAM_VARIABLES", most_variables)
+    X, y = sparse_table(900, 30)
+    model = LinearBooster(reg_lambda=0.01, device=device)
+    together = fit_together(model, {"X": X, "y": y}, OWNERS)[0]
+    np.testing.assert_allclose(together.coef_, model.fit(X, y).coef_, atol=1e-8)
 
 
 def test_a_huge_column_on_one_peer():

@@ -19,11 +19,10 @@ OWNERS, VALIDATION_OWNERS = [2, 1, 0, 2, 0, 2, 0], [1, 0, 2, 1]
 
 def can_be_spread(configuration):
     params = configuration.params
-    needs_a_sort = "roc_auc" in params.get("eval_metric", [])
-    has_sparse_bins = "sparse" in configuration.table or params.get("max_bin", 0) > 256
+    has_many_bins = params.get("max_bin", 0) > 256
     needs_all_rows = hasattr(params.get("cv"), "split") or "text_features" in params
     needs_all_rows |= params.get("loss") in ("cox", "aft")
-    return not (configuration.queries or needs_a_sort or has_sparse_bins or needs_all_rows)
+    return not (configuration.queries or has_many_bins or needs_all_rows)
 
 
 def train(estimator, data):

@@ -68,7 +68,7 @@ def fit_together(estimator, data, owners, validation_owners=None):
         values = [data.get(name + suffix) for name in names]
         if values[0] is None:
             return RawData(*values)
-        all_rows = spread_rows(peers, len(values[0]), owners)
+        all_rows = spread_rows(peers, values[0].shape[0], owners)
         rows = all_rows.numbers()
         held = (each if each is None else getattr(each, "iloc", each)[rows] for each in values)
         return RawData(*held, all_rows=all_rows)
