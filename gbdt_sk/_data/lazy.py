@@ -8,7 +8,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from gbdt_sk._data.columns import Column
+from gbdt_sk._data.columns import ArrayColumn, Column
 from gbdt_sk._data.frame_columns import read_series
 from gbdt_sk._data.labelled import RawData
 from gbdt_sk._data.messages import WARNING_RELAY, column_label, warn_user
@@ -152,9 +152,12 @@ def _open_stream(
 ) -> tuple[Source, nw.DataFrame[Any]]:
     """Return the features, and the columns `beside` them."""
     size, schema, pieces = count_window_rows(len(features)), scan.empty.schema, list[Any]()
+    floats = {name for name, dtype in schema.items() if dtype in (nw.Float32, nw.Float64)}
 
     def as_window(frame: nw.DataFrame[Any]) -> Window:
         def open_column(name: str) -> Column:
+            if name in floats:  # the usual case, without narwhals' cost for each call
+                return ArrayColumn(frame.to_native()[name].to_numpy())
             return read_series(frame.get_column(name), column_label(scan.name, (name,), 0))
 
         return Window(len(frame), open_column, frame)

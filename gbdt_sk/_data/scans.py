@@ -1,5 +1,6 @@
 """Tables that their library reads in batches: Arrow's datasets and polars' lazy frames."""
 
+import importlib
 import re
 import sys
 from abc import ABC, abstractmethod
@@ -148,20 +149,41 @@ class _ArrowScan(Scan):
         return int(self._table.count_rows())
 
     def _batches(self, columns: Sequence[str], n_rows: int) -> Iterator[Any]:
-        dataset = sys.modules["pyarrow.dataset"]
-        # By default Arrow reads far ahead, and keeps what it has read of a file.
-        options: dict[str, Any] = {
-            "batch_size": n_rows,
-            "batch_readahead": 1,
-            "fragment_readahead": 1,
-        }
-        if isinstance(getattr(self._table, "format", None), dataset.ParquetFileFormat):
-            options["fragment_scan_options"] = dataset.ParquetFragmentScanOptions(
-                pre_buffer=False, use_buffered_stream=True, buffer_size=1 << 16
-            )
+        """A dataset reads whole row groups ahead. Only a Parquet file's own reader does not."""
+        dataset, table, fragments = sys.modules["pyarrow.dataset"], self._table, None
+        if isinstance(getattr(table, "format", None), dataset.ParquetFileFormat):
+            with suppress(ValueError):  # a filtered dataset does not show its files
+                fragments = table.get_fragments()
+        if fragments is not None:
+            schema = self._select(self._empty, columns).schema
+            for fragment in fragments:
+                yield from self._read_parquet(fragment, schema, n_rows)
+            return
         fields = {each: dataset.field(each) for each in columns}  # a name may have a dot
-        for batch in self._table.to_batches(columns=fields, **options):
+        for batch in table.to_batches(
+            columns=fields, batch_size=n_rows, batch_readahead=1, fragment_readahead=1
+        ):
             yield self._arrow.Table.from_batches([batch])
+
+    def _read_parquet(self, fragment: Any, schema: Any, n_rows: int) -> Iterator[Any]:
+        arrow, parquet = self._arrow, importlib.import_module("pyarrow.parquet")
+        of_folders = sys.modules["pyarrow.dataset"].get_partition_keys(
+            fragment.partition_expression
+        )
+        with fragment.open() as source:
+            file = parquet.ParquetFile(source, buffer_size=1 << 16, pre_buffer=False)
+            stored = set(file.schema_arrow.names) & set(schema.names)
+            groups = [each.id for each in fragment.row_groups]
+            for batch in file.iter_batches(n_rows, groups, list(stored)) if groups else ():
+                arrays = [
+                    batch[each.name]
+                    if each.name in stored
+                    else arrow.repeat(of_folders.get(each.name), len(batch)).cast(
+                        getattr(each.type, "value_type", each.type)
+                    )
+                    for each in schema
+                ]
+                yield arrow.Table.from_arrays(arrays, schema=schema)  # which casts them
 
     def _select(self, frame: Any, columns: Sequence[str]) -> Any:
         return frame.select(list(columns))

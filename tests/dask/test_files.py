@@ -77,4 +77,5 @@ def test_rows_that_differ_each_time_are_held(client, caplog):
     X = blocks(True)
     model = DaskGBDTRegressor(n_estimators=30).fit(X, X[:, 0])
     assert "other rows each time" in caplog.text
-    assert model.score(rows := make_block(0), rows[:, 0]) > 0.99
+    rows = make_block(0)
+    assert model.score(rows, rows[:, 0]) > 0.99

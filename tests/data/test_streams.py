@@ -162,9 +162,12 @@ def test_memory_follows_the_bins(tmp_path, monkeypatch):
     assert peak < 1.5 * X.size + 64 * len(X)
 
 
-def test_an_index_that_pandas_saved_is_no_feature_and_partitions_are(tmp_path):
+@pytest.mark.parametrize("as_codes", [False, True])
+def test_an_index_that_pandas_saved_is_no_feature_and_partitions_are(as_codes, tmp_path):
     FRAME[["x", "y", "label"]][::-3].sample(frac=1).to_parquet(tmp_path, partition_cols=["label"])
-    model = GBDTRegressor(n_estimators=1).fit(ds.dataset(tmp_path, partitioning="hive"), "y")
+    X = ds.dataset(tmp_path, partitioning=ds.HivePartitioning.discover(infer_dictionary=as_codes))
+    model, table = GBDTRegressor(n_estimators=1).fit(X, "y"), X.to_table()
+    assert_same_document(model, clone(model).fit(table.select(["x", "label"]), table["y"]))
     assert model.feature_names_in_.tolist() == ["x", "label"]
 
 
