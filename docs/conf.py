@@ -47,6 +47,7 @@ NAVIGATION = {
         "serving",
         "explaining",
         "export",
+        "large-data",
         "dask",
     ],
     "Reference": ["reference/index", "performance", "accuracy", "model-format", "architecture"],

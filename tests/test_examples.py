@@ -17,6 +17,7 @@ EXPECTED = {
     "survival": r"Concordance: 0\.(6[5-9]|7)",
     "explaining": r"matter most: (bmi, s5|s5, bmi)",
     "linear": r"Test accuracy: 0\.9[3-9]",
+    "from_parquet": r"(?s)December: 0\.[78].* 200 rounds",
     "on_dask": r"one machine: True",
 }
 

@@ -191,6 +191,8 @@ _PARTS = {
     X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
         Numbers, categories, text and times, with or without missing values.
         With ``device="cuda"``, a GPU array is read in place. A sparse matrix stays sparse.
+        An Arrow dataset or a polars lazy frame is read in batches, and the other arguments may
+        then name its columns.
     y : array-like of shape (n_samples,) or (n_samples, n_targets)
         The targets, or the class labels. Several labels are columns of 0 and 1.
     sample_weight : array-like of shape (n_samples,), default=None

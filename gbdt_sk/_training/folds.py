@@ -1,6 +1,7 @@
 """Encoding the rows that a run trains and validates on."""
 
 import copy
+from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -116,23 +117,21 @@ def _extend(
     return extend_schema(model, found, source, limits.max_categories)
 
 
-def digest_training_rows(backend: Backend, request: FitRequest, schema: Schema) -> str:
-    shape = request.estimator_name, request.n_outputs, request.n_classes
-    return digest_rows(backend, _as_training_data(request.train).encode(schema, *shape))
+def digest_training_rows(backend: Backend, request: FitRequest, schema: Schema) -> str | None:
+    """Return None if the rows do not suit the schema. Only the fit itself warns of them."""
+    shape, silent = (request.estimator_name, request.n_outputs, request.n_classes), copy_context()
+    silent.run(WARNING_RELAY.set, lambda *_: None)
+    data = None
+    with suppress(ValueError):
+        data = silent.run(_as_training_data(request.train).encode, schema, *shape)
+    return digest_rows(backend, data) if request.given_rows.peers.all(data) and data else None
 
 
 def are_new_rows(backend: Backend, request: FitRequest) -> bool:
     """Whether a warm start's rows differ from those of its model's last fit, if that is known."""
-    if not (request.warm_model and request.warm_model.rows_digest):
+    if not (warm := request.warm_model) or not warm.rows_digest:
         return False
-    # Errors and warnings about the rows are for the fit itself to give.
-    silent = copy_context()
-    silent.run(WARNING_RELAY.set, lambda *_: None)
-    try:
-        digest = silent.run(digest_training_rows, backend, request, request.warm_model.schema)
-    except ValueError:
-        return True
-    return digest != request.warm_model.rows_digest
+    return digest_training_rows(backend, request, warm.schema) != warm.rows_digest
 
 
 def _join_texts(column: int, *parts: EncodedData) -> Texts:

@@ -164,16 +164,17 @@ def test_sparse_rows_queries_and_offsets(device):
     assert_same_forest(*models)
 
 
-def test_a_batch_is_the_same_when_it_is_resumed_or_spread(tmp_path, device):
-    first = GBDTRegressor(n_estimators=5, warm_start=True).fit(*draw("a", "many categories", 0))
-    X, y = draw("b", "many categories", 1)
+@pytest.mark.parametrize("kind", ["many categories", "empty, then text"])
+def test_a_batch_is_the_same_when_it_is_resumed_or_spread(kind, tmp_path, device):
+    first = GBDTRegressor(n_estimators=5, warm_start=True).fit(*draw("a", kind, 0))
+    X, y = draw("b", kind, 1)
     first.set_params(n_estimators=12)
     whole = reopened(first).fit(X, y)
     saving = [Checkpoint(tmp_path / "checkpoint.json", every=1, resume=True)]
     for callbacks in ([*saving, lambda round: round.index == 8], saving):
         resumed = reopened(first).set_params(callbacks=callbacks, device=device).fit(X, y)
     assert_same_forest(resumed, whole)
-    for each in fit_together(first.set_params(device=device), {"X": X, "y": y}, [1, 0, 2, 0]):
+    for each in fit_together(first.set_params(device=device), {"X": X, "y": y}, [1, 3, 2, 0]):
         assert_same_forest(each, whole)
         assert each._predictor.model.rows_digest == whole._predictor.model.rows_digest
 
