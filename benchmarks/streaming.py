@@ -2,6 +2,7 @@
 
 import argparse
 import multiprocessing
+import os
 import resource
 import tempfile
 import time
@@ -100,6 +101,8 @@ if __name__ == "__main__":
     parser.add_argument("--cap", type=float, help="the most memory that a fit may ask for, in GB")
     parser.add_argument("--folder", type=Path, default=Path("build/parquet"), help="files are kept")
     options = parser.parse_args()
+    if options.cap:  # Arrow's own allocator reserves a gigabyte that it need not use
+        os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"
     folder = options.folder / f"{options.rows}x{options.columns}"
     for each in (folder, folder.with_name("small")):
         each.mkdir(parents=True, exist_ok=True)
