@@ -66,6 +66,8 @@ def _read_values(series: nw.Series[Any], dtype: Any, label: str) -> columns.Colu
         )
     if dtype.is_numeric():
         return columns.BlockColumn(series, "number", _to_floats, fits_float32=dtype.is_float())
+    if isinstance(dtype, nw.Time) and not len(series):  # with no value to tell its kind by
+        return columns.ArrayColumn(np.empty(0, "m8[us]"))
     if series.null_count() == len(series):
         return columns.MissingColumn(len(series))
     return columns.read_objects(np.fromiter(series.to_list(), object, len(series)), label)

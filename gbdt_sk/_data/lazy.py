@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from contextvars import copy_context
+from itertools import chain
 from typing import Any
 
 import narwhals as nw
@@ -53,10 +54,10 @@ def find_named(given: RawData, columns: Sequence[Any], suffix: str) -> dict[str,
 def choose_features(
     columns: Sequence[Any], named: Sequence[str], fitted: Sequence[str] | None
 ) -> list[Any]:
-    """Return a model's own columns, if the table has them all. Or else all that are not `named`."""
-    if fitted and set(fitted) <= set(columns):
-        return list(fitted)
-    return [each for each in columns if each not in named]
+    """Return a model's own columns, as far as the table has them, or else all but the `named`."""
+    known = set(columns)
+    own = [each for each in fitted or () if each in known]
+    return own or [each for each in columns if each not in named]
 
 
 def open_lazy(
@@ -84,7 +85,7 @@ def open_lazy(
     scan.check_files(columns := [*dict.fromkeys([*features, *beside])])
     n_rows = scan.count_rows()
     if n_rows * len(columns) <= SMALL_CELLS:
-        frame = _read_whole(scan, columns)
+        frame = nw.concat(scan.windows(columns, count_window_rows(len(columns))))
         X = scan.select(frame, features)
     else:
         check_size(n_rows, len(features))
@@ -93,35 +94,37 @@ def open_lazy(
     return given._replace(X=X, **values)
 
 
-def read_named(X: Any, **arguments: Any) -> list[Any]:
-    """Return the arguments, with the columns of X in place of their names."""
-    if hasattr(type(X), "to_dask_array"):
-        return [
-            X[each] if column_names(each, list(X.columns), key) else each
-            for key, each in arguments.items()
-        ]
-    if not is_scannable(X):
-        return list(arguments.values())
-    scan = open_scan(X, "X")
-    named = {key: column_names(value, scan.columns, key) for key, value in arguments.items()}
-    columns = [*dict.fromkeys(name for names in named.values() for name in names)]
-    frame = _read_whole(scan, columns) if columns else scan.empty
-    return [
-        _as_argument(scan, frame, value) if named[key] else value
-        for key, value in arguments.items()
-    ]
-
-
 def by_batches(
     X: Any, fitted: Sequence[str] | None, offset: Any, call: Callable[[Any, Any], AnyArray]
 ) -> AnyArray:
     """Return `call(X, offset)`: for a table that is read in batches, of each batch in turn."""
+    return beside_batches(X, fitted, offset, call)[0] if is_scannable(X) else call(X, offset)
+
+
+def beside_batches(
+    X: Any,
+    fitted: Sequence[str] | None,
+    offset: Any,
+    call: Callable[[Any, Any], Any],
+    **arguments: Any,
+) -> list[Any]:
+    """Like `by_batches`, followed by the arguments, with columns of X in place of their names.
+
+    One pass reads both, since a query may give its rows in another order each time.
+    """
     if not is_scannable(X):
-        return call(X, offset)
-    scan, results, done = open_scan(X, "X"), list[AnyArray](), 0
+        columns = list(X.columns) if hasattr(type(X), "to_dask_array") else None
+        values = (
+            X[each] if columns and column_names(each, columns, key) else each
+            for key, each in arguments.items()
+        )
+        return [call(X, offset), *values]
+    scan, results, pieces, done = open_scan(X, "X"), list[AnyArray](), list[Any](), 0
     named = column_names(offset, scan.columns, "offset")
-    features = choose_features(scan.columns, named, fitted)
-    scan.check_files(columns := [*dict.fromkeys([*features, *named])])
+    names_of = {key: column_names(value, scan.columns, key) for key, value in arguments.items()}
+    beside = [*dict.fromkeys(chain(*names_of.values()))]
+    features = choose_features(scan.columns, [*named, *beside], fitted)
+    scan.check_files(columns := [*dict.fromkeys([*features, *named, *beside])])
     is_array = not (named or offset is None or np.isscalar(offset))
     if is_array and len(offset := np.asarray(offset)) != (n_rows := scan.count_rows()):
         raise ValueError(f"X has {n_rows} rows, and offset has {len(offset)}.")
@@ -137,14 +140,18 @@ def by_batches(
             own = offset[done : done + len(window)] if is_array else offset
             own = _as_argument(scan, window, offset) if named else own
             results.append(batch_context.run(call, scan.select(window, features), own))
+            pieces += (
+                [nw.from_native(scan.select(window, beside), eager_only=True)] if beside else []
+            )
             done += len(window)
     for warning in warnings.values():
         warn_user(*warning)
-    return np.concatenate(results)
-
-
-def _read_whole(scan: Scan, columns: list[str]) -> nw.DataFrame[Any]:
-    return nw.concat(scan.windows(columns, count_window_rows(len(columns))))
+    frame = nw.concat(pieces) if pieces else scan.empty
+    values = (
+        _as_argument(scan, frame, each) if names_of[key] else each
+        for key, each in arguments.items()
+    )
+    return [np.concatenate(results), *values]
 
 
 def _open_stream(

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import narwhals as nw
+import numpy as np
 
 _WINDOW_CELLS, _MIN_WINDOW_ROWS = 1 << 21, 1 << 13
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
@@ -175,12 +176,11 @@ class _ArrowScan(Scan):
             stored = set(file.schema_arrow.names) & set(schema.names)
             groups = [each.id for each in fragment.row_groups]
             for batch in file.iter_batches(n_rows, groups, list(stored)) if groups else ():
+                first = np.zeros(len(batch), np.int8)
                 arrays = [
                     batch[each.name]
                     if each.name in stored
-                    else arrow.repeat(of_folders.get(each.name), len(batch)).cast(
-                        getattr(each.type, "value_type", each.type)
-                    )
+                    else arrow.array([of_folders.get(each.name)], each.type).take(first)
                     for each in schema
                 ]
                 yield arrow.Table.from_arrays(arrays, schema=schema)  # which casts them

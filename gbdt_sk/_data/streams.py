@@ -201,7 +201,9 @@ def read_first_pass(
     }
     for window in stream.windows([*coders, *beside]) if coders or beside else ():
         for key, coder in coders.items():
-            coder.add(window.open_column(key))
+            if (column := window.open_column(key)).content not in ("text", "missing"):
+                raise TypeError(f"The column {key!r} holds objects. Cast it to a type of its own.")
+            coder.add(column)
         keep(window)
 
     def open_column(position: int, label: str) -> Column:

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 from scipy.sparse import issparse
@@ -21,7 +21,7 @@ from gbdt_sk._backends.buffers import count_training_bytes
 from gbdt_sk._backends.protocol import Backend, on_host, open_source
 from gbdt_sk._data import Source, is_on_gpu
 from gbdt_sk._data.labelled import CheckedData, RawData
-from gbdt_sk._data.lazy import open_lazy
+from gbdt_sk._data.lazy import beside_batches, open_lazy
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._data.names import headers_of, match_headers
 from gbdt_sk._data.targets import read_groups, read_offsets, read_queries, read_vector, read_weights
@@ -204,6 +204,8 @@ class Booster(CommonParameters, BaseEstimator):
             request, params = self._going_on(backend, request, params)
             model = self._fit_model(backend, request, params | {"random_state": context.seed})
             model = replace(with_signs(model, train, request.warm_model), target_names=target_names)
+            if request.is_batch and warm and model.errors is None:
+                model = replace(model, errors=warm.errors)
             if request.warm_model and model.core is request.warm_model.core:
                 return model
             return replace(model, rows_digest=digest_training_rows(backend, request, model.schema))
@@ -354,6 +356,13 @@ class Booster(CommonParameters, BaseEstimator):
 
     def _predict(self, X: Any, offset: Any, response: int) -> FloatArray:
         return self._fitted().predict(self.device, self.n_jobs, X, response, offset)
+
+    def _predict_beside(self, X: Any, offset: Any, **arguments: Any) -> list[Any]:
+        """Return `predict`'s result, and then the arguments, which may have named columns of X."""
+        names, estimator = self._fitted().model.schema.names, cast(Any, self)
+        return beside_batches(
+            X, names, offset, lambda X, offset: estimator.predict(X, offset=offset), **arguments
+        )
 
     def _score(self, metric: str, predicted: Any, y: Any, weights: Any, **options: Any) -> float:
         from sklearn import metrics  # slow to import, and many programs never score

@@ -6,7 +6,6 @@ from typing import Any, Self
 from gbdt_sk._backends import select
 from gbdt_sk._backends.layout import RAW_SCORES
 from gbdt_sk._data.labelled import CheckedData, RawData
-from gbdt_sk._data.lazy import read_named
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._estimators import docstrings
 from gbdt_sk._estimators.constructors import parameter, with_parameters
@@ -122,8 +121,9 @@ class GBDTRanker(TreeBooster):
         self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None, offset: Any = None
     ) -> float:
         """Return the queries' mean NDCG. One with no relevant row counts as 0."""
-        scores = self.predict(X, offset=offset)
-        y, sample_weight, qid = read_named(X, y=y, sample_weight=sample_weight, qid=qid)
+        scores, y, sample_weight, qid = self._predict_beside(
+            X, offset, y=y, sample_weight=sample_weight, qid=qid
+        )
         if qid is None and self._predictor.model.has_queries:
             warn_user(
                 "This ranker was fitted on several queries, but is scored as if on one. Pass qid=; "

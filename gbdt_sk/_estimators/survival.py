@@ -11,7 +11,6 @@ from gbdt_sk._backends.layout import RAW_SCORES
 from gbdt_sk._backends.protocol import on_host
 from gbdt_sk._data import Source
 from gbdt_sk._data.labelled import CheckedData, RawData, outcomes
-from gbdt_sk._data.lazy import read_named
 from gbdt_sk._data.survival import read_bounds
 from gbdt_sk._estimators import docstrings
 from gbdt_sk._estimators.constructors import parameter, with_parameters
@@ -105,8 +104,7 @@ class GBDTSurvival(TreeBooster):
 
         A pair weighs the product of its rows' weights. With no such pair, it warns and gives 0.5.
         """
-        y, sample_weight = read_named(X, y=y, sample_weight=sample_weight)
-        risks = self.predict(X, offset=offset)
+        risks, y, sample_weight = self._predict_beside(X, offset, y=y, sample_weight=sample_weight)
         with select(self._context()) as backend:
             data, on_device = self._with_scores(backend, risks, RawData(X, y, sample_weight, None))
             return concordance(data, backend)(on_device)

@@ -10,7 +10,6 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from gbdt_sk._backends.layout import EXPONENTIALS, LOG_PROBABILITIES, PROBABILITIES, RAW_SCORES
 from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._data.labelled import CheckedData, RawData, offset_means_alone
-from gbdt_sk._data.lazy import read_named
 from gbdt_sk._data.names import headers_of, match_headers
 from gbdt_sk._data.targets import only_column, read_numeric_targets
 from gbdt_sk._estimators import labels
@@ -60,8 +59,10 @@ class Regressor(RegressorMixin, Conformal):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return R² for the rows of `X`; with several quantiles, the mean D² pinball score."""
-        y, sample_weight = read_named(X, y=y, sample_weight=sample_weight)
-        predicted, params = self.predict(X, offset=offset), self._predictor.model.resolved_params
+        predicted, y, sample_weight = self._predict_beside(
+            X, offset, y=y, sample_weight=sample_weight
+        )
+        params = self._predictor.model.resolved_params
         if self._predictor.responses.quantile_ranks is None:
             return self._score("r2_score", predicted, y, sample_weight)
         return fmean(
@@ -90,7 +91,8 @@ class Regressor(RegressorMixin, Conformal):
         uses = [("loss", loss), *(("eval_metric", m) for m in check_eval_metric(self.eval_metric))]
         train = with_numeric_targets(train, "y", uses)
         has_log_link = loss_types()[loss].link == EXPONENTIALS
-        if has_log_link and not train.source.largest(train.targets).all():
+        adds_trees = "preset" in params and self._warm_model()
+        if has_log_link and not adds_trees and not train.source.largest(train.targets).all():
             raise ValueError(f'loss="{loss}" needs a positive target, but y is all zero.')
         validations = [with_numeric_targets(each, "y_val", uses) for each in validations]
         _check_same_columns(train, validations)
@@ -139,8 +141,8 @@ class Classifier(ClassifierMixin, Conformal):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return the share of the rows of `X` whose label is predicted."""
-        y, sample_weight = read_named(X, y=y, sample_weight=sample_weight)
-        return self._score("accuracy_score", self.predict(X, offset=offset), y, sample_weight)
+        found, y, sample_weight = self._predict_beside(X, offset, y=y, sample_weight=sample_weight)
+        return self._score("accuracy_score", found, y, sample_weight)
 
     def predict_set(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> BoolArray:
         """Return sets of classes that hold this share of new rows' labels.

@@ -5,10 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from gbdt_sk._backends import select
 from gbdt_sk._backends.protocol import Backend
 from gbdt_sk._data import Table
 from gbdt_sk._data.labelled import CheckedData, EncodedData, RawData
-from gbdt_sk._data.lazy import read_named
+from gbdt_sk._data.lazy import beside_batches
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._data.weights import describe_weights
 from gbdt_sk._estimators.base import Booster
@@ -45,8 +46,14 @@ class Conformal(Booster):
         predictor = self._fitted()
         model = predictor.model
         self._refuse_several_labels("conformalize")
-        with predictor.scoring(self._context(), X, offset) as (backend, scores):
-            data = self._read_fresh(backend, RawData(scores, read_named(X, y=y)[0], None, None))
+
+        def score(X: Any, offset: Any) -> FloatArray:
+            with predictor.scoring(self._context(), X, offset) as (_, scores):
+                return scores
+
+        scores, y = beside_batches(X, model.schema.names, offset, score, y=y)
+        with select(self._context()) as backend:
+            data = self._read_fresh(backend, RawData(scores, y, None, None))
             if model.responses.has_spread:
                 rows = EncodedData(
                     Table.of(scores), data.targets[:, 0], describe_weights(None, data.all_rows)

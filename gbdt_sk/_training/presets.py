@@ -63,6 +63,8 @@ _PLAIN = LATER_PARAMETERS | {
 _ENCODING = tuple(f"target_encoding_{each}" for each in ("above", "pairs", "joint", "copies"))
 _FIXED_BY_FIRST_FIT = ("loss", "multi_strategy", "max_bin", "min_level_count", *_ENCODING)
 _FIXED_BY_FIRST_FIT += ("derived_features", "aft_scale", "num_parallel_tree")
+# A batch that is too small to stop on would be learnt by heart in the usual number of rounds.
+_BATCH_ROWS_PER_ROUND = 10
 _MAX_LINEAR_CATEGORIES = 2**16 - 1
 
 
@@ -185,7 +187,10 @@ def _choose_by_shape(request: FitRequest, params: dict[str, Any], shape: Shape) 
     if loss_types()[params["loss"]].link == EXPONENTIALS:
         automatic["max_delta_step"] = 0.7  # Newton steps overshoot far below the mean
     if request.is_batch:
-        first_fit["n_estimators"] = request.n_warm_rounds + automatic["n_estimators"]
+        n_rounds = automatic["n_estimators"]
+        if request.warm_model and not (is_plain or given["early_stopping"]):
+            n_rounds = min(n_rounds, -(-shape.n_rows // _BATCH_ROWS_PER_ROUND))
+        first_fit["n_estimators"] = request.n_warm_rounds + n_rounds
     automatic |= first_fit | {"early_stopping": given["early_stopping"]}
     if shape.has_cv:
         automatic["refit"] = True

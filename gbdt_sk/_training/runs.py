@@ -127,6 +127,8 @@ def _fingerprints(backend: Backend, plan: Plan, monitor: Monitor) -> dict[str, s
         "eval_metric": fingerprint([metric.name for metric in monitor.metrics]),
         "the model of warm_start": fingerprint(warm_model and warm_model.forest.value),
     }
+    if not is_local:
+        fingerprints["the use of Dask"] = "yes"
     if request.guards_rows:
         fingerprints[RECIPE] = str(request.recipe)
     if plan.splits:

@@ -70,7 +70,8 @@ def describe_rows(
     if train.n_rows < TINY_ROWS:
         is_enough = is_enough and may_fold and not request.custom_loss
         is_enough = is_enough and not (request.eval_metrics and _has_lone_class(request))
-    unit_hessian = 1.0 if is_plain else grouped.typical_count * _unit_hessian(request, params)
+    is_settled = is_plain or request.warm_model  # whose penalties stay
+    unit_hessian = 1.0 if is_settled else grouped.typical_count * _unit_hessian(request, params)
     return request, Shape(
         n_rows=train.n_rows // grouped.typical_count,
         n_events=(train.n_rows if is_plain else _count_events(request, params))

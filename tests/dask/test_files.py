@@ -15,7 +15,7 @@ from tests.compare import assert_same_forest
 from tests.dask.clusters import start_in_process
 from tests.data.test_streams import FEATURES, FRAME, QUICK, write
 
-COLUMNS = [each for each in FEATURES if each != "none"]
+COLUMNS = [each for each in FEATURES if each not in ("none", "clock")]
 HELD, PEAKS = weakref.WeakValueDictionary(), []
 
 
@@ -79,3 +79,11 @@ def test_rows_that_differ_each_time_are_held(client, caplog):
     assert "other rows each time" in caplog.text
     rows = make_block(0)
     assert model.score(rows, rows[:, 0]) > 0.99
+
+
+@pytest.mark.parametrize("turn", range(3))
+def test_rows_that_are_shuffled_each_time_keep_their_targets(client, turn, tmp_path):
+    frame = FRAME[["id", "single"]].assign(y=FRAME["id"])
+    table = dd.read_parquet(write(tmp_path, frame)).map_partitions(lambda each: each.sample(frac=1))
+    model = DaskGBDTRegressor(preset="plain", n_estimators=40).fit(table, "y")
+    assert model.score(frame[["id", "single"]], frame["y"]) > 0.99

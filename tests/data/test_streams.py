@@ -1,5 +1,6 @@
 """Datasets and lazy frames, against the same table in memory."""
 
+import datetime
 import os
 import tracemalloc
 from itertools import pairwise
@@ -31,6 +32,7 @@ FEATURES = pd.DataFrame(
         "colour": pd.Categorical(np.array(["red", "blue", None])[to_classes(NUMBERS[:, 1], 3)]),
         "when": pd.Timestamp("2021", tz="Asia/Tokyo") + pd.to_timedelta(np.round(Y * 99), "h"),
         "none": None,
+        "clock": [datetime.time(int(each)) for each in abs(Y * 2) % 24],
     }
 )
 FEATURES.loc[::11, ["a.b", "town", "when"]] = None
@@ -138,7 +140,7 @@ def test_validation_rows_batches_and_fresh_rows(scan, tmp_path, device):
 def test_passes_are_few_and_ask_only_for_what_they_need(tmp_path, monkeypatch, capsys):
     X, passes = ds.dataset(write(tmp_path, FRAME[["y", *FEATURES]])), count_passes(monkeypatch)
     model = GBDTRegressor(preset="plain", n_estimators=1, verbose=1).fit(X, "y")
-    numeric = ["x", "single", "a.b", "^.*$", "when", "y"]
+    numeric = ["x", "single", "a.b", "^.*$", "when", "clock", "y"]
     assert passes == [["town", "colour", "none", "y", "x"], numeric, numeric]
     assert "reading X" in capsys.readouterr().err
     passes.clear()
@@ -164,11 +166,12 @@ def test_memory_follows_the_bins(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("as_codes", [False, True])
 def test_an_index_that_pandas_saved_is_no_feature_and_partitions_are(as_codes, tmp_path):
-    FRAME[["x", "y", "label"]][::-3].sample(frac=1).to_parquet(tmp_path, partition_cols=["label"])
+    frame = FRAME[["x", "y", "label"]].assign(year=2000 + FRAME["id"] % 2)
+    frame[::-3].sample(frac=1).to_parquet(tmp_path, partition_cols=["label", "year"])
     X = ds.dataset(tmp_path, partitioning=ds.HivePartitioning.discover(infer_dictionary=as_codes))
     model, table = GBDTRegressor(n_estimators=1).fit(X, "y"), X.to_table()
-    assert_same_document(model, clone(model).fit(table.select(["x", "label"]), table["y"]))
-    assert model.feature_names_in_.tolist() == ["x", "label"]
+    assert_same_document(model, clone(model).fit(table.select(["x", "label", "year"]), table["y"]))
+    assert model.feature_names_in_.tolist() == ["x", "label", "year"]
 
 
 def test_a_filter_and_a_narrower_type_in_one_file(tmp_path):
@@ -272,3 +275,19 @@ def test_each_batch_does_not_repeat_a_warning(tmp_path):
     with pytest.warns(UserWarning, match="only by space, case") as caught:
         model.predict(ds.dataset(write(tmp_path, FRAME[["label"]].replace("a", "A"))))
     assert len(caught) == 1
+
+
+def test_scores_and_errors_read_their_targets_in_the_same_pass(monkeypatch):
+    frame, rng = FRAME[["x", "id", "y"]], np.random.default_rng(0)
+
+    def shuffled(self, columns, n_rows):
+        yield pa.Table.from_pandas(
+            frame[columns].sample(frac=1, random_state=rng), preserve_index=False
+        )
+
+    monkeypatch.setattr(scans._ArrowScan, "_batches", shuffled)
+    X, rows = ds.dataset(pa.Table.from_pandas(frame)), frame[["x", "id"]]
+    model = GBDTRegressor(n_estimators=9).fit(rows, Y)
+    assert model.score(X, "y") == pytest.approx(model.score(rows, Y))
+    expected = model.conformalize(rows, Y).predict_interval(rows)
+    assert np.array_equal(model.conformalize(X, "y").predict_interval(rows), expected)

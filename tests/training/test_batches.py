@@ -190,3 +190,23 @@ def test_a_batch_is_the_same_when_it_is_resumed_or_spread(kind, tmp_path, device
 def test_what_is_refused(params, more, cause):
     with pytest.raises(ValueError, match=cause):
         GBDTRegressor(**params).partial_fit(*numbers(100, 2), *more)
+
+
+def test_small_batches_at_the_defaults_spoil_neither_the_model_nor_its_intervals():
+    X, _ = numbers(6000, 3)
+    y = 2 * X[:, 0] + X[:, 1] + 3 * uniform("noise", 6000)
+    model = GBDTRegressor().fit(X[:2000], y[:2000])
+    before, n_rounds = model.score(X[3000:], y[3000:]), model.n_iter_
+    for rows in np.split(np.arange(2000, 2200), 10):
+        model.partial_fit(X[rows], y[rows])
+    assert model.n_iter_ == n_rounds + 20
+    assert model.score(X[3000:], y[3000:]) > before - 0.005
+    low, high = model.predict_interval(X[3000:]).T
+    assert np.mean((low <= y[3000:]) & (y[3000:] <= high)) == pytest.approx(0.9, abs=0.03)
+
+
+def test_a_later_batch_may_have_no_counts():
+    X, y = draw("a", "effect", 0)
+    model = GBDTRegressor(loss="poisson", n_estimators=3).partial_fit(X, y)
+    before = model.predict(X)
+    assert (model.partial_fit(X, 0 * y).predict(X) < before).all()
