@@ -80,7 +80,7 @@ def describe_link(xp: Arrays, scores: Any, response: int) -> Linking:
 
 def in_blocks(table: Table, n_values: int) -> Iterator[tuple[slice, Table]]:
     """Yield runs of rows that have about this many stored values."""
-    step = table.n_rows * n_values // (count_values(table) + table.n_rows)
+    step = table.n_rows * n_values // max(count_values(table) + table.n_rows, 1)
     for rows in spans(table.n_rows, step):
         is_whole = rows.stop - rows.start == table.n_rows
         yield rows, table if is_whole else table.take(np.arange(rows.start, rows.stop))

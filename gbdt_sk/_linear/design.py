@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.sparse import vstack
 
 from gbdt_sk._backends import Backend, on_one_core
 from gbdt_sk._backends.buffers import count_values, spans
@@ -142,9 +143,12 @@ class Design:
         medians = np.zeros(self.terms.count)
         if (sparse := self.table.sparse) is not None:
             # Only a column stored in every row can be centred, and only such a one needs to be.
-            first, last = sparse[[0]], sparse[[-1]]
+            all_rows = self._all_rows
+            ends = (sparse[all_rows.locate(np.array([at]))] for at in (0, all_rows.n_rows - 1))
+            first, last = (vstack(all_rows.peers.gather(each), format="csr") for each in ends)
             if np.intersect1d(first.indices, last.indices).size:
-                is_full = np.bincount(sparse.indices)[first.indices] == self.table.n_rows
+                counts = all_rows.peers.sum(np.bincount(sparse.indices, minlength=sparse.shape[1]))
+                is_full = counts[first.indices] == all_rows.n_rows
                 medians[1 + first.indices[is_full]] = np.nan_to_num(first.data[is_full])
         else:
             all_rows, upload = self._all_rows, self.backend.arrays.ascontiguousarray

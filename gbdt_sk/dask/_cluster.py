@@ -139,6 +139,18 @@ class Cluster:
         keys = {key for of_worker in tasks.values() for key in of_worker}
         return bool(keys - {self._own_task and self._own_task.key})
 
+    def wait_until_forgotten(self, keys: set[Any]) -> None:
+        """Give the workers time to drop these released tasks. The user may be holding some."""
+
+        def has_any(dask_worker: Any) -> bool:
+            return not keys.isdisjoint(dask_worker.state.tasks)
+
+        deadline = time.monotonic() + self.timeout
+        while time.monotonic() < deadline and any(
+            self.call(lambda: self.client.run(has_any)).values()
+        ):
+            time.sleep(CHECK_SECONDS)
+
     def check_client(self) -> None:
         """Raise if the client has closed, or the task that runs this fit was cancelled."""
         if self.client.status != "running":

@@ -10,7 +10,6 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
-from dask.graph_manipulation import clone
 from narwhals.dependencies import is_pandas_like_dataframe, is_pandas_like_series
 from scipy.sparse import issparse, vstack
 
@@ -76,7 +75,7 @@ class Placement:
             delayed[name] = as_receipts(delayed[name])
         flat = [each for partitions in delayed.values() for each in partitions]
         if not may_recompute:  # an earlier attempt's y may linger, and be of other rows than X
-            flat = clone(flat)
+            cluster.wait_until_forgotten({each.key for each in flat})
         futures = iter(client.compute(flat, optimize_graph=False))  # as one graph, to share tasks
         self._partitions = {name: [next(futures) for _ in each] for name, each in delayed.items()}
         self._sizes: dict[str, Int64Array] = {}

@@ -96,7 +96,7 @@ CASES = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:Rows that share a value")
+@pytest.mark.filterwarnings("ignore:Rows that share a value", "ignore:The held-out loss fell")
 @pytest.mark.parametrize("case", CASES)
 def test_the_model_is_that_of_the_table_in_memory(case, scan, tmp_path, device):
     estimator, names = CASES[case]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.base import clone
 
 from gbdt_sk import LinearBooster, LinearBoosterClassifier
@@ -43,6 +44,7 @@ def test_it_is_within_1e_8_of_one_process(name, by_columns, device, monkeypatch)
 def test_sparse_rows(most_variables, device, monkeypatch):
     monkeypatch.setattr("gbdt_sk._linear.fit.MAX_GRAM_VARIABLES", most_variables)
     X, y = sparse_table(900, 30)
+    X = sparse.hstack([X, 99 + y[:, None] % 1], format="csr")  # stored in every row
     model = LinearBooster(reg_lambda=0.01, device=device)
     together = fit_together(model, {"X": X, "y": y}, OWNERS)[0]
     np.testing.assert_allclose(together.coef_, model.fit(X, y).coef_, atol=1e-8)
