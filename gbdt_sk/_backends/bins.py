@@ -19,7 +19,7 @@ _MAX_CELLS = 2**32 - 1
 
 
 # The bins of a larger table that is not in memory are held once, although growing is then slower.
-MAX_STREAMED_COLUMN_CELLS = 1 << 26
+MAX_STREAMED_COLUMN_CELLS = 1 << 25
 
 
 class CutRules(NamedTuple):
