@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from contextvars import copy_context
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import narwhals as nw
 import numpy as np
@@ -27,15 +27,6 @@ _ARGUMENTS = {
     "groups": "groups",
     "qid": "qid",
 }
-
-
-class Reading(NamedTuple):
-    """How a fit reads its tables."""
-
-    verbose: int
-    n_threads: int
-    check_size: Callable[[int, int], None]  # of so many rows and columns, before any pass
-    stack: ExitStack  # closes the streams
 
 
 def column_names(value: Any, columns: Sequence[Any], argument: str, table: str = "X") -> list[str]:
@@ -73,7 +64,9 @@ def open_lazy(
     given: RawData,
     suffix: str,
     fitted: Sequence[str] | None,
-    reading: Reading,
+    verbose: int,
+    check_size: Callable[[int, int], None],
+    stack: ExitStack,
 ) -> RawData:
     """Read all but the features' numbers, in one pass. X becomes a frame, or a `Source`."""
     if not is_scannable(given.X):
@@ -95,8 +88,8 @@ def open_lazy(
         frame = nw.concat(scan.windows(columns, count_window_rows(len(columns))))
         X = scan.select(frame, features)
     else:
-        reading.check_size(n_rows, len(features))
-        X, frame = _open_stream(scan, n_rows, features, beside, reading)
+        check_size(n_rows, len(features))
+        X, frame = _open_stream(scan, n_rows, features, beside, verbose, stack)
     values = {field: _as_argument(scan, frame, getattr(given, field)) for field in named}
     return given._replace(X=X, **values)
 
@@ -162,7 +155,7 @@ def beside_batches(
 
 
 def _open_stream(
-    scan: Scan, n_rows: int, features: list[str], beside: list[str], reading: Reading
+    scan: Scan, n_rows: int, features: list[str], beside: list[str], verbose: int, stack: ExitStack
 ) -> tuple[Source, nw.DataFrame[Any]]:
     """Return the features, and the columns `beside` them."""
     size, schema, pieces = count_window_rows(len(features)), scan.empty.schema, list[Any]()
@@ -188,10 +181,9 @@ def _open_stream(
         [min(size, n_rows - start) for start in range(0, n_rows, size)],
         lambda columns: map(as_window, scan.windows(columns, size)),
         [*numeric[0][:1], *numeric[1][:1]],
-        reading.verbose,
-        reading.n_threads,
+        verbose,
     )
-    reading.stack.callback(stream.close)
+    stack.callback(stream.close)
     open_column = read_first_pass(stream, as_window(scan.empty), features, beside, keep)
     source = Source(scan.name, (n_rows, len(features)), open_column, tuple(features), stream=stream)
     return source, nw.concat(pieces) if pieces else scan.empty

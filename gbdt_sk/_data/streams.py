@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -18,8 +17,6 @@ from gbdt_sk._data.columns import (
 )
 from gbdt_sk._utils import AnyArray, open_progress_bar
 
-_MIN_THREADS, _MAX_THREADS = 3, 8  # the library's own reading keeps two busy
-
 
 class Window(NamedTuple):
     """Some rows, in a row."""
@@ -33,8 +30,7 @@ class Stream:
     """A table's place in a pass. Rows before that place, or other columns, start another pass.
 
     `read` makes a pass over some columns, in windows of these `sizes`. Every pass reads the
-    `witnesses` too. Those and all other numbers must be as they were before. With several
-    threads, the next window is read meanwhile, and the stream must be closed.
+    `witnesses` too. Those and all other numbers must be as they were before.
     """
 
     def __init__(
@@ -44,11 +40,7 @@ class Stream:
         read: Callable[[list[Any]], Iterable[Window]],
         witnesses: Sequence[Any] = (),
         verbose: int = 0,
-        n_threads: int = 1,
     ) -> None:
-        self._n_threads = min(n_threads, _MAX_THREADS)
-        self._pool = ThreadPoolExecutor(self._n_threads) if n_threads >= _MIN_THREADS else None
-        self._next: Future[Window] | None = None
         self._name, self._sizes, self._read = name, sizes, read
         self._witnesses, self._verbose = witnesses, verbose
         self._starts = np.cumsum([0, *sizes])
@@ -60,9 +52,9 @@ class Stream:
         self._numbers: dict[Any, AnyArray] = {}  # of that window
 
     def close(self) -> None:
-        self._end_pass()
-        if self._pool:
-            self._pool.shutdown()
+        if self._pass:
+            self._pass.close()
+        self._pass, self._window, self._numbers = None, None, {}
 
     def windows(self, columns: Sequence[Any]) -> Generator[Window, None, None]:
         """Make a pass."""
@@ -92,10 +84,9 @@ class Stream:
                 stop = int(rows.searchsorted(end))
                 within = rows[done:stop] - start
             window = self._move_to(index, [*columns.values()])
-            self._convert_all(
-                window, index, [each for each in columns.values() if each not in self._numbers]
-            )
             for place, column in columns.items():
+                if column not in self._numbers:
+                    self._numbers[column] = self._convert(window, index, column)
                 block[done:stop, place] = self._numbers[column][within]
             done = stop
 
@@ -107,33 +98,14 @@ class Stream:
 
     def _move_to(self, index: int, columns: list[Any]) -> Window:
         if self._pass is None or index < self._index or not self._columns.issuperset(columns):
-            self._end_pass()
+            self.close()
             self._pass, self._columns, self._index = self.windows(columns), set(columns), -1
         while self._index < index or self._window is None:
             self._window, self._numbers = None, {}  # before the next one takes their memory
-            self._window = self._next.result() if self._next else next(self._pass)
-            self._index, self._next = self._index + 1, None
+            self._window, self._index = next(self._pass), self._index + 1
             if self._index + 1 == len(self._sizes):
                 next(self._pass, None)  # to see that no rows follow
-            elif self._pool:
-                self._next = self._pool.submit(next, self._pass)
         return self._window
-
-    def _end_pass(self) -> None:
-        wait([self._next] if self._next else [])
-        if self._pass:
-            self._pass.close()
-        self._pass, self._window, self._next, self._numbers = None, None, None, {}
-
-    def _convert_all(self, window: Window, index: int, columns: list[Any]) -> None:
-        def convert(some: list[Any]) -> dict[Any, AnyArray]:
-            return {each: self._convert(window, index, each) for each in some}
-
-        shares = [
-            columns[at :: self._n_threads] for at in range(min(self._n_threads, len(columns)))
-        ]
-        for numbers in (self._pool.map if self._pool else map)(convert, shares):
-            self._numbers |= numbers
 
     def _convert(self, window: Window, index: int, column: Any) -> AnyArray:
         numbers = np.ascontiguousarray(window.open_column(column).read(slice(None)))

@@ -2,7 +2,6 @@
 
 import datetime
 import os
-import threading
 import tracemalloc
 from itertools import pairwise
 
@@ -232,10 +231,8 @@ def test_a_source_that_changes_between_passes(n_passes, change, what, fitted, mo
         yield pa.Table.from_pandas(now[columns], preserve_index=False)
 
     monkeypatch.setattr(scans._ArrowScan, "_batches", batches)
-    threads = set(threading.enumerate())
     with pytest.raises(ValueError, match=f"X changed between two passes .*{what}"):
-        fitted.set_params(n_jobs=3).fit(ds.dataset(pa.Table.from_pandas(frame)), "y")
-    assert set(threading.enumerate()) <= threads
+        fitted.fit(ds.dataset(pa.Table.from_pandas(frame)), "y")
 
 
 def test_bins_that_cannot_fit_are_refused_before_any_pass(fitted, monkeypatch, device):
