@@ -15,7 +15,7 @@ from gbdt_sk._utils import AnyArray, Int64Array
 # Independent streams under the seed. Each copy of the rows takes one, from FOLD_STREAM on.
 _ROUND_STREAM, _SAMPLE_STREAM, HOLDOUT_STREAM, FOLD_STREAM = range(4)
 TEXT_STREAM, PILOT_STREAM, DROPOUT_STREAM = 100, 101, 102
-_KEYS_AT_ONCE = 1024
+_KEYS_AT_ONCE = 256
 # Cut points, of columns and of ranked targets, come from this many rows.
 SAMPLE_ROWS = 2**17
 

@@ -1,6 +1,5 @@
 """The boosting loop: rounds, stopping and callbacks."""
 
-import copy
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -66,10 +65,9 @@ class BoostingLoop:
 
     def _reports(self, indices: range) -> Iterator[RoundReport]:
         """Yield each round's report, starting later rounds meanwhile where nothing forbids it."""
-        # Metrics read the scores, and a callback may set the next rate by what it has seen.
-        lookahead = (
-            0 if self.monitor.reads_scores or self.request.callbacks else self.trainer.lookahead
-        )
+        # Metrics read the scores, and a `Callback` may watch the time or set the next rate.
+        steers = any(isinstance(each, Callback) for each in self.request.callbacks)
+        lookahead = 0 if self.monitor.reads_scores or steers else self.trainer.lookahead
         pending: deque[Callable[[], RoundReport]] = deque()
         all_keys = round_keys(self.settings.random_state, indices.start, self.request.n_outputs)
         for index, keys in zip(indices, all_keys, strict=False):
@@ -99,7 +97,7 @@ class BoostingLoop:
             round = Round(
                 index=index,
                 n_estimators=self.settings.n_estimators,
-                metrics=copy.deepcopy(metrics.values),
+                metrics={part: dict(values) for part, values in metrics.values.items()},
                 seconds=time.monotonic() - self.request.started,
             )
             answers.append(asks_to_stop(callback, round))

@@ -72,7 +72,7 @@ class Monitor:
         watched: Sequence[EncodedData] = (),
     ) -> None:
         self._loss_name, self.metrics = settings.loss, choose_metrics(request, settings)
-        self.reads_scores, self._xp = bool(self.metrics or watched or request.observer), backend.xp
+        self._xp = backend.xp
         self._names = (
             PARTS[0],
             *(f"{PARTS[1]}_{at}" for at in range(len(watched))),
@@ -88,6 +88,7 @@ class Monitor:
         self._observe = (
             request.observer(backend, settings, responses, parts) if request.observer else None
         )
+        self.reads_scores = bool(self.metrics or watched or self._observe)
         losses, zeros = request.losses(settings), np.zeros(request.n_outputs)
         self._scored = [
             score_rows(backend, replace(each, offsets=None), losses, zeros, trains=False)

@@ -20,9 +20,9 @@ from gbdt_sk._training.state import ProgressStore
 from gbdt_sk._utils import AnyArray
 from gbdt_sk.callbacks import Callback
 
-# Is told of the training rows and of each validation set, and then of their scores in every round.
+# Is told of the training rows and of each validation set. It may ask for each round's scores.
 ScoreObserver: TypeAlias = Callable[
-    [Backend, LossSettings, Responses, list[EncodedData]], Callable[[list[Any]], None]
+    [Backend, LossSettings, Responses, list[EncodedData]], Callable[[list[Any]], None] | None
 ]
 
 

@@ -62,7 +62,7 @@ class Evaluation:
         settings: LossSettings,
         responses: Responses,
         parts: list[EncodedData],
-    ) -> Callable[[list[Any]], None]:
+    ) -> Callable[[list[Any]], None] | None:
         others = iter(range(1, len(parts)))
         self._bound, self._is_raw = [], settings.loss == CUSTOM
         for rows in self.sets:
@@ -71,7 +71,9 @@ class Evaluation:
                 backend, settings, responses, parts[at], partial(self._losses.__getitem__, at)
             )
             self._bound.append((rows, at, measurer, [*map(measurer.measure, self._metrics)]))
-        return partial(setattr, self, "_scores")
+        self._scores = [None] * len(parts)
+        reads = (each[2].reads_scores(wanted) for each in self._bound for wanted in self._metrics)
+        return partial(setattr, self, "_scores") if self._functions or any(reads) else None
 
     def __call__(self, round: Round) -> bool:
         self._losses[:] = [next(iter(each.values())) for each in round.metrics.values()]
@@ -85,9 +87,8 @@ class Evaluation:
         model = ranker._predictor.model
         with select(ranker._context()) as backend:
             data, on_device = ranker._with_scores(backend, scores, self.sets[0].raw())
-            self.bind(backend, model.loss_settings, model.responses, [data, data])(
-                [None, on_device[None]]
-            )
+            self.bind(backend, model.loss_settings, model.responses, [data, data])
+            self._scores = [None, on_device[None]]
             return self._measure()
 
     def _measure(self) -> list[Result]:

@@ -54,6 +54,12 @@ class Measurer:
     data: EncodedData
     own_loss: Callable[[], float]  # the fit's loss on these rows, in the latest round
 
+    def reads_scores(self, wanted: Wanted) -> bool:
+        """Whether the measure needs more than the loss that each round reports anyway."""
+        name = "squared_error" if wanted.name == "rmse" else wanted.name
+        is_usual = name in ("squared_error", "log_loss") and self.data.queries is None
+        return not (is_usual and name == self.settings.loss)
+
     def measure(self, wanted: Wanted) -> Measure:
         name, parameter, is_regressor = (
             wanted.name,

@@ -89,7 +89,7 @@ def test_a_wheel_runs_its_own_kernels_unless_they_are_damaged_or_stale(tmp_path,
     for each, content in zip(shipped, contents, strict=True):
         each.write_bytes(content)
     source = site / "gbdt_sk/_backends/cpu/runtime/thread_pool.py"
-    edited = source.read_text().replace("job.state, 0", "job.state, 9")
+    edited = source.read_text().replace("_N_POSTED, turn + 1", "_N_POSTED, turn + 10")
     # A process that was imported before the edit must not cache its code as the new code.
     edit = f"import pathlib; pathlib.Path({str(source)!r}).write_text({edited!r})"
     assert run("stale", then=f"{edit}; object_files.SHIPPED /= 'absent'") == COMPILED

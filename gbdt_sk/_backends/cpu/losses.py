@@ -21,7 +21,7 @@ from gbdt_sk._backends.maths.links import softmax_derivatives, softmax_loss
 from gbdt_sk._backends.maths.primitives import bits_of, greater, lesser, quotient
 from gbdt_sk._backends.maths.scales import total_scale
 from gbdt_sk._backends.scored import LossKernel
-from gbdt_sk._backends.structs import Int64, Struct
+from gbdt_sk._backends.structs import Int64, Pointer, Struct
 from gbdt_sk._data.weights import REPEATED, SCALED
 
 _MAX_TASK_ROWS = 2048
@@ -40,6 +40,7 @@ class Evaluation(Struct):
     loss_kernel: Int64
     rows_kernel: Int64
     totals_kernel: Int64
+    sums: Pointer[Int64]  # a copy of the peaks and the totals, which outlasts the next round
 
 
 @inline
@@ -200,6 +201,10 @@ def sum_quantities(evaluation: Evaluation, _: int) -> None:
         n_tasks = n_tasks if is_guessed else rows.n_heads * evaluation.n_tasks
     state = intrinsics.struct_address(evaluation)
     run_tasks(evaluation.queue, evaluation.totals_kernel, state, n_tasks)
+    count = rows.n_heads * rows.n_quantities
+    for quantity in range(count):
+        evaluation.sums[quantity] = rows.peaks[quantity]
+        evaluation.sums[count + quantity] = rows.totals[quantity]
 
 
 def describe_evaluation(
@@ -217,4 +222,5 @@ def describe_evaluation(
         loss_kernel=loss_address(loss) if loss else 0,
         rows_kernel=_evaluate_rows.address,
         totals_kernel=_sum_rows.address,
+        sums=np.empty((2, rows.n_heads * rows.n_quantities), np.int64),
     )

@@ -20,8 +20,8 @@ from gbdt_sk._backends.protocol import TreeProblem
 
 # Over sparse bins, a cell takes about as long as this many entries, in all of a tree's searches.
 _CELL_COST = 8
-_SPANS_PER_THREAD = 2
-_MAX_LEAVES_AHEAD, _MIN_BATCH_AHEAD = 1 << 14, 8
+_MAX_LEAVES_AHEAD, _MAX_BATCH_AHEAD = 1 << 14, 8
+_LEAVES_PER_NODE_AHEAD = 16  # a small tree would leave much of the work ahead unused
 
 
 def make_growers(
@@ -33,7 +33,8 @@ def make_growers(
     def batch(rules: TreeRules) -> int:
         """Threads share sparse bins by features alone, so working ahead would not help them."""
         is_alone = columns or threads.n_threads == 1 or rules.max_leaves > _MAX_LEAVES_AHEAD
-        return 1 if is_alone else max(threads.n_threads, _MIN_BATCH_AHEAD)
+        n_likely = min(rules.max_leaves // _LEAVES_PER_NODE_AHEAD, _MAX_BATCH_AHEAD)
+        return 1 if is_alone else max(threads.n_threads, n_likely)
 
     lanes = []
     for lane in range(n_lanes):
@@ -59,7 +60,8 @@ def _make_grower(
     problem: TreeProblem, growth: Growth, threads: ThreadPool, pool: Any, columns: dict[str, Any]
 ) -> Grower:
     max_builds, n_rows = 2 * growth.max_batch, growth.train.n_rows
-    n_tasks = 1 if threads.n_threads == 1 else _SPANS_PER_THREAD * threads.n_threads
+    # Each thread gets as many spans, and few: a second one's rows would often change caches.
+    n_tasks = -(-n_rows // (SPAN_ROWS * threads.n_threads) or -1) * threads.n_threads
     span_rows = min((n_rows // n_tasks // TESTED_ROWS + 1) * TESTED_ROWS, SPAN_ROWS)
     n_validated = problem.validation.rows.n_rows if problem.validation else 0
     grower = Grower(

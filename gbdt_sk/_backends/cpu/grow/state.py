@@ -7,6 +7,8 @@ from gbdt_sk._backends.layout import Growth, Node, RangeTest, Scales
 from gbdt_sk._backends.maths.primitives import quotient
 from gbdt_sk._backends.structs import Float64, Int32, Int64, Pointer, Struct, UInt8, UInt32, UInt64
 
+N_COUNTERS = 4
+
 
 class Build(Struct):
     """A histogram to build from a node's rows, in `n_parts` spans of rows."""
@@ -53,9 +55,13 @@ class SparseHistograms(Struct):
 
 
 class TreeBatch(Struct):
-    """Trees of one round, which growers claim one by one, and where each one is grown."""
+    """Trees of one round, which growers claim one by one, and where each one is grown.
 
-    counters: Pointer[Int64]  # the next tree, the first one's output, and how many they are
+    Batches take turns between two sets of places, so that one can be read while the next grows.
+    """
+
+    n_turns: Int64
+    counters: Pointer[Int64]  # [turn][next place, first place, end, the first tree's output]
     keys: Pointer[UInt64]
     sizes: Pointer[Int64]
     nodes_per_tree: Int64
@@ -70,6 +76,7 @@ class Grower(Struct):
     growth: Growth
     queue: TaskQueue
     trees: TreeBatch
+    turn: Int64
     scales: Scales
     span_rows: Int64  # that a task takes
     output: Int64

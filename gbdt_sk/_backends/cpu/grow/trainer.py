@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from itertools import cycle
+from typing import TypeAlias
 
 import numpy as np
 
@@ -10,9 +11,9 @@ from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.cpu import losses
 from gbdt_sk._backends.cpu.grow.allreduce import CpuAllReduce
 from gbdt_sk._backends.cpu.grow.growers import make_growers
-from gbdt_sk._backends.cpu.grow.state import Grower, TreeBatch
+from gbdt_sk._backends.cpu.grow.state import N_COUNTERS, Grower, TreeBatch
 from gbdt_sk._backends.cpu.grow.tree import grow_trees
-from gbdt_sk._backends.cpu.runtime.thread_pool import Call, Calls, ThreadPool
+from gbdt_sk._backends.cpu.runtime.thread_pool import MAX_POSTED, Call, Calls, ThreadPool
 from gbdt_sk._backends.folds import FoldsTrainer
 from gbdt_sk._backends.growth import set_learning_rate
 from gbdt_sk._backends.protocol import GrownTree, RoundReport, TreeProblem
@@ -20,7 +21,8 @@ from gbdt_sk._backends.protocol import GrownTree, RoundReport, TreeProblem
 HISTOGRAM_POOL_BYTES = 256 << 20
 _BATCH_BYTES = 16 << 20
 
-Result = TypeVar("Result")
+# The call that takes a whole round, and what then reads its results.
+_Round: TypeAlias = tuple[Call, Callable[[], RoundReport]]
 
 
 class _Lanes:
@@ -32,13 +34,17 @@ class _Lanes:
         is_distributed = problem.train.data.all_rows.is_distributed
         affordable = max(_BATCH_BYTES // sum(each.nbytes for each in arrays.values()), len(growers))
         self.size = 1 if is_distributed else min(problem.n_trees, affordable)
+        self.is_one_call = self.size == problem.n_trees and not problem.train.needs_host
+        self.n_turns = MAX_POSTED if self.is_one_call else 1
+        n_places, self._turns = self.n_turns * self.size, cycle(range(self.n_turns))
         self._arrays = {
-            name: each[None] if self.size == 1 else np.zeros((self.size, *each.shape), each.dtype)
+            name: each[None] if n_places == 1 else np.zeros((n_places, *each.shape), each.dtype)
             for name, each in arrays.items()
         }
-        self._counters, self._sizes = np.zeros(8, np.int64), np.zeros(self.size, np.int64)
-        self._keys = np.zeros(self.size, np.uint64)
+        self._counters = np.zeros((self.n_turns, N_COUNTERS), np.int64)
+        self._sizes, self._keys = np.zeros(n_places, np.int64), np.zeros(n_places, np.uint64)
         batch = TreeBatch(
+            n_turns=self.n_turns,
             counters=self._counters,
             keys=self._keys,
             sizes=self._sizes,
@@ -52,47 +58,25 @@ class _Lanes:
         if is_distributed:
             self.grow = CpuAllReduce(problem, growers[0]).grow_tree
 
-    def prepare(self, first: int, keys: list[int], learning_rate: float) -> None:
-        """Make a batch of the trees from the `first` on."""
-        self._counters[:3], self._keys[: len(keys)] = (0, first, len(keys)), keys
+    def prepare(self, first: int, keys: list[int], learning_rate: float) -> int:
+        """Make a batch of the trees from the `first` on. Return its turn."""
+        turn = next(self._turns)
+        start, stop = turn * self.size, turn * self.size + len(keys)
+        self._counters[turn], self._keys[start:stop] = (start, start, stop, first), keys
         for grower in self.growers:
             if set_learning_rate(grower.growth, learning_rate):
                 grower.update(growth=grower.growth)
+        return turn
 
-    def copy_trees(self) -> list[GrownTree]:
+    def copy_trees(self, turn: int) -> list[GrownTree]:
         trees, n_words = [], self.growers[0].growth.n_category_words
         nodes, values, sets = self._arrays.values()
-        for tree, size in enumerate(self._sizes[: self._counters[2]].tolist()):
-            copied = np.frombuffer(nodes[tree, :size].tobytes(), nodes.dtype)  # far faster
-            own_sets = sets[tree].reshape(-1, n_words)[:size].copy() if n_words else None
-            trees.append(GrownTree(copied, values[tree, :, :size].copy(), own_sets))
+        for place in range(turn * self.size, self._counters.item(turn, 2)):
+            size = self._sizes.item(place)
+            copied = np.frombuffer(nodes[place, :size].tobytes(), nodes.dtype)  # far faster
+            own_sets = sets[place].reshape(-1, n_words)[:size].copy() if n_words else None
+            trees.append(GrownTree(copied, values[place, :, :size].copy(), own_sets))
         return trees
-
-
-class _RoundsInFlight:
-    """Has the pool take a round, while Python deals with the one before."""
-
-    def __init__(self, threads: ThreadPool) -> None:
-        self._threads = threads
-        self._last: Callable[[], Any] = lambda: None
-
-    def finish(self) -> None:
-        """Read the last round's results, which the next would write over."""
-        self._last()
-
-    def start(self, call: Call, read: Callable[[], Result]) -> Callable[[], Result]:
-        """Return a function that waits for the call, and gives what `read` then does."""
-        threads, results = self._threads, list[Result]()
-
-        def wait() -> Result:
-            if not results:
-                threads.finish()
-                results.append(read())
-            return results[0]
-
-        threads.post(call)
-        self._last = wait
-        return wait
 
 
 class CpuTrainer:
@@ -105,50 +89,60 @@ class CpuTrainer:
         within: ThreadPool | None = None,
         n_lanes: int = 1,
     ) -> None:
-        self._problem, self._threads, self._rounds = problem, threads, _RoundsInFlight(threads)
-        within = within or threads
+        self._problem, self._threads, within = problem, threads, within or threads
         by_rules = make_growers(problem, within, HISTOGRAM_POOL_BYTES // n_lanes, n_lanes)
         self._all_lanes = [_Lanes(problem, growers, threads) for growers in by_rules]
+        self.is_one_call = all(each.is_one_call for each in self._all_lanes)
         by_rows = threads if n_lanes > 1 else within
-        evaluations = [
-            (kernel, losses.describe_evaluation(by_rows, part.rows, part.losses[0]))
-            for part in problem.parts
-            for kernel in (losses.evaluate_loss, losses.sum_quantities)
+        self._rounds = [
+            [_describe_round(problem, lanes, turn, by_rows) for turn in range(lanes.n_turns)]
+            for lanes in (self._all_lanes if self.is_one_call else ())
         ]
-        self._calls = [
-            Calls.of(ThreadPool(1), [each.call, *evaluations]) for each in self._all_lanes
-        ]
-        is_one_batch = all(each.size == problem.n_trees for each in self._all_lanes)
-        self.is_one_call = is_one_batch and not problem.train.needs_host
         self.lookahead = int(self.is_one_call and threads.n_threads > 1)
         problem.train.evaluate()
 
     def start_round(self, keys: list[int], learning_rate: float) -> Callable[[], RoundReport]:
         if self.is_one_call:
-            self._rounds.finish()
-            return self._rounds.start(*self.prepare_round(keys, learning_rate))
+            return _post(self._threads, *self.prepare_round(keys, learning_rate))
         self._threads.start()
         lanes, trees = self._all_lanes[next(self._problem.rule_schedule)], []
         for batch in spans(self._problem.n_trees, lanes.size):
-            lanes.prepare(batch.start, keys[batch], learning_rate)
+            turn = lanes.prepare(batch.start, keys[batch], learning_rate)
             lanes.grow()
-            trees += lanes.copy_trees()
+            trees += lanes.copy_trees(turn)
         for part in self._problem.parts:
             part.evaluate()
-        return partial(_report, self._problem, trees)
+        return lambda: RoundReport(trees, [part.mean_losses() for part in self._problem.parts])
 
-    def prepare_round(
-        self, keys: list[int], learning_rate: float
-    ) -> tuple[Call, Callable[[], RoundReport]]:
-        """Return the call that takes the whole round, and what then reads its results."""
-        rules, problem = next(self._problem.rule_schedule), self._problem
-        lanes = self._all_lanes[rules]
-        lanes.prepare(0, keys[: problem.n_trees], learning_rate)
-        return self._calls[rules], lambda: _report(problem, lanes.copy_trees())
+    def prepare_round(self, keys: list[int], learning_rate: float) -> _Round:
+        rules = next(self._problem.rule_schedule)
+        turn = self._all_lanes[rules].prepare(0, keys[: self._problem.n_trees], learning_rate)
+        return self._rounds[rules][turn]
 
 
-def _report(problem: TreeProblem, trees: list[GrownTree]) -> RoundReport:
-    return RoundReport(trees, [part.mean_losses(part.sums) for part in problem.parts])
+def _describe_round(problem: TreeProblem, lanes: _Lanes, turn: int, threads: ThreadPool) -> _Round:
+    parts, kernels = problem.parts, (losses.evaluate_loss, losses.sum_quantities)
+    evaluations = [losses.describe_evaluation(threads, each.rows, each.losses[0]) for each in parts]
+    calls = [lanes.call, *((kernel, each) for each in evaluations for kernel in kernels)]
+    sums = [(part, each.array("sums")) for part, each in zip(parts, evaluations, strict=True)]
+
+    def read() -> RoundReport:
+        return RoundReport(lanes.copy_trees(turn), [part.mean_losses(own) for part, own in sums])
+
+    return Calls.of(ThreadPool(1), calls), read
+
+
+def _post(
+    threads: ThreadPool, call: Call, read: Callable[[], RoundReport]
+) -> Callable[[], RoundReport]:
+    """Have the pool take a round, while Python deals with the one before."""
+    finish = threads.post(call)
+
+    def wait() -> RoundReport:
+        finish()
+        return read()
+
+    return wait
 
 
 class ParallelFoldsTrainer(FoldsTrainer):
@@ -157,18 +151,18 @@ class ParallelFoldsTrainer(FoldsTrainer):
     def __init__(self, problems: list[TreeProblem], threads: ThreadPool) -> None:
         self._folds = [CpuTrainer(each, ThreadPool(1)) for each in problems]
         super().__init__(problems, self._folds)
-        self._threads, self._rounds = threads, _RoundsInFlight(threads)
+        self._threads = threads
         self._joined: dict[tuple[Call, ...], Call] = {}
         self.lookahead = int(all(fold.is_one_call for fold in self._folds))
 
     def start_round(self, keys: list[int], learning_rate: float) -> Callable[[], RoundReport]:
         if not self.lookahead:
             return super().start_round(keys, learning_rate)
-        self._rounds.finish()
         calls, reads = zip(
             *(each.prepare_round(keys, learning_rate) for each in self._folds), strict=True
         )
         if calls not in self._joined:
             self._joined[calls] = Calls.of(self._threads, calls)
-        wait = self._rounds.start(self._joined[calls], lambda: [read() for read in reads])
-        return lambda: self.pool(wait())
+        return _post(
+            self._threads, self._joined[calls], lambda: self.pool([read() for read in reads])
+        )

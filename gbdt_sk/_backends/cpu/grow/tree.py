@@ -13,7 +13,7 @@ from gbdt_sk._backends.cpu.grow.histogram import (
 )
 from gbdt_sk._backends.cpu.grow.nodes import add_leaf, apply_split, drop_work_ahead, work_ahead
 from gbdt_sk._backends.cpu.grow.partition import CURSOR_STRIDE, add_spans, run_spans
-from gbdt_sk._backends.cpu.grow.state import Grower, count_spans, run_kernel
+from gbdt_sk._backends.cpu.grow.state import N_COUNTERS, Grower, count_spans, run_kernel
 from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, subroutine
 from gbdt_sk._backends.cpu.runtime.intrinsics import atomic_add, call_kernel, struct_address
 from gbdt_sk._backends.layout import BLOCK_FEATURES, N_GRADES, NO_SLOT, NODE_STREAM
@@ -274,11 +274,13 @@ def _grow_tree(grower: Grower) -> None:
 def grow_trees(grower: Grower, _: int) -> None:
     """Claim the batch's trees one by one, and grow each in its own place."""
     growth, trees = grower.growth, grower.trees
+    counters = advance(trees.counters, grower.turn * N_COUNTERS)
+    grower.turn = (grower.turn + 1) % trees.n_turns
     while True:
-        tree = atomic_add(trees.counters, 0, 1)
-        if tree >= trees.counters[2]:
+        tree = atomic_add(counters, 0, 1)
+        if tree >= counters[2]:
             return
-        grower.output, grower.key = trees.counters[1] + tree, trees.keys[tree]
+        grower.output, grower.key = counters[3] + tree - counters[1], trees.keys[tree]
         growth.nodes = advance(trees.nodes, tree * trees.nodes_per_tree)
         growth.values = advance(trees.values, tree * growth.node_capacity)
         n_words = growth.node_capacity * growth.n_category_words

@@ -6,6 +6,7 @@ a busy machine slows a fit only in proportion.
 """
 
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeAlias
@@ -19,8 +20,9 @@ from gbdt_sk._backends.threads import join_helpers, start_helper
 
 # Signals, two cache lines apart where different threads write them.
 _FINISHED, _STOP, _N_RANGES, _KERNEL, _STATE, _LEADER = 0, 16, 17, 32, 33, 34
-# A *posted* call is made by whichever thread is free first.
-_IS_OFFERED, _IS_DONE, _POSTED_KERNEL, _POSTED_STATE = 48, 64, 80, 81
+# *Posted* calls are made in turn, each by whichever thread is free first. Two may be unfinished.
+_N_POSTED, _N_STARTED, _N_DONE, _POSTED, _N_AWAITED = 48, 49, 50, 51, 80
+MAX_POSTED = 2
 # Each range has a ticket: `its end << 32 | its next task`.
 _TICKETS, _TICKET_STRIDE, _MAX_RANGES = 96, 16, 64
 _SPINS_BETWEEN_LOOKS = 256  # at the other threads' ranges
@@ -95,34 +97,30 @@ def _lead(job: _Job, n_tasks: int) -> None:
 
 
 @Kernel
-def _post(job: _Job, _: int) -> None:
-    signals = job.queue.signals
-    signals[_POSTED_KERNEL], signals[_POSTED_STATE], signals[_IS_DONE] = job.kernel, job.state, 0
-    intrinsics.atomic_swap(signals, _IS_OFFERED, 1)
+def _post(job: _Job, turn: int) -> None:
+    signals, place = job.queue.signals, _POSTED + 2 * (turn % MAX_POSTED)
+    signals[place], signals[place + 1] = job.kernel, job.state
+    intrinsics.atomic_store(signals, _N_POSTED, turn + 1)
 
 
 @Kernel
 def _serve(queue: TaskQueue, thread: int) -> None:
     """Work until none has come for a while, or until told to stop.
 
-    Thread 0 is the caller's own, which stops once the posted call is done.
+    Thread 0 is the caller's own, which stops once the calls that it awaits are done.
     """
-    signals, until, own, idle = (
-        queue.signals,
-        _STOP if thread else _IS_DONE,
-        thread % _MAX_RANGES,
-        0,
-    )
+    signals, own, idle = queue.signals, thread % _MAX_RANGES, 0
     while idle < _SPINS_BEFORE_YIELD + _YIELDS_BEFORE_SLEEP:
-        if intrinsics.atomic_load(signals, until):
+        turn = intrinsics.atomic_load(signals, _N_DONE)
+        if intrinsics.atomic_load(signals, _STOP) if thread else turn >= signals[_N_AWAITED]:
             return
-        if intrinsics.atomic_load(signals, _IS_OFFERED) and intrinsics.atomic_swap(
-            signals, _IS_OFFERED, 0
-        ):
-            signals[_LEADER] = own
-            intrinsics.call_kernel(signals[_POSTED_KERNEL], signals[_POSTED_STATE], 0)
+        is_offered = intrinsics.atomic_load(signals, _N_POSTED) > turn
+        is_offered &= intrinsics.atomic_load(signals, _N_STARTED) == turn
+        if is_offered and intrinsics.atomic_max(signals, _N_STARTED, turn + 1) == turn:
+            signals[_LEADER], place = own, _POSTED + 2 * (turn % MAX_POSTED)
+            intrinsics.call_kernel(signals[place], signals[place + 1], 0)
             signals[_LEADER] = idle = 0
-            intrinsics.atomic_swap(signals, _IS_DONE, 1)
+            intrinsics.atomic_store(signals, _N_DONE, turn + 1)
         ticket = intrinsics.atomic_load(signals, _TICKETS + _TICKET_STRIDE * own)
         if (
             ticket & 0xFFFFFFFF < ticket >> 32
@@ -140,52 +138,63 @@ class ThreadPool:
 
     def __init__(self, n_threads: int) -> None:
         self.n_threads = 0
-        self.queue = TaskQueue(signals=np.zeros(_TICKETS + _TICKET_STRIDE * _MAX_RANGES, np.int64))
-        self._job = _Job()
+        self._signals = np.zeros(_TICKETS + _TICKET_STRIDE * _MAX_RANGES, np.int64)
+        self.queue, self._job = TaskQueue(signals=self._signals), _Job()
         self._helpers: list[threading.Thread] = []
         self._stopping = threading.Event()
-        self._posted: Call | None = None  # held, since its memory is in use
+        self._posted = deque[Call](maxlen=MAX_POSTED)  # held, since their memory is in use
         self.grow_to(n_threads)
 
     def grow_to(self, n_threads: int) -> None:
         if n_threads > self.n_threads:
             self.n_threads = n_threads
             self.queue.update(n_threads=n_threads)
-            self.queue.array("signals")[_N_RANGES] = min(n_threads, _MAX_RANGES)
+            self._job.update(queue=self.queue)
+            self._signals[_N_RANGES] = min(n_threads, _MAX_RANGES)
 
     def run(self, kernel: Kernel, state: Struct, n_tasks: int) -> None:
         if n_tasks == 1:
             kernel(state)
             return
         self.start()
-        self._job.update(queue=self.queue, kernel=kernel.address, state=state.address)
+        self._job.update(kernel=kernel.address, state=state.address)
         _lead(self._job, n_tasks)
 
-    def post(self, call: "Call") -> None:
-        """Have a helper make the call, while this thread goes back to Python."""
-        self.start()
-        self._posted = call
-        self._job.update(queue=self.queue, kernel=call[0].address, state=call[1].address)
-        _post(self._job)
+    def post(self, call: "Call") -> Callable[[], None]:
+        """Have a helper make the call after those posted before, while this thread is in Python.
 
-    def finish(self) -> None:
-        """Help with the posted call, if there is one, until it is done."""
-        while self._posted:
-            _serve(self.queue)
-            if self.queue.array("signals")[_IS_DONE]:
-                self._posted = None
+        Return a function that helps until the call is done.
+        """
+        turn = self._signals.item(_N_POSTED)
+        self._finish(turn + 1 - MAX_POSTED)
+        self._start_helpers()
+        self._posted.append(call)
+        self._job.update(kernel=call[0].address, state=call[1].address)
+        _post(self._job, turn)
+        return partial(self._finish, turn + 1)
 
     def start(self) -> None:
         """Make the pool ready for a kernel that shares out tasks."""
-        self.finish()
+        self._finish(self._signals.item(_N_POSTED))
+        self._start_helpers()
+
+    def close(self) -> None:
+        self._signals[_STOP] = 1
+        self._stopping.set()
+        join_helpers(self._helpers)
+
+    def _finish(self, n_calls: int) -> None:
+        while self._signals[_N_AWAITED] < n_calls or self._signals[_N_DONE] < n_calls:
+            # Serving once at least orders this thread's reads after the call's writes.
+            self._signals[_N_AWAITED] = n_calls
+            _serve(self.queue)
+        if n_calls == self._signals[_N_POSTED]:
+            self._posted.clear()
+
+    def _start_helpers(self) -> None:
         while len(self._helpers) < self.n_threads - 1:
             serve = partial(_serve.bind(self.queue), len(self._helpers) + 1)
             start_helper(self._helpers, partial(self._help, serve))
-
-    def close(self) -> None:
-        self.queue.array("signals")[_STOP] = 1
-        self._stopping.set()
-        join_helpers(self._helpers)
 
     def _help(self, serve: Callable[[], None]) -> None:
         serve()
