@@ -73,6 +73,10 @@ def _make_kernel(derivatives: Any, reads_labels: bool, reads_bounds: bool) -> Ke
         losses = advance(rows.quantities, head * rows.n_quantities * rows.n_rows + start)
         gradients, hessians = advance(losses, rows.n_rows), advance(losses, 2 * rows.n_rows)
         with_derivatives, parameter = rows.n_quantities > 1, rows.loss_parameters[head]
+        # Quick stores take many lines from other cores' caches at once. The slow ones would not.
+        for quantity in range(rows.n_quantities if evaluation.queue.n_threads > 1 else 0):
+            for row in range(0, count, 8):
+                losses[quantity * rows.n_rows + row] = 0.0
         for row in range(count):
             target = np.float64(labels[row]) if reads_labels else targets[row]
             third = rows.upper_bounds[start + row] if reads_bounds else parameter
@@ -80,6 +84,7 @@ def _make_kernel(derivatives: Any, reads_labels: bool, reads_bounds: bool) -> Ke
             if with_derivatives:
                 gradients[row] = gradient
                 hessians[row] = hessian
+            intrinsics.interleave(4)  # exp and log are long chains, each step waiting for the last
 
     inline(derivatives)
     apply_loss.__name__ = derivatives.__qualname__.replace(".", "_")

@@ -12,6 +12,11 @@ from gbdt_sk._backends.cpu.compiler.contexts import is_tuple_item
 
 
 class Lowering(lowering.Lower):
+    def post_block(self, block: Any) -> None:
+        super().post_block(block)
+        if hints := getattr(self.builder.block, "loop_hints", None):
+            self.builder.block.terminator.set_metadata("llvm.loop", hints)
+
     def lower_binop(self, result_type: Any, expression: Any, operation: Any) -> Any:
         """numba would first look for three ways to fold a constant operand."""
         context, signature = self.context, self.fndesc.calltypes[expression]

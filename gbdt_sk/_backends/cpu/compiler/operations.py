@@ -127,6 +127,15 @@ def _opaque(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.asm(ir.FunctionType(_I64, [_I64]), "", "=r,0", args, side_effect=False)
 
 
+@define(intrinsics.interleave, lambda count: void(count))
+def _interleave(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    """A loop's hints go on the jump that ends it, which `Lowering` is yet to emit."""
+    module, count = builder.module, _I32(signature.args[0].literal_value)
+    hint = module.add_metadata(["llvm.loop.interleave.count", count])
+    builder.block.loop_hints = hints = module.add_metadata([str(len(module.metadata))])
+    hints.operands = hints, hint  # LLVM wants a loop's node to list itself first
+
+
 @define(intrinsics.count_bits, lambda word: int64(int64))
 def _count_bits(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.ctpop(args[0])

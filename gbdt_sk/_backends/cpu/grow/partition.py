@@ -35,10 +35,11 @@ def row_list(growth: Growth, node: Node) -> Pointer[UInt32]:
 def _bins_to_sides(growth: Growth, index: int, bins: Pointer[UInt8], count: int) -> None:
     split, right_bins = growth.nodes[index].split, growth.packed_nodes[index].right_bins
     if growth.is_categorical[split.feature] or not right_bins[N_BINS // 32 - 1]:
+        side_of = stack_array(N_BINS, np.uint8)
+        for bin in range(growth.n_bins[split.feature]):
+            side_of[bin] = (right_bins[bin >> 5] >> (bin & 31)) & 1
         for position in range(count):
-            bins[position] = (
-                right_bins[np.uint64(bins[position] >> 5)] >> (bins[position] & 31)
-            ) & 1
+            bins[position] = side_of[bins[position]]
         return
     last_left, missing_right = np.uint8(split.last_left_bin), right_bins[0] & 1 != 0
     for position in range(count):

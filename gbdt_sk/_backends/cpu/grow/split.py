@@ -23,7 +23,7 @@ from gbdt_sk._backends.cpu.grow.scan import (
 )
 from gbdt_sk._backends.cpu.grow.state import Grower
 from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array, subroutine
-from gbdt_sk._backends.cpu.runtime.intrinsics import pointer_at
+from gbdt_sk._backends.cpu.runtime.intrinsics import interleave, pointer_at
 from gbdt_sk._backends.layout import (
     BLOCK_FEATURES,
     LOW_COUNT_BITS,
@@ -59,15 +59,22 @@ def order_categories(
     order: Pointer[Int64],
 ) -> int:
     """List the bins that have rows, by their keys. Return how many they are."""
-    keys, bins = stack_array(N_BINS, np.float64), stack_array(N_BINS, np.int64)
+    keys, ranks = stack_array(N_BINS, np.float64), stack_array(N_BINS, np.int32)
     growth, scales, n_bins = grower.growth, grower.scales, grower.growth.n_bins[feature]
     gradients, hessians = histogram[n_bins - 1], histogram[N_BINS + n_bins - 1]
+    filled, n_filled, below = stack_array(N_BINS, np.int64), 0, 0.0
+    for bin in range(n_bins):
+        filled[n_filled] = bin
+        n_filled += histogram[N_BINS + bin] > below
+        below = histogram[N_BINS + bin]
     # Rare categories share a key, so they need no ranking.
     rare_key = category_key(growth, scales, node, feature, 0.0, 0.5, 0, gradients, hessians)
-    rare, count, n_rare, n_lower = stack_array(N_BINS, np.int64), 0, 0, 0
-    for bin in range(n_bins):
+    rare, rough = stack_array(N_BINS, np.int64), stack_array(N_BINS, np.float32)
+    count = n_rare = n_lower = 0
+    for index in range(n_filled):
+        bin = filled[index]
         gradient, hessian = in_bin(histogram, bin), in_bin(advance(histogram, N_BINS), bin)
-        key = category_key(
+        keys[bin] = key = category_key(
             growth,
             scales,
             node,
@@ -78,21 +85,33 @@ def order_categories(
             gradients,
             hessians,
         )
-        keys[count], bins[count], rare[n_rare] = key, bin, bin
-        count += (hessian > 0.0) & (key != rare_key)
-        n_rare += (hessian > 0.0) & (key == rare_key)
+        rough[count], filled[count], rare[n_rare] = key, bin, bin
+        count += key != rare_key
+        n_rare += key == rare_key
         n_lower += key < rare_key
-    for category in range(count):  # counting ranks vectorises, and beats a sort at this size
-        key = keys[category]
-        rank = n_rare if key > rare_key else 0
-        for other in range(category):
-            rank += keys[other] <= key
-        for other in range(count - category):
-            rank += advance(keys, category)[other] < key
-        order[rank] = bins[category]
+    # Counting ranks vectorises, and beats a sort at this size. It leaves only float32's ties.
+    n_tied, n_padded = stack_array(N_BINS, np.int32), (count + VECTOR - 1) & -VECTOR
+    for index in range(count, n_padded):
+        rough[index] = np.inf
+    for index in range(count):
+        lower, rough_key = np.int32(0), rough[index]
+        for other in range(n_padded):
+            lower = np.int32(lower + (rough[other] < rough_key))
+            interleave(1)
+        ranks[index], n_tied[index] = lower, 0
+    for index in range(count):
+        bin, rank = filled[index], np.int64(ranks[index])
+        place = rank + n_tied[rank]
+        n_tied[rank] += 1
+        while place > rank and keys[order[place - 1]] > keys[bin]:
+            order[place] = order[place - 1]
+            place -= 1
+        order[place] = bin
+    for index in range(count - n_lower if n_rare else 0):
+        order[n_filled - 1 - index] = order[count - 1 - index]
     for index in range(n_rare):
         order[n_lower + index] = rare[index]
-    return count + n_rare
+    return n_filled
 
 
 @inline
@@ -225,9 +244,16 @@ def _bound_score(grower: Grower, node: Node, feature: int) -> float:
     halves, total = pointer_at(cells, np.int32), cells[n_bins - 1]
     reg_lambda, best = np.float32(grower.scales.reg_lambda), np.int32(0)
     min_hessian = np.int32(np.ceil(least_in_any_split(grower, node)))
+    # A small node's rows often lie in few of the bins.
+    start, most = 0, np.int32(total) + halves[2 * MISSING_BIN] - min_hessian
+    while start < n_bins and halves[2 * (start + VECTOR - 1)] < min_hessian:
+        start += VECTOR
+    while n_bins > start and halves[2 * (n_bins - VECTOR)] > most:
+        n_bins -= VECTOR
+    halves = advance(halves, 2 * start)
     for scan in range(2 if cells[MISSING_BIN] else 1):
         less = 0 if scan else cells[MISSING_BIN]
-        for bin in range(n_bins):
+        for bin in range((n_bins - start) & -VECTOR):
             left = np.int32(halves[2 * bin] - np.int32(less))
             right = np.int32(np.int32(total) - left)
             gradient = np.int32(halves[2 * bin + 1] - np.int32(less >> 32))

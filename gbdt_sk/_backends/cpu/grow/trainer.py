@@ -38,8 +38,7 @@ class _Lanes:
         self.n_turns = MAX_POSTED if self.is_one_call else 1
         n_places, self._turns = self.n_turns * self.size, cycle(range(self.n_turns))
         self._arrays = {
-            name: each[None] if n_places == 1 else np.zeros((n_places, *each.shape), each.dtype)
-            for name, each in arrays.items()
+            name: np.zeros((n_places, *each.shape), each.dtype) for name, each in arrays.items()
         }
         self._counters = np.zeros((self.n_turns, N_COUNTERS), np.int64)
         self._sizes, self._keys = np.zeros(n_places, np.int64), np.zeros(n_places, np.uint64)
@@ -52,6 +51,7 @@ class _Lanes:
             **self._arrays,
         )
         for grower in growers:
+            grower.growth.update(**{name: each[0] for name, each in self._arrays.items()})
             grower.update(trees=batch)
         self.call = Calls.of(threads, [(grow_trees, each) for each in growers])
         self.grow: Callable[[], None] = partial(self.call[0], self.call[1])

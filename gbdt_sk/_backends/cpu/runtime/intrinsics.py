@@ -40,6 +40,10 @@ def opaque(word: int) -> int:
     """Return the word, which the optimiser must then use as it is and not work out afresh."""
 
 
+def interleave(count: int) -> None:
+    """As the last line of a loop that vectorises, have it work on so many vectors at once."""
+
+
 def count_bits(word: Any) -> int:
     """Return how many bits are set."""
 
