@@ -332,7 +332,10 @@ class Booster(CommonParameters, BaseEstimator):
         state.update(
             _predictor=self._predictor_type(model, type(self).__name__),
             best_score_=model.best_score,
-            evals_result_=copy.deepcopy(model.history),
+            evals_result_={
+                part: {name: list(values) for name, values in metrics.items()}
+                for part, metrics in model.history.items()
+            },
             n_features_in_=len(model.schema.features),
             n_iter_=model.core.n_rounds,
             resolved_params_=copy.deepcopy(model.resolved_params),
