@@ -9,7 +9,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from gbdt_sk._data.columns import ArrayColumn, Column
+from gbdt_sk._data.columns import Column
 from gbdt_sk._data.frame_columns import read_series
 from gbdt_sk._data.labelled import RawData
 from gbdt_sk._data.messages import WARNING_RELAY, column_label, warn_user
@@ -163,11 +163,12 @@ def _open_stream(
 
     def as_window(frame: nw.DataFrame[Any]) -> Window:
         def open_column(name: str) -> Column:
-            if name in floats:  # the usual case, without narwhals' cost for each call
-                return ArrayColumn(frame.to_native()[name].to_numpy())
             return read_series(frame.get_column(name), column_label(scan.name, (name,), 0))
 
-        return Window(len(frame), open_column, frame)
+        def view_floats(name: str) -> list[AnyArray]:
+            return scan.view_floats(frame, name) if name in floats else []
+
+        return Window(len(frame), open_column, frame, view_floats)
 
     def keep(window: Window) -> None:
         if beside:

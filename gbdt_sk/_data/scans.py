@@ -11,6 +11,8 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
+from gbdt_sk._utils import AnyArray
+
 _WINDOW_CELLS, _MIN_WINDOW_ROWS = 1 << 21, 1 << 13
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
@@ -68,6 +70,10 @@ class Scan(ABC):
     def select(self, frame: nw.DataFrame[Any], columns: Sequence[str]) -> Any:
         """Return some columns of a window, as the library's own frame."""
         return self._select(frame.to_native(), columns)
+
+    @abstractmethod
+    def view_floats(self, frame: nw.DataFrame[Any], column: str) -> list[AnyArray]:
+        """Return the chunks of a window's column of floats, with NaN for what is missing."""
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -130,6 +136,9 @@ class _ArrowScan(Scan):
                     f"The files of {self.name} differ in their schemas: {path!r} {problems[0]}. "
                     "Write them alike."
                 )
+
+    def view_floats(self, frame: nw.DataFrame[Any], column: str) -> list[AnyArray]:
+        return [each.to_numpy(zero_copy_only=False) for each in frame.to_native()[column].chunks]
 
     def _compare(self, column: str, schema: Any) -> str | None:
         if column not in schema.names:
@@ -197,6 +206,9 @@ class _PolarsScan(Scan):
         self._polars = sys.modules["polars"]
         self._errors = OSError, self._polars.exceptions.PolarsError
         super().__init__(table, name)
+
+    def view_floats(self, frame: nw.DataFrame[Any], column: str) -> list[AnyArray]:
+        return [each.to_numpy() for each in frame.to_native()[column].get_chunks()]
 
     def _without_rows(self) -> Any:
         return self._polars.DataFrame(schema=self._table.collect_schema())

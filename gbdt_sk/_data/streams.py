@@ -24,6 +24,8 @@ class Window(NamedTuple):
     n_rows: int
     open_column: Callable[[Any], Column]  # by its key: a name or a position
     frame: Any = None
+    # A column's floats as they lie in memory, to save joining them. It gives none for other types.
+    view_floats: Callable[[Any], list[AnyArray]] = lambda _: []
 
 
 class Stream:
@@ -49,7 +51,7 @@ class Stream:
         self._pass: Generator[Window, None, None] | None = None
         self._window: Window | None = None
         self._columns, self._index = set[Any](), -1
-        self._numbers: dict[Any, AnyArray] = {}  # of that window
+        self._numbers: dict[Any, list[AnyArray]] = {}  # of that window, in chunks
 
     def close(self) -> None:
         if self._pass:
@@ -87,7 +89,7 @@ class Stream:
             for place, column in columns.items():
                 if column not in self._numbers:
                     self._numbers[column] = self._convert(window, index, column)
-                block[done:stop, place] = self._numbers[column][within]
+                _copy_rows(self._numbers[column], within, block[done:stop, place])
             done = stop
 
     def factorise(self, column: Any) -> Factors:
@@ -107,16 +109,30 @@ class Stream:
                 next(self._pass, None)  # to see that no rows follow
         return self._window
 
-    def _convert(self, window: Window, index: int, column: Any) -> AnyArray:
-        numbers = np.ascontiguousarray(window.open_column(column).read(slice(None)))
-        bits = numbers.view(f"u{numbers.itemsize}")
-        # A sum is faster, but would not notice another order.
-        checksum = (
-            zlib.crc32(bits.data) if column in self._witnesses else int(bits.sum(dtype=bits.dtype))
-        )
+    def _convert(self, window: Window, index: int, column: Any) -> list[AnyArray]:
+        chunks = window.view_floats(column) or [window.open_column(column).read(slice(None))]
+        checksum = 0
+        for chunk in chunks:
+            bits = np.ascontiguousarray(chunk).view(f"u{chunk.itemsize}")
+            if column in self._witnesses:  # a sum is faster, but would not notice another order
+                checksum = zlib.crc32(bits.data, checksum)
+            else:
+                checksum = (checksum + int(bits.sum(dtype=bits.dtype))) % 256**chunk.itemsize
         if self._checksums.setdefault((column, index), checksum) != checksum:
             raise SourceChangedError.of(self._name, f"the values of its column {column!r}")
-        return numbers
+        return chunks
+
+
+def _copy_rows(chunks: list[AnyArray], rows: RowSelection, target: AnyArray) -> None:
+    """Copy some rows, in rising order, of a column that comes in chunks."""
+    start = done = 0
+    for chunk in chunks:
+        if isinstance(rows, slice):
+            values = chunk[max(rows.start - start, 0) : max(rows.stop - start, 0)]
+        else:
+            values = chunk[rows[done : rows.searchsorted(start + len(chunk))] - start]
+        target[done : done + len(values)] = values
+        start, done = start + len(chunk), done + len(values)
 
 
 class SourceChangedError(ValueError):
