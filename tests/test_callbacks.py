@@ -51,6 +51,24 @@ def test_a_callback_sees_each_round_and_may_stop(regressor, device):
     assert_same_model(model, regressor(n_estimators=3, **params).fit(X, Y))
 
 
+@pytest.mark.parametrize("cv", [None, 3])
+def test_a_function_stops_a_fit_whose_next_round_is_under_way(cv, device):
+    class Stop(Callback):  # for which each round waits
+        def after_round(self, round):
+            return round.index == 6
+
+    X, y = numbers(9000, 8)
+    params = {"learning_rate": 0.1, "early_stopping": False, "cv": cv, "device": device}
+    seen = []
+    model = GBDTRegressor(n_estimators=50, n_jobs=4, **params)
+    model.set_params(callbacks=[seen.append, lambda round: round.index == 6]).fit(X, y)
+    expected = clone(model).set_params(n_jobs=1, callbacks=[Stop()]).fit(X, y)
+    assert_same_model(model, expected)
+    assert len(seen) == 7
+    losses = expected.evals_result_["train"]["squared_error"]
+    assert [each.metrics["train"]["squared_error"] for each in seen] == losses
+
+
 @pytest.mark.parametrize(
     "rates", [[0.5, 0.25], np.array([0.5, 0.25]), lambda i: 0.25 if i else 0.5]
 )

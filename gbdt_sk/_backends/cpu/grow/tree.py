@@ -282,7 +282,7 @@ def grow_trees(grower: Grower, _: int) -> None:
             return
         grower.output, grower.key = counters[3] + tree - counters[1], trees.keys[tree]
         growth.nodes = advance(trees.nodes, tree * trees.nodes_per_tree)
-        growth.values = advance(trees.values, tree * growth.node_capacity)
+        growth.values = advance(trees.values, tree * growth.node_capacity * growth.n_leaf_values)
         n_words = growth.node_capacity * growth.n_category_words
         growth.category_sets = advance(trees.category_sets, tree * n_words)
         _grow_tree(grower)
