@@ -42,8 +42,9 @@ class BoostingLoop:
         settings, patience = self.settings, self.settings.n_iter_no_change
         is_over = state.patience_exhausted(patience)
         indices = range(state.n_run, state.n_run if is_over else settings.n_estimators)
+        pending: deque[Callable[[], RoundReport]] = deque()
         with progress_bar(len(indices), self.request.verbose, self.request.title) as show:
-            for index, report in zip(indices, self._reports(indices), strict=True):
+            for index, report in zip(indices, self._reports(indices, pending), strict=True):
                 metrics = self.monitor.read(index, report, self.scores)
                 state.record(metrics, settings)
                 show(metrics.values)
@@ -60,15 +61,18 @@ class BoostingLoop:
                     self.save(state, not state.ran_out or index == indices[-1])
                 if not state.ran_out:
                     break
+        for wait in pending:  # a round under way would hold this run's memory during the next
+            wait()
         if self.monitor.metrics and state.patience_exhausted(patience):
             _warn_of_direction(self.monitor.metrics[0], state)
 
-    def _reports(self, indices: range) -> Iterator[RoundReport]:
+    def _reports(
+        self, indices: range, pending: deque[Callable[[], RoundReport]]
+    ) -> Iterator[RoundReport]:
         """Yield each round's report, starting later rounds meanwhile where nothing forbids it."""
         # Metrics read the scores, and a `Callback` may watch the time or set the next rate.
         steers = any(isinstance(each, Callback) for each in self.request.callbacks)
         lookahead = 0 if self.monitor.reads_scores or steers else self.trainer.lookahead
-        pending: deque[Callable[[], RoundReport]] = deque()
         all_keys = round_keys(self.settings.random_state, indices.start, self.request.n_outputs)
         for index, keys in zip(indices, all_keys, strict=False):
             pending.append(self.trainer.start_round(keys, self._learning_rate(index)))

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
@@ -191,6 +192,22 @@ def test_small_fits_start_no_threads_and_none_is_left(shape, started, monkeypatc
     GBDTRegressor(n_estimators=3, n_jobs=5, verbose=1).fit(*numbers(*shape))
     assert len(threads) == started
     assert not any(thread.is_alive() for thread in threads)
+
+
+def test_a_round_under_way_does_not_hold_the_stopping_run_during_the_refit():
+    X, y = numbers(100_000, 8)
+    params = {"learning_rate": 1, "n_iter_no_change": 2, "early_stopping": True, "refit": True}
+
+    def peak(n_jobs):
+        model = GBDTRegressor(preset="plain", n_jobs=n_jobs, **params).fit(X, y)
+        tracemalloc.start()
+        try:
+            model.fit(X, y)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(2) < 1.15 * peak(1)
 
 
 def test_a_fit_goes_on_when_no_thread_can_start(expected, monkeypatch, regressor):

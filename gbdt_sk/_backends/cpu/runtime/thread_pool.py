@@ -21,7 +21,8 @@ from gbdt_sk._backends.threads import join_helpers, start_helper
 # Signals, two cache lines apart where different threads write them.
 _FINISHED, _STOP, _N_RANGES, _KERNEL, _STATE, _LEADER = 0, 16, 17, 32, 33, 34
 # *Posted* calls are made in turn, each by whichever thread is free first. Two may be unfinished.
-_N_POSTED, _N_STARTED, _N_DONE, _POSTED, _N_AWAITED = 48, 49, 50, 51, 80
+_N_POSTED, _N_STARTED, _N_DONE, _POSTED = 48, 49, 50, 51
+_N_AWAITED, _N_SEEN = 80, 81  # by the caller, which may read the results of those that it has seen
 MAX_POSTED = 2
 # Each range has a ticket: `its end << 32 | its next task`.
 _TICKETS, _TICKET_STRIDE, _MAX_RANGES = 96, 16, 64
@@ -112,7 +113,10 @@ def _serve(queue: TaskQueue, thread: int) -> None:
     signals, own, idle = queue.signals, thread % _MAX_RANGES, 0
     while idle < _SPINS_BEFORE_YIELD + _YIELDS_BEFORE_SLEEP:
         turn = intrinsics.atomic_load(signals, _N_DONE)
-        if intrinsics.atomic_load(signals, _STOP) if thread else turn >= signals[_N_AWAITED]:
+        if thread and intrinsics.atomic_load(signals, _STOP):
+            return
+        if not thread and turn >= signals[_N_AWAITED]:
+            signals[_N_SEEN] = turn
             return
         is_offered = intrinsics.atomic_load(signals, _N_POSTED) > turn
         is_offered &= intrinsics.atomic_load(signals, _N_STARTED) == turn
@@ -184,9 +188,8 @@ class ThreadPool:
         join_helpers(self._helpers)
 
     def _finish(self, n_calls: int) -> None:
-        while self._signals[_N_AWAITED] < n_calls or self._signals[_N_DONE] < n_calls:
-            # Serving once at least orders this thread's reads after the call's writes.
-            self._signals[_N_AWAITED] = n_calls
+        self._signals[_N_AWAITED] = n_calls
+        while self._signals[_N_SEEN] < n_calls:
             _serve(self.queue)
         if n_calls == self._signals[_N_POSTED]:
             self._posted.clear()
