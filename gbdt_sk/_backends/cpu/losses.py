@@ -117,10 +117,12 @@ def _softmax_log_loss(evaluation: Evaluation, task: int) -> None:
         for row in range(count):
             odds[row] = exponential(scores[output * n_rows + row] - highest[row])
             total[row] += odds[row]
+            intrinsics.interleave(4)
     for row in range(count):
         losses[row] = scores[labels[row] * n_rows + row]
     for row in range(count):
         losses[row] = softmax_loss(losses[row], highest[row], total[row])
+        intrinsics.interleave(4)
     if not with_derivatives:
         return
     true_odds = highest

@@ -11,6 +11,7 @@ from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array, 
 from gbdt_sk._backends.cpu.runtime.intrinsics import (
     atomic_add,
     call_kernel,
+    interleave,
     pointer_at,
     struct_address,
 )
@@ -52,6 +53,7 @@ def _pack(
         packed[row] = (_round_gradient(key, gradients[row], scales[0]) << 32) + int(
             np.int32(hessian)
         )
+        interleave(4)
 
 
 @Kernel
