@@ -60,7 +60,7 @@ def draw(rng, name, hint):
         values = np.where(rng.random(N_CALLS) < 0.5, np.abs(values), values)
         return np.where(rng.random(N_CALLS) < 0.05, rng.choice(EDGES, N_CALLS), values)
     ranges = {"exponent": (-1022, 1024), "response": (0, 6), "count": (1, 5000), "index": (0, 5000)}
-    ranges |= {"grade": (0, 256)}
+    ranges |= {"grade": (0, 256), "position": (0, 2**20), "half_bits": (10, 16)}
     low, high = (0, 2) if hint is bool else ranges.get(name, (0, 2**64))
     return rng.integers(low, high, N_CALLS, np.uint64 if high == 2**64 else np.int64)
 

@@ -41,24 +41,35 @@ def dither(key: UInt64, value: float) -> float:
     return unit_interval((x ^ (x >> np.uint64(32))) * np.uint64(_GOLDEN_RATIO))
 
 
-def shuffled_position(key: UInt64, index: int, count: int) -> int:
-    """Return where a random permutation of `range(count)` puts `index`, with no table.
-
-    A Feistel network permutes the next power of four; repeating it walks back into the range.
-    """
+def count_half_bits(count: int) -> int:
+    """Return half the bits of the least power of four that is at least `count`."""
     half_bits = 1
     while 1 << (2 * half_bits) < count:
         half_bits += 1
+    return half_bits
+
+
+def permute_bits(key: UInt64, position: int, half_bits: int) -> int:
+    """Permute the numbers of twice so many bits, by a Feistel network."""
     mask = (1 << half_bits) - 1
+    high = position >> half_bits
+    low = position & mask
+    for step in range(4):
+        mixed = high ^ (int(np.int64(splitmix(key, 4 * low + step))) & mask)
+        high = low
+        low = mixed
+    return high << half_bits | low
+
+
+def shuffled_position(key: UInt64, index: int, count: int) -> int:
+    """Return where a random permutation of `range(count)` puts `index`, with no table.
+
+    It permutes the next power of four, and repeats that until it is back in the range.
+    """
+    half_bits = count_half_bits(count)
     # The rotation makes every position equally likely, however few they are.
     position = (index + integer_below(key, count)) % count
     while True:
-        high = position >> half_bits
-        low = position & mask
-        for step in range(4):
-            mixed = high ^ (int(np.int64(splitmix(key, 4 * low + step))) & mask)
-            high = low
-            low = mixed
-        position = high << half_bits | low
+        position = permute_bits(key, position, half_bits)
         if position < count:
             return position

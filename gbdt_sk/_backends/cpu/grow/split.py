@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gbdt_sk._backends.cpu.grow.column_sample import find_usable
 from gbdt_sk._backends.cpu.grow.gradients import high_half
 from gbdt_sk._backends.cpu.grow.histogram import (
     add_narrow,
@@ -33,7 +34,7 @@ from gbdt_sk._backends.layout import (
     Split,
 )
 from gbdt_sk._backends.maths.categories import category_key
-from gbdt_sk._backends.maths.growth import draws_cuts, may_use
+from gbdt_sk._backends.maths.growth import draws_cuts
 from gbdt_sk._backends.maths.primitives import bits_of, float_from_bits, greater, lesser
 from gbdt_sk._backends.structs import Float64, Int64, Pointer
 
@@ -278,7 +279,7 @@ def search_group(grower: Grower, task: int) -> None:
     built_slot, parent_slot = growth.nodes[build.node].slot, growth.nodes[build.sibling].slot
     for feature in range(first, first + count if build.sibling else 0):
         _subtract(grower, built_slot, parent_slot, feature)
-    bounds = stack_array(BLOCK_FEATURES, np.float64)
+    bounds, usable = stack_array(BLOCK_FEATURES, np.float64), stack_array(BLOCK_FEATURES, np.int64)
     for side in range(0 if growth.rules.is_symmetric else 2 if build.sibling else 1):
         node = growth.nodes[build.sibling if side else build.node]
         split = growth.candidates[build.first_candidate + side * n_groups + group]
@@ -287,9 +288,10 @@ def search_group(grower: Grower, task: int) -> None:
             continue
         has_bounds = growth.n_planes == 1 and grower.scales.reg_lambda < _MAX_BOUNDED_LAMBDA
         has_bounds = has_bounds and not (grower.is_wide[node.slot] or draws_cuts(growth, node))
+        find_usable(growth, grower.key, node, first, count, usable)
         highest = 0
         for lane in range(count):
-            bounds[lane] = np.inf if may_use(growth, grower.key, node, first + lane) else -np.inf
+            bounds[lane] = np.inf if usable[lane] else -np.inf
             if has_bounds and bounds[lane] > 0.0 and not growth.is_categorical[first + lane]:
                 bounds[lane] = _bound_score(grower, node, first + lane)
             highest = lane if bounds[highest] < bounds[lane] else highest
