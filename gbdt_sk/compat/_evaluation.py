@@ -72,7 +72,8 @@ class Evaluation:
             )
             self._bound.append((rows, at, measurer, [*map(measurer.measure, self._metrics)]))
         self._scores = [None] * len(parts)
-        reads = (each[2].reads_scores(wanted) for each in self._bound for wanted in self._metrics)
+        measurers = (measurer for _, _, measurer, _ in self._bound)
+        reads = (each.reads_scores(wanted) for each in measurers for wanted in self._metrics)
         return partial(setattr, self, "_scores") if self._functions or any(reads) else None
 
     def __call__(self, round: Round) -> bool:

@@ -73,7 +73,7 @@ def _make_kernel(derivatives: Any, reads_labels: bool, reads_bounds: bool) -> Ke
         losses = advance(rows.quantities, head * rows.n_quantities * rows.n_rows + start)
         gradients, hessians = advance(losses, rows.n_rows), advance(losses, 2 * rows.n_rows)
         with_derivatives, parameter = rows.n_quantities > 1, rows.loss_parameters[head]
-        # Quick stores take many lines from other cores' caches at once. The slow ones would not.
+        # Claim the cache lines from other cores now, or the slow loop would wait for each in turn.
         for quantity in range(rows.n_quantities if evaluation.queue.n_threads > 1 else 0):
             for row in range(0, count, 8):
                 losses[quantity * rows.n_rows + row] = 0.0

@@ -55,7 +55,10 @@ def may_interact(growth: Growth, node: Node, feature: int) -> bool:
 
 
 def may_use(growth: Growth, tree_key: UInt64, node: Node, feature: int) -> bool:
-    """Whether column sampling and the interaction constraints let a node split on the feature."""
+    """Whether column sampling and the interaction constraints let a node split on the feature.
+
+    `cpu/grow/column_sample.py` takes the same steps for many features at once.
+    """
     rules, position = growth.rules, int(growth.inputs[feature])
     column_key = splitmix(tree_key, layout.COLUMN_STREAM)
     if rules.n_tree_features < growth.n_inputs:

@@ -60,8 +60,9 @@ def _make_grower(
     problem: TreeProblem, growth: Growth, threads: ThreadPool, pool: Any, columns: dict[str, Any]
 ) -> Grower:
     max_builds, n_rows = 2 * growth.max_batch, growth.train.n_rows
-    # Each thread gets as many spans, and few: a second one's rows would often change caches.
-    n_tasks = -(-n_rows // (SPAN_ROWS * threads.n_threads) or -1) * threads.n_threads
+    # Threads get equally many spans, and as few as can be, so that rows stay in one core's cache.
+    spans_per_thread = max(-(-n_rows // (SPAN_ROWS * threads.n_threads)), 1)
+    n_tasks = spans_per_thread * threads.n_threads
     span_rows = min((n_rows // n_tasks // TESTED_ROWS + 1) * TESTED_ROWS, SPAN_ROWS)
     n_validated = problem.validation.rows.n_rows if problem.validation else 0
     grower = Grower(
