@@ -16,7 +16,7 @@ from gbdt_sk._data import columns
 _FEW_ROWS = 1_000  # Below this, starting polars' queries takes longer than a Python loop.
 _FEW_CATEGORIES = 32
 _FIT_FLOAT32 = (nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16, nw.Float32)
-_NUMPY_NUMBERS = (*_FIT_FLOAT32[1:], nw.Int32, nw.UInt32, nw.Int64, nw.UInt64, nw.Float64)
+NUMPY_NUMBERS = (*_FIT_FLOAT32[1:], nw.Int32, nw.UInt32, nw.Int64, nw.UInt64, nw.Float64)
 
 
 def read_series(series: nw.Series[Any], label: str) -> columns.Column:
@@ -43,7 +43,7 @@ def _arrow_order(chunked: Any) -> list[Any]:
 
 
 def _read_values(series: nw.Series[Any], dtype: Any, label: str) -> columns.Column:
-    if isinstance(dtype, _NUMPY_NUMBERS):
+    if isinstance(dtype, NUMPY_NUMBERS):
         if _is_one_plain_buffer(series):
             return columns.ArrayColumn(series.to_numpy())
         is_narrow = isinstance(dtype, _FIT_FLOAT32)

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from contextvars import copy_context
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import narwhals as nw
 import numpy as np
 
 from gbdt_sk._data.columns import Column
-from gbdt_sk._data.frame_columns import read_series
+from gbdt_sk._data.frame_columns import NUMPY_NUMBERS, read_series
 from gbdt_sk._data.labelled import RawData
 from gbdt_sk._data.messages import WARNING_RELAY, column_label, warn_user
 from gbdt_sk._data.reading import Source
@@ -27,6 +27,16 @@ _ARGUMENTS = {
     "groups": "groups",
     "qid": "qid",
 }
+_MAX_WINDOWS_AHEAD, _MAX_CELLS_AHEAD = 4, 1 << 23
+
+
+class Reading(NamedTuple):
+    """How a fit reads its tables."""
+
+    verbose: int
+    n_threads: int
+    check_size: Callable[[int, int], None]  # of so many rows and columns, before any pass
+    stack: ExitStack  # closes the streams
 
 
 def column_names(value: Any, columns: Sequence[Any], argument: str, table: str = "X") -> list[str]:
@@ -61,12 +71,7 @@ def choose_features(
 
 
 def open_lazy(
-    given: RawData,
-    suffix: str,
-    fitted: Sequence[str] | None,
-    verbose: int,
-    check_size: Callable[[int, int], None],
-    stack: ExitStack,
+    given: RawData, suffix: str, fitted: Sequence[str] | None, reading: Reading
 ) -> RawData:
     """Read all but the features' numbers, in one pass. X becomes a frame, or a `Source`."""
     if not is_scannable(given.X):
@@ -88,8 +93,8 @@ def open_lazy(
         frame = nw.concat(scan.windows(columns, count_window_rows(len(columns))))
         X = scan.select(frame, features)
     else:
-        check_size(n_rows, len(features))
-        X, frame = _open_stream(scan, n_rows, features, beside, verbose, stack)
+        reading.check_size(n_rows, len(features))
+        X, frame = _open_stream(scan, n_rows, features, beside, reading)
     values = {field: _as_argument(scan, frame, getattr(given, field)) for field in named}
     return given._replace(X=X, **values)
 
@@ -155,20 +160,24 @@ def beside_batches(
 
 
 def _open_stream(
-    scan: Scan, n_rows: int, features: list[str], beside: list[str], verbose: int, stack: ExitStack
+    scan: Scan, n_rows: int, features: list[str], beside: list[str], reading: Reading
 ) -> tuple[Source, nw.DataFrame[Any]]:
     """Return the features, and the columns `beside` them."""
     size, schema, pieces = count_window_rows(len(features)), scan.empty.schema, list[Any]()
-    floats = {name for name, dtype in schema.items() if dtype in (nw.Float32, nw.Float64)}
+    plain = {name for name, dtype in schema.items() if isinstance(dtype, NUMPY_NUMBERS)}
 
     def as_window(frame: nw.DataFrame[Any]) -> Window:
         def open_column(name: str) -> Column:
             return read_series(frame.get_column(name), column_label(scan.name, (name,), 0))
 
-        def view_floats(name: str) -> list[AnyArray]:
-            return scan.view_floats(frame, name) if name in floats else []
+        def to_matrices(names: Sequence[str], dtype: np.dtype) -> list[AnyArray]:
+            return (
+                scan.to_matrices(scan.select(frame, names), dtype)
+                if plain.issuperset(names)
+                else []
+            )
 
-        return Window(len(frame), open_column, frame, view_floats)
+        return Window(len(frame), open_column, frame, to_matrices)
 
     def keep(window: Window) -> None:
         if beside:
@@ -182,9 +191,10 @@ def _open_stream(
         [min(size, n_rows - start) for start in range(0, n_rows, size)],
         lambda columns: map(as_window, scan.windows(columns, size)),
         [*numeric[0][:1], *numeric[1][:1]],
-        verbose,
+        reading.verbose,
+        min(reading.n_threads - 1, _MAX_WINDOWS_AHEAD, _MAX_CELLS_AHEAD // (size * len(features))),
     )
-    stack.callback(stream.close)
+    reading.stack.callback(stream.close)
     open_column = read_first_pass(stream, as_window(scan.empty), features, beside, keep)
     source = Source(scan.name, (n_rows, len(features)), open_column, tuple(features), stream=stream)
     return source, nw.concat(pieces) if pieces else scan.empty

@@ -13,7 +13,7 @@ import numpy as np
 
 from gbdt_sk._utils import AnyArray
 
-_WINDOW_CELLS, _MIN_WINDOW_ROWS = 1 << 21, 1 << 13
+_WINDOW_CELLS, _MIN_WINDOW_ROWS = 1 << 21, 1 << 12
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
 
@@ -72,8 +72,8 @@ class Scan(ABC):
         return self._select(frame.to_native(), columns)
 
     @abstractmethod
-    def view_floats(self, frame: nw.DataFrame[Any], column: str) -> list[AnyArray]:
-        """Return the chunks of a window's column of floats, with NaN for what is missing."""
+    def to_matrices(self, frame: Any, dtype: np.dtype) -> list[AnyArray]:
+        """Convert a frame of plain numbers, in chunks of rows, with NaN for what is missing."""
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -137,8 +137,9 @@ class _ArrowScan(Scan):
                     "Write them alike."
                 )
 
-    def view_floats(self, frame: nw.DataFrame[Any], column: str) -> list[AnyArray]:
-        return [each.to_numpy(zero_copy_only=False) for each in frame.to_native()[column].chunks]
+    def to_matrices(self, frame: Any, dtype: np.dtype) -> list[AnyArray]:
+        tensors = (each.to_tensor(null_to_nan=True, row_major=False) for each in frame.to_batches())
+        return [each.to_numpy().astype(dtype, copy=False) for each in tensors]
 
     def _compare(self, column: str, schema: Any) -> str | None:
         if column not in schema.names:
@@ -182,17 +183,17 @@ class _ArrowScan(Scan):
         )
         with fragment.open() as source:
             file = parquet.ParquetFile(source, buffer_size=1 << 16, pre_buffer=False)
-            stored = set(file.schema_arrow.names) & set(schema.names)
+            in_file, names = set(file.schema_arrow.names), schema.names
+            others = [each for each in schema if each.name not in in_file]
             groups = [each.id for each in fragment.row_groups]
-            for batch in file.iter_batches(n_rows, groups, list(stored)) if groups else ():
-                first = np.zeros(len(batch), np.int8)
-                arrays = [
-                    batch[each.name]
-                    if each.name in stored
-                    else arrow.array([of_folders.get(each.name)], each.type).take(first)
-                    for each in schema
-                ]
-                yield arrow.Table.from_arrays(arrays, schema=schema)  # which casts them
+            stored = [each for each in names if each in in_file]
+            for batch in file.iter_batches(n_rows, groups, stored) if groups else ():
+                table = arrow.Table.from_batches([batch])
+                for each in others:
+                    value = arrow.array([of_folders.get(each.name)], each.type)
+                    table = table.append_column(each, value.take(np.zeros(len(batch), np.int8)))
+                table = table.select(names)
+                yield table if table.schema == schema else table.cast(schema)
 
     def _select(self, frame: Any, columns: Sequence[str]) -> Any:
         return frame.select(list(columns))
@@ -207,8 +208,9 @@ class _PolarsScan(Scan):
         self._errors = OSError, self._polars.exceptions.PolarsError
         super().__init__(table, name)
 
-    def view_floats(self, frame: nw.DataFrame[Any], column: str) -> list[AnyArray]:
-        return [each.to_numpy() for each in frame.to_native()[column].get_chunks()]
+    def to_matrices(self, frame: Any, dtype: np.dtype) -> list[AnyArray]:
+        float_type = self._polars.Float32 if dtype == np.float32 else self._polars.Float64
+        return [frame.cast(float_type).to_numpy()]
 
     def _without_rows(self) -> Any:
         return self._polars.DataFrame(schema=self._table.collect_schema())

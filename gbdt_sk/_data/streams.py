@@ -1,7 +1,9 @@
 """Reading the numbers of a table that is not in memory, in passes from its start."""
 
 import zlib
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -19,20 +21,21 @@ from gbdt_sk._utils import AnyArray, open_progress_bar
 
 
 class Window(NamedTuple):
-    """Some rows, in a row."""
+    """Some consecutive rows."""
 
     n_rows: int
     open_column: Callable[[Any], Column]  # by its key: a name or a position
     frame: Any = None
-    # A column's floats as they lie in memory, to save joining them. It gives none for other types.
-    view_floats: Callable[[Any], list[AnyArray]] = lambda _: []
+    # Converts many columns in one call, to a matrix for each chunk of rows, or gives none.
+    to_matrices: Callable[[Sequence[Any], np.dtype], list[AnyArray]] = lambda *_: []
 
 
 class Stream:
     """A table's place in a pass. Rows before that place, or other columns, start another pass.
 
     `read` makes a pass over some columns, in windows of these `sizes`. Every pass reads the
-    `witnesses` too. Those and all other numbers must be as they were before.
+    `witnesses` too. Those and all other numbers must be as they were before. Threads convert
+    `n_ahead` windows while the caller deals with an earlier one.
     """
 
     def __init__(
@@ -42,55 +45,47 @@ class Stream:
         read: Callable[[list[Any]], Iterable[Window]],
         witnesses: Sequence[Any] = (),
         verbose: int = 0,
+        n_ahead: int = 0,
     ) -> None:
         self._name, self._sizes, self._read = name, sizes, read
-        self._witnesses, self._verbose = witnesses, verbose
+        self._witnesses, self._verbose, self._n_ahead = witnesses, verbose, n_ahead
         self._starts = np.cumsum([0, *sizes])
         self.n_rows = int(self._starts[-1])
-        self._checksums: dict[tuple[Any, int], int] = {}
-        self._pass: Generator[Window, None, None] | None = None
-        self._window: Window | None = None
-        self._columns, self._index = set[Any](), -1
-        self._numbers: dict[Any, list[AnyArray]] = {}  # of that window, in chunks
+        self._checksums: dict[tuple[Any, ...], int] = {}
+        self._pass: Generator[list[AnyArray], None, None] | None = None
+        self._place_of: dict[Any, int] = {}  # of the pass's columns, in its matrices
+        self._dtype, self._index = np.dtype(np.float64), -1
+        self._matrices: list[AnyArray] = []  # of the window at that index
 
     def close(self) -> None:
         if self._pass:
             self._pass.close()
-        self._pass, self._window, self._numbers = None, None, {}
+        self._pass, self._matrices = None, []
 
     def windows(self, columns: Sequence[Any]) -> Generator[Window, None, None]:
         """Make a pass."""
-        windows = self._read([*dict.fromkeys([*columns, *self._witnesses])])
-        pairs = zip_longest(self._sizes, (each for each in windows if each.n_rows))
-        with open_progress_bar(self.n_rows, self._verbose, f"reading {self._name} ", False) as bar:
-            for index, (size, window) in enumerate(pairs):
-                if window is None or window.n_rows != size:
-                    raise SourceChangedError.of(self._name, "its number of rows")
-                for column in self._witnesses:
-                    self._convert(window, index, column)
-                if bar is not None:
-                    bar.update(size)
-                yield window
+        for index, window in self._numbered_windows(columns):
+            self._check_witnesses(index, window)
+            yield window
 
-    def fill(self, block: AnyArray, rows: RowSelection, columns: Mapping[int, Any]) -> None:
-        """Write some rows into a block. `columns` has the key for each of its columns to fill."""
-        done = 0
-        while columns and done < len(block):
-            first = rows.start + done if isinstance(rows, slice) else int(rows[done])
-            index = int(self._starts.searchsorted(first, "right")) - 1
-            start, end = self._starts[index : index + 2].tolist()
-            if isinstance(rows, slice):
-                stop = min(done + end - first, len(block))
-                within: Any = slice(first - start, first - start + stop - done)
-            else:
-                stop = int(rows.searchsorted(end))
-                within = rows[done:stop] - start
-            window = self._move_to(index, [*columns.values()])
-            for place, column in columns.items():
-                if column not in self._numbers:
-                    self._numbers[column] = self._convert(window, index, column)
-                _copy_rows(self._numbers[column], within, block[done:stop, place])
-            done = stop
+    def read(self, rows: RowSelection, columns: Sequence[Any], dtype: np.dtype) -> AnyArray:
+        """Return one or more rows of some columns, as a view if they lie in one matrix."""
+        start, last = (rows.start, rows.stop - 1) if isinstance(rows, slice) else rows[[0, -1]]
+        pieces = []
+        while True:
+            index = int(self._starts.searchsorted(start, "right")) - 1
+            self._move_to(index, columns, dtype)
+            places: Any = [self._place_of[each] for each in columns]
+            if places == list(range(places[0], places[-1] + 1)):
+                places = slice(places[0], places[-1] + 1)
+            first = int(self._starts[index])
+            for matrix in self._matrices:
+                if len(piece := _take_rows(matrix, first, rows)):
+                    pieces.append(piece[:, places])
+                first += len(matrix)
+            if last < first:
+                return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+            start = first if isinstance(rows, slice) else int(rows[rows.searchsorted(first)])
 
     def factorise(self, column: Any) -> Factors:
         coder = Coder(self.n_rows)
@@ -98,41 +93,79 @@ class Stream:
             coder.add(window.open_column(column))
         return coder.factors()
 
-    def _move_to(self, index: int, columns: list[Any]) -> Window:
-        if self._pass is None or index < self._index or not self._columns.issuperset(columns):
+    def _numbered_windows(
+        self, columns: Sequence[Any]
+    ) -> Generator[tuple[int, Window], None, None]:
+        windows = self._read([*dict.fromkeys([*columns, *self._witnesses])])
+        pairs = zip_longest(self._sizes, (each for each in windows if each.n_rows))
+        with open_progress_bar(self.n_rows, self._verbose, f"reading {self._name} ", False) as bar:
+            for index, (size, window) in enumerate(pairs):
+                if window is None or window.n_rows != size:
+                    raise SourceChangedError.of(self._name, "its number of rows")
+                if bar is not None:
+                    bar.update(size)
+                yield index, window
+
+    def _move_to(self, index: int, columns: Sequence[Any], dtype: np.dtype) -> None:
+        has_columns = dtype == self._dtype and all(map(self._place_of.__contains__, columns))
+        if self._pass is None or index < self._index or not has_columns:
             self.close()
-            self._pass, self._columns, self._index = self.windows(columns), set(columns), -1
-        while self._index < index or self._window is None:
-            self._window, self._numbers = None, {}  # before the next one takes their memory
-            self._window, self._index = next(self._pass), self._index + 1
+            self._pass, self._index = self._converted_windows(columns, dtype), -1
+            self._place_of, self._dtype = {key: at for at, key in enumerate(columns)}, dtype
+        while self._index < index:
+            self._matrices = []  # before the next ones take their memory
+            self._matrices, self._index = next(self._pass), self._index + 1
             if self._index + 1 == len(self._sizes):
                 next(self._pass, None)  # to see that no rows follow
-        return self._window
 
-    def _convert(self, window: Window, index: int, column: Any) -> list[AnyArray]:
-        chunks = window.view_floats(column) or [window.open_column(column).read(slice(None))]
-        checksum = 0
-        for chunk in chunks:
-            bits = np.ascontiguousarray(chunk).view(f"u{chunk.itemsize}")
-            if column in self._witnesses:  # a sum is faster, but would not notice another order
-                checksum = zlib.crc32(bits.data, checksum)
-            else:
-                checksum = (checksum + int(bits.sum(dtype=bits.dtype))) % 256**chunk.itemsize
-        if self._checksums.setdefault((column, index), checksum) != checksum:
-            raise SourceChangedError.of(self._name, f"the values of its column {column!r}")
-        return chunks
+    def _converted_windows(
+        self, columns: Sequence[Any], dtype: np.dtype
+    ) -> Generator[list[AnyArray], None, None]:
+        windows = self._numbered_windows(columns)
+        if not self._n_ahead:
+            yield from (self._convert(*each, columns, dtype) for each in windows)
+            return
+        with ThreadPoolExecutor(self._n_ahead, "gbdt_sk") as threads:
+            begun = deque[Future[list[AnyArray]]]()
+            for each in windows:
+                begun.append(threads.submit(self._convert, *each, columns, dtype))
+                if len(begun) > self._n_ahead:
+                    yield begun.popleft().result()
+            while begun:
+                yield begun.popleft().result()
+
+    def _convert(
+        self, index: int, window: Window, columns: Sequence[Any], dtype: np.dtype
+    ) -> list[AnyArray]:
+        self._check_witnesses(index, window)
+        matrices = window.to_matrices(columns, dtype)
+        if not matrices:
+            matrices = [np.empty((window.n_rows, len(columns)), dtype, order="F")]
+            for place, column in enumerate(columns):
+                matrices[0][:, place] = window.open_column(column).read(slice(None))
+        bits = np.dtype(f"u{dtype.itemsize}")
+        sums = np.sum([each.view(bits).sum(0, bits) for each in matrices], 0, bits)
+        for column, checksum in zip(columns, sums.tolist(), strict=True):
+            self._compare((column, index, bits.itemsize), checksum)
+        return matrices
+
+    def _check_witnesses(self, index: int, window: Window) -> None:
+        """A sum is faster than these checksums, but would not notice another order."""
+        for column in self._witnesses:
+            numbers = np.ascontiguousarray(window.open_column(column).read(slice(None)))
+            self._compare((column, index), zlib.crc32(numbers.data))
+
+    def _compare(self, key: tuple[Any, ...], checksum: int) -> None:
+        if self._checksums.setdefault(key, checksum) != checksum:
+            raise SourceChangedError.of(self._name, f"the values of its column {key[0]!r}")
 
 
-def _copy_rows(chunks: list[AnyArray], rows: RowSelection, target: AnyArray) -> None:
-    """Copy some rows, in rising order, of a column that comes in chunks."""
-    start = done = 0
-    for chunk in chunks:
-        if isinstance(rows, slice):
-            values = chunk[max(rows.start - start, 0) : max(rows.stop - start, 0)]
-        else:
-            values = chunk[rows[done : rows.searchsorted(start + len(chunk))] - start]
-        target[done : done + len(values)] = values
-        start, done = start + len(chunk), done + len(values)
+def _take_rows(matrix: AnyArray, first: int, rows: RowSelection) -> AnyArray:
+    """Return those of the rows that a matrix has, whose own start at the `first`."""
+    if isinstance(rows, slice):
+        return matrix[max(rows.start - first, 0) : max(rows.stop - first, 0)]
+    start, stop = rows.searchsorted([first, first + len(matrix)])
+    return matrix.T.take(rows[start:stop] - first, axis=1).T  # a column at a time, as they lie
 
 
 class SourceChangedError(ValueError):
@@ -148,7 +181,7 @@ class SourceChangedError(ValueError):
 
 
 class StreamedColumn(Column):
-    """Numbers or times. A `Table` reads all such columns together, through `Stream.fill`."""
+    """Numbers or times. A `Table` reads all such columns together, through `Stream.read`."""
 
     def __init__(self, stream: Stream, key: Any, like: Column) -> None:
         self.stream, self.key, self.content = stream, key, like.content
@@ -157,9 +190,9 @@ class StreamedColumn(Column):
 
     def read(self, rows: RowSelection) -> AnyArray:
         rows = slice(*rows.indices(self.stream.n_rows)) if isinstance(rows, slice) else rows
-        block = np.empty((rows.stop - rows.start if isinstance(rows, slice) else len(rows), 1))
-        self.stream.fill(block, rows, {0: self.key})
-        return block[:, 0]
+        if not (rows.stop > rows.start if isinstance(rows, slice) else len(rows)):
+            return np.empty(0)
+        return self.stream.read(rows, [self.key], np.dtype(np.float64))[:, 0]
 
     __call__ = read
 

@@ -109,7 +109,7 @@ class Table:
     sparse: Any = None
     selection: np.ndarray | None = None
     texts: Mapping[int, Texts] = field(default_factory=dict)  # of the source's rows
-    stream: Stream | None = None  # if there is one, read the rows in order, and on one thread
+    stream: Stream | None = None  # if there is one, read the rows in order, one block at a time
 
     @classmethod
     def of(cls, matrix: Array) -> "Table":
@@ -163,8 +163,11 @@ class Table:
                     streamed[index] = reader.key
                 elif reader:
                     block[:, index] = reader(source_rows)
-        if self.stream:
-            self.stream.fill(block, source_rows, streamed)
+        if self.stream and streamed:
+            numbers = self.stream.read(source_rows, [*streamed.values()], self.dtype)
+            if len(streamed) == len(positions):
+                return numbers
+            block[:, [*streamed]] = numbers
         return block
 
     def read_texts(self, rows: slice, column: int) -> Texts:

@@ -21,7 +21,7 @@ from gbdt_sk._backends.buffers import count_training_bytes
 from gbdt_sk._backends.protocol import Backend, on_host, open_source
 from gbdt_sk._data import Source, is_on_gpu
 from gbdt_sk._data.labelled import CheckedData, RawData
-from gbdt_sk._data.lazy import beside_batches, open_lazy
+from gbdt_sk._data.lazy import Reading, beside_batches, open_lazy
 from gbdt_sk._data.messages import warn_user
 from gbdt_sk._data.names import headers_of, match_headers
 from gbdt_sk._data.targets import read_groups, read_offsets, read_queries, read_vector, read_weights
@@ -164,17 +164,18 @@ class Booster(CommonParameters, BaseEstimator):
         seed = draw_seed(parameters.check_random_state(self.random_state))
         context = resolve_context(self.device, self.n_jobs, seed)
         with select(context) as backend, ExitStack() as streams:
-            warm, check_size = self._warm_model(), partial(_check_room, backend)
+            warm = self._warm_model()
+            reading = Reading(
+                self.verbose, context.n_threads, partial(_check_room, backend), streams
+            )
             fitted = warm.schema.names if warm else None
-            given = open_lazy(given, "", fitted, self.verbose, check_size, streams)
+            given = open_lazy(given, "", fitted, reading)
             train, sets = self._check_data(backend, "", given), []
             for at, each in enumerate(
                 given_val.validation_sets() if given_val.X is not None else ()
             ):
                 suffix = f"_val[{at}]" if given_val.has_several_tables else "_val"
-                each = open_lazy(
-                    each, suffix, train.source.names, self.verbose, check_size, streams
-                )
+                each = open_lazy(each, suffix, train.source.names, reading)
                 sets.append((each.y, self._check_data(backend, suffix, each)))
             train, aligned, target_names = align_columns(given.y, train, sets, self._warm_model())
             train, validations, classes = self._encode_targets(params, train, aligned)

@@ -3,7 +3,8 @@
 import datetime
 import os
 import tracemalloc
-from itertools import pairwise
+from contextlib import ExitStack
+from itertools import pairwise, permutations
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from sklearn.model_selection import TimeSeriesSplit
 from gbdt_sk import GBDTClassifier, GBDTRanker, GBDTRegressor, GBDTSurvival, LinearBooster
 from gbdt_sk._backends import bins
 from gbdt_sk._data import lazy, scans
+from gbdt_sk._data.labelled import RawData
 from gbdt_sk._model.document import write_model
 from tests.tables import numbers, to_classes, uniform
 
@@ -135,6 +137,34 @@ def test_validation_rows_batches_and_fresh_rows(scan, tmp_path, device):
     assert_same_document(model.partial_fit(X_val, "y").conformalize(X, "y"), expected)
     assert np.array_equal(model.predict_interval(X), expected.predict_interval(FEATURES))
     assert np.array_equal(model.apply(X), expected.apply(FEATURES))
+
+
+@pytest.mark.parametrize("n_threads", [1, 5])
+def test_numbers_of_any_two_types_are_read_exactly(n_threads, scan, tmp_path):
+    types = [f"{kind}{bits}" for kind in ("Int", "UInt") for bits in (8, 16, 32, 64)]
+    ends = {each: np.iinfo(each.lower()) for each in types}
+    values = {name: [each.min, each.max - 1, None] for name, each in ends.items()}
+    values |= {"Float32": [1e-45, np.inf, None], "Float64": [0.1, -1e300, None]}
+    frame = pd.DataFrame({name: pd.array(each * 1000, name) for name, each in values.items()})
+    with ExitStack() as stack:
+        reading = lazy.Reading(0, n_threads, lambda *_: None, stack)
+        given = RawData(scan(write(tmp_path, frame)), None, None, None)
+        stream = lazy.open_lazy(given, "", None, reading).X.stream
+        for rows in (slice(700, 1600), np.array([0, 0, 4, 1100, 2999])):
+            for pair in permutations(frame, 2):
+                expected = frame[[*pair]].to_numpy(float, na_value=np.nan)[rows]
+                found = stream.read(rows, pair, expected.dtype)
+                np.testing.assert_array_equal(found, expected, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_threads_that_read_ahead_change_nothing(dtype, scan, tmp_path, monkeypatch, device):
+    if device != "cpu":
+        monkeypatch.setattr("gbdt_sk._backends.cuda.tables._STAGED_BYTES", 1000)
+    frame = pd.DataFrame(NUMBERS.astype(dtype), columns=list("abcde"))
+    expected = GBDTRegressor(n_jobs=1, **QUICK).fit(frame, Y)
+    model = clone(expected).set_params(n_jobs=5, device=device)
+    assert_same_document(model.fit(scan(write(tmp_path, frame)), Y), expected)
 
 
 def test_passes_are_few_and_ask_only_for_what_they_need(tmp_path, monkeypatch, capsys):

@@ -137,9 +137,8 @@ class TableReader(bins.Binner):
         def read(block: slice) -> Any:
             return table.read(slice(rows.start + block.start, rows.start + block.stop), columns)
 
-        is_in_host_memory = not (table.on_gpu or table.stream)
-        if is_in_host_memory and len(blocks) >= _MIN_STAGED_BLOCKS and self._n_threads > 1:
-            self._stage_blocks(read, blocks, max(_STAGED_BYTES, row_bytes), consume)
+        if not table.on_gpu and len(blocks) >= _MIN_STAGED_BLOCKS and self._n_threads > 1:
+            self._stage_blocks(table, read, blocks, max(_STAGED_BYTES, row_bytes), consume)
             return
         for block in blocks:
             values = read(block)
@@ -152,6 +151,7 @@ class TableReader(bins.Binner):
 
     def _stage_blocks(
         self,
+        table: Table,
         read: Callable[[slice], AnyArray],
         blocks: list[slice],
         block_bytes: int,
@@ -161,8 +161,9 @@ class TableReader(bins.Binner):
         gpu = self._gpu
         uploaded = [cupy.cuda.Event(disable_timing=True) for _ in self._staging]
 
-        def stage(block: slice, worker: int) -> None:
-            values = read(block)
+        def stage(taken: tuple[slice, AnyArray | None], worker: int) -> None:
+            block, values = taken
+            values = read(block) if values is None else values
             with gpu.current():
                 if len(self._staging[worker]) < block_bytes:  # slow, so others work meanwhile
                     self._staging[worker] = gpu.pinned(block_bytes)
@@ -174,7 +175,9 @@ class TableReader(bins.Binner):
                 uploaded[worker].record(gpu.stream)
                 consume(on_device, block.start)
 
-        for_each(stage, blocks, min(self._n_threads, 1 + len(blocks) // _MIN_STAGED_BLOCKS))
+        # A stream must be read in order, and so as each block is taken.
+        taken = ((block, read(block) if table.stream else None) for block in blocks)
+        for_each(stage, taken, min(self._n_threads, 1 + len(blocks) // _MIN_STAGED_BLOCKS))
         gpu.stream.synchronize()
 
 
