@@ -170,14 +170,11 @@ def _open_stream(
         def open_column(name: str) -> Column:
             return read_series(frame.get_column(name), column_label(scan.name, (name,), 0))
 
-        def to_matrices(names: Sequence[str], dtype: np.dtype) -> list[AnyArray]:
-            return (
-                scan.to_matrices(scan.select(frame, names), dtype)
-                if plain.issuperset(names)
-                else []
-            )
+        def to_matrix(names: Sequence[str], dtype: np.dtype) -> AnyArray | None:
+            is_plain = plain.issuperset(names)
+            return scan.to_matrix(scan.select(frame, names), dtype) if is_plain else None
 
-        return Window(len(frame), open_column, frame, to_matrices)
+        return Window(len(frame), open_column, frame, to_matrix)
 
     def keep(window: Window) -> None:
         if beside:

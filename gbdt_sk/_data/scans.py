@@ -72,8 +72,8 @@ class Scan(ABC):
         return self._select(frame.to_native(), columns)
 
     @abstractmethod
-    def to_matrices(self, frame: Any, dtype: np.dtype) -> list[AnyArray]:
-        """Convert a frame of plain numbers, in chunks of rows, with NaN for what is missing."""
+    def to_matrix(self, frame: Any, dtype: np.dtype) -> AnyArray:
+        """Convert a frame of plain numbers, with NaN for what is missing."""
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -137,9 +137,9 @@ class _ArrowScan(Scan):
                     "Write them alike."
                 )
 
-    def to_matrices(self, frame: Any, dtype: np.dtype) -> list[AnyArray]:
-        tensors = (each.to_tensor(null_to_nan=True, row_major=False) for each in frame.to_batches())
-        return [each.to_numpy().astype(dtype, copy=False) for each in tensors]
+    def to_matrix(self, frame: Any, dtype: np.dtype) -> AnyArray:
+        (batch,) = frame.combine_chunks().to_batches()
+        return np.asarray(batch.to_tensor(null_to_nan=True, row_major=False).to_numpy(), dtype)
 
     def _compare(self, column: str, schema: Any) -> str | None:
         if column not in schema.names:
@@ -208,9 +208,9 @@ class _PolarsScan(Scan):
         self._errors = OSError, self._polars.exceptions.PolarsError
         super().__init__(table, name)
 
-    def to_matrices(self, frame: Any, dtype: np.dtype) -> list[AnyArray]:
+    def to_matrix(self, frame: Any, dtype: np.dtype) -> AnyArray:
         float_type = self._polars.Float32 if dtype == np.float32 else self._polars.Float64
-        return [frame.cast(float_type).to_numpy()]
+        return np.asarray(frame.cast(float_type).to_numpy())
 
     def _without_rows(self) -> Any:
         return self._polars.DataFrame(schema=self._table.collect_schema())

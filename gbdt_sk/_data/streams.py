@@ -1,10 +1,11 @@
 """Reading the numbers of a table that is not in memory, in passes from its start."""
 
 import zlib
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
 from itertools import zip_longest
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,10 @@ from gbdt_sk._data.columns import (
     TextColumn,
     code_dtype,
 )
+from gbdt_sk._threads import Item, map_ahead
 from gbdt_sk._utils import AnyArray, open_progress_bar
+
+_NO_MATRIX: AnyArray = np.empty((0, 0), np.bool_)
 
 
 class Window(NamedTuple):
@@ -26,15 +30,15 @@ class Window(NamedTuple):
     n_rows: int
     open_column: Callable[[Any], Column]  # by its key: a name or a position
     frame: Any = None
-    # Converts many columns in one call, to a matrix for each chunk of rows, or gives none.
-    to_matrices: Callable[[Sequence[Any], np.dtype], list[AnyArray]] = lambda *_: []
+    # Converts many columns in one call, if their types allow that.
+    to_matrix: Callable[[Sequence[Any], np.dtype], AnyArray | None] = lambda *_: None
 
 
 class Stream:
     """A table's place in a pass. Rows before that place, or other columns, start another pass.
 
     `read` makes a pass over some columns, in windows of these `sizes`. Every pass reads the
-    `witnesses` too. Those and all other numbers must be as they were before. Threads convert
+    `witnesses` too. Those and all other numbers must be as they were before. Threads prepare
     `n_ahead` windows while the caller deals with an earlier one.
     """
 
@@ -52,24 +56,21 @@ class Stream:
         self._starts = np.cumsum([0, *sizes])
         self.n_rows = int(self._starts[-1])
         self._checksums: dict[tuple[Any, ...], int] = {}
-        self._pass: Generator[list[AnyArray], None, None] | None = None
+        self._pass: Generator[AnyArray, None, None] | None = None
         self._place_of: dict[Any, int] = {}  # of the pass's columns, in its matrices
-        self._dtype, self._index = np.dtype(np.float64), -1
-        self._matrices: list[AnyArray] = []  # of the window at that index
+        self._index, self._matrix = -1, _NO_MATRIX  # of the window that it has reached
 
     def close(self) -> None:
         if self._pass:
             self._pass.close()
-        self._pass, self._matrices = None, []
+        self._pass, self._matrix = None, _NO_MATRIX
 
     def windows(self, columns: Sequence[Any]) -> Generator[Window, None, None]:
         """Make a pass."""
-        for index, window in self._numbered_windows(columns):
-            self._check_witnesses(index, window)
-            yield window
+        return self._make_pass(columns, lambda _, window: window)
 
     def read(self, rows: RowSelection, columns: Sequence[Any], dtype: np.dtype) -> AnyArray:
-        """Return one or more rows of some columns, as a view if they lie in one matrix."""
+        """Return one or more rows of some columns, as a view if they lie in one window."""
         start, last = (rows.start, rows.stop - 1) if isinstance(rows, slice) else rows[[0, -1]]
         pieces = []
         while True:
@@ -78,82 +79,66 @@ class Stream:
             places: Any = [self._place_of[each] for each in columns]
             if places == list(range(places[0], places[-1] + 1)):
                 places = slice(places[0], places[-1] + 1)
-            first = int(self._starts[index])
-            for matrix in self._matrices:
-                if len(piece := _take_rows(matrix, first, rows)):
-                    pieces.append(piece[:, places])
-                first += len(matrix)
-            if last < first:
+            first, end = self._starts[index : index + 2].tolist()
+            pieces.append(_take_rows(self._matrix, first, rows)[:, places])
+            if last < end:
                 return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
-            start = first if isinstance(rows, slice) else int(rows[rows.searchsorted(first)])
+            start = end if isinstance(rows, slice) else rows[rows.searchsorted(end)]
 
     def factorise(self, column: Any) -> Factors:
         coder = Coder(self.n_rows)
-        for window in self.windows([column]):
-            coder.add(window.open_column(column))
+        with closing(self.windows([column])) as windows:
+            for window in windows:
+                coder.add(window.open_column(column))
         return coder.factors()
 
-    def _numbered_windows(
-        self, columns: Sequence[Any]
-    ) -> Generator[tuple[int, Window], None, None]:
-        windows = self._read([*dict.fromkeys([*columns, *self._witnesses])])
-        pairs = zip_longest(self._sizes, (each for each in windows if each.n_rows))
-        with open_progress_bar(self.n_rows, self._verbose, f"reading {self._name} ", False) as bar:
-            for index, (size, window) in enumerate(pairs):
-                if window is None or window.n_rows != size:
-                    raise SourceChangedError.of(self._name, "its number of rows")
-                if bar is not None:
-                    bar.update(size)
-                yield index, window
-
     def _move_to(self, index: int, columns: Sequence[Any], dtype: np.dtype) -> None:
-        has_columns = dtype == self._dtype and all(map(self._place_of.__contains__, columns))
+        has_columns = dtype == self._matrix.dtype and all(map(self._place_of.__contains__, columns))
         if self._pass is None or index < self._index or not has_columns:
             self.close()
-            self._pass, self._index = self._converted_windows(columns, dtype), -1
-            self._place_of, self._dtype = {key: at for at, key in enumerate(columns)}, dtype
+            self._pass = self._make_pass(columns, partial(self._convert, columns, dtype))
+            self._place_of, self._index = {key: at for at, key in enumerate(columns)}, -1
         while self._index < index:
-            self._matrices = []  # before the next ones take their memory
-            self._matrices, self._index = next(self._pass), self._index + 1
+            self._matrix = _NO_MATRIX  # before the next one takes its memory
+            self._matrix, self._index = next(self._pass), self._index + 1
             if self._index + 1 == len(self._sizes):
                 next(self._pass, None)  # to see that no rows follow
 
-    def _converted_windows(
-        self, columns: Sequence[Any], dtype: np.dtype
-    ) -> Generator[list[AnyArray], None, None]:
-        windows = self._numbered_windows(columns)
-        if not self._n_ahead:
-            yield from (self._convert(*each, columns, dtype) for each in windows)
-            return
-        with ThreadPoolExecutor(self._n_ahead, "gbdt_sk") as threads:
-            begun = deque[Future[list[AnyArray]]]()
-            for each in windows:
-                begun.append(threads.submit(self._convert, *each, columns, dtype))
-                if len(begun) > self._n_ahead:
-                    yield begun.popleft().result()
-            while begun:
-                yield begun.popleft().result()
+    def _make_pass(
+        self, columns: Sequence[Any], prepare: Callable[[int, Window], Item]
+    ) -> Generator[Item, None, None]:
+        def check_and_prepare(numbered: tuple[int, tuple[int | None, Window | None]]) -> Item:
+            index, (size, window) = numbered
+            if window is None or window.n_rows != size:
+                raise SourceChangedError.of(self._name, "its number of rows")
+            for column in self._witnesses:  # a sum is faster, but would not notice another order
+                numbers = np.ascontiguousarray(window.open_column(column).read(slice(None)))
+                self._compare((column, index), zlib.crc32(numbers.data))
+            return prepare(index, window)
+
+        windows = self._read([*dict.fromkeys([*columns, *self._witnesses])])
+        pairs = enumerate(zip_longest(self._sizes, filter(attrgetter("n_rows"), windows)))
+        with (
+            closing(map_ahead(check_and_prepare, pairs, self._n_ahead)) as results,
+            open_progress_bar(self.n_rows, self._verbose, f"reading {self._name} ", False) as bar,
+        ):
+            for size in self._sizes:
+                if bar is not None:
+                    bar.update(size)
+                yield next(results)
+            next(results, None)
 
     def _convert(
-        self, index: int, window: Window, columns: Sequence[Any], dtype: np.dtype
-    ) -> list[AnyArray]:
-        self._check_witnesses(index, window)
-        matrices = window.to_matrices(columns, dtype)
-        if not matrices:
-            matrices = [np.empty((window.n_rows, len(columns)), dtype, order="F")]
+        self, columns: Sequence[Any], dtype: np.dtype, index: int, window: Window
+    ) -> AnyArray:
+        if (matrix := window.to_matrix(columns, dtype)) is None:
+            matrix = np.empty((window.n_rows, len(columns)), dtype, order="F")
             for place, column in enumerate(columns):
-                matrices[0][:, place] = window.open_column(column).read(slice(None))
-        bits = np.dtype(f"u{dtype.itemsize}")
-        sums = np.sum([each.view(bits).sum(0, bits) for each in matrices], 0, bits)
-        for column, checksum in zip(columns, sums.tolist(), strict=True):
-            self._compare((column, index, bits.itemsize), checksum)
-        return matrices
-
-    def _check_witnesses(self, index: int, window: Window) -> None:
-        """A sum is faster than these checksums, but would not notice another order."""
-        for column in self._witnesses:
-            numbers = np.ascontiguousarray(window.open_column(column).read(slice(None)))
-            self._compare((column, index), zlib.crc32(numbers.data))
+                matrix[:, place] = window.open_column(column).read(slice(None))
+        bits = matrix.view(f"u{dtype.itemsize}")
+        for column, checksum in zip(columns, bits.sum(0, bits.dtype).tolist(), strict=True):
+            self._compare((column, index, dtype.itemsize), checksum)
+        return matrix
 
     def _compare(self, key: tuple[Any, ...], checksum: int) -> None:
         if self._checksums.setdefault(key, checksum) != checksum:
@@ -163,7 +148,7 @@ class Stream:
 def _take_rows(matrix: AnyArray, first: int, rows: RowSelection) -> AnyArray:
     """Return those of the rows that a matrix has, whose own start at the `first`."""
     if isinstance(rows, slice):
-        return matrix[max(rows.start - first, 0) : max(rows.stop - first, 0)]
+        return matrix[max(rows.start - first, 0) : rows.stop - first]
     start, stop = rows.searchsorted([first, first + len(matrix)])
     return matrix.T.take(rows[start:stop] - first, axis=1).T  # a column at a time, as they lie
 
@@ -248,12 +233,15 @@ def read_first_pass(
         for key, like in likes.items()
         if like.content in ("text", "missing")
     }
-    for window in stream.windows([*coders, *beside]) if coders or beside else ():
-        for key, coder in coders.items():
-            if (column := window.open_column(key)).content not in ("text", "missing"):
-                raise TypeError(f"The column {key!r} holds objects. Cast it to a type of its own.")
-            coder.add(column)
-        keep(window)
+    with closing(stream.windows([*coders, *beside])) as windows:
+        for window in windows if coders or beside else ():
+            for key, coder in coders.items():
+                if (column := window.open_column(key)).content not in ("text", "missing"):
+                    raise TypeError(
+                        f"The column {key!r} holds objects. Cast it to a type of its own."
+                    )
+                coder.add(column)
+            keep(window)
 
     def open_column(position: int, label: str) -> Column:
         key = keys[position]

@@ -11,8 +11,8 @@ from gbdt_sk._backends.cpu.binning import BINNING_TASK_ROWS
 from gbdt_sk._backends.cpu.runtime.thread_pool import ThreadPool
 from gbdt_sk._backends.layout import SparseBins
 from gbdt_sk._backends.structs import Arrays
-from gbdt_sk._backends.threads import for_each
 from gbdt_sk._data import Table
+from gbdt_sk._threads import for_each
 from gbdt_sk._utils import FloatArray, Int64Array
 
 # Bounds what a table that needs converting adds to the peak memory.

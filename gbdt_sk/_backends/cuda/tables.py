@@ -11,8 +11,8 @@ from gbdt_sk._backends.buffers import count_blocks, describe_block, spans
 from gbdt_sk._backends.cuda.runtime.gpu import Gpu
 from gbdt_sk._backends.layout import SparseBinning, SparseBins
 from gbdt_sk._backends.structs import address_of
-from gbdt_sk._backends.threads import for_each
 from gbdt_sk._data import Table
+from gbdt_sk._threads import for_each
 from gbdt_sk._utils import AnyArray, FloatArray, Int64Array
 
 _STAGED_BYTES = 4 << 20

@@ -15,7 +15,7 @@ from typing import TypeAlias
 from gbdt_sk._backends.cpu.compiler.assembly import assemble
 from gbdt_sk._backends.cpu.runtime import Kernel
 from gbdt_sk._backends.cpu.runtime.instruction_sets import InstructionSet
-from gbdt_sk._backends.threads import for_each
+from gbdt_sk._threads import for_each
 
 _TESTED_NUMBA = "0.62 to 0.68"
 _SWITCH_SECONDS = 0.0002

@@ -19,7 +19,7 @@ from typing import Any, ClassVar, TypeVar
 from gbdt_sk._backends.cpu.runtime.instruction_sets import InstructionSet, host_set
 from gbdt_sk._backends.cpu.runtime.object_files import SYMBOL, ObjectFile
 from gbdt_sk._backends.structs import Struct
-from gbdt_sk._backends.threads import say_compiling, uninterrupted
+from gbdt_sk._threads import say_compiling, uninterrupted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -16,7 +16,7 @@ import numpy as np
 from gbdt_sk._backends.cpu.runtime import intrinsics
 from gbdt_sk._backends.cpu.runtime.kernel import Kernel, inline, subroutine
 from gbdt_sk._backends.structs import Int64, Pointer, Struct
-from gbdt_sk._backends.threads import join_helpers, start_helper
+from gbdt_sk._threads import join_helpers, start_helper
 
 # Signals, two cache lines apart where different threads write them.
 _FINISHED, _STOP, _N_RANGES, _KERNEL, _STATE, _LEADER = 0, 16, 17, 32, 33, 34

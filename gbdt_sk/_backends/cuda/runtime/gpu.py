@@ -19,7 +19,7 @@ from gbdt_sk._backends.cuda.state import ROW_THREADS
 from gbdt_sk._backends.layout import DeviceData
 from gbdt_sk._backends.scored import LossKernel
 from gbdt_sk._backends.structs import Struct, address_of
-from gbdt_sk._backends.threads import join_helpers, start_helper
+from gbdt_sk._threads import join_helpers, start_helper
 from gbdt_sk._utils import AnyArray
 
 _BLOCKS_PER_MULTIPROCESSOR = 8

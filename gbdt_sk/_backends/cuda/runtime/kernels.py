@@ -12,7 +12,7 @@ from gbdt_sk._backends.cuda.runtime.probe import check_capability
 from gbdt_sk._backends.cuda.runtime.source import OPTIONS, kernel_source, loss_source, reads_sketch
 from gbdt_sk._backends.cuda.state import DYNAMIC_SHARED_BYTES
 from gbdt_sk._backends.scored import LossKernel
-from gbdt_sk._backends.threads import join_helpers, say_compiling
+from gbdt_sk._threads import join_helpers, say_compiling
 from gbdt_sk.exceptions import DeviceError
 
 _CACHED_SECONDS = 0.5

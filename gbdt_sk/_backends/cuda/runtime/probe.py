@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from gbdt_sk._backends.threads import uninterrupted
+from gbdt_sk._threads import uninterrupted
 from gbdt_sk.exceptions import DeviceError
 
 _INITIALISATION_ERROR = 3

@@ -2,15 +2,17 @@
 
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from itertools import islice
 from operator import length_hint
+from queue import SimpleQueue
 from typing import TypeVar
 
 Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _UNSAID = threading.Lock()
 
@@ -60,6 +62,43 @@ def for_each(function: Callable[[Item, int], None], items: Iterable[Item], n_thr
         join_helpers(helpers)
     if errors:
         raise errors[0]
+
+
+def map_ahead(
+    function: Callable[[Item], Result], items: Iterator[Item], n_threads: int
+) -> Generator[Result, None, None]:
+    """Like `map`, but helpers take the items in turn, and keep that many results ahead."""
+    begun, room = SimpleQueue[Future[list[Result]]](), threading.Semaphore(n_threads)
+    in_turn, is_over = threading.Lock(), threading.Event()
+
+    def apply_next() -> None:
+        outcome = Future[list[Result]]()
+        try:
+            with in_turn:
+                begun.put(outcome)
+                taken = list(islice(items, 1))
+            outcome.set_result([function(each) for each in taken])
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    def work() -> None:
+        while room.acquire() and not is_over.is_set():
+            apply_next()
+
+    helpers: list[threading.Thread] = []
+    try:
+        for _ in range(n_threads):
+            start_helper(helpers, work)
+        if not any(each.ident for each in helpers):
+            yield from map(function, items)
+            return
+        while results := begun.get().result():
+            room.release()
+            yield results.pop()
+    finally:
+        is_over.set()
+        room.release(n_threads + 1)
+        join_helpers(helpers)
 
 
 def uninterrupted(function: Callable[[], Item]) -> Item:
