@@ -2,12 +2,12 @@
 
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from operator import length_hint
 from queue import SimpleQueue
 from typing import TypeVar
 
@@ -33,32 +33,28 @@ def join_helpers(helpers: list[threading.Thread]) -> None:
 
 
 def for_each(function: Callable[[Item, int], None], items: Iterable[Item], n_threads: int) -> None:
-    """Call `function(item, worker)` for every item. Worker 0 is the calling thread.
-
-    One thread at a time takes an item, so a generator makes them in order.
-    """
-    n_threads, untaken = min(n_threads, length_hint(items, n_threads)), iter(items)
-    in_turn, is_over, errors = threading.Lock(), threading.Event(), list[BaseException]()
+    """Call `function(item, worker)` for every item. Worker 0 is the calling thread."""
+    queue = deque(items)
+    errors: list[BaseException] = []
 
     def work(worker: int) -> None:
-        try:
-            while not is_over.is_set():
-                with in_turn:
-                    taken = list(islice(untaken, 1))
-                if not taken:
-                    return
-                function(taken.pop(), worker)
-        except BaseException as error:
-            errors.append(error)
-            is_over.set()
+        while not errors:
+            try:
+                item = queue.popleft()
+            except IndexError:
+                return
+            try:
+                function(item, worker)
+            except BaseException as error:
+                errors.append(error)
 
     helpers: list[threading.Thread] = []
     try:
-        for worker in range(1, n_threads):
+        for worker in range(1, min(n_threads, len(queue))):
             start_helper(helpers, partial(work, worker))
         work(0)
     finally:
-        is_over.set()
+        queue.clear()
         join_helpers(helpers)
     if errors:
         raise errors[0]

@@ -5,7 +5,7 @@ from itertools import count
 
 import pytest
 
-from gbdt_sk._threads import for_each, map_ahead
+from gbdt_sk._threads import map_ahead
 
 
 def cut_short():
@@ -36,10 +36,3 @@ def test_work_goes_on_without_helpers_that_cannot_start(monkeypatch):
 
     monkeypatch.setattr(threading.Thread, "start", refuse)
     assert list(map_ahead(str, iter(range(3)), 2)) == ["0", "1", "2"]
-
-
-def test_an_error_in_making_the_items_reaches_the_caller():
-    seen = []
-    with pytest.raises(OSError, match="cut short"):
-        for_each(lambda item, worker: seen.append(item), cut_short(), 4)
-    assert sorted(seen) == list(range(20))

@@ -14,7 +14,7 @@ from gbdt_sk._data.frame_columns import NUMPY_NUMBERS, read_series
 from gbdt_sk._data.labelled import RawData
 from gbdt_sk._data.messages import WARNING_RELAY, column_label, warn_user
 from gbdt_sk._data.reading import Source
-from gbdt_sk._data.scans import Scan, count_window_rows, is_scannable, open_scan
+from gbdt_sk._data.scans import Scan, count_window_rows, cut_into_windows, is_scannable, open_scan
 from gbdt_sk._data.streams import Stream, Window, read_first_pass
 from gbdt_sk._utils import AnyArray
 
@@ -183,10 +183,11 @@ def _open_stream(
     numeric = [
         [each for each in names if schema[each].is_numeric()] for names in (features, beside)
     ]
+    sizes = cut_into_windows(scan.count_by_file() or [n_rows], size)
     stream = Stream(
         scan.name,
-        [min(size, n_rows - start) for start in range(0, n_rows, size)],
-        lambda columns: map(as_window, scan.windows(columns, size)),
+        sizes,
+        lambda columns: map(as_window, scan.windows(columns, size, sizes)),
         [*numeric[0][:1], *numeric[1][:1]],
         reading.verbose,
         min(reading.n_threads - 1, _MAX_WINDOWS_AHEAD, _MAX_CELLS_AHEAD // (size * len(features))),

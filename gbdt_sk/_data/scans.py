@@ -6,12 +6,13 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain, repeat
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 
-from gbdt_sk._utils import AnyArray
+from gbdt_sk._utils import AnyArray, cached_property
 
 _WINDOW_CELLS, _MIN_WINDOW_ROWS = 1 << 21, 1 << 12
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
@@ -30,7 +31,7 @@ def open_scan(X: Any, name: str) -> "Scan":
 class Scan(ABC):
     """A table that can be read from its start, again and again.
 
-    Its batches are cut anew into *windows* of one length, so that nothing depends on its files.
+    Its batches are cut anew into *windows*, which have the same rows in every pass.
     """
 
     _errors: tuple[type[Exception], ...]
@@ -52,18 +53,24 @@ class Scan(ABC):
     def check_files(self, columns: Sequence[str]) -> None:  # noqa: B027
         """Refuse files that differ in these columns, where the library would not."""
 
+    def count_by_file(self) -> list[int]:
+        """Return each file's rows, if batches are known to end where the files do."""
+        return []
+
     def windows(
-        self, columns: Sequence[str], n_rows: int
+        self, columns: Sequence[str], n_rows: int, first_sizes: Sequence[int] = ()
     ) -> Generator[nw.DataFrame[Any], None, None]:
-        """Yield these columns, `n_rows` at a time. Only the last is shorter, and may be empty."""
-        pieces, n_held = list[Any](), 0
+        """Yield these columns, in the first sizes and then by `n_rows`. The last may be empty."""
+        sizes, pieces, n_held = chain(first_sizes, repeat(n_rows)), list[Any](), 0
+        size = next(sizes)
         with self._reading():
             for batch in self._batches(columns, n_rows):
                 pieces, n_held = [*pieces, batch], n_held + len(batch)
-                while n_held >= n_rows:
-                    joined, n_held = self._join(pieces), n_held - n_rows
-                    pieces = [joined.slice(n_rows)]
-                    yield nw.from_native(joined.slice(0, n_rows), eager_only=True)
+                while n_held >= size:
+                    joined, n_held = self._join(pieces), n_held - size
+                    pieces = [joined.slice(size)] if n_held else []
+                    yield nw.from_native(joined.slice(0, size), eager_only=True)
+                    size = next(sizes)
         last = self._join(pieces) if pieces else self._select(self._empty, columns)
         yield nw.from_native(last, eager_only=True)
 
@@ -100,6 +107,10 @@ class Scan(ABC):
 
 def count_window_rows(n_columns: int) -> int:
     return max(_WINDOW_CELLS // max(n_columns, 1), _MIN_WINDOW_ROWS)
+
+
+def cut_into_windows(lengths: Sequence[int], most_rows: int) -> list[int]:
+    return [min(most_rows, each - start) for each in lengths for start in range(0, each, most_rows)]
 
 
 class _ArrowScan(Scan):
@@ -159,12 +170,21 @@ class _ArrowScan(Scan):
     def _count_rows(self) -> int:
         return int(self._table.count_rows())
 
+    def count_by_file(self) -> list[int]:
+        with self._reading():
+            return [each.count_rows() for each in self._parquet_files or ()]
+
+    @cached_property
+    def _parquet_files(self) -> list[Any] | None:
+        parquet_format = sys.modules["pyarrow.dataset"].ParquetFileFormat
+        if isinstance(getattr(self._table, "format", None), parquet_format):
+            with suppress(ValueError):  # a filtered dataset does not show its files
+                return list(self._table.get_fragments())
+        return None
+
     def _batches(self, columns: Sequence[str], n_rows: int) -> Iterator[Any]:
         """A dataset reads whole row groups ahead. Only a Parquet file's own reader does not."""
-        dataset, table, fragments = sys.modules["pyarrow.dataset"], self._table, None
-        if isinstance(getattr(table, "format", None), dataset.ParquetFileFormat):
-            with suppress(ValueError):  # a filtered dataset does not show its files
-                fragments = table.get_fragments()
+        dataset, table, fragments = sys.modules["pyarrow.dataset"], self._table, self._parquet_files
         if fragments is not None:
             schema = self._select(self._empty, columns).schema
             for fragment in fragments:

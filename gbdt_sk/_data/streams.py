@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import zip_longest
+from itertools import pairwise, starmap, zip_longest
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -55,6 +55,7 @@ class Stream:
         self._witnesses, self._verbose, self._n_ahead = witnesses, verbose, n_ahead
         self._starts = np.cumsum([0, *sizes])
         self.n_rows = int(self._starts[-1])
+        self.spans = [*starmap(slice, pairwise(self._starts.tolist()))]  # each window's rows
         self._checksums: dict[tuple[Any, ...], int] = {}
         self._pass: Generator[AnyArray, None, None] | None = None
         self._place_of: dict[Any, int] = {}  # of the pass's columns, in its matrices

@@ -109,7 +109,7 @@ class Table:
     sparse: Any = None
     selection: np.ndarray | None = None
     texts: Mapping[int, Texts] = field(default_factory=dict)  # of the source's rows
-    stream: Stream | None = None  # if there is one, read the rows in order, one block at a time
+    stream: Stream | None = None  # if there is one, read the rows in order, and on one thread
 
     @classmethod
     def of(cls, matrix: Array) -> "Table":

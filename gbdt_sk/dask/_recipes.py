@@ -15,6 +15,7 @@ from narwhals.dependencies import is_pandas_dataframe
 
 from gbdt_sk._data import Source, lazy
 from gbdt_sk._data.reading import read_table
+from gbdt_sk._data.scans import count_window_rows, cut_into_windows
 from gbdt_sk._data.streams import SourceChangedError, Stream, Window, read_first_pass
 
 _MAX_RECIPE_BYTES = 1 << 18  # a larger one holds the rows themselves
@@ -64,7 +65,7 @@ def _drop_if_large(partition: Any, recipe: bytes, most_cells: int) -> Any:
     )
     if not is_table or partition.size <= most_cells:
         return partition
-    empty = getattr(partition, "iloc", partition)[:0].copy()
+    empty = _take(partition, 0, 0).copy()
     return Receipt(recipe, tokenize(partition), len(partition), empty)
 
 
@@ -84,14 +85,17 @@ def open_stream(pieces: list[Any], name: str) -> Source | None:
     if len(types) > 1 or any(each.startswith(("object", "period")) for each in chain(*types)):
         return None
 
-    def read(columns: list[int]) -> Iterator[Window]:
-        return (_as_window(read_table(load(each), name)) for each in pieces)
+    like = read_table(_take(likes[0], 0, 0), name)
+    step = count_window_rows(like.n_columns)
 
-    sizes = [each.n_rows if isinstance(each, Receipt) else len(each) for each in pieces]
-    stream, like = (
-        Stream(name, sizes, read),
-        read_table(getattr(likes[0], "iloc", likes[0])[:0], name),
-    )
+    def read(columns: list[int]) -> Iterator[Window]:
+        for partition in map(load, pieces):
+            for start in range(0, len(partition), step):
+                yield _as_window(read_table(_take(partition, start, start + step), name))
+            del partition  # before the next one takes its memory
+
+    lengths = [each.n_rows if isinstance(each, Receipt) else len(each) for each in pieces]
+    stream = Stream(name, cut_into_windows(lengths, step), read)
     open_column = read_first_pass(stream, _as_window(like), range(like.n_columns))
     shape = stream.n_rows, like.n_columns
     return replace(
@@ -102,6 +106,10 @@ def open_stream(pieces: list[Any], name: str) -> Source | None:
         stream=stream,
         has_data_in_index=False,
     )
+
+
+def _take(partition: Any, start: int, stop: int) -> Any:
+    return getattr(partition, "iloc", partition)[start:stop]
 
 
 def _as_window(source: Source) -> Window:

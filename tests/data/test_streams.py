@@ -72,8 +72,8 @@ def count_passes(monkeypatch):
     """Return a list that gets the columns of each pass that reaches the last row."""
     passes, windows = [], scans.Scan.windows
 
-    def noting(self, columns, n_rows):
-        yield from windows(self, columns, n_rows)
+    def noting(self, columns, *sizes):
+        yield from windows(self, columns, *sizes)
         passes.append(list(columns))
 
     monkeypatch.setattr(scans.Scan, "windows", noting)
@@ -158,9 +158,7 @@ def test_numbers_of_any_two_types_are_read_exactly(n_threads, scan, tmp_path):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_threads_that_read_ahead_change_nothing(dtype, scan, tmp_path, monkeypatch, device):
-    if device != "cpu":
-        monkeypatch.setattr("gbdt_sk._backends.cuda.tables._STAGED_BYTES", 1000)
+def test_threads_that_read_ahead_change_nothing(dtype, scan, tmp_path, device):
     frame = pd.DataFrame(NUMBERS.astype(dtype), columns=list("abcde"))
     expected = GBDTRegressor(n_jobs=1, **QUICK).fit(frame, Y)
     model = clone(expected).set_params(n_jobs=5, device=device)

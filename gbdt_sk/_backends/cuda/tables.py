@@ -133,12 +133,15 @@ class TableReader(bins.Binner):
         row_bytes = n_columns * np.dtype(table.dtype).itemsize
         step = _DEVICE_BLOCK_CELLS // n_columns if table.on_gpu else _STAGED_BYTES // row_bytes
         blocks = list(spans(rows.stop - rows.start, step))
+        if table.stream and table.stream.n_rows == rows.stop - rows.start:
+            blocks = table.stream.spans  # which go up as they lie, with no copy
 
         def read(block: slice) -> Any:
             return table.read(slice(rows.start + block.start, rows.start + block.stop), columns)
 
-        if not table.on_gpu and len(blocks) >= _MIN_STAGED_BLOCKS and self._n_threads > 1:
-            self._stage_blocks(table, read, blocks, max(_STAGED_BYTES, row_bytes), consume)
+        is_in_host_memory = not (table.on_gpu or table.stream)
+        if is_in_host_memory and len(blocks) >= _MIN_STAGED_BLOCKS and self._n_threads > 1:
+            self._stage_blocks(read, blocks, max(_STAGED_BYTES, row_bytes), consume)
             return
         for block in blocks:
             values = read(block)
@@ -151,7 +154,6 @@ class TableReader(bins.Binner):
 
     def _stage_blocks(
         self,
-        table: Table,
         read: Callable[[slice], AnyArray],
         blocks: list[slice],
         block_bytes: int,
@@ -161,9 +163,8 @@ class TableReader(bins.Binner):
         gpu = self._gpu
         uploaded = [cupy.cuda.Event(disable_timing=True) for _ in self._staging]
 
-        def stage(taken: tuple[slice, AnyArray | None], worker: int) -> None:
-            block, values = taken
-            values = read(block) if values is None else values
+        def stage(block: slice, worker: int) -> None:
+            values = read(block)
             with gpu.current():
                 if len(self._staging[worker]) < block_bytes:  # slow, so others work meanwhile
                     self._staging[worker] = gpu.pinned(block_bytes)
@@ -175,9 +176,7 @@ class TableReader(bins.Binner):
                 uploaded[worker].record(gpu.stream)
                 consume(on_device, block.start)
 
-        # A stream must be read in order, and so as each block is taken.
-        taken = ((block, read(block) if table.stream else None) for block in blocks)
-        for_each(stage, taken, min(self._n_threads, 1 + len(blocks) // _MIN_STAGED_BLOCKS))
+        for_each(stage, blocks, min(self._n_threads, 1 + len(blocks) // _MIN_STAGED_BLOCKS))
         gpu.stream.synchronize()
 
 
