@@ -542,5 +542,6 @@ class Barrier(Struct):
     """Where processes wait for each other. The count of their arrivals only ever grows."""
 
     arrivals: Pointer[Int64]
+    n_processes: Int64
     n_awaited: Int64
     is_open: Int64

@@ -27,6 +27,8 @@ _MAX_CELLS = 1 << 20  # of the counts that `select_keys` sums in one step
 class Peers:
     """Collectives over `send` and `receive`, which a subclass provides: ordered, and buffered."""
 
+    shared: Any = None  # the `SharedMemory` of processes that are all on one host
+
     def __init__(self, rank: int, count: int) -> None:
         self.rank, self.count = rank, count
         self._n_paired = 1 << (count.bit_length() - 1)

@@ -26,9 +26,9 @@ class SharedMemory:
     """A slot for each worker's values, and one for the result."""
 
     def __init__(self, memory: AnyArray, peers: Any) -> None:
-        self._peers, self._barrier = peers, Barrier(arrivals=memory[:8].view(np.int64))
-        self._has_finished = memory[8:9]
-        self._slots = memory[_HEADER_BYTES:].reshape(peers.count + 1, _SLOT_BYTES)
+        self._peers, self._has_finished = peers, memory[8:9]
+        self.barrier = Barrier(arrivals=memory[:8].view(np.int64), n_processes=peers.count)
+        self.slots = memory[_HEADER_BYTES:].reshape(peers.count + 1, _SLOT_BYTES)
 
     @classmethod
     def open(cls, peers: Any) -> "SharedMemory | None":
@@ -52,7 +52,7 @@ class SharedMemory:
     def reduce(self, values: AnyArray, join: np.ufunc) -> AnyArray:
         """Each worker joins a share of everyone's values."""
         flat, rank, count = values.ravel(), self._peers.rank, self._peers.count
-        results, slots = np.empty_like(flat), self._slots.view(flat.dtype)
+        results, slots = np.empty_like(flat), self.slots.view(flat.dtype)
         for span in spans(len(flat), slots.shape[1]):
             size = span.stop - span.start
             share = slice(size * rank // count, size * (rank + 1) // count)
@@ -66,12 +66,14 @@ class SharedMemory:
     def finish(self) -> None:
         self._has_finished[0] = True
 
-    def _meet(self) -> None:
-        barrier, n_arrivals = self._barrier, 1
-        barrier.update(n_awaited=barrier.n_awaited + self._peers.count)
-        while not wait_at(barrier, n_arrivals):
+    def keep_waiting(self) -> None:
+        """Wait at the barrier, having arrived. Raise if another worker never will."""
+        while not wait_at(self.barrier, 0):
             self._peers.check()
-            if self._has_finished[0] and not wait_at(barrier, 0):
+            if self._has_finished[0] and not wait_at(self.barrier, 0):
                 raise RuntimeError(FINISHED_EARLY)
-            n_arrivals = 0
             time.sleep(_SLEEP_SECONDS)
+
+    def _meet(self) -> None:
+        if not wait_at(self.barrier, 1):
+            self.keep_waiting()

@@ -17,7 +17,7 @@ from distributed.protocol import Serialized
 
 from gbdt_sk._peers import Peers
 from gbdt_sk._version import __version__
-from gbdt_sk.dask._shared_memory import FINISHED_EARLY, SharedMemory
+from gbdt_sk.dask._shared_memory import FINISHED_EARLY
 
 LINK, POLL, CLOSE = "gbdt_sk_link", "gbdt_sk_poll", "gbdt_sk_close"
 CLIENT = -1  # the rank that stands for the client
@@ -61,7 +61,6 @@ class Communicator(Peers):
         self._partners: set[int] = set()
         self._writers: list[asyncio.Task[None]] = []
         self._failure = ""
-        self.shared: SharedMemory | None = None
         self._events: deque[Any] = deque()
         self._is_urgent = asyncio.Event()
 

@@ -17,7 +17,6 @@ from gbdt_sk._backends.cpu.predict import linear_leaves
 from gbdt_sk._backends.cpu.predict.shap import SHAP_ROWS, explain_rows, intervene_in_rows
 from gbdt_sk._backends.cpu.predict.tiles import TILE_ROWS, Tiling, predict_tiles
 from gbdt_sk._backends.cpu.predict.walk import LINK_TASK_ROWS, WALK_ROWS, link_scores, predict_rows
-from gbdt_sk._backends.cpu.runtime import barrier  # noqa: F401 (so that wheels carry its kernel)
 from gbdt_sk._backends.cpu.runtime.kernel import Kernel, prepare_all
 from gbdt_sk._backends.cpu.runtime.thread_pool import ThreadPool
 from gbdt_sk._backends.folds import FoldsTrainer

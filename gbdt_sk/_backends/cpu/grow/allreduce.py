@@ -2,19 +2,35 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from gbdt_sk._backends.allreduce import AllReduce
+from gbdt_sk._backends.cpu.grow import shared_sums
 from gbdt_sk._backends.cpu.grow.histogram import FEATURE_CELLS, padded_features
-from gbdt_sk._backends.cpu.grow.state import Grower
+from gbdt_sk._backends.cpu.grow.state import Grower, SharedSums
 from gbdt_sk._backends.cpu.grow.tree import grow_trees
+from gbdt_sk._backends.cpu.runtime.barrier import wait_at_barrier
 from gbdt_sk._backends.cpu.runtime.kernel import Callback
 from gbdt_sk._backends.growth import histograms_per_slot
 from gbdt_sk._backends.maths.scales import gradient_quantity, wide_scale
 from gbdt_sk._backends.protocol import TreeProblem
 from gbdt_sk._data.weights import REPEATED
 from gbdt_sk._peers import as_keys, from_keys, select_keys
+
+
+def _describe_sums(shared: Any, rank: int, waiting: Callback) -> SharedSums:
+    slots = shared.slots.view(np.int64)
+    return SharedSums(
+        barrier=shared.barrier.memory,
+        slots=slots,
+        slot_cells=slots.shape[1],
+        rank=rank,
+        step_kernel=shared_sums.take_step.address,
+        barrier_kernel=wait_at_barrier.address,
+        waiting_callback=waiting.address,
+    )
 
 
 class CpuAllReduce(AllReduce):
@@ -42,6 +58,10 @@ class CpuAllReduce(AllReduce):
         steps = {"grades": self.sum_grades, "histogram": self._sum_histograms, "leaf": on_leaves}
         callbacks = {name: Callback(partial(guard, each)) for name, each in steps.items()}
         grower.update(**{f"{name}_callback": each.address for name, each in callbacks.items()})
+        if shared := self._peers.shared:
+            waiting = Callback(partial(guard, shared.keep_waiting))
+            sums = _describe_sums(shared, self._peers.rank, waiting)
+            grower.update(histogram_callback=shared_sums.sum_histograms.address, shared_sums=sums)
         grow_trees(grower)
         if errors:
             raise errors.pop()

@@ -3,7 +3,7 @@
 from gbdt_sk._backends.cpu.runtime import inline, subroutine
 from gbdt_sk._backends.cpu.runtime.intrinsics import struct_address
 from gbdt_sk._backends.cpu.runtime.thread_pool import TaskQueue, run_tasks
-from gbdt_sk._backends.layout import Growth, Node, RangeTest, Scales
+from gbdt_sk._backends.layout import Barrier, Growth, Node, RangeTest, Scales
 from gbdt_sk._backends.maths.primitives import quotient
 from gbdt_sk._backends.structs import Float64, Int32, Int64, Pointer, Struct, UInt8, UInt32, UInt64
 
@@ -70,6 +70,21 @@ class TreeBatch(Struct):
     category_sets: Pointer[UInt32]
 
 
+class SharedSums(Struct):
+    """How the processes of one host sum their histograms; see shared_sums.py."""
+
+    barrier: Pointer[Barrier]
+    slots: Pointer[Int64]  # [process, and then the result][cell]
+    slot_cells: Int64
+    rank: Int64
+    step: Int64
+    first_strip: Int64
+    n_strips: Int64
+    step_kernel: Int64
+    barrier_kernel: Int64
+    waiting_callback: Int64  # takes over a long wait
+
+
 class Grower(Struct):
     """One tree's growth. histogram.py describes the histograms."""
 
@@ -96,6 +111,7 @@ class Grower(Struct):
     histograms: Pointer[Int64]
     is_wide: Pointer[UInt8]  # [slot]
     sparse_histograms: SparseHistograms
+    shared_sums: SharedSums
     residuals: Pointer[Float64]  # these two are scratch for finding quantiles
     residual_weights: Pointer[Int64]
     batch: Pointer[Int64]
