@@ -106,19 +106,20 @@ class BinnedData:
     by_rows: Any = None  # [block][row][feature in block]
     by_columns: Any = None  # [feature][row], if there is room
     sparse: SparseBins | None = None  # in place of both
+    row_bytes: int = 0  # see `DeviceData`
 
     def where(self, xp: Arrays, keep: BoolArray, data: EncodedData) -> "BinnedData":
         """Copy the bins of some of these rows on the device. `data` has those rows."""
         rows = xp.ascontiguousarray(np.flatnonzero(keep))
         if self.sparse is not None:
             return replace(self, data=data, sparse=_take_sparse(xp, self.sparse, rows))
-        by_rows = empty_bins(xp, len(rows), len(self.cuts.cuts))
+        by_rows = empty_bins(xp, len(rows), len(self.cuts.cuts), self.row_bytes)
         self.by_rows.take(rows, axis=1, out=by_rows)
         if self.by_columns is None:
-            return BinnedData(data, self.cuts, by_rows)
+            return replace(self, data=data, by_rows=by_rows)
         by_columns = empty_columns(xp, len(rows), len(self.by_columns))
         self.by_columns.take(rows, axis=1, out=by_columns)
-        return BinnedData(data, self.cuts, by_rows, by_columns)
+        return replace(self, data=data, by_rows=by_rows, by_columns=by_columns)
 
 
 def _take_sparse(xp: Arrays, sparse: SparseBins, rows: Any) -> SparseBins:
@@ -143,19 +144,23 @@ class Binner(ABC):
     @abstractmethod
     def bin_sparse(self, table: Table, cuts: BinCuts) -> SparseBins: ...
 
+    def choose_row_bytes(self, table: Table) -> int:
+        """Return `DeviceData.row_bytes`. Only the CPU's kernels read any other than zero."""
+        return 0
+
     def bin(self, data: EncodedData, cuts: BinCuts, sparse: bool) -> BinnedData:
         xp, table = self.arrays, data.table
         if sparse:
             return BinnedData(data, cuts, sparse=self.bin_sparse(table, cuts))
-        shape = table.n_rows, table.n_columns
-        bins, columns = empty_bins(xp, *shape), None
-        fields = {"bins": bins}
+        shape, width = (table.n_rows, table.n_columns), self.choose_row_bytes(table)
+        bins, columns = empty_bins(xp, *shape, width), None
+        fields = {"bins": bins, "row_bytes": width}
         if table.stream is None or count_values(table) <= MAX_STREAMED_COLUMN_CELLS:
             columns = empty_columns(xp, *shape)
             fields |= {"columns": columns, "with_columns": True}
         padded = xp.ascontiguousarray(cuts.padded)
         self.bin_dense(table, slice(0, table.n_rows), n_rows=table.n_rows, cuts=padded, **fields)
-        return BinnedData(data, cuts, bins, columns)
+        return BinnedData(data, cuts, bins, columns, row_bytes=width)
 
     def bin_blocks(
         self, prediction: Prediction, cuts: BinCuts, table: Table, max_rows: int, max_values: int

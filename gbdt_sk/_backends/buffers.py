@@ -30,13 +30,17 @@ def aligned(xp: Arrays, shape: tuple[int, ...], dtype: Any = np.float64) -> Any:
     return memory[skipped : skipped + size].reshape(shape)
 
 
-def empty_bins(xp: Arrays, n_rows: int, n_features: int) -> Any:
-    return aligned(xp, (count_blocks(n_features), n_rows, layout.BLOCK_FEATURES), np.uint8)
+def empty_bins(xp: Arrays, n_rows: int, n_features: int, row_bytes: int = 0) -> Any:
+    """Return [block][row][feature in block] bytes. With `row_bytes`, one block has them all."""
+    shape = count_blocks(n_features), n_rows, layout.BLOCK_FEATURES
+    shape = (1, n_rows, row_bytes) if row_bytes else shape
+    size = math.prod(shape)  # the CPU may read a block's width from any row
+    return aligned(xp, (size + layout.BLOCK_FEATURES,), np.uint8)[:size].reshape(shape)
 
 
 def count_training_bytes(n_rows: int, n_features: int) -> int:
     """Return the least that growing trees holds: each row's bins, score, quantities and places."""
-    return n_rows * (count_blocks(n_features) * layout.BLOCK_FEATURES + 40)
+    return n_rows * (n_features + 40)
 
 
 def empty_columns(xp: Arrays, n_rows: int, n_features: int) -> Any:

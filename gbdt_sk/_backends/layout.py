@@ -254,6 +254,7 @@ class DeviceData(Struct):
     count_bits: Int64  # the rows, repeats counted, are fewer than 2 ** count_bits
     chunk_rows: Int64  # how many rows may be added into one narrow cell
     bins: Pointer[UInt8]
+    row_bytes: Int64  # if not zero, the bins are [row][feature], and not in blocks
     has_columns: Int64
     columns: Pointer[UInt8]  # the bins again, [feature][row]
     sparse: SparseBins
@@ -329,6 +330,7 @@ class Binning(Struct):
     n_rows: Int64  # of `bins`
     cuts: Pointer[Float64]  # [feature][N_BINS], padded with infinity
     bins: Pointer[UInt8]
+    row_bytes: Int64  # see `DeviceData`
     with_columns: Int64
     columns: Pointer[UInt8]
 
@@ -371,6 +373,7 @@ class Prediction(Struct):
     n_trees: Int64
     wants_leaves: Int64
     bins: Pointer[UInt8]
+    row_bytes: Int64  # always zero, but rows are walked as those of `DeviceData` are
     sparse: SparseBins
     packed_nodes: Pointer[PackedNode]
     category_sets: Pointer[UInt32]

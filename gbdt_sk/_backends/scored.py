@@ -125,7 +125,7 @@ class ScoredData:
     def attach(self, binned: BinnedData) -> None:
         """Give the rows their bins."""
         if binned.sparse is None:
-            self.rows.update(bins=binned.by_rows)
+            self.rows.update(bins=binned.by_rows, row_bytes=binned.row_bytes)
         else:
             self.rows.update(sparse=binned.sparse)
         if binned.by_columns is not None:

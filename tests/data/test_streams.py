@@ -178,11 +178,21 @@ def test_passes_are_few_and_ask_only_for_what_they_need(tmp_path, monkeypatch, c
     assert passes == [[*FEATURES], [*FEATURES, "y"]]
 
 
-def test_memory_follows_the_bins(tmp_path, monkeypatch):
+@pytest.mark.parametrize("n_columns", [1, 5, 17, 33, 45, 65])
+def test_rows_of_bins_without_padding_grow_the_same_trees(n_columns):
+    X, y = numbers(1500, max(n_columns, 5))
+    table = pa.table({str(at): each for at, each in enumerate(X.T[:n_columns][::-1])})
+    for options in ({"subsample": 0.5}, {"cv": 2}):
+        model = GBDTRegressor(n_estimators=3, **options).fit(ds.dataset(table), y)
+        assert_same_document(model, clone(model).fit(table, y))
+
+
+@pytest.mark.parametrize("n_columns", [5, 17, 33, 64])
+def test_memory_follows_the_bins(n_columns, monkeypatch):
     monkeypatch.setattr(scans, "_MIN_WINDOW_ROWS", 5000)
     monkeypatch.setattr("gbdt_sk._features.cuts.SAMPLE_ROWS", 1000)
     monkeypatch.setattr("gbdt_sk._backends.cpu.tables._BLOCK_CELLS", 0)
-    X, y = numbers(100_000, 64)
+    X, y = numbers(100_000, n_columns)
     dataset = ds.dataset(pa.table({str(at): each for at, each in enumerate(X.T)}))
     model = GBDTRegressor(preset="plain", n_estimators=1, max_depth=1, n_jobs=1).fit(dataset, y)
     tracemalloc.start()

@@ -112,6 +112,16 @@ def bin_column(
         below[row] = below[row] + 1 if values[row] == values[row] else layout.MISSING_BIN
 
 
+@inline
+def locate_bins(
+    data: Binning | layout.DeviceData | layout.Prediction, feature: int
+) -> tuple[int, int]:
+    """Return the place of a feature's first bin, and how far apart its rows are."""
+    block_gap = 0 if data.row_bytes else data.n_rows - 1
+    first = feature + block_gap * (feature & -layout.BLOCK_FEATURES)
+    return first, data.row_bytes or layout.BLOCK_FEATURES
+
+
 @Kernel
 def bin_rows(binning: Binning, task: int) -> None:
     """Bin some dense rows as bytes."""
@@ -123,13 +133,12 @@ def bin_rows(binning: Binning, task: int) -> None:
         bin_column(
             binning, feature, advance(binning.cuts, feature * layout.N_BINS), start, count, below
         )
-        block, lane = feature // layout.BLOCK_FEATURES, feature % layout.BLOCK_FEATURES
-        bins = advance(binning.bins, (block * binning.n_rows + first_row) * layout.BLOCK_FEATURES)
-        if lane == 0:  # lanes past the last feature are read too
-            for cell in range(count * layout.BLOCK_FEATURES):
-                bins[cell] = layout.MISSING_BIN
+        first, stride = locate_bins(binning, feature)
+        bins = advance(binning.bins, first + first_row * stride)
+        for cell in range(count * stride if first % stride == 0 else 0):  # padding is read too
+            bins[cell] = layout.MISSING_BIN
         for row in range(count):
-            bins[row * layout.BLOCK_FEATURES + lane] = below[row]
+            bins[row * stride] = below[row]
         if binning.with_columns:
             column = advance(binning.columns, feature * binning.n_rows + first_row)
             for row in range(count):

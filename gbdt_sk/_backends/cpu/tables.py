@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from gbdt_sk._backends import bins
-from gbdt_sk._backends.buffers import describe_block, spans
+from gbdt_sk._backends.buffers import count_blocks, describe_block, spans
 from gbdt_sk._backends.cpu import binning as kernels
 from gbdt_sk._backends.cpu.binning import BINNING_TASK_ROWS
 from gbdt_sk._backends.cpu.runtime.thread_pool import ThreadPool
-from gbdt_sk._backends.layout import SparseBins
+from gbdt_sk._backends.layout import BLOCK_FEATURES, SparseBins
 from gbdt_sk._backends.structs import Arrays
 from gbdt_sk._data import Table
 from gbdt_sk._threads import for_each
@@ -17,6 +17,7 @@ from gbdt_sk._utils import FloatArray, Int64Array
 
 # Bounds what a table that needs converting adds to the peak memory.
 _BLOCK_CELLS = 1 << 21
+_MOST_STREAMED_BYTES = 1.35  # of bins, for each cell
 _SORTED_COLUMNS = kernels.TASK_COLUMNS // 2
 _SORTED_CELLS, _GATHERED_CELLS = 1 << 18, 1 << 15
 
@@ -33,6 +34,14 @@ class CpuBinner(bins.Binner):
 
     def __init__(self, threads: ThreadPool) -> None:
         self._threads = threads
+
+    def choose_row_bytes(self, table: Table) -> int:
+        """Rows that straddle cache lines are slower, so only a stream's do, to save memory."""
+        n_columns = table.n_columns
+        width = min(1 << (n_columns - 1).bit_length(), count_blocks(n_columns) * BLOCK_FEATURES)
+        if table.stream and width > _MOST_STREAMED_BYTES * n_columns:
+            return n_columns
+        return width if width < BLOCK_FEATURES else 0
 
     def bin_dense(self, table: Table, rows: slice, **fields: Any) -> None:
         for block in spans(rows.stop - rows.start, block_rows(table, self._threads.n_threads)):

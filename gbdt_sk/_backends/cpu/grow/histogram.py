@@ -7,6 +7,7 @@ the high and the low sums apart.
 
 import numpy as np
 
+from gbdt_sk._backends.cpu.binning import locate_bins
 from gbdt_sk._backends.cpu.grow.gradients import high_half
 from gbdt_sk._backends.cpu.grow.partition import row_list
 from gbdt_sk._backends.cpu.grow.state import Grower
@@ -25,7 +26,6 @@ from gbdt_sk._backends.structs import Int64, Pointer, UInt8, UInt32
 MIN_GROUP_FEATURES = 4
 FEATURE_CELLS = N_BINS + 8  # so that the features' first bins do not share sets of the cache
 _BLOCK_CELLS = BLOCK_FEATURES * FEATURE_CELLS
-_ROW_WORDS = BLOCK_FEATURES // 8
 # A pass takes as many features as keep its cells in L1, while the next pass's rows come into L2.
 _PASS_FEATURES = 16
 _PASS_ROWS = 512
@@ -69,28 +69,35 @@ def cells_of(grower: Grower, slot: int, plane: int, feature: int) -> Pointer[Int
 
 
 @inline
+def _read_words(bins: Pointer[UInt8], place: int, width: int) -> tuple[int, int]:
+    words = intrinsics.pointer_at(advance(bins, place), np.int64)
+    return words[0], words[int(width > 8)]
+
+
+@inline
 def _add_rows(
     cells: Pointer[Int64],
-    words: Pointer[Int64],
+    bins: Pointer[UInt8],
+    stride: int,
     packed: Pointer[Int64],
     rows: Pointer[UInt32],
     count: int,
-    later: tuple[Pointer[UInt32], Pointer[Int64], int],
+    later: tuple[Pointer[UInt32], Pointer[UInt8], int],
     width: int,
 ) -> None:
     """Add `count` rows into `width` features, whose bins are the bytes of one or two words.
 
     On many machines a load waits for the addresses of all earlier stores. So a row is loaded a
     turn ahead, and its bins are shifted out of registers. `later` has the rows to fetch from memory
-    meanwhile, the array to fetch them from, and its words for each row.
+    meanwhile, the array to fetch them from, and its bytes for each row.
     """
-    low, high = words[rows[0] * _ROW_WORDS], words[rows[0] * _ROW_WORDS + (width > 8)]
+    low, high = _read_words(bins, rows[0] * stride, width)
     value, row = packed[rows[0]], rows[1]
     for position in range(count):
-        intrinsics.prefetch(words, rows[position + _PREFETCH_ROWS] * _ROW_WORDS)
+        intrinsics.prefetch(bins, rows[position + _PREFETCH_ROWS] * stride)
         intrinsics.prefetch(packed, rows[position + _PREFETCH_ROWS])
         intrinsics.prefetch_far(later[1], later[0][position] * later[2])
-        next_low, next_high = words[row * _ROW_WORDS], words[row * _ROW_WORDS + (width > 8)]
+        next_low, next_high = _read_words(bins, row * stride, width)
         next_value, row = packed[row], rows[position + 2]
         for lane in range(0, width, 2):
             advance(cells, lane * FEATURE_CELLS)[low & 255] += value
@@ -103,6 +110,7 @@ def _add_rows(
 def _add_part(
     cells: Pointer[Int64],
     bins: Pointer[UInt8],
+    stride: int,
     packed: Pointer[Int64],
     rows: Pointer[UInt32],
     count: int,
@@ -111,18 +119,18 @@ def _add_part(
     for done in range(0, count, _PASS_ROWS):
         some, n_rows = advance(rows, done), lesser(_PASS_ROWS, count - done)
         for lane in range(0, n_features, _PASS_FEATURES):
-            pass_cells = advance(cells, lane * FEATURE_CELLS)
-            words = intrinsics.pointer_at(advance(bins, lane), np.int64)
+            pass_cells, own = advance(cells, lane * FEATURE_CELLS), advance(bins, lane)
             ahead = advance(some, _PASS_ROWS if done + _PASS_ROWS < count else 4 * _PREFETCH_ROWS)
-            later = ahead, packed if lane else words, 1 if lane else _ROW_WORDS
+            fetched = intrinsics.pointer_at(packed, np.uint8) if lane else own
+            later = ahead, fetched, 8 if lane else stride
             if n_features - lane > 12:  # constant widths unroll
-                _add_rows(pass_cells, words, packed, some, n_rows, later, 16)
+                _add_rows(pass_cells, own, stride, packed, some, n_rows, later, 16)
             elif n_features - lane > 8:
-                _add_rows(pass_cells, words, packed, some, n_rows, later, 12)
+                _add_rows(pass_cells, own, stride, packed, some, n_rows, later, 12)
             elif n_features - lane > 4:
-                _add_rows(pass_cells, words, packed, some, n_rows, later, 8)
+                _add_rows(pass_cells, own, stride, packed, some, n_rows, later, 8)
             else:
-                _add_rows(pass_cells, words, packed, some, n_rows, later, 4)
+                _add_rows(pass_cells, own, stride, packed, some, n_rows, later, 4)
 
 
 @subroutine
@@ -165,9 +173,8 @@ def build_histogram(grower: Grower, task: int) -> None:
     count = node.start + (node.stop - node.start) * (part + 1) // build.n_parts - start
     first_feature = group * grower.group_features
     n_features = lesser(grower.group_features, growth.n_features - first_feature)
-    block, first_lane = first_feature // BLOCK_FEATURES, first_feature % BLOCK_FEATURES
-    bins = advance(growth.train.bins, block * growth.train.n_rows * BLOCK_FEATURES + first_lane)
-    rows = advance(row_list(growth, node), start)
+    first_bin, stride = locate_bins(growth.train, first_feature)
+    bins, rows = advance(growth.train.bins, first_bin), advance(row_list(growth, node), start)
 
     own_cells = stack_array(_BLOCK_CELLS, np.int64)
     locks = advance(grower.locks, (index * n_groups + group) * LOCK_WORDS)
@@ -181,7 +188,7 @@ def build_histogram(grower: Grower, task: int) -> None:
             for bin in range(padded_bins(growth, first_feature + lane)):
                 cells[lane * FEATURE_CELLS + bin] = 0
         values = packed if plane < growth.n_planes else growth.counts
-        _add_part(cells, bins, values, rows, count, n_features)
+        _add_part(cells, bins, stride, values, rows, count, n_features)
         for lane in range(n_features):
             _cumulate(
                 advance(cells, lane * FEATURE_CELLS), padded_bins(growth, first_feature + lane)

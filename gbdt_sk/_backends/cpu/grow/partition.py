@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gbdt_sk._backends.cpu.binning import locate_bins
 from gbdt_sk._backends.cpu.grow.state import Grower, Span, run_kernel
 from gbdt_sk._backends.cpu.predict.walk import prefetch_row
 from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array, subroutine
@@ -13,8 +14,8 @@ from gbdt_sk._backends.cpu.runtime.intrinsics import (
     store_selected,
     struct_address,
 )
-from gbdt_sk._backends.layout import BLOCK_FEATURES, MISSING_BIN, N_BINS, Growth, Node
-from gbdt_sk._backends.maths.binning import first_bin_of, side_of_bin, sparse_side
+from gbdt_sk._backends.layout import MISSING_BIN, N_BINS, Growth, Node
+from gbdt_sk._backends.maths.binning import side_of_bin, sparse_side
 from gbdt_sk._backends.maths.primitives import lesser
 from gbdt_sk._backends.structs import Int64, Pointer, UInt8, UInt32
 
@@ -98,10 +99,11 @@ def find_sides(grower: Grower, span: Span, sides: Pointer[UInt8]) -> None:
             prefetch_row(sparse, rows, position, count)
             sides[position] = sparse_side(sparse, packed_node, growth.category_sets, rows[position])
     elif not growth.train.has_columns:
-        column = advance(growth.train.bins, first_bin_of(growth.train, packed_node.feature))
+        first, stride = locate_bins(growth.train, int(packed_node.feature))
+        column = advance(growth.train.bins, first)
         for position in range(count):
-            prefetch_far(column, rows[position + _PREFETCH_ROWS] * BLOCK_FEATURES)
-            sides[position] = column[rows[position] * BLOCK_FEATURES]
+            prefetch_far(column, rows[position + _PREFETCH_ROWS] * stride)
+            sides[position] = column[rows[position] * stride]
         _bins_to_sides(growth, span.node, sides, count)
     else:
         column = advance(growth.train.columns, packed_node.feature * growth.train.n_rows)

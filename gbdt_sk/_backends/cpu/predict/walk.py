@@ -4,6 +4,7 @@ import numpy as np
 
 from gbdt_sk._backends import layout
 from gbdt_sk._backends.buffers import count_results
+from gbdt_sk._backends.cpu.binning import locate_bins
 from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, stack_array
 from gbdt_sk._backends.cpu.runtime.intrinsics import pointer_at, prefetch
 from gbdt_sk._backends.maths.binning import walk_sparse
@@ -43,16 +44,14 @@ def walk_rows(
             row = rows[position]
             leaves[position] = walk_sparse(packed_nodes, root, data.sparse, category_sets, row)
         return
-    bins, n_rows = data.bins, data.n_rows
     for position in range(count):
         leaves[position] = root
     for _ in range(depth):
         moved = 0
         for position in range(count):
             packed_node = packed_nodes[leaves[position]]
-            block = packed_node.feature // layout.BLOCK_FEATURES
-            lane = packed_node.feature % layout.BLOCK_FEATURES
-            bin = bins[(block * n_rows + rows[position]) * layout.BLOCK_FEATURES + lane]
+            first, stride = locate_bins(data, int(packed_node.feature))
+            bin = data.bins[first + rows[position] * stride]
             child = packed_node.left + side_of(packed_node, bin)
             moved |= child ^ leaves[position]
             leaves[position] = child
