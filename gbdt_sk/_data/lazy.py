@@ -163,7 +163,8 @@ def _open_stream(
     scan: Scan, n_rows: int, features: list[str], beside: list[str], reading: Reading
 ) -> tuple[Source, nw.DataFrame[Any]]:
     """Return the features, and the columns `beside` them."""
-    size, schema, pieces = count_window_rows(len(features)), scan.empty.schema, list[Any]()
+    size, schema = count_window_rows(len(features), n_rows), scan.empty.schema
+    pieces = list[Any]()
     plain = {name for name, dtype in schema.items() if isinstance(dtype, NUMPY_NUMBERS)}
 
     def as_window(frame: nw.DataFrame[Any]) -> Window:

@@ -15,6 +15,7 @@ import numpy as np
 from gbdt_sk._utils import AnyArray, cached_property
 
 _WINDOW_CELLS, _MIN_WINDOW_ROWS = 1 << 21, 1 << 12
+_WINDOWS_PER_TABLE = 256
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
 
@@ -105,8 +106,11 @@ class Scan(ABC):
     def _join(self, frames: list[Any]) -> Any: ...
 
 
-def count_window_rows(n_columns: int) -> int:
-    return max(_WINDOW_CELLS // max(n_columns, 1), _MIN_WINDOW_ROWS)
+def count_window_rows(n_columns: int, n_rows: int | None = None) -> int:
+    """A table's windows are smaller if it is known to be, since several are held at once."""
+    most = _WINDOW_CELLS // max(n_columns, 1)
+    share = most if n_rows is None else min(max(n_rows // _WINDOWS_PER_TABLE, most // 4), most)
+    return max(share, _MIN_WINDOW_ROWS)
 
 
 def cut_into_windows(lengths: Sequence[int], most_rows: int) -> list[int]:
