@@ -17,7 +17,7 @@ from gbdt_sk._utils import FloatArray, Int64Array
 
 # Bounds what a table that needs converting adds to the peak memory.
 _BLOCK_CELLS = 1 << 21
-_MOST_STREAMED_BYTES = 1.35  # of bins, for each cell
+STREAMED_BYTES_PER_CELL = 1.35  # the most that the bins of a large stream take
 _SORTED_COLUMNS = kernels.TASK_COLUMNS // 2
 _SORTED_CELLS, _GATHERED_CELLS = 1 << 18, 1 << 15
 
@@ -39,7 +39,7 @@ class CpuBinner(bins.Binner):
         """Rows that straddle cache lines are slower, so only a stream's do, to save memory."""
         n_columns = table.n_columns
         width = min(1 << (n_columns - 1).bit_length(), count_blocks(n_columns) * BLOCK_FEATURES)
-        if table.stream and width > _MOST_STREAMED_BYTES * n_columns:
+        if table.stream and width > STREAMED_BYTES_PER_CELL * n_columns:
             return n_columns
         return width if width < BLOCK_FEATURES else 0
 

@@ -6,14 +6,20 @@ import numpy as np
 
 from gbdt_sk._backends.cpu.grow import gradients, leaves, quantiles, sparse_search, symmetric
 from gbdt_sk._backends.cpu.grow import histogram as histograms
-from gbdt_sk._backends.cpu.grow.partition import CURSOR_STRIDE, SPAN_ROWS, partition_span
+from gbdt_sk._backends.cpu.grow.partition import (
+    CURSOR_STRIDE,
+    SPAN_ROWS,
+    copy_column,
+    partition_span,
+)
 from gbdt_sk._backends.cpu.grow.scan import VECTOR
 from gbdt_sk._backends.cpu.grow.sparse_histogram import find_group_starts
 from gbdt_sk._backends.cpu.grow.sparse_partition import Transposition, list_by_cell, toggle_marks
 from gbdt_sk._backends.cpu.grow.split import search_group
-from gbdt_sk._backends.cpu.grow.state import Build, Grower, Span, SparseHistograms
+from gbdt_sk._backends.cpu.grow.state import Build, Grower, KeptColumns, Span, SparseHistograms
 from gbdt_sk._backends.cpu.runtime import Kernel
 from gbdt_sk._backends.cpu.runtime.thread_pool import ThreadPool
+from gbdt_sk._backends.cpu.tables import STREAMED_BYTES_PER_CELL
 from gbdt_sk._backends.growth import allocate_growths, histograms_per_slot
 from gbdt_sk._backends.layout import TESTED_ROWS, Growth, RangeTest, TreeRules
 from gbdt_sk._backends.protocol import TreeProblem
@@ -42,7 +48,25 @@ def make_growers(
         # Only one of the rules is used at a time, so they share the largest's histograms.
         pool = np.empty(max(_count_pool_words(each, bool(columns)) for each in growths), np.int64)
         lanes.append([_make_grower(problem, each, threads, pool, columns) for each in growths])
+        kept = _make_kept_columns(problem, n_lanes)
+        for grower in lanes[-1]:
+            grower.update(kept=kept.memory)
+            grower.hold(kept)
     return [*map(list, zip(*lanes, strict=True))]
+
+
+def _make_kept_columns(problem: TreeProblem, n_lanes: int) -> KeptColumns:
+    binned, n_rows = problem.binned, problem.train.rows.n_rows
+    if problem.has_sparse_bins or binned.by_columns is not None:
+        return KeptColumns()
+    n_features, (n_blocks, _, width) = len(binned.cuts.cuts), binned.by_rows.shape
+    n_spare = max(int(STREAMED_BYTES_PER_CELL * n_features) - n_blocks * width, 0) // n_lanes
+    return KeptColumns(
+        n_spare=n_spare,
+        places=np.full(n_features, -1, np.int32),
+        columns=np.empty((n_spare, n_rows), np.uint8),
+        copy_kernel=copy_column.address,
+    )
 
 
 def _count_pool_words(growth: Growth, is_sparse: bool) -> int:

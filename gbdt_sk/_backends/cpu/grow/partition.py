@@ -22,6 +22,7 @@ from gbdt_sk._backends.structs import Int64, Pointer, UInt8, UInt32
 SPAN_ROWS = 8192  # the most that a task takes
 _PREFETCH_ROWS = 96
 _CACHED_ROWS = 1 << 16
+_KEPT_SHARE = 4
 _BYTES_TO_BITS = 0x0102040810204080  # moves each byte's lowest bit into the highest byte
 CURSOR_STRIDE = 8  # a cache line for each node's pair
 
@@ -98,7 +99,7 @@ def find_sides(grower: Grower, span: Span, sides: Pointer[UInt8]) -> None:
         for position in range(count):
             prefetch_row(sparse, rows, position, count)
             sides[position] = sparse_side(sparse, packed_node, growth.category_sets, rows[position])
-    elif not growth.train.has_columns:
+    elif not growth.train.has_columns and grower.kept[0].places[packed_node.feature] < 0:
         first, stride = locate_bins(growth.train, int(packed_node.feature))
         column = advance(growth.train.bins, first)
         for position in range(count):
@@ -106,7 +107,10 @@ def find_sides(grower: Grower, span: Span, sides: Pointer[UInt8]) -> None:
             sides[position] = column[rows[position] * stride]
         _bins_to_sides(growth, span.node, sides, count)
     else:
-        column = advance(growth.train.columns, packed_node.feature * growth.train.n_rows)
+        columns, place = growth.train.columns, int(packed_node.feature)
+        if not growth.train.has_columns:
+            columns, place = grower.kept[0].columns, grower.kept[0].places[place]
+        column = advance(columns, place * growth.train.n_rows)
         is_far = growth.train.n_rows > _CACHED_ROWS
         for position in range(count if is_far else 0):
             prefetch_far(column, rows[position + _PREFETCH_ROWS])
@@ -114,6 +118,26 @@ def find_sides(grower: Grower, span: Span, sides: Pointer[UInt8]) -> None:
         for position in range(0 if is_far else count):
             sides[position] = column[rows[position]]
         _bins_to_sides(growth, span.node, sides, count)
+
+
+@Kernel
+def copy_column(grower: Grower, task: int) -> None:
+    data, kept = grower.growth.train, grower.kept[0]
+    first, stride = locate_bins(data, kept.feature)
+    column = advance(kept.columns, kept.places[kept.feature] * data.n_rows)
+    for row in range(task * SPAN_ROWS, lesser((task + 1) * SPAN_ROWS, data.n_rows)):
+        column[row] = data.bins[first + row * stride]
+
+
+@inline
+def keep_column(grower: Grower, node: Node) -> None:
+    """Copy out the bins that split a large node, if there is room. They will likely split again."""
+    kept, n_rows = grower.kept[0], grower.growth.train.n_rows
+    is_large = _KEPT_SHARE * (node.stop - node.start) >= grower.n_sampled
+    if kept.n_spare and is_large and kept.places[node.split.feature] < 0:
+        kept.n_spare -= 1
+        kept.feature, kept.places[node.split.feature] = node.split.feature, kept.n_spare
+        run_kernel(grower, kept.copy_kernel, (n_rows + SPAN_ROWS - 1) // SPAN_ROWS)
 
 
 @Kernel

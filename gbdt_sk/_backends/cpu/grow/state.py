@@ -70,6 +70,16 @@ class TreeBatch(Struct):
     category_sets: Pointer[UInt32]
 
 
+class KeptColumns(Struct):
+    """Where there is no room for all the bins by columns, those of the first features to split."""
+
+    n_spare: Int64
+    places: Pointer[Int32]  # [feature]; -1 if it has none
+    columns: Pointer[UInt8]  # [place][row]
+    feature: Int64  # the one being copied
+    copy_kernel: Int64
+
+
 class SharedSums(Struct):
     """How the processes of one host sum their histograms; see shared_sums.py."""
 
@@ -112,6 +122,7 @@ class Grower(Struct):
     is_wide: Pointer[UInt8]  # [slot]
     sparse_histograms: SparseHistograms
     shared_sums: SharedSums
+    kept: Pointer[KeptColumns]
     residuals: Pointer[Float64]  # these two are scratch for finding quantiles
     residual_weights: Pointer[Int64]
     batch: Pointer[Int64]

@@ -12,7 +12,7 @@ from gbdt_sk._backends.cpu.grow.histogram import (
     padded_features,
 )
 from gbdt_sk._backends.cpu.grow.nodes import add_leaf, apply_split, drop_work_ahead, work_ahead
-from gbdt_sk._backends.cpu.grow.partition import CURSOR_STRIDE, add_spans, run_spans
+from gbdt_sk._backends.cpu.grow.partition import CURSOR_STRIDE, add_spans, keep_column, run_spans
 from gbdt_sk._backends.cpu.grow.state import N_COUNTERS, Grower, count_spans, run_kernel
 from gbdt_sk._backends.cpu.runtime import Kernel, advance, inline, subroutine
 from gbdt_sk._backends.cpu.runtime.intrinsics import atomic_add, call_kernel, struct_address
@@ -203,6 +203,7 @@ def _partition_batch(grower: Grower, count: int) -> None:
         index, cursors = grower.batch[position], position * CURSOR_STRIDE
         grower.cursors[cursors] = nodes[index].start
         grower.cursors[cursors + 1] = nodes[index].stop
+        keep_column(grower, nodes[index])
         n_spans = add_spans(grower, index, cursors, n_spans)
     run_spans(grower, grower.partition_kernel, n_spans)
     for position in range(count):
