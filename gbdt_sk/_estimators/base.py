@@ -3,12 +3,8 @@
 import copy
 import inspect
 import os
-import time
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
@@ -16,37 +12,32 @@ from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from gbdt_sk._backends import Context, draw_seed, resolve_context, select
-from gbdt_sk._backends.buffers import count_training_bytes
+from gbdt_sk._backends import Context, select
 from gbdt_sk._backends.protocol import Backend, on_host, open_source
 from gbdt_sk._data import Source, is_on_gpu
 from gbdt_sk._data.labelled import CheckedData, RawData
-from gbdt_sk._data.lazy import Reading, beside_batches, open_lazy
-from gbdt_sk._data.messages import warn_user
+from gbdt_sk._data.lazy import beside_batches
 from gbdt_sk._data.names import headers_of, match_headers
 from gbdt_sk._data.targets import read_groups, read_offsets, read_queries, read_vector, read_weights
 from gbdt_sk._estimators import parameters
-from gbdt_sk._estimators.alignment import align_columns
 from gbdt_sk._estimators.constructors import CommonParameters
 from gbdt_sk._estimators.docstrings import fill_docstring
 from gbdt_sk._estimators.foreign_names import advise, checks_keywords, is_foreign
 from gbdt_sk._estimators.labels import as_scored_labels
+from gbdt_sk._estimators.learning import learn
 from gbdt_sk._estimators.parameters import Allowed
 from gbdt_sk._estimators.saving import save_estimator
-from gbdt_sk._losses import CUSTOM, loss_types
+from gbdt_sk._losses import CUSTOM
 from gbdt_sk._model.document import read_model, stamp, unstamp, write_model
 from gbdt_sk._model.files import require
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import Forest
 from gbdt_sk._model.plain_form import plain_form
 from gbdt_sk._peers import ALONE, RowPartition
-from gbdt_sk._predict.conformal import with_signs
 from gbdt_sk._predict.predictor import Predictor
-from gbdt_sk._training.constraints import monotonic_columns, warn_of_ambiguous_columns
-from gbdt_sk._training.folds import are_new_rows, digest_training_rows
+from gbdt_sk._training.constraints import monotonic_columns
 from gbdt_sk._training.presets import AUTO
 from gbdt_sk._training.request import FitRequest
-from gbdt_sk._training.state import ProgressStore
 from gbdt_sk._utils import AnyArray, FloatArray
 
 _PICKLED_MODEL = "_gbdt_sk"
@@ -131,7 +122,7 @@ class Booster(CommonParameters, BaseEstimator):
         return self
 
     def _fit(self, given: RawData, given_val: RawData) -> Self:
-        self._set_model(self._learn(given, given_val))
+        self._set_model(learn(self, given, given_val))
         return self
 
     def _check_call(self, given: RawData, given_val: RawData) -> dict[str, Any]:
@@ -146,96 +137,6 @@ class Booster(CommonParameters, BaseEstimator):
         for each in given_val.validation_sets():
             _check_together(given, each, type(self).__name__)
         return params
-
-    def _learn(
-        self,
-        given: RawData,
-        given_val: RawData,
-        store: ProgressStore | None = None,
-        **overrides: Any,
-    ) -> Model:
-        """Check everything, hold the device, and fit. The estimator is left as it was.
-
-        `overrides` are fields of the `FitRequest`.
-        """
-        started, params = time.monotonic(), self._check_call(given, given_val)
-        eval_metrics = parameters.check_eval_metric(self.eval_metric)
-        callbacks = parameters.check_callbacks(self.callbacks)
-        seed = draw_seed(parameters.check_random_state(self.random_state))
-        context = resolve_context(self.device, self.n_jobs, seed)
-        with select(context) as backend, ExitStack() as streams:
-            warm = self._warm_model()
-            reading = Reading(
-                self.verbose, context.n_threads, partial(_check_room, backend), streams
-            )
-            fitted = warm.schema.names if warm else None
-            given = open_lazy(given, "", fitted, reading)
-            train, sets = self._check_data(backend, "", given), []
-            for at, each in enumerate(
-                given_val.validation_sets() if given_val.X is not None else ()
-            ):
-                suffix = f"_val[{at}]" if given_val.has_several_tables else "_val"
-                each = open_lazy(each, suffix, train.source.names, reading)
-                sets.append((each.y, self._check_data(backend, suffix, each)))
-            train, aligned, target_names = align_columns(given.y, train, sets, self._warm_model())
-            train, validations, classes = self._encode_targets(params, train, aligned)
-            request = FitRequest(
-                train=train,
-                given_rows=given.all_rows or RowPartition.alone(train.source.n_rows),
-                validation=validations[-1] if validations else None,
-                watched=tuple(validations[:-1]),
-                classes=classes,
-                categorical_features=self.categorical_features,
-                text_features=getattr(self, "text_features", None),
-                monotonic_cst=getattr(self, "monotonic_cst", None),
-                interaction_cst=getattr(self, "interaction_cst", None),
-                estimator_name=type(self).__name__,
-                verbose=int(self.verbose),
-                warm_model=self._warm_model(),
-                custom_loss=self.loss if callable(self.loss) else None,
-                eval_metrics=eval_metrics,
-                callbacks=callbacks,
-                is_seed_drawn=not isinstance(self.random_state, Integral),
-                started=started,
-                n_scores=loss_types()[params["loss"]].n_scores,
-                store=store,
-            )
-            request = self._with_splits(backend, replace(request, **overrides), given)
-            warn_of_ambiguous_columns(request)
-            request, params = self._going_on(backend, request, params)
-            model = self._fit_model(backend, request, params | {"random_state": context.seed})
-            model = replace(with_signs(model, train, request.warm_model), target_names=target_names)
-            if request.is_batch and warm and model.errors is None:
-                model = replace(model, errors=warm.errors)
-            if request.warm_model and model.core is request.warm_model.core:
-                return model
-            return replace(model, rows_digest=digest_training_rows(backend, request, model.schema))
-
-    def _going_on(
-        self, backend: Backend, request: FitRequest, params: dict[str, Any]
-    ) -> tuple[FitRequest, dict[str, Any]]:
-        """Decide `has_new_rows`. A caller that has set it asks for that in the plain preset too."""
-        warm = request.warm_model
-        if self._batch:
-            if params["n_estimators"] != AUTO:
-                params = params | {"n_estimators": params["n_estimators"] + request.n_warm_rounds}
-            if (
-                request.n_classes
-                and not request.n_targets
-                and not request.train.class_totals(request.n_classes).all()
-            ):
-                request = replace(request, base_score=0.0)  # or an absent class would start at -35
-            return replace(request, is_batch=True, has_new_rows=warm is not None), params
-        if not are_new_rows(backend, request):
-            return replace(request, has_new_rows=False), params
-        if params.get("preset") != "plain" or request.has_new_rows:
-            return replace(request, has_new_rows=True), params
-        warn_user(
-            'The rows have changed, but warm_start with preset="plain" keeps the cut points and '
-            "categories of the first fit, and so cannot learn new ranges or categories. "
-            "partial_fit learns them."
-        )
-        return request, params
 
     def _check_data(self, backend: Backend, suffix: str, given: RawData) -> CheckedData:
         """Return the rows of positive weight, their targets still as the user gave them."""
@@ -449,15 +350,6 @@ class Booster(CommonParameters, BaseEstimator):
         self.__dict__.update(state)
         if document is not None:
             self._load_model(document, state.get("oof_prediction_"))
-
-
-def _check_room(backend: Backend, n_rows: int, n_features: int) -> None:
-    if not backend.can_hold(n_bytes := count_training_bytes(n_rows, n_features)):
-        raise MemoryError(
-            f"The bins and scores of {n_rows:,} rows of {n_features:,} columns need at least "
-            f"{n_bytes / 1e9:.1f} GB, which this device cannot hold. Select fewer rows or columns, "
-            "or use gbdt_sk.dask."
-        )
 
 
 def _check_together(given: RawData, given_val: RawData, name: str) -> None:

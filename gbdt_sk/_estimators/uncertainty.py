@@ -15,7 +15,7 @@ from gbdt_sk._data.weights import describe_weights
 from gbdt_sk._estimators.base import Booster
 from gbdt_sk._estimators.parameters import Allowed
 from gbdt_sk._losses.normal import log_spread
-from gbdt_sk._predict.conformal import find_limits, measure_errors, summarise, with_signs
+from gbdt_sk._predict.conformal import find_limits, find_signed, measure_errors, summarise
 from gbdt_sk._training.calibration import shift
 from gbdt_sk._utils import FloatArray
 
@@ -62,10 +62,10 @@ class Conformal(Booster):
                     [0.0, log_spread(rows.targets - scores[:, 0], scores[:, 1], rows, backend)]
                 )
                 model, scores = shift(model, shifts), scores + shifts
+            if model.classes is None:
+                model = replace(model, signed_targets=find_signed(data, model))
             errors = measure_errors(backend, model, scores, data.targets)
-        self._set_model(
-            replace(with_signs(model, data, model), errors=summarise(errors, len(errors)))
-        )
+        self._set_model(replace(model, errors=summarise(errors, len(errors))))
         return self
 
     def _read_fresh(self, backend: Backend, given: RawData) -> CheckedData:

@@ -6,7 +6,6 @@ least k / (n + 1). So the targets whose errors would be at most that are an inte
 """
 
 import math
-from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -28,10 +27,12 @@ def measure_errors(
     if model.classes is not None:
         rows, classes = np.arange(len(scores)), targets.astype(np.intp)
         return _errors_of_classes(backend, scores)[rows, classes, None]
-    low, high, units = _bands(backend, model, scores)
+    low, middle, high, units = _bands(backend, model, scores)
     targets = np.atleast_2d(targets.T).T[:, : low.shape[1]]
     with np.errstate(over="ignore"):
-        return np.clip(np.maximum(low - targets, targets - high) / units, -_MAX_ERROR, _MAX_ERROR)
+        errors = np.maximum(low - targets, targets - high) / units
+    # Every interval holds its middle, which is often a target where that is zero.
+    return np.where(targets == middle, -_MAX_ERROR, errors).clip(-_MAX_ERROR, _MAX_ERROR)
 
 
 def summarise(errors: FloatArray, most: int) -> Errors:
@@ -41,14 +42,10 @@ def summarise(errors: FloatArray, most: int) -> Errors:
     return Errors(n_rows, np.sort(errors, axis=0)[ranks - 1].T.copy() + 0.0)
 
 
-def with_signs(model: Model, data: CheckedData, earlier: Model | None) -> Model:
-    """Note which targets can be negative. The intervals of the others stop at zero."""
-    if model.classes is not None:
-        return model
+def find_signed(data: CheckedData, earlier: Model | None) -> tuple[int, ...]:
+    """Return the targets that can be negative. The intervals of the others stop at zero."""
     signed = np.flatnonzero(data.source.smallest(data.targets) < 0).tolist()
-    return replace(
-        model, signed_targets=tuple(sorted({*signed, *(earlier.signed_targets if earlier else ())}))
-    )
+    return tuple(sorted({*signed, *(earlier.signed_targets if earlier else ())}))
 
 
 def find_limits(errors: Errors, coverage: float) -> FloatArray:
@@ -67,18 +64,11 @@ def find_intervals(
     backend: Backend, model: Model, scores: FloatArray, limits: FloatArray
 ) -> FloatArray:
     """Return [row][target][low, high]."""
-    low, high, units = _bands(backend, model, scores)
-    middle, loss = 0.5 * low + 0.5 * high, model.loss_settings.loss_type
-    least = np.where(np.isin(range(len(limits)), model.signed_targets), -np.inf, 0.0)
+    low, middle, high, units = _bands(backend, model, scores)
     with np.errstate(over="ignore"):
-        low, high = (
-            np.minimum(low - limits * units, middle),
-            np.maximum(high + limits * units, middle),
-        )
-        high += np.maximum(
-            least - middle, 0.0
-        )  # a prediction below zero is no surer than one at it
-    return np.clip(np.stack([low, high], axis=-1), least[:, None], loss.greatest_target)
+        ends = np.minimum(low - limits * units, middle), np.maximum(high + limits * units, middle)
+    least = _least_targets(model, len(limits))[:, None]
+    return np.clip(np.stack(ends, axis=-1), least, model.loss_settings.loss_type.greatest_target)
 
 
 def find_sets(backend: Backend, scores: FloatArray, limits: FloatArray) -> BoolArray:
@@ -98,8 +88,23 @@ def _errors_of_classes(backend: Backend, scores: FloatArray) -> FloatArray:
     return errors
 
 
+def _least_targets(model: Model, n_targets: int) -> FloatArray:
+    return np.where(np.isin(range(n_targets), model.signed_targets), -np.inf, 0.0)
+
+
 def _bands(backend: Backend, model: Model, scores: FloatArray) -> tuple[FloatArray, ...]:
-    """Return the ends of what has no error, and the unit of an error, each as [row][target]."""
+    """Return the start, middle and end of what has no error, and the unit of an error.
+
+    Each is [row][target]. A band below zero moves up, since it is no surer than one at zero.
+    """
+    low, high, units = _predicted_bands(backend, model, scores)
+    middle = 0.5 * low + 0.5 * high
+    with np.errstate(over="ignore"):
+        rise = np.maximum(_least_targets(model, low.shape[1]) - middle, 0.0)
+        return low + rise, middle + rise, high + rise, units
+
+
+def _predicted_bands(backend: Backend, model: Model, scores: FloatArray) -> tuple[FloatArray, ...]:
     responses, loss = model.responses, model.loss_settings.make_losses(0, model.n_targets)[0]
     predicted = responses.respond(backend, scores, responses.predicted)
     if responses.quantile_ranks is not None:

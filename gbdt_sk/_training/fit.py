@@ -78,7 +78,7 @@ def fit_forest(backend: Backend, request: FitRequest, params: dict[str, Any]) ->
     model, seed = model or run.models[0], settings.random_state
     if request.estimator_kind == SURVIVAL:
         model = with_baseline(backend, model, trained, run, seed)
-    elif not request.observer:  # compat may keep fewer rounds than these errors would describe
+    elif request.keeps_errors:
         model = with_errors(backend, model, run, shifts, seed)
     if request.cv is None:
         return model

@@ -40,6 +40,7 @@ class FitRequest:
     given_rows: RowPartition  # of X, with the rows of weight zero
     validation: CheckedData | None  # the user's own
     classes: AnyArray | None
+    signed_targets: tuple[int, ...]  # see `Model`
     categorical_features: Any
     text_features: Any
     monotonic_cst: Any
@@ -69,6 +70,7 @@ class FitRequest:
     title: str = ""  # of the progress bar
     watched: tuple[CheckedData, ...] = ()  # further validation sets, which are only measured
     observer: ScoreObserver | None = None
+    keeps_errors: bool = True  # of held-out rows, for intervals
     follows_lightgbm: bool = False  # see `follow_lightgbm`
     base_score: float | None = None  # of every output, in place of the best constants
 
@@ -153,6 +155,7 @@ class FitRequest:
             pipeline=pipeline,
             classes=self.classes,
             n_targets=self.n_targets,
+            signed_targets=self.signed_targets,
             has_offset=self.train.offsets is not None,
             has_queries=self.train.queries is not None and bool(self.train.queries.any()),
             resolved_params=settings.as_params(),

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gbdt_sk._estimators.functions import load_model
+from gbdt_sk._estimators.learning import learn
 from gbdt_sk._estimators.trees import GBDTClassifier, GBDTRegressor, TreeBooster
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._utils import AnyArray
@@ -103,13 +104,15 @@ class Translator(BaseEstimator):
                 )
             booster._set_model(replace(model, has_offset=train.offset is not None))
         sets = [each for each in evaluation.sets if not each.is_training] if evaluation else []
-        model = booster._learn(
+        model = learn(
+            booster,
             train.raw(),
             stack_sets(sets),
             has_new_rows=True,
             base_score=translation.base_score,
             follows_lightgbm=translation.follows_lightgbm,
             observer=evaluation.bind if evaluation else None,
+            keeps_errors=not evaluation,  # which may keep fewer rounds than they would describe
             callbacks=[*callbacks, evaluation] if evaluation else callbacks,
         )
         # The offsets belong to the library's own way of predicting, and the loss need not pickle.

@@ -11,6 +11,7 @@ from distributed import get_worker, secede
 
 from gbdt_sk._data.messages import WARNING_RELAY
 from gbdt_sk._estimators.base import Booster
+from gbdt_sk._estimators.learning import learn
 from gbdt_sk._model.fitted import Model
 from gbdt_sk.dask._cluster import choose_device, current_task, is_cancelled
 from gbdt_sk.dask._partitions import Shard
@@ -77,7 +78,7 @@ def _fit(communicator: Communicator, shards: list[Shard], partitions: dict[Any, 
             device=choose_device(estimator.device, local_rank, train.X),
             n_jobs=worker.state.nthreads if estimator.n_jobs is None else estimator.n_jobs,
         )
-        return estimator._learn(train, validation, reporter)
+        return learn(estimator, train, validation, store=reporter)
     except WorkerLostError:
         raise
     except Exception as error:

@@ -61,6 +61,16 @@ def test_a_count_has_no_negative_end(loss):
     assert covered(intervals, counts[6000:]).mean() > 0.88
 
 
+@pytest.mark.parametrize("params", [{}, {"loss": "normal"}], ids=str)
+def test_the_measured_rows_are_covered_no_more_than_asked_where_many_are_zero(params):
+    X, y = numbers(2000, 3)
+    amounts = np.maximum(y - np.median(y), 0)
+    model = GBDTRegressor(preset="plain", n_estimators=30, **params).fit(X, amounts, offset=0)
+    offset = np.where(amounts > 0, 0.0, -9.0 * (X[:, 2] > 0))  # some zeros, predicted far below
+    intervals = model.conformalize(X, amounts, offset=offset).predict_interval(X, offset=offset)
+    assert covered(intervals, amounts).mean() == pytest.approx(0.9, abs=0.005)
+
+
 def test_a_share_stays_within_one():
     model = GBDTRegressor(loss="cross_entropy", **QUICK).fit(X, np.clip(Y / 5, 0, 1))
     intervals = model.predict_interval(X_NEW)
