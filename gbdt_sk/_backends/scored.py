@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from gbdt_sk._backends.maths.scales import gradient_quantity
 from gbdt_sk._backends.structs import Arrays
 from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._data.weights import REPEATED
-from gbdt_sk._utils import AnyArray, FloatArray, Int64Array
+from gbdt_sk._utils import AnyArray, FloatArray, Int64Array, cached_property
 
 # Writes each row's loss, gradient and hessian, unweighted, where no scalar function can.
 Fill: TypeAlias = Callable[[DeviceData], None]
@@ -32,6 +32,13 @@ class LossKernel:
     shift: float = field(default=0.0, compare=False)  # added to each loss, since sums ignore signs
 
 
+class EvaluationSteps(NamedTuple):
+    """What brings some rows' quantities up to date, when called in this order."""
+
+    evaluate_loss: Callable[[], None]  # each row's loss, gradient and hessian, and their largest
+    sum_quantities: Callable[[], None]  # the sums of their magnitudes
+
+
 class Evaluator(Protocol):
     """The part of a backend that computes losses."""
 
@@ -40,11 +47,7 @@ class Evaluator(Protocol):
     def fetch(self, array: Any) -> AnyArray:
         """Return a copy on the host."""
 
-    def evaluate_loss(self, rows: DeviceData, loss: LossKernel) -> None:
-        """Compute each row's loss, gradient and hessian, and the largest of each."""
-
-    def sum_quantities(self, rows: DeviceData) -> None:
-        """Sum the magnitudes of each of those, once after each `evaluate_loss`."""
+    def bind_evaluation(self, rows: DeviceData, loss: LossKernel) -> EvaluationSteps: ...
 
 
 def combine_in_place(device: Evaluator, array: Any, collective: Callable[[Any], Any]) -> None:
@@ -138,10 +141,10 @@ class ScoredData:
         device, peers = self.device, self.data.all_rows.peers
         if self._fill:
             self._fill(self.rows)
-        device.evaluate_loss(self.rows, self.losses[0])
+        self._steps.evaluate_loss()
         if peers.count > 1:
             combine_in_place(device, self.sums[0], peers.max)
-        device.sum_quantities(self.rows)
+        self._steps.sum_quantities()
         if peers.count > 1:
             combine_in_place(device, self.sums[1], peers.sum)
 
@@ -150,6 +153,10 @@ class ScoredData:
         sums = self.device.fetch(self.sums) if sums is None else sums
         means = map(self._mean_loss, *sums[:, :: self.rows.n_quantities].tolist())
         return [each - self.losses[0].shift for each in means]
+
+    @cached_property
+    def _steps(self) -> EvaluationSteps:
+        return self.device.bind_evaluation(self.rows, self.losses[0])
 
     def _mean_loss(self, peak_bits: int, total: int) -> float:
         """Undo the fixed point of a loss's total; see `total_scale` in maths/scales.py."""

@@ -58,11 +58,12 @@ class SteeredTrainer:
 
     def _grow(self, keys: list[int], learning_rate: float) -> list[GrownTree]:
         """Add a round's trees to the scores, but evaluate nothing."""
-        later = hash_counters(np.array(keys, np.uint64), np.arange(1, self._count)[:, None])
+        own = np.array(keys, np.uint64)
+        later = (hash_counters(own, np.uint64(at)).tolist() for at in range(1, self._count))
         trees = list[GrownTree]()
         for part in self._parts:
             part.is_frozen = True
-        for each in (keys, *later.tolist()):
+        for each in (keys, *later):
             grown = self._trainer.start_round(each, learning_rate / self._count)().outputs
             trees += self._linear.fit(grown, learning_rate / self._count) if self._linear else grown
         for part in self._parts:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -33,7 +34,7 @@ from gbdt_sk._backends.layout import (
 )
 from gbdt_sk._backends.linear_leaves import predict_linear
 from gbdt_sk._backends.protocol import PackedTrees, TreeProblem
-from gbdt_sk._backends.scored import LossKernel
+from gbdt_sk._backends.scored import EvaluationSteps, LossKernel
 from gbdt_sk._backends.structs import Arrays
 from gbdt_sk._data import Table
 from gbdt_sk._data.labelled import EncodedData
@@ -107,13 +108,15 @@ class CpuBackend:
     def fetch(self, array: Any) -> AnyArray:
         return np.array(array)
 
-    def evaluate_loss(self, rows: DeviceData, loss: LossKernel) -> None:
+    def bind_evaluation(self, rows: DeviceData, loss: LossKernel) -> EvaluationSteps:
         threads = self._threads_for(rows.n_rows, _FIT_WORK_PER_THREAD)
-        threads.start()
-        losses.evaluate_loss(losses.describe_evaluation(threads, rows, loss))
+        evaluation = losses.describe_evaluation(threads, rows, loss)
 
-    def sum_quantities(self, rows: DeviceData) -> None:
-        losses.sum_quantities(losses.describe_evaluation(self._threads, rows, None))
+        def evaluate_loss() -> None:
+            threads.start()
+            losses.evaluate_loss(evaluation)
+
+        return EvaluationSteps(evaluate_loss, partial(losses.sum_quantities, evaluation))
 
     def find_discounts(self, ranking: Ranking) -> None:
         self._run_places(ranking_kernels.find_discounts, ranking)

@@ -214,9 +214,7 @@ def sum_quantities(evaluation: Evaluation, _: int) -> None:
         evaluation.sums[count + quantity] = rows.totals[quantity]
 
 
-def describe_evaluation(
-    threads: ThreadPool, rows: DeviceData, loss: LossKernel | None
-) -> Evaluation:
+def describe_evaluation(threads: ThreadPool, rows: DeviceData, loss: LossKernel) -> Evaluation:
     """Set up `evaluate_loss` and `sum_quantities`."""
     for_threads = -(-rows.n_rows * rows.n_heads // (2 * threads.n_threads))
     task_rows = min(_TASK_SCORES // rows.n_outputs, for_threads, _MAX_TASK_ROWS)
@@ -226,7 +224,7 @@ def describe_evaluation(
         queue=threads.queue,
         task_rows=task_rows,
         n_tasks=-(-rows.n_rows // task_rows),
-        loss_kernel=loss_address(loss) if loss else 0,
+        loss_kernel=loss_address(loss),
         rows_kernel=_evaluate_rows.address,
         totals_kernel=_sum_rows.address,
         sums=np.empty((2, rows.n_heads * rows.n_quantities), np.int64),

@@ -32,7 +32,7 @@ from gbdt_sk._backends.layout import (
 )
 from gbdt_sk._backends.linear_leaves import predict_linear
 from gbdt_sk._backends.protocol import PackedTrees, TreeProblem
-from gbdt_sk._backends.scored import LossKernel
+from gbdt_sk._backends.scored import EvaluationSteps, LossKernel
 from gbdt_sk._backends.structs import Arrays, address_of
 from gbdt_sk._data import Table
 from gbdt_sk._data.labelled import EncodedData
@@ -78,12 +78,14 @@ class CudaBackend:
     def fetch(self, array: Any) -> AnyArray:
         return self._gpu.fetch(array)
 
-    def evaluate_loss(self, rows: DeviceData, loss: LossKernel) -> None:
-        for launch in self._gpu.loss_launches(rows, loss):
-            launch()
+    def bind_evaluation(self, rows: DeviceData, loss: LossKernel) -> EvaluationSteps:
+        launches = self._gpu.loss_launches(rows, loss)
 
-    def sum_quantities(self, rows: DeviceData) -> None:
-        self._gpu.totals_launch(rows)()
+        def evaluate_loss() -> None:
+            for launch in launches:
+                launch()
+
+        return EvaluationSteps(evaluate_loss, self._gpu.totals_launch(rows))
 
     def find_discounts(self, ranking: Ranking) -> None:
         self._gpu.launch("find_discounts", self._gpu.blocks_for(ranking.n_rows), ranking)

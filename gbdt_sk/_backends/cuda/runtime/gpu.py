@@ -80,7 +80,7 @@ class Gpu:
         self.kernel(name)((n_blocks,), (n_threads,), (by_value(state), *more), shared_mem=shared)
 
     def loss_launches(self, rows: DeviceData, loss: LossKernel) -> list[Launch]:
-        """Return the launches of `Evaluator.evaluate_loss`."""
+        """Return the launches of `EvaluationSteps.evaluate_loss`."""
         kernel, arguments = self.kernel(loss), (by_value(rows),)
         return [
             Launch(self.kernel("start_evaluation"), 1, ROW_THREADS, arguments),
@@ -88,7 +88,7 @@ class Gpu:
         ]
 
     def totals_launch(self, rows: DeviceData) -> Launch:
-        """Return the launch of `Evaluator.sum_quantities`."""
+        """Return the launch of `EvaluationSteps.sum_quantities`."""
         grid = self.shared_blocks(rows.n_heads * rows.n_quantities, rows.n_rows, 4 * ROW_THREADS)
         return Launch(self.kernel("sum_quantities"), grid, ROW_THREADS, (by_value(rows),))
 
