@@ -122,8 +122,8 @@ def test_a_category_costs_one_message_with_the_smaller_children(device):
     short, long = (
         fit_together(each, {"X": X, "y": y}, [0, 0, 1, 1])[0].received[1] for each in models
     )
-    # A fit's last four messages are of its targets' signs and its rows' digest.
-    in_histograms = [size // (32 * 256 * 16) for size in long[len(short) - 4 : -4]]
+    # A fit's last three messages are of its rows' digest.
+    in_histograms = [size // (32 * 256 * 16) for size in long[len(short) - 3 : -3]]
     assert in_histograms == [1, 1, 2, 4, 0, 0, 0]  # then the leaves, the peaks and the totals
 
 

@@ -149,7 +149,7 @@ def test_a_time_budget_ends_any_stage_with_a_model(saves, monkeypatch, tmp_path)
         return ticks.count
 
     monkeypatch.setattr(boosting, "time", SimpleNamespace(monotonic=tick))
-    monkeypatch.setattr("gbdt_sk._estimators.base.time", boosting.time)
+    monkeypatch.setattr("gbdt_sk._estimators.learning.time", boosting.time)
     GBDTRegressor(callbacks=[TimeBudget(1e9)], **QUICK).fit(NO_TEXT, Y)
     for budget in np.linspace(0, ticks.count - 5, 5):
         ticks.count = 0
