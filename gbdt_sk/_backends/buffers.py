@@ -38,9 +38,10 @@ def empty_bins(xp: Arrays, n_rows: int, n_features: int, row_bytes: int = 0) -> 
     return aligned(xp, (size + layout.BLOCK_FEATURES,), np.uint8)[:size].reshape(shape)
 
 
-def count_training_bytes(n_rows: int, n_features: int) -> int:
+def count_training_bytes(n_rows: int, n_features: int, on_gpu: bool) -> int:
     """Return the least that growing trees holds: each row's bins, score, quantities and places."""
-    return n_rows * (n_features + 40)
+    n_bins = count_blocks(n_features) * layout.BLOCK_FEATURES if on_gpu else n_features
+    return n_rows * (n_bins + 40)
 
 
 def empty_columns(xp: Arrays, n_rows: int, n_features: int) -> Any:

@@ -88,7 +88,7 @@ def open_lazy(
     if not features:
         raise ValueError(f"{scan.name} has no column left to learn from.")
     scan.check_files(columns := [*dict.fromkeys([*features, *beside])])
-    n_rows = scan.count_rows()
+    n_rows = scan.n_rows
     if n_rows * len(columns) <= SMALL_CELLS:
         frame = nw.concat(scan.windows(columns, count_window_rows(len(columns))))
         X = scan.select(frame, features)
@@ -131,7 +131,7 @@ def beside_batches(
     features = choose_features(scan.columns, [*named, *beside], fitted)
     scan.check_files(columns := [*dict.fromkeys([*features, *named, *beside])])
     is_array = not (named or offset is None or np.isscalar(offset))
-    if is_array and len(offset := np.asarray(offset)) != (n_rows := scan.count_rows()):
+    if is_array and len(offset := np.asarray(offset)) != (n_rows := scan.n_rows):
         raise ValueError(f"X has {n_rows} rows, and offset has {len(offset)}.")
     # Each batch would repeat a warning, with its own counts.
     batch_context, warnings = copy_context(), dict[str, tuple[str, type[Warning]]]()

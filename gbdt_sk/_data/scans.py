@@ -47,7 +47,8 @@ class Scan(ABC):
         self.empty = nw.from_native(self._empty, eager_only=True)
         self.columns = [each for each in names if not _PANDAS_INDEX.fullmatch(each)]
 
-    def count_rows(self) -> int:
+    @cached_property
+    def n_rows(self) -> int:
         with self._reading():
             return self._count_rows()
 
@@ -107,7 +108,7 @@ class Scan(ABC):
 
 
 def count_window_rows(n_columns: int, n_rows: int | None = None) -> int:
-    """A table's windows are smaller if it is known to be, since several are held at once."""
+    """Several windows are held at once, so a table of few rows gets smaller ones."""
     most = _WINDOW_CELLS // max(n_columns, 1)
     share = most if n_rows is None else min(max(n_rows // _WINDOWS_PER_TABLE, most // 4), most)
     return max(share, _MIN_WINDOW_ROWS)
@@ -217,7 +218,9 @@ class _ArrowScan(Scan):
                     value = arrow.array([of_folders.get(each.name)], each.type)
                     table = table.append_column(each, value.take(np.zeros(len(batch), np.int8)))
                 table = table.select(names)
-                yield table if table.schema == schema else table.cast(schema)
+                if table.schema != schema:  # this casts, and unlike `cast` allows any nulls
+                    table = arrow.Table.from_arrays(table.columns, schema=schema)
+                yield table
 
     def _select(self, frame: Any, columns: Sequence[str]) -> Any:
         return frame.select(list(columns))
@@ -243,7 +246,15 @@ class _PolarsScan(Scan):
         return int(self._table.select(self._polars.len()).collect(engine="streaming").item())
 
     def _batches(self, columns: Sequence[str], n_rows: int) -> Iterator[Any]:
-        return iter(self._select(self._table, columns).collect_batches(chunk_size=n_rows))
+        n_read = 0
+        for batch in self._select(self._table, columns).collect_batches(chunk_size=n_rows):
+            n_read += len(batch)
+            yield batch
+        if n_read < self.n_rows:  # where polars panics, its batches just end
+            raise OSError(
+                f"polars gave only {n_read:,} of its {self.n_rows:,} rows. A file is damaged, or "
+                "the number of rows changes from pass to pass."
+            )
 
     def _select(self, frame: Any, columns: Sequence[str]) -> Any:
         """By position, since polars would take a name such as "^a.*$" for a pattern."""

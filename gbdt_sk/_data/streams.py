@@ -112,7 +112,7 @@ class Stream:
             index, (size, window) = numbered
             if window is None or window.n_rows != size:
                 raise SourceChangedError.of(self._name, "its number of rows")
-            for column in self._witnesses:  # a sum is faster, but would not notice another order
+            for column in self._witnesses:  # unlike a sum, a CRC notices another order
                 numbers = np.ascontiguousarray(window.open_column(column).read(slice(None)))
                 self._compare((column, index), zlib.crc32(numbers.data))
             return prepare(index, window)
@@ -147,7 +147,7 @@ class Stream:
 
 
 def _take_rows(matrix: AnyArray, first: int, rows: RowSelection) -> AnyArray:
-    """Return those of the rows that a matrix has, whose own start at the `first`."""
+    """Return the rows that lie in a matrix. `first` is the number of its first row."""
     if isinstance(rows, slice):
         return matrix[max(rows.start - first, 0) : rows.stop - first]
     start, stop = rows.searchsorted([first, first + len(matrix)])

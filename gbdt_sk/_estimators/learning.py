@@ -7,6 +7,8 @@ from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from gbdt_sk._backends import draw_seed, resolve_context, select
 from gbdt_sk._backends.buffers import count_training_bytes
 from gbdt_sk._backends.protocol import Backend
@@ -37,10 +39,8 @@ def learn(estimator: "Booster", given: RawData, given_val: RawData, **overrides:
     eval_metrics = parameters.check_eval_metric(estimator.eval_metric)
     callbacks = parameters.check_callbacks(estimator.callbacks)
     seed = draw_seed(parameters.check_random_state(estimator.random_state))
-    context, warm = (
-        resolve_context(estimator.device, estimator.n_jobs, seed),
-        estimator._warm_model(),
-    )
+    context = resolve_context(estimator.device, estimator.n_jobs, seed)
+    warm = estimator._warm_model()
     with select(context) as backend, ExitStack() as streams:
         check_room = partial(_check_room, backend)
         reading = Reading(estimator.verbose, context.n_threads, check_room, streams)
@@ -123,7 +123,8 @@ def _going_on(
 
 
 def _check_room(backend: Backend, n_rows: int, n_features: int) -> None:
-    if not backend.can_hold(n_bytes := count_training_bytes(n_rows, n_features)):
+    n_bytes = count_training_bytes(n_rows, n_features, on_gpu=backend.xp is not np)
+    if not backend.can_hold(n_bytes):
         raise MemoryError(
             f"The bins and scores of {n_rows:,} rows of {n_features:,} columns need at least "
             f"{n_bytes / 1e9:.1f} GB, which this device cannot hold. Select fewer rows or columns, "

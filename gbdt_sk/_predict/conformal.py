@@ -29,9 +29,12 @@ def measure_errors(
         return _errors_of_classes(backend, scores)[rows, classes, None]
     low, middle, high, units = _bands(backend, model, scores)
     targets = np.atleast_2d(targets.T).T[:, : low.shape[1]]
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         errors = np.maximum(low - targets, targets - high) / units
-    # Every interval holds its middle, which is often a target where that is zero.
+        # Rounding may leave a target just outside the interval of its own error.
+        gaps = np.maximum(low - errors * units - targets, targets - (high + errors * units))
+        errors = np.where(gaps > 0, np.nextafter(errors + 2 * gaps / units, np.inf), errors)
+    # Every interval holds its middle. Targets of zero often equal theirs.
     return np.where(targets == middle, -_MAX_ERROR, errors).clip(-_MAX_ERROR, _MAX_ERROR)
 
 

@@ -25,7 +25,6 @@ from gbdt_sk._utils import FloatArray
 
 # These many rows tell a coverage to 0.3%, and these many ranks of their errors to 0.2%.
 _MEASURED_ROWS, _KEPT_RANKS = 10_000, 500
-_UNEARNED_SHARE = 0.25  # of the fall in log spreads; at this, intervals cover what is asked
 
 
 def find_shifts(
@@ -58,15 +57,14 @@ def shift(model: Model, shifts: FloatArray | None) -> Model:
 def keep_spreads(
     backend: Backend, refitted: Model, train: EncodedData, stopped: Run, seed: int
 ) -> Model:
-    """A refit knows its rows better, so its spreads shrink more than its errors do."""
+    """A refit knows its rows better, so its spreads shrink about twice as much as its errors do."""
 
     def mean_log_spread(model: Model, data: EncodedData) -> float:
         sample = at_most(_MEASURED_ROWS, data, seed)
         return weighted_mean(raw_scores(backend, model, sample)[:, 1], sample.weights)
 
     before = fmean(map(mean_log_spread, stopped.models, (each.train for each in stopped.folds)))
-    shrinkage = before - mean_log_spread(refitted, train)
-    return shift(refitted, np.array([0.0, _UNEARNED_SHARE * shrinkage]))
+    return shift(refitted, np.array([0.0, (before - mean_log_spread(refitted, train)) / 2]))
 
 
 def with_errors(

@@ -220,6 +220,16 @@ def test_a_filter_and_a_narrower_type_in_one_file(tmp_path):
     assert_same_document(model.fit(ds.dataset(tmp_path).filter(ds.field("y") > 1), "y"), expected)
 
 
+def test_nulls_in_a_column_that_the_first_file_requires(tmp_path):
+    first = pa.table(FRAME[["x", "y"]].dropna())
+    required = pa.schema([each.with_nullable(False) for each in first.schema])
+    pq.write_table(first.cast(required), tmp_path / "0.parquet")
+    FRAME[["x", "y"]].to_parquet(tmp_path / "1.parquet")
+    model, whole = GBDTRegressor(n_estimators=1), ds.dataset(tmp_path).to_table()
+    expected = clone(model).fit(whole.select(["x"]), whole["y"])
+    assert_same_document(model.fit(ds.dataset(tmp_path), "y"), expected)
+
+
 @pytest.fixture
 def fitted():
     model = GBDTRegressor(preset="plain", n_estimators=1).fit(FRAME[["x", "id"]], Y)
@@ -243,6 +253,20 @@ def test_files_whose_schemas_differ(change, scan, fitted, tmp_path):
     )
     with pytest.raises(ValueError, match=r"(?s)(differ in their schemas|Cannot read X).*(id|more)"):
         fitted.fit(scan(tmp_path), "y")
+
+
+@pytest.mark.parametrize("small_cells", [0, 10**6])
+def test_batches_of_polars_that_end_early(small_cells, fitted, monkeypatch):
+    """They do so, with no error, where a damaged page makes polars panic."""
+    polars = pytest.importorskip("polars")
+    monkeypatch.setattr(lazy, "SMALL_CELLS", small_cells)
+    monkeypatch.setattr(
+        polars.LazyFrame, "collect_batches", lambda self, **_: [self.head(99).collect()]
+    )
+    X = polars.from_pandas(FRAME[["x", "id", "y"]]).lazy()
+    for call in (lambda: fitted.fit(X, "y"), lambda: fitted.predict(X)):
+        with pytest.raises(ValueError, match="Cannot read X: polars gave only 99 of its 3,000"):
+            call()
 
 
 def test_a_file_cut_short(scan, fitted, tmp_path):
@@ -274,7 +298,7 @@ def test_a_source_that_changes_between_passes(n_passes, change, what, fitted, mo
 
 
 def test_bins_that_cannot_fit_are_refused_before_any_pass(fitted, monkeypatch, device):
-    monkeypatch.setattr(scans.Scan, "count_rows", lambda self: 10**15)
+    monkeypatch.setattr(scans.Scan, "n_rows", 10**15)
     with pytest.raises(MemoryError, match="of 2 columns need at least"):
         clone(fitted).set_params(device=device).fit(
             ds.dataset(pa.table(FRAME[["x", "id", "y"]])), "y"

@@ -71,6 +71,18 @@ def test_the_measured_rows_are_covered_no_more_than_asked_where_many_are_zero(pa
     assert covered(intervals, amounts).mean() == pytest.approx(0.9, abs=0.005)
 
 
+@pytest.mark.parametrize("loss", ["squared_error", "poisson", "normal"])
+def test_rounding_leaves_out_no_row_that_ties_with_the_limit(loss):
+    for seed in range(25):
+        rng = np.random.default_rng(seed)
+        X = rng.integers(2, size=(3000, 1))
+        y = rng.poisson(0.3 + 2 * X[:, 0])
+        model = (
+            GBDTRegressor(preset="plain", n_estimators=20, loss=loss).fit(X, y).conformalize(X, y)
+        )
+        assert covered(model.predict_interval(X, 0.5), y).mean() >= 0.5
+
+
 def test_a_share_stays_within_one():
     model = GBDTRegressor(loss="cross_entropy", **QUICK).fit(X, np.clip(Y / 5, 0, 1))
     intervals = model.predict_interval(X_NEW)

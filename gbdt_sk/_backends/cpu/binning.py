@@ -135,7 +135,8 @@ def bin_rows(binning: Binning, task: int) -> None:
         )
         first, stride = locate_bins(binning, feature)
         bins = advance(binning.bins, first + first_row * stride)
-        for cell in range(count * stride if first % stride == 0 else 0):  # padding is read too
+        starts_row = first % stride == 0
+        for cell in range(count * stride if starts_row else 0):  # padding is read too
             bins[cell] = layout.MISSING_BIN
         for row in range(count):
             bins[row * stride] = below[row]

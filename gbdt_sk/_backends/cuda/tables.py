@@ -16,6 +16,7 @@ from gbdt_sk._threads import for_each
 from gbdt_sk._utils import AnyArray, FloatArray, Int64Array
 
 _STAGED_BYTES = 4 << 20
+_MAX_WINDOW_BYTES = 32 << 20
 _MAX_STAGING_THREADS = 8
 # For a thread that stages fewer, pinning memory costs more than it saves.
 _MIN_STAGED_BLOCKS = 12
@@ -134,7 +135,9 @@ class TableReader(bins.Binner):
         step = _DEVICE_BLOCK_CELLS // n_columns if table.on_gpu else _STAGED_BYTES // row_bytes
         blocks = list(spans(rows.stop - rows.start, step))
         if table.stream and table.stream.n_rows == rows.stop - rows.start:
-            blocks = table.stream.spans  # which go up as they lie, with no copy
+            windows = table.stream.spans  # which need no copy, unless columns are added
+            longest = max((each.stop - each.start for each in windows), default=0)
+            blocks = windows if longest * row_bytes <= _MAX_WINDOW_BYTES else blocks
 
         def read(block: slice) -> Any:
             return table.read(slice(rows.start + block.start, rows.start + block.stop), columns)

@@ -22,7 +22,7 @@ from gbdt_sk._backends.structs import Int64, Pointer, UInt8, UInt32
 SPAN_ROWS = 8192  # the most that a task takes
 _PREFETCH_ROWS = 96
 _CACHED_ROWS = 1 << 16
-_KEPT_SHARE = 4
+_LARGE_SHARE = 0.25  # of the rows
 _BYTES_TO_BITS = 0x0102040810204080  # moves each byte's lowest bit into the highest byte
 CURSOR_STRIDE = 8  # a cache line for each node's pair
 
@@ -133,7 +133,7 @@ def copy_column(grower: Grower, task: int) -> None:
 def keep_column(grower: Grower, node: Node) -> None:
     """Copy out the bins that split a large node, if there is room. They will likely split again."""
     kept, n_rows = grower.kept[0], grower.growth.train.n_rows
-    is_large = _KEPT_SHARE * (node.stop - node.start) >= grower.n_sampled
+    is_large = node.stop - node.start >= _LARGE_SHARE * grower.n_sampled
     if kept.n_spare and is_large and kept.places[node.split.feature] < 0:
         kept.n_spare -= 1
         kept.feature, kept.places[node.split.feature] = node.split.feature, kept.n_spare
