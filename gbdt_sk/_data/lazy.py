@@ -192,6 +192,7 @@ def _open_stream(
         [*numeric[0][:1], *numeric[1][:1]],
         reading.verbose,
         min(reading.n_threads - 1, _MAX_WINDOWS_AHEAD, _MAX_CELLS_AHEAD // (size * len(features))),
+        scan.release_memory,
     )
     reading.stack.callback(stream.close)
     open_column = read_first_pass(stream, as_window(scan.empty), features, beside, keep)

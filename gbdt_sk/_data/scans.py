@@ -55,6 +55,9 @@ class Scan(ABC):
     def check_files(self, columns: Sequence[str]) -> None:  # noqa: B027
         """Refuse files that differ in these columns, where the library would not."""
 
+    def release_memory(self) -> None:  # noqa: B027
+        """Return the library's freed memory to the system."""
+
     def count_by_file(self) -> list[int]:
         """Return each file's rows, if batches are known to end where the files do."""
         return []
@@ -174,6 +177,9 @@ class _ArrowScan(Scan):
 
     def _count_rows(self) -> int:
         return int(self._table.count_rows())
+
+    def release_memory(self) -> None:
+        self._arrow.default_memory_pool().release_unused()
 
     def count_by_file(self) -> list[int]:
         with self._reading():

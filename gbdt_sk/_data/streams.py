@@ -50,9 +50,11 @@ class Stream:
         witnesses: Sequence[Any] = (),
         verbose: int = 0,
         n_ahead: int = 0,
+        release_memory: Callable[[], None] = lambda: None,
     ) -> None:
         self._name, self._sizes, self._read = name, sizes, read
         self._witnesses, self._verbose, self._n_ahead = witnesses, verbose, n_ahead
+        self._release_memory = release_memory
         self._starts = np.cumsum([0, *sizes])
         self.n_rows = int(self._starts[-1])
         self.spans = [*starmap(slice, pairwise(self._starts.tolist()))]  # each window's rows
@@ -62,9 +64,15 @@ class Stream:
         self._index, self._matrix = -1, _NO_MATRIX  # of the window that it has reached
 
     def close(self) -> None:
+        """End the pass. A later read starts another."""
         if self._pass:
             self._pass.close()
         self._pass, self._matrix = None, _NO_MATRIX
+
+    def rest(self) -> None:
+        """Close, and have the library give back what it keeps for another pass."""
+        self.close()
+        self._release_memory()
 
     def windows(self, columns: Sequence[Any]) -> Generator[Window, None, None]:
         """Make a pass."""

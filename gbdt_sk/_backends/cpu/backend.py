@@ -151,7 +151,10 @@ class CpuBackend:
 
     def bin(self, data: EncodedData, cuts: BinCuts, *, sparse: bool) -> BinnedData:
         self._threads_for(buffers.count_values(data.table), _FIT_WORK_PER_THREAD)
-        return self._binner.bin(data, cuts, sparse)
+        binned = self._binner.bin(data, cuts, sparse)
+        if data.table.stream:  # since growing is when a fit holds the most
+            data.table.stream.rest()
+        return binned
 
     def trainer(self, problem: TreeProblem) -> CpuTrainer:
         """Give each tree of a round a thread, unless more would be kept busy within one tree."""
