@@ -20,7 +20,6 @@ from gbdt_sk._training.calibration import shift
 from gbdt_sk._utils import FloatArray
 
 _COVERAGE = Allowed((), float, 0, 1, "()")
-_ROUNDING = 2.0**-40
 
 
 class Conformal(Booster):
@@ -63,7 +62,6 @@ class Conformal(Booster):
                     [0.0, log_spread(rows.targets - scores[:, 0], scores[:, 1], rows, backend)]
                 )
                 model, scores = shift(model, shifts), scores + shifts
-                scores[:, 1] -= _ROUNDING  # the shifted model adds in another order
             if model.classes is None:
                 model = replace(model, signed_targets=find_signed(data, model))
             errors = measure_errors(backend, model, scores, data.targets)

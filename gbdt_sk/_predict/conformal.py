@@ -18,6 +18,7 @@ from gbdt_sk._model.fitted import Errors, Model
 from gbdt_sk._utils import AnyArray, BoolArray, FloatArray
 
 _MAX_ERROR = 1e300
+_ROUNDING = 2.0**-40
 
 
 def measure_errors(
@@ -29,11 +30,8 @@ def measure_errors(
         return _errors_of_classes(backend, scores)[rows, classes, None]
     low, middle, high, units = _bands(backend, model, scores)
     targets = np.atleast_2d(targets.T).T[:, : low.shape[1]]
-    with np.errstate(over="ignore", invalid="ignore"):
+    with np.errstate(over="ignore"):
         errors = np.maximum(low - targets, targets - high) / units
-        # Rounding may leave a target just outside the interval of its own error.
-        gaps = np.maximum(low - errors * units - targets, targets - (high + errors * units))
-        errors = np.where(gaps > 0, np.nextafter(errors + 2 * gaps / units, np.inf), errors)
     # Every interval holds its middle. Targets of zero often equal theirs.
     return np.where(targets == middle, -_MAX_ERROR, errors).clip(-_MAX_ERROR, _MAX_ERROR)
 
@@ -60,7 +58,11 @@ def find_limits(errors: Errors, coverage: float) -> FloatArray:
             f"coverage={coverage} needs the errors of at least {math.ceil(share / (1 - share)):,} "
             f"rows, but the model has those of {n_rows:,}. Give more rows to conformalize."
         )
-    return errors.ranked[:, (rank - 1) * errors.ranked.shape[1] // n_rows]
+    ranked, place = errors.ranked, (rank - 1) * errors.ranked.shape[1] // n_rows
+    # An interval's ends are rounded, which could leave out all the rows that tie with a limit.
+    limits, neighbours = ranked[:, place], ranked[:, max(place - 1, 0) : place + 2]
+    is_tied = (neighbours == limits[:, None]).sum(axis=1) > 1
+    return np.where(is_tied, limits + _ROUNDING * abs(limits), limits)
 
 
 def find_intervals(
