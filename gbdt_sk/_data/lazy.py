@@ -35,6 +35,7 @@ class Reading(NamedTuple):
 
     verbose: int
     n_threads: int
+    on_gpu: bool  # the bins
     check_size: Callable[[int, int], None]  # of so many rows and columns, before any pass
     stack: ExitStack  # closes the streams
 
@@ -163,7 +164,7 @@ def _open_stream(
     scan: Scan, n_rows: int, features: list[str], beside: list[str], reading: Reading
 ) -> tuple[Source, nw.DataFrame[Any]]:
     """Return the features, and the columns `beside` them."""
-    size, schema = count_window_rows(len(features), n_rows), scan.empty.schema
+    size, schema = count_window_rows(len(features), n_rows, reading.on_gpu), scan.empty.schema
     pieces = list[Any]()
     plain = {name for name, dtype in schema.items() if isinstance(dtype, NUMPY_NUMBERS)}
 
@@ -179,11 +180,12 @@ def _open_stream(
 
     def keep(window: Window) -> None:
         if beside:
-            pieces.append(nw.from_native(scan.select(window.frame, beside), eager_only=True))
+            pieces.append(scan.select(window.frame, beside))
 
     numeric = [
         [each for each in names if schema[each].is_numeric()] for names in (features, beside)
     ]
+    n_ahead = _MAX_CELLS_AHEAD * (2 if reading.on_gpu else 1) // (size * len(features))
     sizes = cut_into_windows(scan.count_by_file() or [n_rows], size)
     stream = Stream(
         scan.name,
@@ -191,13 +193,13 @@ def _open_stream(
         lambda columns: map(as_window, scan.windows(columns, size, sizes)),
         [*numeric[0][:1], *numeric[1][:1]],
         reading.verbose,
-        min(reading.n_threads - 1, _MAX_WINDOWS_AHEAD, _MAX_CELLS_AHEAD // (size * len(features))),
+        min(reading.n_threads - 1, _MAX_WINDOWS_AHEAD, n_ahead),
         scan.release_memory,
     )
     reading.stack.callback(stream.close)
     open_column = read_first_pass(stream, as_window(scan.empty), features, beside, keep)
     source = Source(scan.name, (n_rows, len(features)), open_column, tuple(features), stream=stream)
-    return source, nw.concat(pieces) if pieces else scan.empty
+    return source, nw.from_native(scan.join(pieces), eager_only=True) if pieces else scan.empty
 
 
 def _as_argument(scan: Scan, frame: nw.DataFrame[Any], names: Any) -> Any:

@@ -72,11 +72,11 @@ class Scan(ABC):
             for batch in self._batches(columns, n_rows):
                 pieces, n_held = [*pieces, batch], n_held + len(batch)
                 while n_held >= size:
-                    joined, n_held = self._join(pieces), n_held - size
+                    joined, n_held = self.join(pieces), n_held - size
                     pieces = [joined.slice(size)] if n_held else []
                     yield nw.from_native(joined.slice(0, size), eager_only=True)
                     size = next(sizes)
-        last = self._join(pieces) if pieces else self._select(self._empty, columns)
+        last = self.join(pieces) if pieces else self._select(self._empty, columns)
         yield nw.from_native(last, eager_only=True)
 
     def select(self, frame: nw.DataFrame[Any], columns: Sequence[str]) -> Any:
@@ -107,14 +107,17 @@ class Scan(ABC):
     def _select(self, frame: Any, columns: Sequence[str]) -> Any: ...
 
     @abstractmethod
-    def _join(self, frames: list[Any]) -> Any: ...
+    def join(self, frames: list[Any]) -> Any: ...
 
 
-def count_window_rows(n_columns: int, n_rows: int | None = None) -> int:
-    """Several windows are held at once, so a table of few rows gets smaller ones."""
+def count_window_rows(n_columns: int, n_rows: int | None = None, on_gpu: bool = False) -> int:
+    """Several windows are held at once, so a table of few rows gets smaller ones.
+
+    Where the bins go to a GPU, the host has room for larger windows, which take less time.
+    """
     most = _WINDOW_CELLS // max(n_columns, 1)
     share = most if n_rows is None else min(max(n_rows // _WINDOWS_PER_TABLE, most // 4), most)
-    return max(share, _MIN_WINDOW_ROWS)
+    return max(share * (2 if on_gpu else 1), _MIN_WINDOW_ROWS)
 
 
 def cut_into_windows(lengths: Sequence[int], most_rows: int) -> list[int]:
@@ -143,6 +146,8 @@ class _ArrowScan(Scan):
         # A schema that the user gave may leave out columns, but then the first file has them too.
         ignored = {each for each in stored - first if not _PANDAS_INDEX.fullmatch(each)}
         for path, schema in by_file.items():
+            if schema == table.schema:
+                continue
             problems = [
                 f"has the column {each!r}, which the first lacks"
                 for each in sorted(ignored.intersection(schema.names) - set(self.columns))
@@ -231,7 +236,7 @@ class _ArrowScan(Scan):
     def _select(self, frame: Any, columns: Sequence[str]) -> Any:
         return frame.select(list(columns))
 
-    def _join(self, frames: list[Any]) -> Any:
+    def join(self, frames: list[Any]) -> Any:
         return self._arrow.concat_tables(frames)
 
 
@@ -267,5 +272,5 @@ class _PolarsScan(Scan):
         place_of = {name: at for at, name in enumerate(frame.collect_schema())}
         return frame.select(self._polars.nth([place_of[each] for each in columns]))
 
-    def _join(self, frames: list[Any]) -> Any:
+    def join(self, frames: list[Any]) -> Any:
         return self._polars.concat(frames, rechunk=False)

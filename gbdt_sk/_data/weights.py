@@ -21,6 +21,7 @@ _CHEAP_REPEATS = 16
 _MAX_REPEATS, _MAX_ROWS_TIMES_REPEATS = 2**14, 2**23
 _FEW_CLASSES = 8  # for which a pass for each is faster than `bincount`
 _CACHED_LABELS = 1 << 17
+_CACHED_VALUES = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -75,10 +76,13 @@ def weighted_sum(values: FloatArray, weights: Weights) -> float:
     if weights.values is not None and repeats is None:
         values = values * weights.values
     exponent = 62 - weights.count.bit_length() - math.frexp(peers.max(values.max(initial=0)))[1]
-    integers = np.ldexp(values, exponent).astype(np.int64)
-    if repeats is not None:
-        integers *= repeats.astype(np.int64)
-    return math.ldexp(peers.sum(int(integers.sum())), -exponent)
+    total = 0
+    for start in range(0, len(values), _CACHED_VALUES):
+        integers = np.ldexp(values[start : start + _CACHED_VALUES], exponent).astype(np.int64)
+        if repeats is not None:
+            integers *= repeats[start : start + _CACHED_VALUES].astype(np.int64)
+        total += int(integers.sum())
+    return math.ldexp(peers.sum(total), -exponent)
 
 
 def weighted_mean(values: FloatArray, weights: Weights) -> float:

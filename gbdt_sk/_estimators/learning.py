@@ -7,8 +7,6 @@ from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from gbdt_sk._backends import draw_seed, resolve_context, select
 from gbdt_sk._backends.buffers import count_training_bytes
 from gbdt_sk._backends.protocol import Backend
@@ -42,8 +40,9 @@ def learn(estimator: "Booster", given: RawData, given_val: RawData, **overrides:
     context = resolve_context(estimator.device, estimator.n_jobs, seed)
     warm = estimator._warm_model()
     with select(context) as backend, ExitStack() as streams:
-        check_room = partial(_check_room, backend)
-        reading = Reading(estimator.verbose, context.n_threads, check_room, streams)
+        on_gpu = context.gpu is not None
+        check_room = partial(_check_room, backend, on_gpu)
+        reading = Reading(estimator.verbose, context.n_threads, on_gpu, check_room, streams)
         given = open_lazy(given, "", warm.schema.names if warm else None, reading)
         train = estimator._check_data(backend, "", given)
         sets = _check_validation_sets(estimator, backend, given_val, train, reading)
@@ -122,8 +121,8 @@ def _going_on(
     return request, params
 
 
-def _check_room(backend: Backend, n_rows: int, n_features: int) -> None:
-    n_bytes = count_training_bytes(n_rows, n_features, on_gpu=backend.xp is not np)
+def _check_room(backend: Backend, on_gpu: bool, n_rows: int, n_features: int) -> None:
+    n_bytes = count_training_bytes(n_rows, n_features, on_gpu)
     if not backend.can_hold(n_bytes):
         raise MemoryError(
             f"The bins and scores of {n_rows:,} rows of {n_features:,} columns need at least "

@@ -147,7 +147,7 @@ def test_numbers_of_any_two_types_are_read_exactly(n_threads, scan, tmp_path):
     values |= {"Float32": [1e-45, np.inf, None], "Float64": [0.1, -1e300, None]}
     frame = pd.DataFrame({name: pd.array(each * 1000, name) for name, each in values.items()})
     with ExitStack() as stack:
-        reading = lazy.Reading(0, n_threads, lambda *_: None, stack)
+        reading = lazy.Reading(0, n_threads, False, lambda *_: None, stack)
         given = RawData(scan(write(tmp_path, frame)), None, None, None)
         stream = lazy.open_lazy(given, "", None, reading).X.stream
         for rows in (slice(700, 1600), np.array([0, 0, 4, 1100, 2999])):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gbdt_sk._backends import bins
-from gbdt_sk._backends.buffers import count_blocks, describe_block, spans
+from gbdt_sk._backends.buffers import block_spans, count_blocks, describe_block, spans
 from gbdt_sk._backends.cpu import binning as kernels
 from gbdt_sk._backends.cpu.binning import BINNING_TASK_ROWS
 from gbdt_sk._backends.cpu.runtime.thread_pool import ThreadPool
@@ -44,7 +44,8 @@ class CpuBinner(bins.Binner):
         return width if width < BLOCK_FEATURES else 0
 
     def bin_dense(self, table: Table, rows: slice, **fields: Any) -> None:
-        for block in spans(rows.stop - rows.start, block_rows(table, self._threads.n_threads)):
+        step = block_rows(table, self._threads.n_threads)
+        for block in block_spans(table, rows.stop - rows.start, step):
             values = table.read(slice(rows.start + block.start, rows.start + block.stop))
             binning = describe_block(values, first_row=block.start, **fields)
             self._threads.run(kernels.bin_rows, binning, -(-len(values) // BINNING_TASK_ROWS))

@@ -7,7 +7,7 @@ import cupy
 import numpy as np
 
 from gbdt_sk._backends import bins
-from gbdt_sk._backends.buffers import count_blocks, describe_block, spans
+from gbdt_sk._backends.buffers import block_spans, count_blocks, describe_block, spans
 from gbdt_sk._backends.cuda.runtime.gpu import Gpu
 from gbdt_sk._backends.layout import SparseBinning, SparseBins
 from gbdt_sk._backends.structs import address_of
@@ -16,7 +16,6 @@ from gbdt_sk._threads import for_each
 from gbdt_sk._utils import AnyArray, FloatArray, Int64Array
 
 _STAGED_BYTES = 4 << 20
-_MAX_WINDOW_BYTES = 32 << 20
 _MAX_STAGING_THREADS = 8
 # For a thread that stages fewer, pinning memory costs more than it saves.
 _MIN_STAGED_BLOCKS = 12
@@ -133,11 +132,7 @@ class TableReader(bins.Binner):
         n_columns = columns.stop - columns.start
         row_bytes = n_columns * np.dtype(table.dtype).itemsize
         step = _DEVICE_BLOCK_CELLS // n_columns if table.on_gpu else _STAGED_BYTES // row_bytes
-        blocks = list(spans(rows.stop - rows.start, step))
-        if table.stream and table.stream.n_rows == rows.stop - rows.start:
-            windows = table.stream.spans  # which need no copy, unless columns are added
-            longest = max((each.stop - each.start for each in windows), default=0)
-            blocks = windows if longest * row_bytes <= _MAX_WINDOW_BYTES else blocks
+        blocks = block_spans(table, rows.stop - rows.start, step)
 
         def read(block: slice) -> Any:
             return table.read(slice(rows.start + block.start, rows.start + block.stop), columns)
