@@ -5,7 +5,7 @@ import importlib
 import os
 import shutil
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -34,6 +34,12 @@ class cached_property(Generic[Value]):
         if instance is None:
             return self  # type: ignore[return-value]
         return vars(instance).setdefault(self._function.__name__, self._function(instance))
+
+
+def spans(stop: int, step: int, start: int = 0) -> Iterator[slice]:
+    """Cut `range(start, stop)` into slices of `step`."""
+    step = max(step, 1)
+    return (slice(first, min(first + step, stop)) for first in range(start, stop, step))
 
 
 def import_optional(name: str, extra: str) -> Any:

@@ -7,13 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gbdt_sk._backends.buffers import count_values, empty_bins, empty_columns, in_blocks, spans
+from gbdt_sk._backends.buffers import count_values, empty_bins, empty_columns, in_blocks
 from gbdt_sk._backends.layout import N_BINS, Cutting, Prediction, SparseBinning, SparseBins
 from gbdt_sk._backends.structs import Arrays, address_of
 from gbdt_sk._data import Table
 from gbdt_sk._data.columns import array_module
 from gbdt_sk._data.labelled import EncodedData
-from gbdt_sk._utils import AnyArray, BoolArray, FloatArray, Int32Array, Int64Array, cached_property
+from gbdt_sk._utils import (
+    AnyArray,
+    BoolArray,
+    FloatArray,
+    Int32Array,
+    Int64Array,
+    cached_property,
+    spans,
+)
 
 _MAX_CELLS = 2**32 - 1
 

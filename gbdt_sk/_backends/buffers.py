@@ -10,27 +10,11 @@ from gbdt_sk._backends import layout
 from gbdt_sk._backends.layout import Binning, Explanation, Linking
 from gbdt_sk._backends.structs import Arrays, address_of
 from gbdt_sk._data import Table
-
-_MAX_WINDOW_CELLS = 1 << 22
+from gbdt_sk._utils import spans
 
 
 def count_blocks(n_features: int) -> int:
     return -(-n_features // layout.BLOCK_FEATURES)
-
-
-def spans(length: int, step: int) -> Iterator[slice]:
-    """Cut `range(length)` into slices of `step`."""
-    step = max(step, 1)
-    return (slice(start, min(start + step, length)) for start in range(0, length, step))
-
-
-def block_spans(table: Table, n_rows: int, step: int) -> list[slice]:
-    """Cut some rows into blocks: a stream's own windows if those will do, which need no copy."""
-    if table.stream and table.stream.n_rows == n_rows:
-        longest = max((each.stop - each.start for each in table.stream.spans), default=0)
-        if longest * table.n_columns <= _MAX_WINDOW_CELLS:  # derived columns may be many
-            return table.stream.spans
-    return list(spans(n_rows, step))
 
 
 def aligned(xp: Arrays, shape: tuple[int, ...], dtype: Any = np.float64) -> Any:

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from gbdt_sk._backends.buffers import count_values, describe_block, spans
+from gbdt_sk._backends.buffers import count_values, describe_block
 from gbdt_sk._backends.layout import LinearLeaves
 from gbdt_sk._backends.protocol import Backend, PackedTrees
 from gbdt_sk._data import Table
-from gbdt_sk._utils import FloatArray
+from gbdt_sk._utils import FloatArray, spans
 
 _BLOCK_CELLS = 1 << 23
 

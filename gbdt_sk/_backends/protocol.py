@@ -184,6 +184,7 @@ class Backend(Evaluator, Protocol):
     """A device, held for one call. An `NDArray` that it returns is the caller's."""
 
     xp: Any  # NumPy or CuPy
+    max_threads: int  # on the host
 
     def compile_all(self, loss_kernels: list[LossKernel]) -> None:
         """Compile every kernel, with these losses, into the disk cache."""

@@ -27,7 +27,9 @@ _ARGUMENTS = {
     "groups": "groups",
     "qid": "qid",
 }
-_MAX_WINDOWS_AHEAD, _MAX_CELLS_AHEAD = 4, 1 << 23
+_MAX_WINDOWS_AHEAD, _MAX_CELLS_AHEAD = 3, 1 << 23
+# Where the bins go to a GPU, the host has room for larger windows, which take less time.
+_GPU_SCALE = 4
 
 
 class Reading(NamedTuple):
@@ -95,7 +97,7 @@ def open_lazy(
         X = scan.select(frame, features)
     else:
         reading.check_size(n_rows, len(features))
-        X, frame = _open_stream(scan, n_rows, features, beside, reading)
+        X, frame = _open_stream(scan, features, beside, reading)
     values = {field: _as_argument(scan, frame, getattr(given, field)) for field in named}
     return given._replace(X=X, **values)
 
@@ -161,22 +163,21 @@ def beside_batches(
 
 
 def _open_stream(
-    scan: Scan, n_rows: int, features: list[str], beside: list[str], reading: Reading
+    scan: Scan, features: list[str], beside: list[str], reading: Reading
 ) -> tuple[Source, nw.DataFrame[Any]]:
     """Return the features, and the columns `beside` them."""
-    size, schema = count_window_rows(len(features), n_rows, reading.on_gpu), scan.empty.schema
-    pieces = list[Any]()
+    n_rows, schema, pieces = scan.n_rows, scan.empty.schema, list[Any]()
+    size = count_window_rows(len(features), n_rows, scale := _GPU_SCALE if reading.on_gpu else 1)
     plain = {name for name, dtype in schema.items() if isinstance(dtype, NUMPY_NUMBERS)}
 
     def as_window(frame: nw.DataFrame[Any]) -> Window:
         def open_column(name: str) -> Column:
             return read_series(frame.get_column(name), column_label(scan.name, (name,), 0))
 
-        def to_matrix(names: Sequence[str], dtype: np.dtype) -> AnyArray | None:
-            is_plain = plain.issuperset(names)
-            return scan.to_matrix(scan.select(frame, names), dtype) if is_plain else None
+        def view_column(name: str) -> AnyArray | None:
+            return scan.to_numpy(frame.to_native(), name) if name in plain else None
 
-        return Window(len(frame), open_column, frame, to_matrix)
+        return Window(len(frame), open_column, frame, view_column)
 
     def keep(window: Window) -> None:
         if beside:
@@ -185,7 +186,7 @@ def _open_stream(
     numeric = [
         [each for each in names if schema[each].is_numeric()] for names in (features, beside)
     ]
-    n_ahead = _MAX_CELLS_AHEAD * (2 if reading.on_gpu else 1) // (size * len(features))
+    n_ahead = _MAX_CELLS_AHEAD * scale // (size * len(features))
     sizes = cut_into_windows(scan.count_by_file() or [n_rows], size)
     stream = Stream(
         scan.name,

@@ -12,7 +12,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from gbdt_sk._utils import AnyArray, cached_property
+from gbdt_sk._utils import AnyArray, cached_property, spans
 
 _WINDOW_CELLS, _MIN_WINDOW_ROWS = 1 << 21, 1 << 12
 _WINDOWS_PER_TABLE = 256
@@ -84,8 +84,8 @@ class Scan(ABC):
         return self._select(frame.to_native(), columns)
 
     @abstractmethod
-    def to_matrix(self, frame: Any, dtype: np.dtype) -> AnyArray:
-        """Convert a frame of plain numbers, with NaN for what is missing."""
+    def to_numpy(self, frame: Any, column: str) -> AnyArray:
+        """Return plain numbers, with NaN for what is missing, and with no copy if none is."""
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -110,18 +110,21 @@ class Scan(ABC):
     def join(self, frames: list[Any]) -> Any: ...
 
 
-def count_window_rows(n_columns: int, n_rows: int | None = None, on_gpu: bool = False) -> int:
-    """Several windows are held at once, so a table of few rows gets smaller ones.
-
-    Where the bins go to a GPU, the host has room for larger windows, which take less time.
-    """
+def count_window_rows(n_columns: int, n_rows: int | None = None, scale: int = 1) -> int:
+    """Several windows are held at once, so a table of few rows gets smaller ones."""
     most = _WINDOW_CELLS // max(n_columns, 1)
     share = most if n_rows is None else min(max(n_rows // _WINDOWS_PER_TABLE, most // 4), most)
-    return max(share * (2 if on_gpu else 1), _MIN_WINDOW_ROWS)
+    return max(share * scale, _MIN_WINDOW_ROWS)
 
 
 def cut_into_windows(lengths: Sequence[int], most_rows: int) -> list[int]:
-    return [min(most_rows, each - start) for each in lengths for start in range(0, each, most_rows)]
+    """Return the windows' sizes, for parts of these lengths."""
+    by_part = (spans(each, _even_share(each, most_rows)) for each in lengths)
+    return [rows.stop - rows.start for rows in chain(*by_part)]
+
+
+def _even_share(n_rows: int, most_rows: int) -> int:
+    return -(-n_rows // -(-n_rows // most_rows)) if n_rows else most_rows
 
 
 class _ArrowScan(Scan):
@@ -161,9 +164,8 @@ class _ArrowScan(Scan):
                     "Write them alike."
                 )
 
-    def to_matrix(self, frame: Any, dtype: np.dtype) -> AnyArray:
-        (batch,) = frame.combine_chunks().to_batches()
-        return np.asarray(batch.to_tensor(null_to_nan=True, row_major=False).to_numpy(), dtype)
+    def to_numpy(self, frame: Any, column: str) -> AnyArray:
+        return np.asarray(frame.column(column).to_numpy())
 
     def _compare(self, column: str, schema: Any) -> str | None:
         if column not in schema.names:
@@ -223,7 +225,8 @@ class _ArrowScan(Scan):
             others = [each for each in schema if each.name not in in_file]
             groups = [each.id for each in fragment.row_groups]
             stored = [each for each in names if each in in_file]
-            for batch in file.iter_batches(n_rows, groups, stored) if groups else ():
+            size = _even_share(sum(each.num_rows for each in fragment.row_groups), n_rows)
+            for batch in file.iter_batches(size, groups, stored) if groups else ():
                 table = arrow.Table.from_batches([batch])
                 for each in others:
                     value = arrow.array([of_folders.get(each.name)], each.type)
@@ -246,9 +249,8 @@ class _PolarsScan(Scan):
         self._errors = OSError, self._polars.exceptions.PolarsError
         super().__init__(table, name)
 
-    def to_matrix(self, frame: Any, dtype: np.dtype) -> AnyArray:
-        float_type = self._polars.Float32 if dtype == np.float32 else self._polars.Float64
-        return np.asarray(frame.cast(float_type).to_numpy())
+    def to_numpy(self, frame: Any, column: str) -> AnyArray:
+        return np.asarray(frame.get_column(column).to_numpy())
 
     def _without_rows(self) -> Any:
         return self._polars.DataFrame(schema=self._table.collect_schema())

@@ -21,17 +21,38 @@ from gbdt_sk._data.columns import (
 from gbdt_sk._threads import Item, map_ahead
 from gbdt_sk._utils import AnyArray, open_progress_bar
 
-_NO_MATRIX: AnyArray = np.empty((0, 0), np.bool_)
+_NO_ROWS: AnyArray = np.empty(0, np.int64)
 
 
 class Window(NamedTuple):
-    """Some consecutive rows."""
+    """Some consecutive rows. A column's key is its name or its position."""
 
     n_rows: int
-    open_column: Callable[[Any], Column]  # by its key: a name or a position
+    open_column: Callable[[Any], Column]
     frame: Any = None
-    # Converts many columns in one call, if their types allow that.
-    to_matrix: Callable[[Sequence[Any], np.dtype], AnyArray | None] = lambda *_: None
+    view_column: Callable[[Any], AnyArray | None] = lambda _: None  # if it is of plain numbers
+
+    def numbers(self, key: Any) -> AnyArray:
+        if (view := self.view_column(key)) is not None:
+            return view
+        return np.asarray(self.open_column(key).read(slice(None)), np.float64)
+
+
+class _Numbers(NamedTuple):
+    """A window's numbers. The rows that a pass expects to be read are ready as a matrix."""
+
+    columns: Sequence[AnyArray] | AnyArray = ()  # of all its rows
+    rows: AnyArray = _NO_ROWS
+    matrix: AnyArray = _NO_ROWS
+
+    def take(self, rows: AnyArray, places: list[int]) -> AnyArray:
+        start = int(self.rows.searchsorted(rows[0]))
+        if not np.array_equal(self.rows[start : start + len(rows)], rows):
+            taken = [self.columns[each][rows] for each in places]
+            return np.array(taken, self.matrix.dtype).T
+        is_run = places == list(range(places[0], places[-1] + 1))
+        chosen = slice(places[0], places[-1] + 1) if is_run else places
+        return self.matrix[start : start + len(rows), chosen]
 
 
 class Stream:
@@ -39,7 +60,7 @@ class Stream:
 
     `read` makes a pass over some columns, in windows of these `sizes`. Every pass reads the
     `witnesses` too. Those and all other numbers must be as they were before. Threads prepare
-    `n_ahead` windows while the caller deals with an earlier one.
+    `n_ahead` windows while the caller deals with an earlier one, in memory from `allocate`.
     """
 
     def __init__(
@@ -57,17 +78,17 @@ class Stream:
         self._release_memory = release_memory
         self._starts = np.cumsum([0, *sizes])
         self.n_rows = int(self._starts[-1])
-        self.spans = [*starmap(slice, pairwise(self._starts.tolist()))]  # each window's rows
+        self.allocate: Callable[[int, np.dtype], AnyArray] = np.empty
         self._checksums: dict[tuple[Any, ...], int] = {}
-        self._pass: Generator[AnyArray, None, None] | None = None
+        self._pass: Generator[_Numbers, None, None] | None = None
         self._place_of: dict[Any, int] = {}  # of the pass's columns, in its matrices
-        self._index, self._matrix = -1, _NO_MATRIX  # of the window that it has reached
+        self._index, self._numbers = -1, _Numbers()  # of the window that it has reached
 
     def close(self) -> None:
         """End the pass. A later read starts another."""
         if self._pass:
             self._pass.close()
-        self._pass, self._matrix = None, _NO_MATRIX
+        self._pass, self._numbers = None, _Numbers()
 
     def rest(self) -> None:
         """Close, and have the library give back what it keeps for another pass."""
@@ -78,21 +99,31 @@ class Stream:
         """Make a pass."""
         return self._make_pass(columns, lambda _, window: window)
 
-    def read(self, rows: RowSelection, columns: Sequence[Any], dtype: np.dtype) -> AnyArray:
-        """Return one or more rows of some columns, as a view if they lie in one window."""
-        start, last = (rows.start, rows.stop - 1) if isinstance(rows, slice) else rows[[0, -1]]
+    def spans(self, selection: AnyArray | None) -> list[slice]:
+        """Return each window's part of all the rows, or of the selected ones."""
+        starts = self._starts if selection is None else selection.searchsorted(self._starts)
+        return [*starmap(slice, pairwise(np.unique(starts).tolist()))]
+
+    def read(
+        self,
+        rows: RowSelection,
+        columns: Sequence[Any],
+        dtype: np.dtype,
+        selection: AnyArray | None = None,
+    ) -> AnyArray:
+        """Return one or more rows of some columns, as a view if they lie in one window.
+
+        If this starts a pass, that expects only the rows in `selection` to be read.
+        """
+        rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
         pieces = []
-        while True:
-            index = int(self._starts.searchsorted(start, "right")) - 1
-            self._move_to(index, columns, dtype)
-            places: Any = [self._place_of[each] for each in columns]
-            if places == list(range(places[0], places[-1] + 1)):
-                places = slice(places[0], places[-1] + 1)
-            first, end = self._starts[index : index + 2].tolist()
-            pieces.append(_take_rows(self._matrix, first, rows)[:, places])
-            if last < end:
-                return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
-            start = end if isinstance(rows, slice) else rows[rows.searchsorted(end)]
+        while len(rows):
+            index = int(self._starts.searchsorted(rows[0], "right")) - 1
+            self._move_to(index, columns, dtype, selection)
+            own = self._rows_in(index, rows)
+            pieces.append(self._numbers.take(own, [self._place_of[each] for each in columns]))
+            rows = rows[len(own) :]
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
     def factorise(self, column: Any) -> Factors:
         coder = Coder(self.n_rows)
@@ -101,15 +132,22 @@ class Stream:
                 coder.add(window.open_column(column))
         return coder.factors()
 
-    def _move_to(self, index: int, columns: Sequence[Any], dtype: np.dtype) -> None:
-        has_columns = dtype == self._matrix.dtype and all(map(self._place_of.__contains__, columns))
+    def _rows_in(self, index: int, rows: AnyArray) -> AnyArray:
+        """Return the rows that lie in a window, counted from its start."""
+        start, stop = rows.searchsorted(self._starts[index : index + 2])
+        return np.asarray(rows[start:stop] - self._starts[index])
+
+    def _move_to(
+        self, index: int, columns: Sequence[Any], dtype: np.dtype, selection: AnyArray | None
+    ) -> None:
+        has_columns = dtype == self._numbers.matrix.dtype and self._place_of.keys() >= {*columns}
         if self._pass is None or index < self._index or not has_columns:
             self.close()
-            self._pass = self._make_pass(columns, partial(self._convert, columns, dtype))
+            self._pass = self._make_pass(columns, partial(self._convert, columns, dtype, selection))
             self._place_of, self._index = {key: at for at, key in enumerate(columns)}, -1
         while self._index < index:
-            self._matrix = _NO_MATRIX  # before the next one takes its memory
-            self._matrix, self._index = next(self._pass), self._index + 1
+            self._numbers = _Numbers()  # before the next one takes its memory
+            self._numbers, self._index = next(self._pass), self._index + 1
             if self._index + 1 == len(self._sizes):
                 next(self._pass, None)  # to see that no rows follow
 
@@ -121,8 +159,8 @@ class Stream:
             if window is None or window.n_rows != size:
                 raise SourceChangedError.of(self._name, "its number of rows")
             for column in self._witnesses:  # unlike a sum, a CRC notices another order
-                numbers = np.ascontiguousarray(window.open_column(column).read(slice(None)))
-                self._compare((column, index), zlib.crc32(numbers.data))
+                numbers = np.ascontiguousarray(window.numbers(column))
+                self._compare((column, index, "order"), zlib.crc32(numbers.data))
             return prepare(index, window)
 
         windows = self._read([*dict.fromkeys([*columns, *self._witnesses])])
@@ -138,28 +176,30 @@ class Stream:
             next(results, None)
 
     def _convert(
-        self, columns: Sequence[Any], dtype: np.dtype, index: int, window: Window
-    ) -> AnyArray:
-        if (matrix := window.to_matrix(columns, dtype)) is None:
-            matrix = np.empty((window.n_rows, len(columns)), dtype, order="F")
-            for place, column in enumerate(columns):
-                matrix[:, place] = window.open_column(column).read(slice(None))
-        bits = matrix.view(f"u{dtype.itemsize}")
-        for column, checksum in zip(columns, bits.sum(0, bits.dtype).tolist(), strict=True):
-            self._compare((column, index, dtype.itemsize), checksum)
-        return matrix
+        self,
+        keys: Sequence[Any],
+        dtype: np.dtype,
+        selection: AnyArray | None,
+        index: int,
+        window: Window,
+    ) -> _Numbers:
+        columns = [*map(window.numbers, keys)]
+        for key, column in zip(keys, columns, strict=True):
+            bits = column.view(f"u{column.itemsize}")
+            self._compare((key, index), int(bits.sum(dtype=f"u{max(column.itemsize, 4)}")))
+        if selection is None:
+            cells = np.concatenate(columns, out=self.allocate(len(keys) * window.n_rows, dtype))
+            by_column = cells.reshape(len(keys), -1)
+            return _Numbers(by_column, np.arange(window.n_rows), by_column.T)
+        rows = self._rows_in(index, selection)
+        by_column = self.allocate(len(keys) * len(rows), dtype).reshape(len(keys), -1)
+        for target, column in zip(by_column, columns, strict=True):
+            target[:] = column.take(rows)
+        return _Numbers(columns, rows, by_column.T)
 
     def _compare(self, key: tuple[Any, ...], checksum: int) -> None:
         if self._checksums.setdefault(key, checksum) != checksum:
             raise SourceChangedError.of(self._name, f"the values of its column {key[0]!r}")
-
-
-def _take_rows(matrix: AnyArray, first: int, rows: RowSelection) -> AnyArray:
-    """Return the rows that lie in a matrix. `first` is the number of its first row."""
-    if isinstance(rows, slice):
-        return matrix[max(rows.start - first, 0) : rows.stop - first]
-    start, stop = rows.searchsorted([first, first + len(matrix)])
-    return matrix.T.take(rows[start:stop] - first, axis=1).T  # a column at a time, as they lie
 
 
 class SourceChangedError(ValueError):

@@ -13,7 +13,7 @@ from gbdt_sk._data.names import Headers
 from gbdt_sk._data.profiles import Profile
 from gbdt_sk._data.scalars import Category
 from gbdt_sk._data.streams import Stream, StreamedColumn
-from gbdt_sk._utils import BoolArray, cached_property
+from gbdt_sk._utils import BoolArray, cached_property, spans
 
 Kind: TypeAlias = Literal["number", "category", "ordinal", "datetime", "duration", "text"]
 MAX_TEXT_CHARACTERS = 1 << 18  # the rest of a longer text is not read
@@ -164,11 +164,18 @@ class Table:
                 elif reader:
                     block[:, index] = reader(source_rows)
         if self.stream and streamed:
-            numbers = self.stream.read(source_rows, [*streamed.values()], self.dtype)
+            keys = [*streamed.values()]
+            numbers = self.stream.read(source_rows, keys, self.dtype, self.selection)
             if len(streamed) == len(positions):
                 return numbers
             block[:, [*streamed]] = numbers
         return block
+
+    def blocks(self, rows: slice, step: int) -> list[slice]:
+        """Cut some rows into blocks of `step`, or into a stream's windows, which need no copy."""
+        if self.stream and self.readers and rows == slice(0, self.n_rows):
+            return self.stream.spans(self.selection)
+        return [*spans(rows.stop, step, rows.start)]
 
     def read_texts(self, rows: slice, column: int) -> Texts:
         values, codes = self.texts[column]

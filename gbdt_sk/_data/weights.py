@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt_sk._peers import ALONE, Peers, RowPartition, as_keys, from_keys, select_keys
-from gbdt_sk._utils import FloatArray, Int64Array
+from gbdt_sk._utils import FloatArray, Int64Array, spans
 
 # How weights enter the sums: not at all, after rounding (exactly as repeated rows), or before.
 UNWEIGHTED = 0
@@ -77,10 +77,10 @@ def weighted_sum(values: FloatArray, weights: Weights) -> float:
         values = values * weights.values
     exponent = 62 - weights.count.bit_length() - math.frexp(peers.max(values.max(initial=0)))[1]
     total = 0
-    for start in range(0, len(values), _CACHED_VALUES):
-        integers = np.ldexp(values[start : start + _CACHED_VALUES], exponent).astype(np.int64)
+    for rows in spans(len(values), _CACHED_VALUES):
+        integers = np.ldexp(values[rows], exponent).astype(np.int64)
         if repeats is not None:
-            integers *= repeats[start : start + _CACHED_VALUES].astype(np.int64)
+            integers *= repeats[rows].astype(np.int64)
         total += int(integers.sum())
     return math.ldexp(peers.sum(total), -exponent)
 

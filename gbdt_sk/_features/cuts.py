@@ -6,13 +6,12 @@ import numpy as np
 from scipy.sparse import vstack
 
 from gbdt_sk._backends.bins import CutRules
-from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.protocol import Backend, read_on_host
 from gbdt_sk._backends.sampling import SAMPLE_ROWS, sample_rows
 from gbdt_sk._data import Schema, Table
 from gbdt_sk._data.labelled import EncodedData
 from gbdt_sk._data.weights import as_integers
-from gbdt_sk._utils import FloatArray
+from gbdt_sk._utils import FloatArray, spans
 
 # A sample is pooled among processes, or read from a stream, this many columns at a time.
 _POOLED_COLUMNS, _STREAMED_COLUMNS = 16, 128

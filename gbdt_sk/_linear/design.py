@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import vstack
 
 from gbdt_sk._backends import Backend, on_one_core
-from gbdt_sk._backends.buffers import count_values, spans
+from gbdt_sk._backends.buffers import count_values
 from gbdt_sk._backends.linear_layout import CHUNK_ENTRIES, Matrix, Moments, Product, Sweep
 from gbdt_sk._backends.protocol import Sweeps, read_on_host
 from gbdt_sk._backends.sampling import sample_rows
@@ -19,7 +19,7 @@ from gbdt_sk._data.messages import column_label
 from gbdt_sk._linear.allreduce import AllReduceSweeps
 from gbdt_sk._model.fitted import first_terms
 from gbdt_sk._peers import RowPartition
-from gbdt_sk._utils import BoolArray, FloatArray, Int32Array, cached_property
+from gbdt_sk._utils import BoolArray, FloatArray, Int32Array, cached_property, spans
 
 _CENTRE_SAMPLE_ROWS = 101
 # A larger table's means come from a sample of its rows, so that no fit waits for them.

@@ -3,12 +3,12 @@
 import numpy as np
 
 from gbdt_sk._backends import Backend, Context
-from gbdt_sk._backends.buffers import count_values, in_blocks, spans
+from gbdt_sk._backends.buffers import count_values, in_blocks
 from gbdt_sk._backends.layout import RAW_SCORES
 from gbdt_sk._data import Table
 from gbdt_sk._linear.design import Design, Terms, read_floats
 from gbdt_sk._predict.predictor import Predictor
-from gbdt_sk._utils import FloatArray, cached_property
+from gbdt_sk._utils import FloatArray, cached_property, spans
 
 # These bound the memory that a table takes on the device, or converted.
 _BLOCK_VALUES, _BLOCK_CELLS = 1 << 25, 1 << 22

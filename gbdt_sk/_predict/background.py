@@ -18,14 +18,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gbdt_sk._backends.buffers import count_values, spans
+from gbdt_sk._backends.buffers import count_values
 from gbdt_sk._backends.layout import MAX_PATH_PLAYERS, RAW_SCORES, Intervention, Pattern
 from gbdt_sk._backends.protocol import Backend, read_on_host
 from gbdt_sk._data import Table
 from gbdt_sk._model.forest import LEAF
 from gbdt_sk._predict.packing import PackedForest
 from gbdt_sk._predict.shap_paths import Paths
-from gbdt_sk._utils import AnyArray, FloatArray, Int64Array
+from gbdt_sk._utils import AnyArray, FloatArray, Int64Array, spans
 
 _BATCH_CELLS = 1 << 22  # nodes times background rows. The bits depend on this
 _MAX_KEPT_CELLS = 1 << 25

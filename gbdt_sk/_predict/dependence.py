@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from gbdt_sk._backends import Context, sum_dependence
-from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.layout import RAW_SCORES
 from gbdt_sk._backends.protocol import Backend, read_on_host
 from gbdt_sk._data import Table
@@ -14,7 +13,7 @@ from gbdt_sk._data.columns import array_module
 from gbdt_sk._features.pipeline import FeaturePipeline
 from gbdt_sk._features.target_statistics import target_statistics_of
 from gbdt_sk._predict.packing import PackedForest
-from gbdt_sk._utils import FloatArray
+from gbdt_sk._utils import FloatArray, spans
 
 MAX_GRID_VALUES = 1000  # they go down the trees as one tile
 _BLOCK_CELLS, _MIN_BLOCK_ROWS = 1 << 23, 1024

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from gbdt_sk._backends import Backend, Context, FewRowPredictor, keep_ready, select
-from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.layout import FEW_ROWS, RAW_SCORES
 from gbdt_sk._backends.protocol import open_source, read_on_host
 from gbdt_sk._data import Table
@@ -20,7 +19,7 @@ from gbdt_sk._predict.linear_leaves import sum_terms
 from gbdt_sk._predict.packing import PackedForest
 from gbdt_sk._predict.predictor import Predictor
 from gbdt_sk._predict.shap import ForestExplainer
-from gbdt_sk._utils import FloatArray, Int32Array, cached_property
+from gbdt_sk._utils import FloatArray, Int32Array, cached_property, spans
 
 # Staged prediction finds this many leaves at a time.
 _STAGED_LEAVES = 1 << 24

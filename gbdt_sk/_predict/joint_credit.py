@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.layout import RAW_SCORES
 from gbdt_sk._backends.protocol import Backend, read_on_host
 from gbdt_sk._data import LookupTable, Table, number_categories
@@ -18,7 +17,7 @@ from gbdt_sk._data.lookups import Lookup
 from gbdt_sk._features.target_statistics import target_statistics_of
 from gbdt_sk._model.fitted import Model
 from gbdt_sk._predict.packing import PackedForest
-from gbdt_sk._utils import FloatArray
+from gbdt_sk._utils import FloatArray, spans
 
 _BLOCK_CELLS = 1 << 22
 

@@ -14,10 +14,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.layout import N_BINS, RangeTest
 from gbdt_sk._model.forest import LEAF, Forest
-from gbdt_sk._utils import AnyArray, FloatArray, Int32Array, Int64Array
+from gbdt_sk._utils import AnyArray, FloatArray, Int32Array, Int64Array, spans
 
 _MAX_BITS = 8
 _MAX_LEAVES = 256

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.layout import Explanation
 from gbdt_sk._backends.protocol import Backend, read_on_host
 from gbdt_sk._data import LookupTable, Table
@@ -18,7 +17,7 @@ from gbdt_sk._predict.joint_credit import JointCredit
 from gbdt_sk._predict.linear_leaves import split_by_input
 from gbdt_sk._predict.packing import PackedForest
 from gbdt_sk._predict.shap_paths import Paths
-from gbdt_sk._utils import AnyArray, FloatArray, cached_property
+from gbdt_sk._utils import AnyArray, FloatArray, cached_property, spans
 
 _BLOCK_SUMS = 1 << 24
 

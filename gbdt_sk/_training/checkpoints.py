@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.protocol import Backend, read_on_host
 from gbdt_sk._backends.sampling import hash_counters
 from gbdt_sk._data import Schema
@@ -23,6 +22,7 @@ from gbdt_sk._model.forest import Forest
 from gbdt_sk._training.copies import hash_table, hash_values
 from gbdt_sk._training.settings import LATER_PARAMETERS, Settings
 from gbdt_sk._training.state import BestRound, ModelMaker, Save, TrainingState
+from gbdt_sk._utils import spans
 from gbdt_sk.callbacks import Checkpoint
 
 _HASHED_CELLS = 1 << 20

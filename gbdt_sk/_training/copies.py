@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt_sk._backends import Backend
-from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.protocol import read_on_host
 from gbdt_sk._backends.sampling import hash_counters, sample_rows
 from gbdt_sk._data import Table
 from gbdt_sk._data.labelled import EncodedData, outcomes
 from gbdt_sk._peers import RowPartition
-from gbdt_sk._utils import AnyArray, BoolArray, FloatArray, Int64Array
+from gbdt_sk._threads import for_each
+from gbdt_sk._utils import AnyArray, BoolArray, FloatArray, Int64Array, spans
 
 # Up to this many distinct rows, which repeat this often on average, equal rows are events.
 _FEW_DISTINCT_ROWS, _MANY_REPEATS = 100, 5
@@ -29,7 +29,8 @@ _SERIAL_SHARE = 0.98
 # Equal rows are events if their targets differ at least this share as often as by chance.
 _DIFFERING_SHARE = 0.25
 _SAMPLED_KEYS, _SAMPLED_ROWS, _MAX_SAMPLED_COLUMNS = 1 << 20, 1 << 12, 1024
-_BLOCK_CELLS, _CACHED_CELLS = 1 << 18, 1 << 15
+_BLOCK_CELLS, _CACHED_CELLS = 1 << 21, 1 << 16
+_MAX_THREADS = 4  # more would wait for the GIL
 
 
 class Copies(NamedTuple):
@@ -148,22 +149,26 @@ def hash_table(backend: Backend, table: Table, is_compared: Any = True) -> NDArr
         terms = _spread_bits(sparse.data) * multipliers[sparse.indices]
         return np.diff(np.concatenate([np.zeros(1, np.uint64), terms.cumsum()])[sparse.indptr])
     hashes = np.empty(table.n_rows, np.uint64)
-    for rows in spans(table.n_rows, _BLOCK_CELLS // table.n_columns):
-        hashes[rows] = _hash_rows(read_on_host(backend, table, rows), multipliers)
+    for rows in table.blocks(slice(0, table.n_rows), _BLOCK_CELLS // table.n_columns):
+        block = read_on_host(backend, table, rows)
+        hashes[rows] = _hash_rows(block, multipliers, min(backend.max_threads, _MAX_THREADS))
     return hashes
 
 
 def hash_values(values: AnyArray) -> NDArray[np.uint64]:
     """Return a hash of each row of a matrix on the host."""
-    return _hash_rows(values, _multipliers(values.shape[1]))
+    return _hash_rows(values, _multipliers(values.shape[1]), 1)
 
 
-def _hash_rows(values: AnyArray, multipliers: NDArray[np.uint64]) -> NDArray[np.uint64]:
+def _hash_rows(values: AnyArray, multipliers: AnyArray, n_threads: int) -> NDArray[np.uint64]:
     """A zero adds nothing, so a sparse table hashes as its dense form does."""
-    blocks = spans(max(len(values), 1), _CACHED_CELLS // values.shape[1])
-    return np.concatenate(
-        [np.einsum("rc,c->r", _spread_bits(values[rows]), multipliers) for rows in blocks]
-    )
+    hashes = np.empty(len(values), np.uint64)
+
+    def hash_span(rows: slice, _: int) -> None:
+        hashes[rows] = np.einsum("rc,c->r", _spread_bits(values[rows]), multipliers)
+
+    for_each(hash_span, spans(len(values), _CACHED_CELLS // values.shape[1]), n_threads)
+    return hashes
 
 
 def _spread_bits(values: AnyArray) -> NDArray[np.uint64]:
@@ -172,7 +177,10 @@ def _spread_bits(values: AnyArray) -> NDArray[np.uint64]:
     floats[np.isnan(floats)] = np.nan
     bits = floats.view(np.uint64)
     # A copy may have been through float32. Larger numbers may be ids, and keep all their bits.
-    np.putmask(bits, np.abs(floats) < 2**24, (bits + np.uint64(1 << 28)) >> 29 << 29)
+    is_rounded = (magnitudes := np.abs(floats)) < 2**24
+    rounded = np.add(bits, np.uint64(1 << 28), out=magnitudes.view(np.uint64))
+    rounded &= ~np.uint64((1 << 29) - 1)
+    np.copyto(bits, rounded, where=is_rounded)
     return bits.byteswap(inplace=True)
 
 

@@ -8,7 +8,7 @@ from operator import add
 import numpy as np
 
 from gbdt_sk._backends import Backend
-from gbdt_sk._backends.buffers import count_results, spans
+from gbdt_sk._backends.buffers import count_results
 from gbdt_sk._backends.layout import PROBABILITIES, RAW_SCORES
 from gbdt_sk._data import Table
 from gbdt_sk._data.labelled import EncodedData
@@ -22,7 +22,7 @@ from gbdt_sk._training.holdout import RowSplit
 from gbdt_sk._training.presets import Plan
 from gbdt_sk._training.settings import TreeSettings
 from gbdt_sk._training.stages import BinnedFold, PreparedData, bin_parts
-from gbdt_sk._utils import FloatArray
+from gbdt_sk._utils import FloatArray, spans
 
 # Packing a forest takes several times its memory, so a large one is scored in parts.
 _PACKED_NODES, _MAX_PARTS = 1 << 15, 8

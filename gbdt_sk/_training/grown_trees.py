@@ -7,7 +7,6 @@ from itertools import count
 import numpy as np
 
 from gbdt_sk._backends.bins import BinCuts
-from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.layout import MISSING_BIN, N_BINS, LeafTerm, Node
 from gbdt_sk._backends.protocol import GrownTree
 from gbdt_sk._data import Feature
@@ -15,7 +14,7 @@ from gbdt_sk._model.fitted import Model
 from gbdt_sk._model.forest import LEAF, Forest, ForestBuffer
 from gbdt_sk._training.batches import Joining
 from gbdt_sk._training.state import TrainingState
-from gbdt_sk._utils import AnyArray, BoolArray, FloatArray, Int32Array
+from gbdt_sk._utils import AnyArray, BoolArray, FloatArray, Int32Array, spans
 
 # Sets of bins are unpacked, to a byte a bin, this many bins at a time.
 _UNPACKED_BINS = 1 << 24

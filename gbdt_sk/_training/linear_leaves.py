@@ -4,7 +4,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from gbdt_sk._backends.buffers import count_values, describe_block, spans
+from gbdt_sk._backends.buffers import count_values, describe_block
 from gbdt_sk._backends.layout import (
     MAX_TERM_VALUE,
     MAX_TERMS,
@@ -22,7 +22,7 @@ from gbdt_sk._training.constraints import monotonic_columns
 from gbdt_sk._training.grown_trees import ForestMaker, join_nodes
 from gbdt_sk._training.request import FitRequest
 from gbdt_sk._training.settings import TreeSettings
-from gbdt_sk._utils import FloatArray
+from gbdt_sk._utils import FloatArray, spans
 
 _BLOCK_CELLS = 1 << 20
 # Under a link, a far-off row with a tiny hessian would throw its leaf's slopes ever further.

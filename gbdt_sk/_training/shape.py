@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from gbdt_sk._backends import Backend
-from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.layout import EXPONENTIALS
 from gbdt_sk._backends.protocol import read_on_host
 from gbdt_sk._backends.sampling import SAMPLE_ROWS, sample_rows
@@ -27,6 +26,7 @@ from gbdt_sk._training.constraints import monotonic_columns
 from gbdt_sk._training.folds import encode_every_category
 from gbdt_sk._training.grouping import Grouped, group_equal_rows
 from gbdt_sk._training.request import FitRequest
+from gbdt_sk._utils import spans
 
 # Fewer distinct rows, or queries, than this are too few to stop on.
 _MIN_ROWS, _MIN_QUERIES = 30, 500

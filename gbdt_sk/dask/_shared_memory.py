@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from gbdt_sk._backends import wait_at
-from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.layout import Barrier
-from gbdt_sk._utils import AnyArray
+from gbdt_sk._utils import AnyArray, spans
 
 FOLDER = "/dev/shm"
 _SLOT_BYTES, _HEADER_BYTES = 1 << 20, 1 << 12

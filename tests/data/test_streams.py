@@ -157,6 +157,36 @@ def test_numbers_of_any_two_types_are_read_exactly(n_threads, scan, tmp_path):
                 np.testing.assert_array_equal(found, expected, strict=True)
 
 
+@pytest.mark.parametrize("n_threads", [1, 5])
+def test_a_pass_serves_rows_that_it_did_not_expect(n_threads, tmp_path, monkeypatch):
+    frame, passes = pd.DataFrame(NUMBERS, columns=list("abcde")), count_passes(monkeypatch)
+    selection = np.r_[5, 5, 5, 7:20, 1500:1600:3, 2999]
+    with ExitStack() as stack:
+        reading = lazy.Reading(0, n_threads, False, lambda *_: None, stack)
+        given = RawData(ds.dataset(write(tmp_path, frame)), None, None, None)
+        stream = lazy.open_lazy(given, "", None, reading).X.stream
+        others = slice(6, 12), np.array([9, 700, 1501]), selection[-9:]
+        for rows in (selection[:2], selection[2:9], slice(8, 20), *others):
+            found = stream.read(rows, [*frame], NUMBERS.dtype, selection)
+            np.testing.assert_array_equal(found, NUMBERS[rows], strict=True)
+        assert stream.spans(selection) == [slice(0, 16), slice(16, 50), slice(50, 51)]
+    assert passes == [[*frame]]
+
+
+@pytest.mark.gpu
+def test_pinned_memory_is_lent_again_only_when_its_views_are_gone():
+    from gbdt_sk._backends.cuda.runtime.gpu import PinnedPool, hold_gpu
+
+    with hold_gpu(0) as gpu:
+        pool, dtype = PinnedPool(gpu), np.dtype(np.float32)
+        view = pool.lend(1000, dtype).reshape(10, -1).T[:5]
+        address, other = view.ctypes.data, pool.lend(1000, dtype)
+        assert not np.shares_memory(view, other)
+        del view
+        assert pool.lend(900, dtype).ctypes.data == address
+        assert [len(pool.lend(size, dtype)) for size in (0, 9000)] == [0, 9000]
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_threads_that_read_ahead_change_nothing(dtype, scan, tmp_path, device):
     frame = pd.DataFrame(NUMBERS.astype(dtype), columns=list("abcde"))
@@ -281,6 +311,7 @@ def test_a_file_cut_short(scan, fitted, tmp_path):
         (1, lambda frame: frame[::-1], "column 'x'"),
         (1, lambda frame: frame.assign(y=-Y), "column 'y'"),
         (2, lambda frame: frame.assign(id=1), "column 'id'"),
+        (2, lambda frame: frame.assign(id=frame["id"] + (frame.index == 77)), "column 'id'"),
         (1, lambda frame: frame[:-1], "number of rows"),
         (2, lambda frame: pd.concat([frame, frame[:1]]), "number of rows"),
     ],

@@ -38,7 +38,7 @@ from gbdt_sk._backends.scored import EvaluationSteps, LossKernel
 from gbdt_sk._backends.structs import Arrays
 from gbdt_sk._data import Table
 from gbdt_sk._data.labelled import EncodedData
-from gbdt_sk._utils import AnyArray, FloatArray, Int32Array, Int64Array
+from gbdt_sk._utils import AnyArray, FloatArray, Int32Array, Int64Array, spans
 
 # Less work than this, in cells or in rows times trees, does not repay another thread.
 _FIT_WORK_PER_THREAD = 20_000
@@ -88,7 +88,7 @@ class CpuBackend:
     arrays: Arrays = np
 
     def __init__(self, max_threads: int) -> None:
-        self._max_threads = max_threads
+        self.max_threads = max_threads
         self._threads = ThreadPool(1)
         self._binner = tables.CpuBinner(self._threads)
 
@@ -259,7 +259,7 @@ class CpuBackend:
             **vars(ranges),
         )
         step = -(-tables.block_rows(table, 1) // (n_tasks * TILE_ROWS)) * n_tasks * TILE_ROWS
-        for rows in buffers.spans(table.n_rows, step):
+        for rows in spans(table.n_rows, step):
             values = table.read(rows)
             binning = buffers.describe_block(values, cuts=forest.used_edges)
             tiling.update(binning=binning, scores=scores[rows])
@@ -280,12 +280,12 @@ class CpuBackend:
 
     def _count_lanes(self, problem: TreeProblem, n_trees: int) -> int:
         """Return how many of these trees should grow at once, each on one thread."""
-        n_lanes = min(self._max_threads, n_trees)
+        n_lanes = min(self.max_threads, n_trees)
         n_within = self._count_threads(_count_work(problem), _TREE_WORK_PER_THREAD)
         return 1 if n_within >= n_lanes or problem.train.data.all_rows.is_distributed else n_lanes
 
     def _count_threads(self, work: int, work_per_thread: int) -> int:
-        return max(1, min(self._max_threads, work // work_per_thread))
+        return max(1, min(self.max_threads, work // work_per_thread))
 
     def _threads_for(self, work: int, work_per_thread: int) -> ThreadPool:
         """Return the thread pool, grown if need be to suit this much work."""

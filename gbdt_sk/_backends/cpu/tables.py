@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gbdt_sk._backends import bins
-from gbdt_sk._backends.buffers import block_spans, count_blocks, describe_block, spans
+from gbdt_sk._backends.buffers import count_blocks, describe_block
 from gbdt_sk._backends.cpu import binning as kernels
 from gbdt_sk._backends.cpu.binning import BINNING_TASK_ROWS
 from gbdt_sk._backends.cpu.runtime.thread_pool import ThreadPool
@@ -13,7 +13,7 @@ from gbdt_sk._backends.layout import BLOCK_FEATURES, SparseBins
 from gbdt_sk._backends.structs import Arrays
 from gbdt_sk._data import Table
 from gbdt_sk._threads import for_each
-from gbdt_sk._utils import FloatArray, Int64Array
+from gbdt_sk._utils import FloatArray, Int64Array, spans
 
 # Bounds what a table that needs converting adds to the peak memory.
 _BLOCK_CELLS = 1 << 21
@@ -44,10 +44,9 @@ class CpuBinner(bins.Binner):
         return width if width < BLOCK_FEATURES else 0
 
     def bin_dense(self, table: Table, rows: slice, **fields: Any) -> None:
-        step = block_rows(table, self._threads.n_threads)
-        for block in block_spans(table, rows.stop - rows.start, step):
-            values = table.read(slice(rows.start + block.start, rows.start + block.stop))
-            binning = describe_block(values, first_row=block.start, **fields)
+        for block in table.blocks(rows, block_rows(table, self._threads.n_threads)):
+            values = table.read(block)
+            binning = describe_block(values, first_row=block.start - rows.start, **fields)
             self._threads.run(kernels.bin_rows, binning, -(-len(values) // BINNING_TASK_ROWS))
 
     def bin_sparse(self, table: Table, cuts: bins.BinCuts) -> SparseBins:

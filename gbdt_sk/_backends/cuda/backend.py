@@ -36,7 +36,7 @@ from gbdt_sk._backends.scored import EvaluationSteps, LossKernel
 from gbdt_sk._backends.structs import Arrays, address_of
 from gbdt_sk._data import Table
 from gbdt_sk._data.labelled import EncodedData
-from gbdt_sk._utils import AnyArray, FloatArray, Int32Array, Int64Array
+from gbdt_sk._utils import AnyArray, FloatArray, Int32Array, Int64Array, spans
 
 # Prediction holds this much of bins and results at a time.
 _PREDICTION_BYTES = 256 << 20
@@ -60,7 +60,7 @@ class CudaBackend:
     xp: Any = cupy
 
     def __init__(self, gpu: Gpu, max_threads: int) -> None:
-        self._gpu = gpu
+        self._gpu, self.max_threads = gpu, max_threads
         self._reader = TableReader(gpu, max_threads)
         self.arrays: Arrays = gpu
 
@@ -198,7 +198,7 @@ class CudaBackend:
 
     def link(self, scores: FloatArray, response: int) -> FloatArray:
         results = np.empty((len(scores), buffers.count_results(scores.shape[1], response)))
-        for rows in buffers.spans(len(scores), _PREDICTION_BYTES // (16 * results.shape[1])):
+        for rows in spans(len(scores), _PREDICTION_BYTES // (16 * results.shape[1])):
             on_device = self._gpu.ascontiguousarray(scores[rows])
             self._gpu.download(results[rows], self.link_on_device(on_device, response))
         return results

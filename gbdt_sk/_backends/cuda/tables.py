@@ -7,13 +7,13 @@ import cupy
 import numpy as np
 
 from gbdt_sk._backends import bins
-from gbdt_sk._backends.buffers import block_spans, count_blocks, describe_block, spans
-from gbdt_sk._backends.cuda.runtime.gpu import Gpu
+from gbdt_sk._backends.buffers import count_blocks, describe_block
+from gbdt_sk._backends.cuda.runtime.gpu import Gpu, PinnedPool
 from gbdt_sk._backends.layout import SparseBinning, SparseBins
 from gbdt_sk._backends.structs import address_of
 from gbdt_sk._data import Table
 from gbdt_sk._threads import for_each
-from gbdt_sk._utils import AnyArray, FloatArray, Int64Array
+from gbdt_sk._utils import AnyArray, FloatArray, Int64Array, spans
 
 _STAGED_BYTES = 4 << 20
 _MAX_STAGING_THREADS = 8
@@ -35,6 +35,7 @@ class TableReader(bins.Binner):
         self._gpu = self.arrays = gpu
         self._n_threads = min(max_threads, _MAX_STAGING_THREADS)
         self._staging = [np.empty(0, np.uint8)] * self._n_threads
+        self._pinned = PinnedPool(gpu)
 
     def bin_dense(self, table: Table, rows: slice, **fields: Any) -> None:
         def bin_block(values: Any, first_row: int) -> None:
@@ -132,18 +133,20 @@ class TableReader(bins.Binner):
         n_columns = columns.stop - columns.start
         row_bytes = n_columns * np.dtype(table.dtype).itemsize
         step = _DEVICE_BLOCK_CELLS // n_columns if table.on_gpu else _STAGED_BYTES // row_bytes
-        blocks = block_spans(table, rows.stop - rows.start, step)
+        blocks = table.blocks(rows, step)
 
-        def read(block: slice) -> Any:
-            return table.read(slice(rows.start + block.start, rows.start + block.stop), columns)
+        def read(block: slice) -> tuple[Any, int]:
+            return table.read(block, columns), block.start - rows.start
 
         is_in_host_memory = not (table.on_gpu or table.stream)
         if is_in_host_memory and len(blocks) >= _MIN_STAGED_BLOCKS and self._n_threads > 1:
             self._stage_blocks(read, blocks, max(_STAGED_BYTES, row_bytes), consume)
             return
-        for block in blocks:
-            values = read(block)
-            consume(values if table.on_gpu else self._upload(values), block.start)
+        if table.stream:
+            table.stream.allocate = self._pinned.lend
+        for values, first_row in map(read, blocks):
+            consume(values if table.on_gpu else self._upload(values), first_row)
+            del values  # before the next block takes its memory
 
     def _upload(self, values: AnyArray) -> Any:
         if _is_by_columns(values):
@@ -152,7 +155,7 @@ class TableReader(bins.Binner):
 
     def _stage_blocks(
         self,
-        read: Callable[[slice], AnyArray],
+        read: Callable[[slice], tuple[AnyArray, int]],
         blocks: list[slice],
         block_bytes: int,
         consume: _Consumer,
@@ -162,7 +165,7 @@ class TableReader(bins.Binner):
         uploaded = [cupy.cuda.Event(disable_timing=True) for _ in self._staging]
 
         def stage(block: slice, worker: int) -> None:
-            values = read(block)
+            values, first_row = read(block)
             with gpu.current():
                 if len(self._staging[worker]) < block_bytes:  # slow, so others work meanwhile
                     self._staging[worker] = gpu.pinned(block_bytes)
@@ -172,7 +175,7 @@ class TableReader(bins.Binner):
                 np.copyto(staged, values)
                 on_device = self._upload(staged)
                 uploaded[worker].record(gpu.stream)
-                consume(on_device, block.start)
+                consume(on_device, first_row)
 
         for_each(stage, blocks, min(self._n_threads, 1 + len(blocks) // _MIN_STAGED_BLOCKS))
         gpu.stream.synchronize()

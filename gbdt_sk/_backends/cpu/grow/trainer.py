@@ -7,7 +7,6 @@ from typing import TypeAlias
 
 import numpy as np
 
-from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.cpu import losses
 from gbdt_sk._backends.cpu.grow.allreduce import CpuAllReduce
 from gbdt_sk._backends.cpu.grow.growers import make_growers
@@ -17,6 +16,7 @@ from gbdt_sk._backends.cpu.runtime.thread_pool import MAX_POSTED, Call, Calls, T
 from gbdt_sk._backends.folds import FoldsTrainer
 from gbdt_sk._backends.growth import set_learning_rate
 from gbdt_sk._backends.protocol import GrownTree, RoundReport, TreeProblem
+from gbdt_sk._utils import spans
 
 HISTOGRAM_POOL_BYTES = 256 << 20
 _BATCH_BYTES = 16 << 20

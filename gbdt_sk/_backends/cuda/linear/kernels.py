@@ -7,13 +7,12 @@ import numpy as np
 from scipy.sparse import csc_array
 
 from gbdt_sk._backends import linear_layout
-from gbdt_sk._backends.buffers import spans
 from gbdt_sk._backends.cuda.runtime.gpu import Gpu
 from gbdt_sk._backends.cuda.state import MOMENT_TILE, PLAN_THREADS, ROW_THREADS
 from gbdt_sk._backends.cuda.tables import TableReader
 from gbdt_sk._backends.linear_layout import CHUNK_ENTRIES, LANES, Moments, Product, Sweep
 from gbdt_sk._data import Table
-from gbdt_sk._utils import FloatArray, Int32Array, Int64Array
+from gbdt_sk._utils import FloatArray, Int32Array, Int64Array, spans
 
 # Rows are expanded this much at a time, which L2 mostly holds.
 _TILE_BYTES = 32 << 20

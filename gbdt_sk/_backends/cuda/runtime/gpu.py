@@ -3,8 +3,10 @@
 import ctypes
 import threading
 import traceback
+import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import cupy
@@ -140,6 +142,26 @@ class Gpu:
         buffer: Any = (ctypes.c_uint8 * n_bytes).from_address(memory.ptr)
         buffer.owner = memory
         return np.frombuffer(buffer, np.uint8)
+
+
+class PinnedPool:
+    """Lends page-locked arrays to any thread. CuPy's pool would round each up to a power of two."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu, self._free = gpu, SimpleQueue[AnyArray]()
+
+    def lend(self, size: int, dtype: np.dtype) -> AnyArray:
+        """Return an empty array, whose memory comes back once it and its views are gone."""
+        n_bytes, memory = size * dtype.itemsize, None
+        with suppress(Empty):
+            memory = self._free.get_nowait()
+        with self._gpu.current():
+            self._gpu.stream.synchronize()  # its last values may still be on their way
+            if memory is None or len(memory) < n_bytes:
+                memory = self._gpu.pinned(n_bytes + n_bytes // 16 + 1)  # sizes vary a little
+        lent = np.frombuffer(memory.data, dtype, size)
+        weakref.finalize(lent, self._free.put, memory)
+        return lent
 
 
 @contextmanager
