@@ -116,14 +116,17 @@ class Stream:
         If this starts a pass, that expects only the rows in `selection` to be read.
         """
         rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
-        pieces = []
-        while len(rows):
-            index = int(self._starts.searchsorted(rows[0], "right")) - 1
+        result, n_done = _NO_ROWS, 0
+        while n_done < len(rows):
+            index = int(self._starts.searchsorted(rows[n_done], "right")) - 1
             self._move_to(index, columns, dtype, selection)
-            own = self._rows_in(index, rows)
-            pieces.append(self._numbers.take(own, [self._place_of[each] for each in columns]))
-            rows = rows[len(own) :]
-        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+            places = [self._place_of[each] for each in columns]
+            piece = self._numbers.take(self._rows_in(index, rows), places)
+            if len(piece) == len(rows):
+                return piece
+            result = result if n_done else np.empty((len(rows), len(columns)), dtype, order="F")
+            result[n_done : n_done + len(piece)], n_done = piece, n_done + len(piece)
+        return result
 
     def factorise(self, column: Any) -> Factors:
         coder = Coder(self.n_rows)
