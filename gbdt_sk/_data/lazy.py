@@ -27,7 +27,7 @@ _ARGUMENTS = {
     "groups": "groups",
     "qid": "qid",
 }
-_MAX_WINDOWS_AHEAD, _MAX_CELLS_AHEAD = 3, 1 << 23
+_MAX_WINDOWS_AHEAD, _MAX_CELLS_AHEAD = 4, 1 << 23
 # Where the bins go to a GPU, the host has room for larger windows, which take less time.
 _GPU_SCALE = 4
 

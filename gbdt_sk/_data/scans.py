@@ -231,9 +231,8 @@ class _ArrowScan(Scan):
                 for each in others:
                     value = arrow.array([of_folders.get(each.name)], each.type)
                     table = table.append_column(each, value.take(np.zeros(len(batch), np.int8)))
-                table = table.select(names)
                 if table.schema != schema:  # this casts, and unlike `cast` allows any nulls
-                    table = arrow.Table.from_arrays(table.columns, schema=schema)
+                    table = arrow.Table.from_arrays(table.select(names).columns, schema=schema)
                 yield table
 
     def _select(self, frame: Any, columns: Sequence[str]) -> Any:
