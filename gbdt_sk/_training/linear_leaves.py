@@ -1,6 +1,7 @@
 """Giving new trees linear leaves. `_backends/maths/linear_leaves.py` has the method."""
 
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from gbdt_sk._training.constraints import monotonic_columns
 from gbdt_sk._training.grown_trees import ForestMaker, join_nodes
 from gbdt_sk._training.request import FitRequest
 from gbdt_sk._training.settings import TreeSettings
-from gbdt_sk._utils import FloatArray, spans
+from gbdt_sk._utils import AnyArray, FloatArray, spans
 
 _BLOCK_CELLS = 1 << 20
 # Under a link, a far-off row with a tiny hessian would throw its leaf's slopes ever further.
@@ -62,6 +63,8 @@ class LeafFitter:
         ]
         self._max_width = min(sum(len(each) > 0 for each in edges), MAX_TERMS)
         has_units = settings.loss_type.is_of_residuals or settings.loss_type in (Normal, CustomLoss)
+        self._roots: Any = None
+        self._terms: Any = ()  # [term][byte]
         self._fit = LeafFit(
             reg_lambda=settings.reg_lambda,
             max_step=settings.max_delta_step or (np.inf if has_units else _MAX_LINKED_STEP),
@@ -75,13 +78,10 @@ class LeafFitter:
         if not (width := min(self._max_width, int(nodes["depth"].max()))):
             return trees
         starts = [*accumulate((len(each.nodes) for each in trees), initial=0)]
-        roots = xp.ascontiguousarray(np.array(starts, np.int32))
-        terms = xp.empty(len(nodes) * width, LeafTerm.dtype)
-        for work in self._parts:
-            work.prediction.update(n_trees=len(trees), roots=roots)
-            work.update(prediction=work.prediction, width=width, terms=terms)
-        fit.update(leaves=self._parts[0], learning_rate=learning_rate, n_nodes=len(nodes))
-        fit.update(nodes=xp.ascontiguousarray(nodes), systems=xp.empty((len(nodes), N_MOMENTS)))
+        self._make_room(len(trees), len(nodes), width)
+        self._roots[:] = xp.ascontiguousarray(np.array(starts, np.int32))
+        fit.update(nodes=xp.ascontiguousarray(nodes), n_nodes=len(nodes))
+        fit.update(learning_rate=learning_rate)
         backend.sum_leaf_moments(fit)
         if self._peers.count > 1:
             total = self._peers.sum(backend.fetch(fit.array("moments")).sum(axis=0))
@@ -89,15 +89,28 @@ class LeafFitter:
         backend.solve_leaves(fit)
         for work in self._parts:
             backend.add_linear_leaves(work)
-        records = (
-            backend.fetch(terms.view(np.uint8)).reshape(-1).view((np.void, LeafTerm.dtype.itemsize))
-        )
+        records = backend.fetch(self._terms[: len(nodes) * width])
         by_tree = (records[start * width : stop * width] for start, stop in pairwise(starts))
-        used = (each[each.view(LeafTerm.dtype)["slope"] != 0] for each in by_tree)
-        return [
-            tree._replace(terms=each.view(LeafTerm.dtype))
-            for tree, each in zip(trees, used, strict=True)
-        ]
+        return [tree._replace(terms=_in_use(own)) for tree, own in zip(trees, by_tree, strict=True)]
+
+    def _make_room(self, n_trees: int, n_nodes: int, width: int) -> None:
+        """Most rounds fit in the last one's arrays, which saves describing new ones."""
+        xp, first = self._backend.arrays, self._parts[0]
+        if width == first.width and n_nodes * width <= len(self._terms):
+            return
+        self._roots = xp.empty(n_trees + 1, np.int32)
+        terms = xp.empty(n_nodes * width, LeafTerm.dtype)
+        self._terms = terms.view(np.uint8).reshape(len(terms), -1)
+        for work in self._parts:
+            work.prediction.update(n_trees=n_trees, roots=self._roots)
+            work.update(prediction=work.prediction, width=width, terms=terms)
+        self._fit.update(leaves=first, systems=xp.empty((n_nodes, N_MOMENTS)))
+
+
+def _in_use(records: AnyArray) -> AnyArray:
+    """Return the terms that have a slope, from [term][byte]. Bytes copy faster than fields do."""
+    has_slope = np.frombuffer(records, LeafTerm.dtype)["slope"] != 0
+    return np.frombuffer(records.compress(has_slope, axis=0), LeafTerm.dtype)
 
 
 def _find_extremes(backend: Backend, data: EncodedData) -> FloatArray:
