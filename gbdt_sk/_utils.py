@@ -36,7 +36,7 @@ class cached_property(Generic[Value]):
         return vars(instance).setdefault(self._function.__name__, self._function(instance))
 
 
-def spans(stop: int, step: int, start: int = 0) -> Iterator[slice]:
+def spans(stop: int, step: int, *, start: int = 0) -> Iterator[slice]:
     """Cut `range(start, stop)` into slices of `step`."""
     step = max(step, 1)
     return (slice(first, min(first + step, stop)) for first in range(start, stop, step))

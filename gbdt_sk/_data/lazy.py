@@ -167,7 +167,8 @@ def _open_stream(
 ) -> tuple[Source, nw.DataFrame[Any]]:
     """Return the features, and the columns `beside` them."""
     n_rows, schema, pieces = scan.n_rows, scan.empty.schema, list[Any]()
-    size = count_window_rows(len(features), n_rows, scale := _GPU_SCALE if reading.on_gpu else 1)
+    scale = _GPU_SCALE if reading.on_gpu else 1
+    size = count_window_rows(len(features), n_rows, scale)
     plain = {name for name, dtype in schema.items() if isinstance(dtype, NUMPY_NUMBERS)}
 
     def as_window(frame: nw.DataFrame[Any]) -> Window:

@@ -85,7 +85,7 @@ class Scan(ABC):
 
     @abstractmethod
     def to_numpy(self, frame: Any, column: str) -> AnyArray:
-        """Return plain numbers, with NaN for what is missing, and with no copy if none is."""
+        """Return a column of plain numbers, as a view where possible. What is missing is NaN."""
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -119,11 +119,12 @@ def count_window_rows(n_columns: int, n_rows: int | None = None, scale: int = 1)
 
 def cut_into_windows(lengths: Sequence[int], most_rows: int) -> list[int]:
     """Return the windows' sizes, for parts of these lengths."""
-    by_part = (spans(each, _even_share(each, most_rows)) for each in lengths)
+    by_part = (spans(each, even_share(each, most_rows)) for each in lengths)
     return [rows.stop - rows.start for rows in chain(*by_part)]
 
 
-def _even_share(n_rows: int, most_rows: int) -> int:
+def even_share(n_rows: int, most_rows: int) -> int:
+    """Return the rows of each of a part's windows but the last. Its reader must cut alike."""
     return -(-n_rows // -(-n_rows // most_rows)) if n_rows else most_rows
 
 
@@ -225,7 +226,7 @@ class _ArrowScan(Scan):
             others = [each for each in schema if each.name not in in_file]
             groups = [each.id for each in fragment.row_groups]
             stored = [each for each in names if each in in_file]
-            size = _even_share(sum(each.num_rows for each in fragment.row_groups), n_rows)
+            size = even_share(sum(each.num_rows for each in fragment.row_groups), n_rows)
             for batch in file.iter_batches(size, groups, stored) if groups else ():
                 table = arrow.Table.from_batches([batch])
                 for each in others:

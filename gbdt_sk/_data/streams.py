@@ -21,7 +21,8 @@ from gbdt_sk._data.columns import (
 from gbdt_sk._threads import Item, map_ahead
 from gbdt_sk._utils import AnyArray, open_progress_bar
 
-_NO_ROWS: AnyArray = np.empty(0, np.int64)
+_EMPTY: AnyArray = np.empty(0, np.int64)
+_CRC_ROWS = 64
 
 
 class Window(NamedTuple):
@@ -42,8 +43,8 @@ class _Numbers(NamedTuple):
     """A window's numbers. The rows that a pass expects to be read are ready as a matrix."""
 
     columns: Sequence[AnyArray] | AnyArray = ()  # of all its rows
-    rows: AnyArray = _NO_ROWS
-    matrix: AnyArray = _NO_ROWS
+    rows: AnyArray = _EMPTY
+    matrix: AnyArray = _EMPTY
 
     def take(self, rows: AnyArray, places: list[int]) -> AnyArray:
         start = int(self.rows.searchsorted(rows[0]))
@@ -99,7 +100,7 @@ class Stream:
         """Make a pass."""
         return self._make_pass(columns, lambda _, window: window)
 
-    def spans(self, selection: AnyArray | None) -> list[slice]:
+    def window_spans(self, selection: AnyArray | None) -> list[slice]:
         """Return each window's part of all the rows, or of the selected ones."""
         starts = self._starts if selection is None else selection.searchsorted(self._starts)
         return [*starmap(slice, pairwise(np.unique(starts).tolist()))]
@@ -116,7 +117,7 @@ class Stream:
         If this starts a pass, that expects only the rows in `selection` to be read.
         """
         rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
-        result, n_done = _NO_ROWS, 0
+        result, n_done = _EMPTY, 0
         while n_done < len(rows):
             index = int(self._starts.searchsorted(rows[n_done], "right")) - 1
             self._move_to(index, columns, dtype, selection)
@@ -188,8 +189,7 @@ class Stream:
     ) -> _Numbers:
         columns = [*map(window.numbers, keys)]
         for key, column in zip(keys, columns, strict=True):
-            bits = column.view(f"u{column.itemsize}")
-            self._compare((key, index), int(bits.sum(dtype=f"u{max(column.itemsize, 4)}")))
+            self._compare((key, index), _checksum(column))
         if selection is None:
             cells = np.concatenate(columns, out=self.allocate(len(keys) * window.n_rows, dtype))
             by_column = cells.reshape(len(keys), -1)
@@ -203,6 +203,13 @@ class Stream:
     def _compare(self, key: tuple[Any, ...], checksum: int) -> None:
         if self._checksums.setdefault(key, checksum) != checksum:
             raise SourceChangedError.of(self._name, f"the values of its column {key[0]!r}")
+
+
+def _checksum(column: AnyArray) -> int:
+    """The sum notices one changed value, and the CRC of a sample a change to all, as of sign."""
+    bits = column.view(f"u{column.itemsize}")
+    total = int(bits.sum(dtype=f"u{max(column.itemsize, 4)}"))
+    return total << 32 | zlib.crc32(bits[:: len(bits) // _CRC_ROWS + 1].tobytes())
 
 
 class SourceChangedError(ValueError):

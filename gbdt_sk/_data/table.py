@@ -174,8 +174,8 @@ class Table:
     def blocks(self, rows: slice, step: int) -> list[slice]:
         """Cut some rows into blocks of `step`, or into a stream's windows, which need no copy."""
         if self.stream and self.readers and rows == slice(0, self.n_rows):
-            return self.stream.spans(self.selection)
-        return [*spans(rows.stop, step, rows.start)]
+            return self.stream.window_spans(self.selection)
+        return [*spans(rows.stop, step, start=rows.start)]
 
     def read_texts(self, rows: slice, column: int) -> Texts:
         values, codes = self.texts[column]

@@ -5,7 +5,6 @@ A training row gets the effect of the rows in the other folds, and so never sees
 """
 
 import heapq
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, combinations
@@ -39,6 +38,7 @@ _N_ORDERED_FOLDS = 20  # the first has no past
 _N_PASSES, _MAX_BINS = 3, 17  # one is for missing values
 # Residuals may grow this many times past the largest slope, and still have exact sums.
 _HEADROOM = 16
+_BLOCK_CELLS = 1 << 21
 
 
 def choose_columns(
@@ -179,13 +179,18 @@ def _with_counts_only(step: TargetStatistics, data: EncodedData) -> FittedStep:
 
 def _bin_other_columns(
     backend: Backend, data: EncodedData, schema: Schema, encoded: set[int], seed: int
-) -> Iterator[Grouping]:
+) -> list[Grouping]:
     """Bin the columns that are not encoded, so that the additive model can allow for them."""
-    for column, cuts in enumerate(find_cuts(backend, data, schema, CutRules(_MAX_BINS - 1), seed)):
-        if column not in encoded:
-            values = read_on_host(backend, data.table, slice(None), slice(column, column + 1))[:, 0]
-            bins = np.where(np.isnan(values), 0, 1 + np.searchsorted(cuts, values))
-            yield Grouping(bins.astype(np.uint16), len(cuts) + 2)
+    table, cuts = data.table, find_cuts(backend, data, schema, CutRules(_MAX_BINS - 1), seed)
+    others = [column for column in range(len(cuts)) if column not in encoded]
+    bins = {column: np.empty(table.n_rows, np.uint16) for column in others}
+    for rows in table.blocks(slice(0, table.n_rows), _BLOCK_CELLS // table.n_columns):
+        block = read_on_host(backend, table, rows)
+        for column in others:
+            values = block[:, column]
+            below = cuts[column].searchsorted(values)
+            bins[column][rows] = np.where(np.isnan(values), 0, 1 + below)
+    return [Grouping(bins[column], len(cuts[column]) + 2) for column in others]
 
 
 def _joint_effects(sums: CategorySums, terms: list[Grouping]) -> list[FloatArray]:

@@ -64,7 +64,7 @@ class LeafFitter:
         self._max_width = min(sum(len(each) > 0 for each in edges), MAX_TERMS)
         has_units = settings.loss_type.is_of_residuals or settings.loss_type in (Normal, CustomLoss)
         self._roots: Any = None
-        self._terms: Any = ()  # [term][byte]
+        self._terms: Any = ()  # [term][byte], from the first round on
         self._fit = LeafFit(
             reg_lambda=settings.reg_lambda,
             max_step=settings.max_delta_step or (np.inf if has_units else _MAX_LINKED_STEP),
@@ -96,7 +96,8 @@ class LeafFitter:
     def _make_room(self, n_trees: int, n_nodes: int, width: int) -> None:
         """Most rounds fit in the last one's arrays, which saves describing new ones."""
         xp, first = self._backend.arrays, self._parts[0]
-        if width == first.width and n_nodes * width <= len(self._terms):
+        is_alike = (width, n_trees) == (first.width, first.prediction.n_trees)
+        if is_alike and n_nodes * width <= len(self._terms):
             return
         self._roots = xp.empty(n_trees + 1, np.int32)
         terms = xp.empty(n_nodes * width, LeafTerm.dtype)

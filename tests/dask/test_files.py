@@ -10,7 +10,7 @@ import pytest
 from sklearn.base import clone
 
 from gbdt_sk._data import lazy
-from gbdt_sk.dask import DaskGBDTClassifier, DaskGBDTRegressor
+from gbdt_sk.dask import DaskGBDTClassifier, DaskGBDTRegressor, _recipes
 from tests.compare import assert_same_forest
 from tests.dask.clusters import start_in_process
 from tests.data.test_streams import FEATURES, FRAME, QUICK, write
@@ -60,7 +60,9 @@ def blocks(is_random):
     return da.concatenate([da.from_delayed(each, (100, 3), float) for each in made])
 
 
-def test_a_worker_holds_few_partitions_at_a_time():
+@pytest.mark.parametrize("window_rows", [30, 100])
+def test_a_worker_holds_few_partitions_at_a_time(window_rows, monkeypatch):
+    monkeypatch.setattr(_recipes, "count_window_rows", lambda _: window_rows)
     X, model = (
         np.concatenate([*map(make_block, range(20))]),
         DaskGBDTRegressor(preset="plain", n_estimators=2),

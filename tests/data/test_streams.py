@@ -17,7 +17,7 @@ from sklearn.model_selection import TimeSeriesSplit
 
 from gbdt_sk import GBDTClassifier, GBDTRanker, GBDTRegressor, GBDTSurvival, LinearBooster
 from gbdt_sk._backends import bins
-from gbdt_sk._data import lazy, scans
+from gbdt_sk._data import lazy, scans, streams
 from gbdt_sk._data.labelled import RawData
 from gbdt_sk._model.document import write_model
 from tests.tables import numbers, to_classes, uniform
@@ -169,7 +169,7 @@ def test_a_pass_serves_rows_that_it_did_not_expect(n_threads, tmp_path, monkeypa
         for rows in (selection[:2], selection[2:9], slice(8, 20), *others):
             found = stream.read(rows, [*frame], NUMBERS.dtype, selection)
             np.testing.assert_array_equal(found, NUMBERS[rows], strict=True)
-        assert stream.spans(selection) == [slice(0, 16), slice(16, 50), slice(50, 51)]
+        assert stream.window_spans(selection) == [slice(0, 16), slice(16, 50), slice(50, 51)]
     assert passes == [[*frame]]
 
 
@@ -326,6 +326,25 @@ def test_a_source_that_changes_between_passes(n_passes, change, what, fitted, mo
     monkeypatch.setattr(scans._ArrowScan, "_batches", batches)
     with pytest.raises(ValueError, match=f"X changed between two passes .*{what}"):
         fitted.fit(ds.dataset(pa.Table.from_pandas(frame)), "y")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("change", [np.negative, np.flip, lambda values: 2 * values])
+def test_a_change_to_a_whole_window_changes_its_checksum(change, dtype):
+    """Each of these leaves the sum of 4,096 numbers' bits as it was."""
+    values = uniform("x", 4096).astype(dtype)
+    assert streams._checksum(change(values)) != streams._checksum(values)
+
+
+def test_joint_effects_take_no_pass_for_each_column(tmp_path, monkeypatch):
+    passes, counts = count_passes(monkeypatch), []
+    model = GBDTRegressor(n_estimators=1, target_encoding_joint=True)
+    for columns in (["town", "x"], ["town", "x", "single", "a.b", "when"]):
+        model.fit(ds.dataset(write(tmp_path, FRAME[columns])), Y)
+        assert_same_document(model, clone(model).fit(FRAME[columns], Y))
+        counts.append(len(passes))
+        passes.clear()
+    assert counts[0] == counts[1]
 
 
 def test_bins_that_cannot_fit_are_refused_before_any_pass(fitted, monkeypatch, device):
