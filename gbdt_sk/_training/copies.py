@@ -29,7 +29,7 @@ _SERIAL_SHARE = 0.98
 # Equal rows are events if their targets differ at least this share as often as by chance.
 _DIFFERING_SHARE = 0.25
 _SAMPLED_KEYS, _SAMPLED_ROWS, _MAX_SAMPLED_COLUMNS = 1 << 20, 1 << 12, 1024
-_BLOCK_CELLS, _CACHED_CELLS = 1 << 21, 1 << 16
+_BLOCK_CELLS, _THREAD_CELLS, _CACHED_CELLS = 1 << 21, 1 << 19, 1 << 16
 _MAX_THREADS = 4  # more would wait for the GIL
 
 
@@ -151,7 +151,8 @@ def hash_table(backend: Backend, table: Table, is_compared: Any = True) -> NDArr
     hashes = np.empty(table.n_rows, np.uint64)
     for rows in table.blocks(slice(0, table.n_rows), _BLOCK_CELLS // table.n_columns):
         block = read_on_host(backend, table, rows)
-        hashes[rows] = _hash_rows(block, multipliers, min(backend.max_threads, _MAX_THREADS))
+        n_threads = min(backend.max_threads, _MAX_THREADS, 1 + block.size // _THREAD_CELLS)
+        hashes[rows] = _hash_rows(block, multipliers, n_threads)
     return hashes
 
 
