@@ -221,7 +221,7 @@ class _ArrowScan(Scan):
             fragment.partition_expression
         )
         with fragment.open() as source:
-            file = parquet.ParquetFile(source, buffer_size=1 << 16, pre_buffer=False)
+            file = parquet.ParquetFile(source, buffer_size=1 << 14, pre_buffer=False)
             in_file, names = set(file.schema_arrow.names), schema.names
             others = [each for each in schema if each.name not in in_file]
             groups = [each.id for each in fragment.row_groups]

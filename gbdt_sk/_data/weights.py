@@ -69,16 +69,18 @@ def as_integers(weights: FloatArray) -> Int64Array:
     return np.maximum(weights.astype(np.int64), 1)
 
 
-def weighted_sum(values: FloatArray, weights: Weights) -> float:
-    """Sum values that are not negative, in fixed point."""
+def weighted_sum(values: FloatArray, weights: Weights, least: float = 0.0) -> float:
+    """Sum how far the values lie above `least`, in fixed point."""
     repeats = weights.values if weights.weighting == REPEATED else None
     peers = weights.all_rows.peers
     if weights.values is not None and repeats is None:
-        values = values * weights.values
-    exponent = 62 - weights.count.bit_length() - math.frexp(peers.max(values.max(initial=0)))[1]
-    total = 0
+        values, least = (values - least) * weights.values, 0.0
+    largest = peers.max(values.max(initial=least) - least)
+    exponent, total = 62 - weights.count.bit_length() - math.frexp(largest)[1], 0
+    # Products are quicker than np.ldexp. A single factor could overflow.
+    first, second = math.ldexp(1.0, exponent // 2), math.ldexp(1.0, exponent - exponent // 2)
     for rows in spans(len(values), _CACHED_VALUES):
-        integers = np.ldexp(values[rows], exponent).astype(np.int64)
+        integers = ((values[rows] - least) * first * second).astype(np.int64)
         if repeats is not None:
             integers *= repeats[rows].astype(np.int64)
         total += int(integers.sum())
@@ -88,7 +90,7 @@ def weighted_sum(values: FloatArray, weights: Weights) -> float:
 def weighted_mean(values: FloatArray, weights: Weights) -> float:
     # Taken off, so that a large shift costs no precision.
     least = float(weights.all_rows.peers.min(values.min(initial=np.inf)))
-    return least + weighted_sum(values - least, weights) / weights.total
+    return least + weighted_sum(values, weights, least) / weights.total
 
 
 def summable(weights: Weights, n_rows: int) -> Int64Array:
