@@ -117,14 +117,18 @@ def count_window_rows(n_columns: int, n_rows: int | None = None, scale: int = 1)
     return max(share * scale, _MIN_WINDOW_ROWS)
 
 
+def cut_part(n_rows: int, most_rows: int) -> Iterator[slice]:
+    """Return the rows of each window of one file or partition."""
+    return spans(n_rows, _even_share(n_rows, most_rows))
+
+
 def cut_into_windows(lengths: Sequence[int], most_rows: int) -> list[int]:
     """Return the windows' sizes, for parts of these lengths."""
-    by_part = (spans(each, even_share(each, most_rows)) for each in lengths)
-    return [rows.stop - rows.start for rows in chain(*by_part)]
+    return [rows.stop - rows.start for each in lengths for rows in cut_part(each, most_rows)]
 
 
-def even_share(n_rows: int, most_rows: int) -> int:
-    """Return the rows of each of a part's windows but the last. Its reader must cut alike."""
+def _even_share(n_rows: int, most_rows: int) -> int:
+    """Return the rows of each of a part's windows but the last."""
     return -(-n_rows // -(-n_rows // most_rows)) if n_rows else most_rows
 
 
@@ -226,7 +230,7 @@ class _ArrowScan(Scan):
             others = [each for each in schema if each.name not in in_file]
             groups = [each.id for each in fragment.row_groups]
             stored = [each for each in names if each in in_file]
-            size = even_share(sum(each.num_rows for each in fragment.row_groups), n_rows)
+            size = _even_share(sum(each.num_rows for each in fragment.row_groups), n_rows)
             for batch in file.iter_batches(size, groups, stored) if groups else ():
                 table = arrow.Table.from_batches([batch])
                 for each in others:

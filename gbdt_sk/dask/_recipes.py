@@ -15,9 +15,8 @@ from narwhals.dependencies import is_pandas_dataframe
 
 from gbdt_sk._data import Source, lazy
 from gbdt_sk._data.reading import read_table
-from gbdt_sk._data.scans import count_window_rows, cut_into_windows, even_share
+from gbdt_sk._data.scans import count_window_rows, cut_into_windows, cut_part
 from gbdt_sk._data.streams import SourceChangedError, Stream, Window, read_first_pass
-from gbdt_sk._utils import spans
 
 _MAX_RECIPE_BYTES = 1 << 18  # a larger one holds the rows themselves
 
@@ -91,7 +90,7 @@ def open_stream(pieces: list[Any], name: str) -> Source | None:
 
     def read(columns: list[int]) -> Iterator[Window]:
         for partition in map(load, pieces):
-            for rows in spans(len(partition), even_share(len(partition), step)):
+            for rows in cut_part(len(partition), step):
                 yield _as_window(read_table(_take(partition, rows.start, rows.stop), name))
             del partition  # before the next one takes its memory
 
